@@ -1,0 +1,134 @@
+"""Turn what users pass into arrays of real numbers, or say why it is not one."""
+
+import math
+import numbers
+import reprlib
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The least magnitude that rounds to infinity in float32.
+FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
+
+_REAL_KINDS = ("b", "i", "u", "f")
+_REAL_TYPES = (numbers.Real, Decimal, np.bool_)
+_OTHER_KINDS = {
+    "c": "complex numbers",
+    "m": "durations",
+    "M": "dates",
+    "S": "text",
+    "T": "text",
+    "U": "text",
+    "V": "records",
+}
+_BLOCK_CELLS = 1 << 17
+
+
+def as_numeric(x: object, name: str) -> NDArray[Any]:
+    """Return `x` as an array of booleans, integers or floats, copying only where it must.
+
+    The dtype, order and byte order are kept. A missing cell of a nullable DataFrame becomes NaN.
+    Rows of unequal length are a ValueError, and anything but real numbers is a TypeError.
+    """
+    if type(x) is np.ndarray and x.dtype.kind in _REAL_KINDS:
+        return x
+    if x is None:
+        raise TypeError(f"{name} is None; expected an array of numbers.")
+    if isinstance(x, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array; fill it first, with {name}.filled(value).")
+    if hasattr(type(x), "toarray") or hasattr(type(x), "todense"):
+        raise TypeError(f"{name} is sparse; make it dense first, with {name}.toarray().")
+    if _is_mixed_numeric_frame(x):
+        frame: Any = x
+        return np.asarray(frame.to_numpy(dtype=np.float64, na_value=np.nan))
+
+    try:
+        array = np.asarray(x)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: {_first_uneven_row(x) or error}") from None
+    if array.dtype.kind in _REAL_KINDS:
+        return array
+    if array.dtype.kind == "O":
+        return _from_objects(array, name)
+    if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
+        return array.astype(np.float32)  # bfloat16 and its kin
+    held = _OTHER_KINDS.get(array.dtype.kind, "other values")
+    raise TypeError(f"{name} holds {held} (dtype {array.dtype}); expected real numbers.")
+
+
+def require_finite(array: NDArray[Any], name: str, *, first_row: int = 0) -> None:
+    """Raise a ValueError at the first value that float32 cannot hold as a finite number.
+
+    `first_row` is the number of the array's first row, where it is a slice of a longer one.
+    """
+    if array.dtype.kind != "f" or array.size == 0:
+        return
+    rows = array if array.ndim else array.reshape(1)
+    # Blocks keep the second reduction in cache, and the search for the culprit small.
+    rows_per_block = max(1, _BLOCK_CELLS * len(rows) // rows.size)
+    for start in range(0, len(rows), rows_per_block):
+        block = rows[start : start + rows_per_block]
+        if float(block.min()) > -FLOAT32_OVERFLOW and float(block.max()) < FLOAT32_OVERFLOW:
+            continue
+        fits = np.abs(block, dtype=np.result_type(block, np.float64)) < FLOAT32_OVERFLOW
+        where = np.unravel_index(np.argmin(fits), fits.shape)
+        value = block[where]
+        shown = "NaN" if np.isnan(value) else str(value)
+        fault = "is too large for float32" if np.isfinite(value) else "is not finite"
+        raise ValueError(
+            f"{name}: row {first_row + start + where[0]} holds {shown}, which {fault}."
+        )
+
+
+def _is_mixed_numeric_frame(x: Any) -> bool:
+    """Tell a DataFrame of numbers that NumPy would turn into slow Python objects."""
+    if not (hasattr(type(x), "iloc") and x.ndim == 2):
+        return False
+    dtypes = set(x.dtypes)
+    if not all(dtype.kind in _REAL_KINDS for dtype in dtypes):
+        return False
+    return len(dtypes) > 1 or not all(isinstance(dtype, np.dtype) for dtype in dtypes)
+
+
+def _first_uneven_row(rows: Any) -> str | None:
+    if not isinstance(rows, list | tuple):
+        return None
+    for number, row in enumerate(rows):
+        try:
+            shape, expected = np.shape(row), np.shape(rows[0])
+        except ValueError:
+            return f"the parts of row {number} differ in length."
+        if shape != expected:
+            return f"row {number} has shape {shape}, but row 0 has shape {expected}."
+    return None
+
+
+def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """Convert an array of Python objects, without letting NumPy parse text or read None as NaN."""
+    if array.ndim == 0 and not _is_real(type(array.item())):
+        raise TypeError(f"{name} is a {type(array.item()).__name__}; expected an array of numbers.")
+    types = set(map(type, array.flat))
+    if types and types <= {list, tuple, np.ndarray}:
+        return as_numeric(array.tolist(), name)  # such as a DataFrame's column of images
+    if not all(map(_is_real, types)):
+        position, value = next((i, v) for i, v in enumerate(array.flat) if not _is_real(type(v)))
+        row = position // math.prod(array.shape[1:])
+        raise TypeError(f"{name}: row {row} holds {_describe(value)}; expected a real number.")
+    try:
+        return array.astype(np.float64)
+    except OverflowError:
+        raise ValueError(f"{name} holds an integer that is too large for float32.") from None
+
+
+def _is_real(kind: type) -> bool:
+    return issubclass(kind, _REAL_TYPES)
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, str | bytes):
+        return f"the text {reprlib.repr(value)}"
+    if isinstance(value, complex):
+        return f"the complex number {value}"
+    return reprlib.repr(value)
