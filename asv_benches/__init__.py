@@ -1,0 +1,1 @@
+"""Benchmarks: the `bench_*` modules are the asv suite, and `race` compares jitnet with peers."""

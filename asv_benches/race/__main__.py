@@ -1,0 +1,136 @@
+"""Time jitnet beside its peers, on the same networks, data and cores.
+
+A ratio is the fastest peer's time over jitnet's, so above 1 jitnet leads. Compilation is left out
+of the races.
+"""
+
+import argparse
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from . import report, shapes
+from .rounds import CONTENDERS, race
+from .timing import cores
+from .workloads import BASIC, PREDICT_BATCHES, WORKLOADS, Workload
+
+FIGURES = {
+    "startup": "time to a first step, warm and cold, over the time to import torch",
+    "memory": "peak memory above the data in fit, predict and evaluate",
+    "options": "the cost of dropout, a schedule, clipping, class weights, shuffling and progress",
+    "step-loop": "a Python loop over Trainer.step, against PyTorch's",
+    "contention": "two training processes at once, against a single-threaded one alone",
+    "small": "a tiny net's step and CPU use, with default threads and with one",
+    "decay": "step time and memory over 100,000 Adam steps with dead units",
+    "peak": "this machine's float32 multiply-add peak",
+}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def add_race_options(parser: argparse.ArgumentParser, job: str) -> None:
+    parser.set_defaults(job=job)
+    parser.add_argument(
+        "--contenders",
+        type=lambda text: text.split(","),
+        default=",".join(CONTENDERS[job]),
+        metavar="A,B",
+        help="who runs (default: %(default)s)",
+    )
+    parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every round's times here")
+    parser.add_argument("--peak", action="store_true", help="show jitnet's share of the FMA peak")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m asv_benches.race", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for job, summary in (
+        ("train", "one optimizer step, against PyTorch and JAX"),
+        ("predict", "batches of 1 and 256, against ONNX Runtime and PyTorch"),
+    ):
+        command = commands.add_parser(job, help=summary, description=summary)
+        command.add_argument(
+            "workloads",
+            nargs="*",
+            default=list(BASIC),
+            metavar="WORKLOAD",
+            help=f"any of {', '.join(WORKLOADS)} (default: the first {len(BASIC)})",
+        )
+        add_race_options(command, job)
+
+    summary = "one optimizer step on generated nets of awkward shapes"
+    command = commands.add_parser("shapes", help=summary, description=summary)
+    command.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    command.add_argument("--count", type=positive, default=40, help="default: %(default)s")
+    command.add_argument("--only", type=int, nargs="+", metavar="I", help="just these, from 0")
+    add_race_options(command, "train")
+
+    for name, summary in FIGURES.items():
+        commands.add_parser(name, help=summary, description=summary)
+    return parser
+
+
+def find_fault(args: argparse.Namespace) -> str | None:
+    """Say what is wrong with a race's arguments, before minutes are spent on it."""
+    for name in getattr(args, "workloads", ()):
+        if name not in WORKLOADS:
+            return f"no workload {name!r}; choose from {', '.join(WORKLOADS)}"
+    for index in getattr(args, "only", None) or ():
+        if not 0 <= index < args.count:
+            return f"no net {index}; --count {args.count} makes nets 0 to {args.count - 1}"
+    for name in args.contenders:
+        if name not in CONTENDERS[args.job]:
+            return f"no contender {name!r}; choose from {', '.join(CONTENDERS[args.job])}"
+        if not find_spec(name):
+            return f"{name} is not installed; install it, or leave it out of --contenders"
+    if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
+        return f"--json needs a file in a folder that exists, not {args.json}"
+    return None
+
+
+def chosen_workloads(args: argparse.Namespace) -> dict[str, Workload]:
+    if args.command == "shapes":
+        return dict(shapes.draw(args.seed, index) for index in args.only or range(args.count))
+    if args.command == "train":
+        return {name: WORKLOADS[name] for name in args.workloads}
+    return {
+        f"{name}/{batch}": replace(WORKLOADS[name], batch=batch)
+        for name in args.workloads
+        for batch in PREDICT_BATCHES
+    }
+
+
+def run_race(args: argparse.Namespace) -> None:
+    """Race and report. Fail if jitnet ever did, or if a contender finished nothing it tried."""
+    results = race(args.job, chosen_workloads(args), args.contenders, args.rounds)
+    peak = import_module(".figures.peak", __package__).peak_gflops(cores()) if args.peak else None
+    describe = args.command == "shapes"
+    report.print_table(args.job, results, args.contenders, peak_gflops=peak, describe=describe)
+    report.print_summary(results)
+    if args.json:
+        report.write_json(args.json, args.job, results)
+    failed = {name for result in results.values() for name in result.failures}
+    finished = {name for result in results.values() for name in result.times}
+    if "jitnet" in failed or failed - finished:
+        raise SystemExit(1)
+
+
+def main() -> None:
+    parser = make_parser()
+    args = parser.parse_args()
+    if args.command in FIGURES:
+        import_module(f".figures.{args.command.replace('-', '_')}", __package__).report()
+    elif fault := find_fault(args):
+        parser.error(fault)
+    else:
+        run_race(args)
+
+
+if __name__ == "__main__":
+    main()
