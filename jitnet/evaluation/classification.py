@@ -1,0 +1,211 @@
+"""The metrics that judge each class against the rest, for one label per row or for several."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitnet.evaluation import curves
+from jitnet.evaluation.curves import Doubles, PrCurve, RocCurve
+from jitnet.evaluation.report import Report, Table
+
+Counts = NDArray[np.int64]
+Average = Literal["macro", "micro", "weighted"]
+
+_AVERAGES: tuple[Average, ...] = ("macro", "micro", "weighted")
+_NAMES_IN_A_NOTE = 20
+
+
+class Tally(NamedTuple):
+    """Rows per class: predicted rightly, predicted at all, and truly of the class."""
+
+    hits: Counts
+    predicted: Counts
+    support: Counts
+
+
+class PerClass(NamedTuple):
+    """One value per class, in the order of `classes`."""
+
+    precision: Doubles
+    recall: Doubles
+    f1: Doubles
+    support: Counts
+
+
+class Averaged(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
+
+
+class ClassificationReport(Report):
+    """Precision, recall and F1 from running counts, and curves from the kept scores."""
+
+    def __init__(self, classes: Iterable[Hashable], keep_scores: bool) -> None:
+        self.classes = _distinct_labels(classes)
+        self._keep_scores = keep_scores
+        self._truth_batches: list[NDArray[Any]] = []
+        self._score_batches: list[NDArray[Any]] = []
+
+    @abstractmethod
+    def _tally(self) -> Tally: ...
+
+    @abstractmethod
+    def _averaged_classes(self) -> NDArray[np.bool_]:
+        """Mark the classes that count in a macro average."""
+
+    @abstractmethod
+    def _is_positive(self, truth: NDArray[Any], column: int) -> NDArray[np.bool_]:
+        """Mark the rows of one kept batch that belong to a class."""
+
+    @abstractmethod
+    def _positive_column(self) -> int | None:
+        """The class of interest in a yes-or-no problem, and None in any other."""
+
+    # From counts
+
+    @property
+    def precision(self) -> float:
+        """The macro average of precision."""
+        return self.average("macro").precision
+
+    @property
+    def recall(self) -> float:
+        """The macro average of recall."""
+        return self.average("macro").recall
+
+    @property
+    def f1(self) -> float:
+        """The macro average of F1."""
+        return self.average("macro").f1
+
+    @property
+    def per_class(self) -> PerClass:
+        """Arrays of precision, recall, F1 and support. 0/0 counts as 0."""
+        self._require_rows()
+        tally = self._tally()
+        return PerClass(*_precision_recall_f1(*tally), tally.support)
+
+    def average(self, kind: Average) -> Averaged:
+        """Average precision, recall and F1 over the classes.
+
+        "macro" weighs classes equally, "weighted" by their support, and "micro" pools the counts.
+        """
+        if kind not in _AVERAGES:
+            raise ValueError(f"Expected an average out of {_AVERAGES}, got {kind!r}.")
+        self._require_rows()
+        tally = self._tally()
+        if kind == "micro":
+            return Averaged(*map(float, _precision_recall_f1(*np.sum(tally, axis=1))))
+        weights = tally.support if kind == "weighted" else self._averaged_classes()
+        totals = np.sum(np.array(_precision_recall_f1(*tally)) * weights, axis=1)
+        return Averaged(*map(float, _ratio(totals, weights.sum())))
+
+    # From scores. `label` is a member of `classes`, and a yes-or-no problem needs none.
+
+    def roc_curve(self, label: Hashable = None) -> RocCurve:
+        """Return the false and true positive rates of a class, and their thresholds."""
+        return curves.roc_curve(*self._kept(self._column(label)))
+
+    def pr_curve(self, label: Hashable = None) -> PrCurve:
+        """Return the precision and recall of a class, and their thresholds."""
+        return curves.pr_curve(*self._kept(self._column(label)))
+
+    def roc_auc(self, label: Hashable = None) -> float:
+        """Return the area under a class's ROC curve, or the mean over classes that have one.
+
+        A class has none (NaN) if no row, or every row, belongs to it.
+        """
+        areas = [curves.roc_area(curves.roc_curve(*self._kept(c))) for c in self._columns(label)]
+        defined = [area for area in areas if not math.isnan(area)]
+        return float(np.mean(defined)) if defined else math.nan
+
+    def average_precision(self, label: Hashable = None) -> float:
+        """Return the area under a class's precision-recall curve, or the macro average."""
+        areas = [curves.pr_area(curves.pr_curve(*self._kept(c))) for c in self._columns(label)]
+        return float(np.mean(areas))
+
+    def _keep(self, truth: NDArray[Any], scores: NDArray[Any]) -> None:
+        if self._keep_scores:
+            self._truth_batches.append(truth)
+            self._score_batches.append(scores.copy())  # The caller may reuse its buffer.
+
+    def _kept(self, column: int) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+        """Gather one class at a time, so that all the scores are never in memory twice."""
+        if not self._keep_scores:
+            raise ValueError("Curves need every score, and curves=False kept none.")
+        self._require_rows()
+        return (
+            np.concatenate([self._is_positive(truth, column) for truth in self._truth_batches]),
+            np.concatenate([scores[:, column] for scores in self._score_batches]),
+        )
+
+    def _column(self, label: Hashable) -> int:
+        if label is None and (column := self._positive_column()) is not None:
+            return column
+        if label not in self.classes:
+            raise ValueError(f"Expected a label out of {_listed(self.classes)}; got {label!r}.")
+        return self.classes.index(label)
+
+    def _columns(self, label: Hashable) -> list[int]:
+        self._require_rows()
+        if label is None and self._positive_column() is None:
+            return [int(column) for column in np.flatnonzero(self._averaged_classes())]
+        return [self._column(label)]
+
+    # The report
+
+    def _details(self) -> list[str | Table]:
+        tally = self._tally()
+        rows: list[list[object]] = [
+            [label, *(f"{value:.4f}" for value in values), support]
+            for label, *values, support in zip(self.classes, *self.per_class, strict=True)
+        ]
+        for kind in _AVERAGES:
+            values = [f"{value:.4f}" for value in self.average(kind)]
+            rows.append([f"{kind} average", *values, tally.support.sum()])
+        parts: list[str | Table] = [Table(["class", "precision", "recall", "F1", "support"], rows)]
+
+        averaged = self._averaged_classes()
+        for marked, remark in (
+            (averaged & (tally.predicted == 0), "never predicted, so precision counts as 0"),
+            (averaged & (tally.support == 0), "never in the truth, so recall counts as 0"),
+            (~averaged, "in neither the truth nor the predictions, so left out of the averages"),
+        ):
+            if labels := [self.classes[column] for column in np.flatnonzero(marked)]:
+                subject = "Class {} was" if len(labels) == 1 else "Classes {} were"
+                parts.append(f"{subject.format(_listed(labels))} {remark}.")
+        return parts
+
+
+def _precision_recall_f1(
+    hits: Counts, predicted: Counts, support: Counts
+) -> tuple[Doubles, Doubles, Doubles]:
+    return _ratio(hits, predicted), _ratio(hits, support), _ratio(2 * hits, predicted + support)
+
+
+def _ratio(part: NDArray[Any], whole: NDArray[Any] | np.integer[Any]) -> Doubles:
+    """Divide by a count. Where the count is 0 so is the part, and 0/0 counts as 0."""
+    return np.asarray(part / np.maximum(whole, 1))
+
+
+def _distinct_labels(classes: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    if isinstance(classes, str | bytes | set | frozenset) or not isinstance(classes, Iterable):
+        raise TypeError(f"Expected labels in order, such as a list or range(10); got {classes!r}.")
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+    if not labels:
+        raise ValueError("Expected at least one label, got none.")
+    if repeated := [label for label, times in Counter(labels).items() if times > 1]:
+        raise ValueError(f"Labels must be distinct, but these repeat: {_listed(repeated)}.")
+    return labels
+
+
+def _listed(labels: Iterable[Hashable]) -> str:
+    names = [repr(label) for label in labels]
+    rest = len(names) - _NAMES_IN_A_NOTE
+    return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,126 @@
+"""Evaluation of a classifier that gives each row one class."""
+
+import math
+import operator
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jitnet.arrays import as_numeric, require_finite
+from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
+from jitnet.evaluation.report import Table
+
+_WIDEST_PRINTED_CONFUSION = 20
+
+
+class Evaluation(ClassificationReport):
+    """A confusion matrix and the metrics of a classifier, over any number of batches.
+
+    `classes` lists the labels in the order of the score columns. Curves and their areas need every
+    score; with `curves=False` none is kept, and memory does not grow with the rows.
+    """
+
+    def __init__(self, classes: Iterable[Hashable], *, curves: bool = True) -> None:
+        super().__init__(classes, keep_scores=curves)
+        k = len(self.classes)
+        self._confusion: Counts = np.zeros((k, k), np.int64)
+        self._rows_by_rank: Counts = np.zeros(k, np.int64)
+
+    def add(self, truth_indices: ArrayLike, scores: ArrayLike) -> None:
+        """Count a batch: `(n,)` positions in `classes`, and `(n, k)` probabilities or raw scores.
+
+        The prediction is the highest score, and the first of equals.
+        """
+        k = len(self.classes)
+        scores = as_numeric(scores, "scores")
+        if scores.ndim != 2 or scores.shape[1] != k:
+            raise ValueError(f"Expected scores of shape (n, {k}), got {scores.shape}.")
+        require_finite(scores, "scores", first_row=self.count)
+        truth = self._checked_truth(truth_indices, len(scores))
+
+        np.add.at(self._confusion, (truth, scores.argmax(axis=1)), 1)
+        self._rows_by_rank += np.bincount(_rank_of_truth(truth, scores), minlength=k)
+        self._keep(truth, scores)
+        self.count += len(truth)
+
+    @property
+    def confusion(self) -> Counts:
+        """A `(k, k)` array of counts, with a row per true class and a column per predicted one."""
+        return self._confusion.copy()
+
+    @property
+    def accuracy(self) -> float:
+        """The share of rows predicted rightly."""
+        self._require_rows()
+        return int(self._confusion.trace()) / self.count
+
+    @property
+    def mcc(self) -> float:
+        """Matthews's correlation of truth and prediction, or 0 if either never varies."""
+        self._require_rows()
+        hits, predicted, support = (counts / self.count for counts in self._tally())
+        if predicted.max() == 1 or support.max() == 1:
+            return 0.0
+        covariance = hits.sum() - np.sum(predicted * support)
+        variances = np.sum(predicted * (1 - predicted)) * np.sum(support * (1 - support))
+        return float(np.clip(covariance / math.sqrt(variances), -1, 1))
+
+    def top_k(self, k: int) -> float:
+        """Return the share of rows whose true class is among the `k` highest scores."""
+        if operator.index(k) < 1:
+            raise ValueError(f"k must be at least 1, got {k}.")
+        self._require_rows()
+        return int(self._rows_by_rank[:k].sum()) / self.count
+
+    def _checked_truth(self, truth_indices: ArrayLike, n: int) -> NDArray[Any]:
+        k = len(self.classes)
+        truth = as_numeric(truth_indices, "truth_indices")
+        if truth.shape not in ((n,), (n, 1)):
+            raise ValueError(f"Expected truth_indices of shape ({n},), got {truth.shape}.")
+        truth = truth.reshape(n)
+        valid = (truth >= 0) & (truth < k)
+        if truth.dtype.kind == "f":
+            valid &= truth == np.floor(truth)
+        if not valid.all():
+            row = int(valid.argmin())
+            raise ValueError(
+                f"truth_indices: row {self.count + row} holds {truth[row]}; "
+                f"expected a whole number from 0 to {k - 1}."
+            )
+        return truth.astype(np.min_scalar_type(k))
+
+    def _tally(self) -> Tally:
+        confusion = self._confusion
+        return Tally(confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1))
+
+    def _averaged_classes(self) -> NDArray[np.bool_]:
+        tally = self._tally()
+        return tally.predicted + tally.support > 0
+
+    def _is_positive(self, truth: NDArray[Any], column: int) -> NDArray[np.bool_]:
+        return np.asarray(truth == column)
+
+    def _positive_column(self) -> int | None:
+        return 1 if len(self.classes) == 2 else None
+
+    def _headline(self) -> str:
+        return f"accuracy {self.accuracy:.4f}, macro F1 {self.f1:.4f}, MCC {self.mcc:.4f}"
+
+    def _details(self) -> list[str | Table]:
+        parts = super()._details()
+        if len(self.classes) <= _WIDEST_PRINTED_CONFUSION:
+            rows = [[label, *row] for label, row in zip(self.classes, self._confusion, strict=True)]
+            parts.append(Table(["truth \\ predicted", *self.classes], rows))
+        return parts
+
+
+def _rank_of_truth(truth: NDArray[Any], scores: NDArray[Any]) -> NDArray[np.intp]:
+    """Count the classes ahead of the true one. Of equals the later is ahead, as in scikit-learn."""
+    true_class = truth[:, None]
+    true_score = np.take_along_axis(scores, true_class, axis=1)
+    ahead = scores == true_score
+    ahead &= np.arange(scores.shape[1]) > true_class
+    ahead |= scores > true_score
+    return np.asarray(ahead.sum(axis=1))

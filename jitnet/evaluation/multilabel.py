@@ -1,0 +1,83 @@
+"""Evaluation of a classifier that says yes or no to each of several labels."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jitnet.arrays import as_numeric
+from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
+
+_THRESHOLD = 0.5
+
+
+class MultiLabelEvaluation(ClassificationReport):
+    """The metrics of independent yes-or-no outputs, over any number of batches.
+
+    `labels` names the columns, and is kept as `classes`. Curves and their areas need every
+    probability; with `curves=False` none is kept, and memory does not grow with the rows.
+    """
+
+    def __init__(self, labels: Iterable[Hashable], *, curves: bool = True) -> None:
+        super().__init__(labels, keep_scores=curves)
+        self._confusion: Counts = np.zeros((len(self.classes), 2, 2), np.int64)
+        self._exact_rows = 0
+
+    def add(self, truth_rows: ArrayLike, probabilities: ArrayLike) -> None:
+        """Count a batch. Both are `(n, k)` from 0 to 1, and above 0.5 means yes."""
+        truth = self._checked(truth_rows, "truth_rows") > _THRESHOLD
+        probabilities = self._checked(probabilities, "probabilities")
+        if len(truth) != len(probabilities):
+            raise ValueError(
+                f"truth_rows has {len(truth)} rows, but probabilities has {len(probabilities)}."
+            )
+        predicted = probabilities > _THRESHOLD
+
+        for actual, said in np.ndindex(2, 2):
+            self._confusion[:, actual, said] += np.sum((truth == actual) & (predicted == said), 0)
+        self._exact_rows += int(np.all(truth == predicted, axis=1).sum())
+        self._keep(truth, probabilities)
+        self.count += len(truth)
+
+    @property
+    def confusion(self) -> Counts:
+        """A `(k, 2, 2)` array: for each label, the truth (no, yes) by the prediction (no, yes)."""
+        return self._confusion.copy()
+
+    @property
+    def accuracy(self) -> float:
+        """The share of rows with every label right."""
+        self._require_rows()
+        return self._exact_rows / self.count
+
+    def _checked(self, values: ArrayLike, name: str) -> NDArray[Any]:
+        k = len(self.classes)
+        array = as_numeric(values, name)
+        if array.ndim == 1 and k == 1:
+            array = array[:, None]
+        if array.ndim != 2 or array.shape[1] != k:
+            raise ValueError(f"Expected {name} of shape (n, {k}), got {array.shape}.")
+        valid = (array >= 0) & (array <= 1)
+        if not valid.all():
+            row, column = divmod(int(valid.argmin()), k)
+            raise ValueError(
+                f"{name}: row {self.count + row} holds {array[row, column]}; expected 0 to 1."
+            )
+        return array
+
+    def _tally(self) -> Tally:
+        confusion = self._confusion
+        return Tally(confusion[:, 1, 1], confusion[:, :, 1].sum(1), confusion[:, 1, :].sum(1))
+
+    def _averaged_classes(self) -> NDArray[np.bool_]:
+        return np.ones(len(self.classes), bool)
+
+    def _is_positive(self, truth: NDArray[Any], column: int) -> NDArray[np.bool_]:
+        return truth[:, column]
+
+    def _positive_column(self) -> int | None:
+        return 0 if len(self.classes) == 1 else None
+
+    def _headline(self) -> str:
+        return f"accuracy {self.accuracy:.4f} (every label right), macro F1 {self.f1:.4f}"

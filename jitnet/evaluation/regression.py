@@ -1,0 +1,140 @@
+"""Evaluation of real-valued predictions."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitnet.arrays import as_numeric, require_finite
+from jitnet.evaluation.curves import Doubles
+from jitnet.evaluation.report import Report, Table
+
+_PRINTED_COLUMNS = 20
+
+
+class PerColumn(NamedTuple):
+    """One value per output."""
+
+    mse: Doubles
+    mae: Doubles
+    rmse: Doubles
+    r2: Doubles
+
+
+class RegressionEvaluation(Report):
+    """MSE, MAE, RMSE and R² of each output, over any number of batches, in constant memory."""
+
+    def __init__(self) -> None:
+        self._start(np.zeros(0))
+
+    def _start(self, origin: Doubles) -> None:
+        # Targets are measured from their first row, so that a large offset costs no precision
+        # and a constant column has a spread of exactly 0.
+        self._origin = origin.copy()
+        self._mean = np.zeros_like(origin)
+        self._spread = np.zeros_like(origin)  # the sum of squared deviations from the mean
+        self._squared_error = np.zeros_like(origin)
+        self._absolute_error = np.zeros_like(origin)
+
+    def add(self, targets: ArrayLike, predictions: ArrayLike) -> None:
+        """Count a batch. Both are `(n, k)`, or `(n,)` for one output, or images."""
+        targets, predictions = self._checked(targets, predictions)
+        n = len(targets)
+        if n == 0:
+            return
+        if self.count == 0:
+            self._start(targets[0])
+
+        errors = predictions - targets
+        self._squared_error += np.sum(errors**2, axis=0)
+        self._absolute_error += np.sum(np.abs(errors), axis=0)
+
+        # Chan's rule: the spread of two groups is each one's own plus that between their means.
+        shifted = targets - self._origin
+        batch_mean = shifted.mean(axis=0)
+        gap = batch_mean - self._mean
+        share = n / (self.count + n)
+        self._spread += np.sum((shifted - batch_mean) ** 2, axis=0) + gap**2 * self.count * share
+        self._mean += gap * share
+        self.count += n
+
+    @property
+    def per_column(self) -> PerColumn:
+        """Arrays of MSE, MAE, RMSE and R².
+
+        A constant target has an R² of 1 if it is predicted exactly, else 0. One row has NaN.
+        """
+        self._require_rows()
+        mse = self._squared_error / self.count
+        unexplained = np.where(self._squared_error > 0, 1.0, 0.0)
+        np.divide(self._squared_error, self._spread, out=unexplained, where=self._spread > 0)
+        r2 = 1 - unexplained if self.count > 1 else np.full_like(mse, np.nan)
+        return PerColumn(mse, self._absolute_error / self.count, np.sqrt(mse), r2)
+
+    @property
+    def mse(self) -> float:
+        """The mean squared error, averaged over the columns."""
+        return float(self.per_column.mse.mean())
+
+    @property
+    def mae(self) -> float:
+        """The mean absolute error, averaged over the columns."""
+        return float(self.per_column.mae.mean())
+
+    @property
+    def rmse(self) -> float:
+        """The root of each column's MSE, averaged over the columns."""
+        return float(self.per_column.rmse.mean())
+
+    @property
+    def r2(self) -> float:
+        """The share of each column's variance that is explained, averaged over the columns."""
+        return float(self.per_column.r2.mean())
+
+    def _checked(self, targets: ArrayLike, predictions: ArrayLike) -> tuple[Doubles, Doubles]:
+        targets = as_numeric(targets, "targets")
+        predictions = as_numeric(predictions, "predictions")
+        if not _alike(targets.shape, predictions.shape):
+            raise ValueError(
+                "Expected targets and predictions of one shape, (n, k); "
+                f"got {targets.shape} and {predictions.shape}."
+            )
+        n, k = len(targets), math.prod(targets.shape[1:])
+        if k == 0 or (self.count and k != len(self._origin)):
+            expected = len(self._origin) or "1 or more"
+            raise ValueError(f"Expected {expected} columns, got shape {targets.shape}.")
+        require_finite(targets, "targets", first_row=self.count)
+        require_finite(predictions, "predictions", first_row=self.count)
+        return (
+            targets.astype(np.float64).reshape(n, k),
+            predictions.astype(np.float64).reshape(n, k),
+        )
+
+    def _headline(self) -> str:
+        return f"MSE {self.mse:.5g}, MAE {self.mae:.5g}, RMSE {self.rmse:.5g}, R2 {self.r2:.4f}"
+
+    def _details(self) -> list[str | Table]:
+        k = len(self._origin)
+        if k == 1:
+            return []
+        rows = [
+            [column, f"{mse:.5g}", f"{mae:.5g}", f"{rmse:.5g}", f"{r2:.4f}"]
+            for column, (mse, mae, rmse, r2) in enumerate(
+                np.transpose(self.per_column)[:_PRINTED_COLUMNS]
+            )
+        ]
+        parts: list[str | Table] = [Table(["column", "MSE", "MAE", "RMSE", "R2"], rows)]
+        if k > _PRINTED_COLUMNS:
+            parts.append(f"The first {_PRINTED_COLUMNS} of {k:,} columns; per_column has them all.")
+        return parts
+
+
+def _alike(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Tell whether two batches hold the same rows, allowing for flat rows and axes of length 1."""
+    if not a or not b or a[0] != b[0]:
+        return False
+    axes_a, axes_b = ([size for size in shape[1:] if size != 1] for shape in (a, b))
+    if len(axes_a) > 1 and len(axes_b) > 1:
+        return axes_a == axes_b
+    return math.prod(axes_a) == math.prod(axes_b)
