@@ -46,6 +46,7 @@ def published(monkeypatch, tmp_path):
     write_small_files(folder, shade=7)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        server.handle_error = lambda *_: None  # A client that stops early breaks the pipe.
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"
         checksums = {name: hashlib.sha256(c).hexdigest() for name, c in small_files(7).items()}
