@@ -1,0 +1,152 @@
+"""Element-wise activations, with PyTorch's definitions.
+
+To add one, write a function that returns its value and its slope, and decorate it. The forward
+pass uses the value and the backward pass the slope; the compiler drops whichever is unused.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from jitnet.kernels import functions as fn
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.jit import Kernel, inline, njit, prange
+from jitnet.kernels.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
+
+ValueAndSlope: TypeAlias = tuple[Vector, Vector]
+Formula: TypeAlias = Callable[[Vector, Vector, float], ValueAndSlope]
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+class Passes(NamedTuple):
+    forward: Kernel[[Floats, Floats, float, int, Chunks]]
+    backward: Kernel[[Floats, Floats, Floats, Floats, float, int, Chunks]]
+    in_place: bool  # the slope needs only y, which may therefore overwrite x
+    alpha: float | None  # the default of its parameter, if it has one
+
+
+ACTIVATIONS: dict[str, Passes] = {}
+
+
+def activation(*, in_place: bool = False, alpha: float | None = None) -> Callable[[Formula], None]:
+    """Make both passes from `formula(x, y, alpha)`, whose slope may use the output y."""
+
+    def register(formula: Formula) -> None:
+        name, formula = formula.__name__, inline(formula)
+
+        @njit(parallel=True, variant=name)
+        def activation_forward(
+            y: Floats, x: Floats, alpha: float, width: int, chunks: Chunks
+        ) -> None:
+            """y = f(x), overwritten. Parallel over samples of `width` values."""
+            for chunk in prange(chunks.first, chunks.last):
+                start, stop = span(chunks, chunk, width)
+                for at in range(start, stop, LANES):
+                    inputs = load(x, at, stop - at)
+                    value, _ = formula(inputs, inputs, alpha)
+                    store(y, at, value, stop - at)
+
+        @njit(parallel=True, variant=name)
+        def activation_backward(
+            dx: Floats, dy: Floats, x: Floats, y: Floats, alpha: float, width: int, chunks: Chunks
+        ) -> None:
+            """dx = dy * f'(x), overwritten. Parallel over samples of `width` values."""
+            for chunk in prange(chunks.first, chunks.last):
+                start, stop = span(chunks, chunk, width)
+                for at in range(start, stop, LANES):
+                    count = stop - at
+                    _, slope = formula(load(x, at, count), load(y, at, count), alpha)
+                    store(dx, at, load(dy, at, count) * slope, count)
+
+        ACTIVATIONS[name] = Passes(activation_forward, activation_backward, in_place, alpha)
+
+    return register
+
+
+@activation(in_place=True)
+def identity(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return x, 1
+
+
+@activation(in_place=True)
+def relu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return at_least(x, 0), where(y <= 0, 0, 1)
+
+
+@activation(in_place=True)
+def relu6(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.clip(x, 0, 6), where((y <= 0) | (y >= 6), 0, 1)
+
+
+@activation(alpha=0.01)
+def leaky_relu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    slope = where(x > 0, 1, alpha)
+    return x * slope, slope
+
+
+@activation(alpha=1.0)
+def elu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return where(x > 0, x, alpha * fn.expm1(x)), where(x > 0, 1, alpha * fn.exp(x))
+
+
+@activation()
+def selu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    value = where(x > 0, x, SELU_ALPHA * fn.expm1(x))
+    return SELU_SCALE * value, SELU_SCALE * where(x > 0, 1, SELU_ALPHA * fn.exp(x))
+
+
+@activation()
+def gelu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    gate = fn.normal_cdf(x)
+    return x * gate, gate + x * fn.normal_pdf(x)
+
+
+@activation()
+def silu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    gate = fn.sigmoid(x)
+    return x * gate, gate * (1 + x * (1 - gate))
+
+
+@activation()
+def mish(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    # With e = exp(x) and q = e (e + 2), the gate tanh(softplus(x)) is q / (q + 2).
+    e = fn.exp(at_most(x, 20))
+    q = e * (e + 2)
+    gate = q / (q + 2)
+    return x * gate, gate + x * (4 * e * (e + 1) / ((q + 2) * (q + 2)))
+
+
+@activation(in_place=True)
+def sigmoid(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.sigmoid(x), y * (1 - y)
+
+
+@activation()
+def hardsigmoid(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.clip(x + 3, 0, 6) / 6, where(magnitude(x) < 3, 1 / 6, 0)
+
+
+@activation(in_place=True)
+def tanh(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.tanh(x), 1 - y * y
+
+
+@activation(in_place=True)
+def hardtanh(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.clip(x, -1, 1), where(magnitude(y) >= 1, 0, 1)
+
+
+@activation()
+def softplus(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.softplus(x), fn.sigmoid(x)
+
+
+@activation()
+def softsign(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    shrink = 1 / (1 + magnitude(x))
+    return x * shrink, shrink * shrink
+
+
+@activation()
+def cube(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return x * x * x, 3 * x * x

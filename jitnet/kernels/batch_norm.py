@@ -1,0 +1,165 @@
+"""Batch norm: y = gamma * (x - mean) / sqrt(var + eps) + beta, for each channel.
+
+x: (n, pixels, depth). Each direction takes three steps, since every sample needs sums over all:
+sum within each chunk, combine the chunks into a table of coefficients, and apply the table.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jitnet.kernels.affine import (
+    CENTER,
+    OFFSET,
+    SCALE,
+    SLOPE,
+    coefficient,
+    set_coefficient,
+    wrapped,
+)
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.jit import inline, njit, prange
+from jitnet.kernels.simd import LANES, load, splat, store
+from jitnet.kernels.spans import SUMMED_ROWS, add_to, clear, copy
+
+
+class Norm(NamedTuple):
+    pixels: int
+    depth: int
+    eps: float
+    momentum: float
+
+
+@njit(parallel=True)
+def batch_norm_sums(sums: Floats, x: Floats, norm: Norm, chunks: Chunks) -> None:
+    """Give each chunk three rows of `sums`: an origin, sum(x - origin) and sum((x - origin)²).
+
+    The origin is the chunk's first pixel, which keeps a large mean from swamping the variance.
+    Parallel over samples.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        depth, row = norm.depth, 3 * chunk * norm.depth
+        start, stop = span(chunks, chunk, norm.pixels * depth)
+        copy(sums, row, x, start, depth)
+        clear(sums, row + depth, row + 3 * depth)
+        for top in range(start, stop, SUMMED_ROWS * depth):
+            bottom = min(top + SUMMED_ROWS * depth, stop)
+            for channel in range(0, depth, LANES):
+                count, total, squares = depth - channel, splat(0), splat(0)
+                origin = load(x, start + channel, count)
+                for at in range(top + channel, bottom, depth):
+                    deviation = load(x, at, count) - origin
+                    total, squares = total + deviation, squares + deviation * deviation
+                add_to(sums, row + depth + channel, total, count)
+                add_to(sums, row + 2 * depth + channel, squares, count)
+
+
+@njit()
+def batch_norm_statistics(
+    batch: Floats, stored: Floats, sums: Floats, norm: Norm, samples: Chunks
+) -> None:
+    """Combine the chunks' sums into the `batch`'s mean and variance, and blend those into `stored`.
+
+    Both are (2, depth). The stored variance is the unbiased one.
+    """
+    depth, cells = norm.depth, samples.total * norm.pixels
+    for channel in range(depth):
+        total, squares = 0.0, 0.0  # about the first chunk's origin, in float64
+        for chunk in range(samples.last):
+            start, stop = span(samples, chunk, norm.pixels)
+            at = 3 * chunk * depth + channel
+            shift, chunk_total = np.float64(sums[at]) - sums[channel], sums[at + depth]
+            total += chunk_total + (stop - start) * shift
+            squares += sums[at + 2 * depth] + shift * (2 * chunk_total + (stop - start) * shift)
+        mean, spread = sums[channel] + total / cells, abs(squares - total * total / cells)
+        batch[channel], batch[depth + channel] = mean, spread / cells
+        stored[channel] += norm.momentum * (mean - stored[channel])
+        stored[depth + channel] += norm.momentum * (spread / (cells - 1) - stored[depth + channel])
+
+
+@inline
+def inverse_std(statistics: Floats, channel: int, norm: Norm) -> float:
+    return 1 / math.sqrt(statistics[norm.depth + channel] + norm.eps)
+
+
+@njit()
+def batch_norm_coefficients(table: Floats, statistics: Floats, params: Floats, norm: Norm) -> None:
+    """Fill `affine_forward`'s table. statistics: mean, variance. params: gamma, beta."""
+    depth = norm.depth
+    for channel in range(depth):
+        scale = params[channel] * inverse_std(statistics, channel, norm)
+        set_coefficient(table, CENTER, channel, depth, statistics[channel])
+        set_coefficient(table, SCALE, channel, depth, scale)
+        set_coefficient(table, OFFSET, channel, depth, params[depth + channel])
+
+
+@njit(parallel=True)
+def batch_norm_gradient_sums(
+    sums: Floats, dy: Floats, x: Floats, statistics: Floats, norm: Norm, chunks: Chunks
+) -> None:
+    """Give each chunk two rows of `sums`: sum(dy * (x - mean)) and sum(dy). Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        depth, row = norm.depth, 2 * chunk * norm.depth
+        start, stop = span(chunks, chunk, norm.pixels * depth)
+        clear(sums, row, row + 2 * depth)
+        for top in range(start, stop, SUMMED_ROWS * depth):
+            bottom = min(top + SUMMED_ROWS * depth, stop)
+            for channel in range(0, depth, LANES):
+                count, products, total = depth - channel, splat(0), splat(0)
+                mean = load(statistics, channel, count)
+                for at in range(top + channel, bottom, depth):
+                    gradient = load(dy, at, count)
+                    products += gradient * (load(x, at, count) - mean)
+                    total += gradient
+                add_to(sums, row + channel, products, count)
+                add_to(sums, row + depth + channel, total, count)
+
+
+@njit()
+def batch_norm_backward_params(
+    grads: Floats,
+    table: Floats,
+    sums: Floats,
+    statistics: Floats,
+    params: Floats,
+    norm: Norm,
+    samples: Chunks,
+) -> None:
+    """dgamma = sum(dy * x̂) and dbeta = sum(dy), where x̂ is the normalised x.
+
+    Also fill the table for `batch_norm_backward`: dx = gamma / std * (dy - (dbeta + x̂ dgamma) / m),
+    over the m cells of a channel. The last two terms come through the batch's mean and variance.
+    """
+    depth, cells = norm.depth, samples.total * norm.pixels
+    for channel in range(depth):
+        products, dbeta = 0.0, 0.0
+        for chunk in range(samples.last):
+            products += sums[2 * chunk * depth + channel]
+            dbeta += sums[(2 * chunk + 1) * depth + channel]
+        shrink = inverse_std(statistics, channel, norm)
+        dgamma, scale = products * shrink, params[channel] * shrink
+        grads[channel], grads[depth + channel] = dgamma, dbeta
+        set_coefficient(table, CENTER, channel, depth, statistics[channel])
+        set_coefficient(table, SCALE, channel, depth, scale)
+        set_coefficient(table, OFFSET, channel, depth, -scale * dbeta / cells)
+        set_coefficient(table, SLOPE, channel, depth, -scale * shrink * dgamma / cells)
+
+
+@njit(parallel=True)
+def batch_norm_backward(
+    dx: Floats, dy: Floats, x: Floats, table: Floats, norm: Norm, chunks: Chunks
+) -> None:
+    """dx = dy * scale + (x - center) * slope + offset, overwritten. Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        depth = norm.depth
+        start, stop = span(chunks, chunk, norm.pixels * depth)
+        channel, advance = 0, LANES % depth
+        for at in range(start, stop, LANES):
+            centered = load(x, at, stop - at) - coefficient(table, CENTER, channel, depth)
+            gradient = coefficient(table, OFFSET, channel, depth)
+            gradient += centered * coefficient(table, SLOPE, channel, depth)
+            gradient += load(dy, at, stop - at) * coefficient(table, SCALE, channel, depth)
+            store(dx, at, gradient, stop - at)
+            channel = wrapped(channel + advance, depth)

@@ -1,0 +1,105 @@
+"""The compiled loop that runs a whole network, many steps at a time, without Python.
+
+It knows kernels only by address, so it is compiled once for all architectures. A step is a list of
+*stages*, which run in order. A stage is a set of *tasks*, which may run at the same time. A task is
+a run of consecutive kernel calls on one chunk, so that its data stays in one core's cache.
+
+A team of threads enters one parallel region for the whole run. Its members claim tasks and wait
+for tasks, so the first to arrive can finish the run alone if the system sidelines the others.
+
+calls: (calls, 2), the addresses of a kernel's entry and of its arguments' words.
+tasks: (tasks, 3), the first call, the call after the last, and the chunk.
+stages: (stages + 1,), the first task of each.
+board: what the members share, each value on a cache line of its own.
+"""
+
+from jitnet.kernels.buffers import Ints
+from jitnet.kernels.chunks import share
+from jitnet.kernels.clock import HALT
+from jitnet.kernels.jit import inline, njit, prange
+from jitnet.kernels.native.machine import (
+    atomic_add,
+    atomic_load,
+    atomic_max,
+    call_entry,
+    flush_denormals,
+    pause,
+    restore_float_mode,
+    yield_core,
+)
+
+LINE = 8
+REPEATS, MEMBERS, FAILED = range(3)
+FINISHED = LINE  # how many tasks have been finished in this run
+ARRIVED = 2 * LINE  # how many members have joined
+CLAIMS = 3 * LINE  # for each task of a stage, the number of the last stage in which it was claimed
+SPINS_BEFORE_YIELDING = 500
+
+
+@inline
+def run_task(calls: Ints, tasks: Ints, board: Ints, task: int, member: int) -> None:
+    for call in range(tasks[3 * task], tasks[3 * task + 1]):
+        if call_entry(calls[2 * call], calls[2 * call + 1], tasks[3 * task + 2], member):
+            board[FAILED] = 1
+
+
+@inline
+def claim(board: Ints, place: int, ticket: int) -> bool:
+    at = CLAIMS + place * LINE
+    return atomic_load(board, at) < ticket and atomic_max(board, at, ticket) < ticket
+
+
+@inline
+def wait_for_tasks(board: Ints, due: int) -> None:
+    spins = 0
+    while atomic_load(board, FINISHED) < due:
+        spins += 1
+        if spins < SPINS_BEFORE_YIELDING:
+            pause()
+        else:
+            yield_core()
+
+
+@njit()
+def run_alone(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) -> None:
+    mode = flush_denormals()
+    for _ in range(board[REPEATS]):
+        for task in range(stages[stages.size - 1]):
+            run_task(calls, tasks, board, task, 0)
+        if clock[HALT]:
+            break
+    restore_float_mode(mode)
+
+
+@njit()
+def take_part(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) -> None:
+    """Do one member's share of every stage from the front, and then the others' from the back."""
+    mode = flush_denormals()
+    member, ticket, due = atomic_add(board, ARRIVED, 1), 0, 0
+    for repeat in range(board[REPEATS]):
+        for stage in range(stages.size - 1):
+            first, count = stages[stage], stages[stage + 1] - stages[stage]
+            ticket, due, finished = ticket + 1, due + count, 0
+            sharers = min(board[MEMBERS], count)
+            for turn in range(sharers if member < sharers else 0):
+                start, stop = share(count, 1, (member + turn) % sharers, sharers)
+                for i in range(stop - start):
+                    place = stop - 1 - i if turn else start + i
+                    if not claim(board, place, ticket):
+                        break
+                    run_task(calls, tasks, board, first + place, member)
+                    finished += 1
+            if finished:
+                atomic_add(board, FINISHED, finished)
+            wait_for_tasks(board, due)
+        if 0 < atomic_load(clock, HALT) <= repeat + 1:  # a member may lag behind the clock
+            break
+    restore_float_mode(mode)
+
+
+@njit(parallel=True)
+def run_team(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) -> None:
+    for at in range(FINISHED, board.size, LINE):
+        board[at] = 0
+    for _ in prange(board[MEMBERS]):
+        take_part(calls, tasks, stages, board, clock)

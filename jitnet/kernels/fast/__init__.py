@@ -1,0 +1,1 @@
+"""Other routes to the plain passes' results. Each changes only speed and rounding."""

@@ -1,0 +1,77 @@
+"""Layer norm: y = gamma * x̂ + beta, where x̂ has mean 0 and variance 1 over each pixel's channels.
+
+x, y: (n, pixels, depth).  params: gamma, then beta.  moments: (n, pixels, 2), each pixel's mean
+and 1 / std.  Outputs are overwritten. Parallel over samples.
+"""
+
+import math
+
+from jitnet.kernels.batch_norm import Norm
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.jit import njit, prange
+from jitnet.kernels.simd import LANES, first_lanes, lane_sum, load, splat, store, where
+from jitnet.kernels.spans import add_to, clear
+
+
+@njit(parallel=True)
+def layer_norm_forward(
+    y: Floats, moments: Floats, x: Floats, params: Floats, norm: Norm, chunks: Chunks
+) -> None:
+    for chunk in prange(chunks.first, chunks.last):
+        depth = norm.depth
+        first_pixel, last_pixel = span(chunks, chunk, norm.pixels)
+        for pixel in range(first_pixel, last_pixel):
+            at, total, squares = pixel * depth, splat(0), splat(0)
+            for channel in range(0, depth, LANES):
+                total += load(x, at + channel, depth - channel)
+            mean = lane_sum(total) / depth
+            for channel in range(0, depth, LANES):
+                count = depth - channel
+                deviation = where(first_lanes(count), load(x, at + channel, count) - mean, 0)
+                squares += deviation * deviation
+            shrink = 1 / math.sqrt(lane_sum(squares) / depth + norm.eps)
+            moments[2 * pixel], moments[2 * pixel + 1] = mean, shrink
+            for channel in range(0, depth, LANES):
+                count = depth - channel
+                normal = (load(x, at + channel, count) - mean) * splat(shrink)
+                gamma, beta = load(params, channel, count), load(params, depth + channel, count)
+                store(y, at + channel, gamma * normal + beta, count)
+
+
+@njit(parallel=True)
+def layer_norm_backward(
+    dx: Floats,
+    partials: Floats,
+    dy: Floats,
+    x: Floats,
+    moments: Floats,
+    params: Floats,
+    norm: Norm,
+    chunks: Chunks,
+) -> None:
+    """With g = dy * gamma: dx = (g - mean(g) - x̂ mean(g x̂)) / std.
+
+    Each chunk has two rows of `partials`: dgamma = sum(dy * x̂) and dbeta = sum(dy).
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        depth, row = norm.depth, 2 * chunk * norm.depth
+        clear(partials, row, row + 2 * depth)
+        first_pixel, last_pixel = span(chunks, chunk, norm.pixels)
+        for pixel in range(first_pixel, last_pixel):
+            at, total, products = pixel * depth, splat(0), splat(0)
+            mean, shrink = moments[2 * pixel], moments[2 * pixel + 1]
+            for channel in range(0, depth, LANES):
+                count = depth - channel
+                normal = (load(x, at + channel, count) - mean) * shrink
+                gradient = load(dy, at + channel, count)
+                add_to(partials, row + channel, gradient * normal, count)
+                add_to(partials, row + depth + channel, gradient, count)
+                g = gradient * load(params, channel, count)
+                total, products = total + g, products + g * normal
+            mean_g, mean_product = splat(lane_sum(total) / depth), splat(lane_sum(products) / depth)
+            for channel in range(0, depth, LANES):
+                count = depth - channel
+                normal = (load(x, at + channel, count) - mean) * shrink
+                g = load(dy, at + channel, count) * load(params, channel, count)
+                store(dx, at + channel, (g - mean_g - normal * mean_product) * shrink, count)

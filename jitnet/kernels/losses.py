@@ -1,0 +1,247 @@
+"""Losses. Each pass gives every sample's loss and the gradient of the batch's mean loss at once.
+
+losses: (n,), overwritten.  dz: like z, overwritten.  z, targets: (n, pixels, depth).
+weights: (n,), or empty.  mask: like z, or empty; an output counts as much as its mask says.
+All are parallel over samples.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from jitnet.kernels import functions as fn
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.jit import Kernel, inline, njit, prange
+from jitnet.kernels.simd import (
+    LANES,
+    Vector,
+    at_least,
+    first_lanes,
+    lane_sum,
+    load,
+    magnitude,
+    splat,
+    store,
+    where,
+)
+from jitnet.kernels.softmax import softmax_terms
+
+TINY = 1e-8
+
+
+class Scoring(NamedTuple):
+    pixels: int
+    depth: int
+    batch_rows: int  # what the summed loss is divided by
+    option: float  # the loss's own parameter, if it has one
+
+
+LossPass: TypeAlias = Kernel[[Floats, Floats, Floats, Floats, Floats, Floats, Scoring, Chunks]]
+RowLoss: TypeAlias = Callable[[Floats, Floats, Floats, Floats, int, int, float, float], float]
+Formula: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector]]
+
+
+@inline
+def counted(mask: Floats, at: int, count: int) -> Vector:
+    """Return how much each lane counts, which is 0 past the end of the row."""
+    return load(mask, at, count) if mask.size else where(first_lanes(count), 1, 0)
+
+
+def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
+    """Make a pass from a function that returns one row's loss and writes `gain` times its slope."""
+    row_loss = inline(row_loss)
+
+    @njit(parallel=True, variant=name or row_loss.__name__)
+    def loss_and_gradient(
+        losses: Floats,
+        dz: Floats,
+        z: Floats,
+        targets: Floats,
+        weights: Floats,
+        mask: Floats,
+        scoring: Scoring,
+        chunks: Chunks,
+    ) -> None:
+        for chunk in prange(chunks.first, chunks.last):
+            pixels, depth, batch_rows, option = scoring
+            per_pixel, per_row = 1 / pixels, 1 / batch_rows
+            first_sample, last_sample = span(chunks, chunk, 1)
+            for sample in range(first_sample, last_sample):
+                weight = weights[sample] * per_pixel if weights.size else per_pixel
+                gain, total = np.float32(weight * per_row), 0.0
+                for pixel in range(sample * pixels, (sample + 1) * pixels):
+                    start, stop = pixel * depth, (pixel + 1) * depth
+                    total += row_loss(dz, z, targets, mask, start, stop, gain, option)
+                losses[sample] = weight * total
+
+    return loss_and_gradient
+
+
+@loss_pass
+def cross_entropy(
+    dz: Floats,
+    z: Floats,
+    t: Floats,
+    mask: Floats,
+    start: int,
+    stop: int,
+    gain: float,
+    smoothing: float,
+) -> float:
+    """With p = softmax(z): loss = -sum(t log p), and dz = p sum(t) - t, or p - t for one label."""
+    top, total = softmax_terms(z, start, stop)
+    kept, spread = splat(1) - smoothing, splat(smoothing) / (stop - start)
+    masses, gaps = splat(0), splat(0)
+    for at in range(start, stop, LANES):
+        count = stop - at
+        target = (load(t, at, count) * kept + spread) * counted(mask, at, count)
+        masses, gaps = masses + target, gaps + target * (top - load(z, at, count))
+    mass = lane_sum(masses)
+    for at in range(start, stop, LANES):
+        count = stop - at
+        target = (load(t, at, count) * kept + spread) * counted(mask, at, count)
+        store(dz, at, (fn.exp(load(z, at, count) - top) * (mass / total) - target) * gain, count)
+    return float(lane_sum(gaps) + mass * np.log(total))
+
+
+@loss_pass
+def svm(
+    dz: Floats,
+    z: Floats,
+    t: Floats,
+    mask: Floats,
+    start: int,
+    stop: int,
+    gain: float,
+    margin: float,
+) -> float:
+    """loss = the sum, over the wrong classes, of max(0, z - z[true] + margin). t is one-hot."""
+    picked = splat(0)
+    for at in range(start, stop, LANES):
+        picked += load(t, at, stop - at) * load(z, at, stop - at)
+    bar, excesses, violations = lane_sum(picked) - margin, splat(0), splat(0)
+    for at in range(start, stop, LANES):
+        count = stop - at
+        wrong = (1 - load(t, at, count)) * counted(mask, at, count)
+        excess = at_least(load(z, at, count) - bar, 0) * wrong
+        slope = where(excess > 0, wrong, 0)
+        excesses, violations = excesses + excess, violations + slope
+        store(dz, at, slope * gain, count)
+    pull = lane_sum(violations) * gain
+    for at in range(start, stop, LANES):
+        store(dz, at, load(dz, at, stop - at) - pull * load(t, at, stop - at), stop - at)
+    return float(lane_sum(excesses))
+
+
+@loss_pass
+def cosine(
+    dz: Floats, z: Floats, t: Floats, mask: Floats, start: int, stop: int, gain: float, _: float
+) -> float:
+    """loss = 1 - cos(z, t), and dz = cos * z / |z|² - t / (|z| |t|)."""
+    zt, zz, tt = splat(0), splat(0), splat(0)
+    for at in range(start, stop, LANES):
+        output, target = load(z, at, stop - at), load(t, at, stop - at)
+        share = counted(mask, at, stop - at)
+        zt += share * output * target
+        zz, tt = zz + share * output * output, tt + share * target * target
+    z_squared = lane_sum(zz) + 1e-12
+    lengths = math.sqrt(z_squared * (lane_sum(tt) + 1e-12))
+    cos = lane_sum(zt) / lengths
+    for at in range(start, stop, LANES):
+        count = stop - at
+        slope = load(z, at, count) * (cos / z_squared) - load(t, at, count) / lengths
+        store(dz, at, slope * counted(mask, at, count) * gain, count)
+    return float(1 - cos)
+
+
+def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:
+    """Make a pass from the loss and slope of one output. A row's loss is their mean, or sum."""
+
+    def make(formula: Formula) -> LossPass:
+        formula = inline(formula)
+
+        def row_loss(
+            dz: Floats,
+            z: Floats,
+            t: Floats,
+            mask: Floats,
+            start: int,
+            stop: int,
+            gain: float,
+            option: float,
+        ) -> float:
+            each, total = splat(1) / (stop - start if mean else 1), splat(0)
+            for at in range(start, stop, LANES):
+                count = stop - at
+                value, slope = formula(load(z, at, count), load(t, at, count), option)
+                share = counted(mask, at, count) * each
+                total += where(share == 0, 0, value * share)
+                store(dz, at, where(share == 0, 0, slope * share * gain), count)
+            return float(lane_sum(total))
+
+        row_loss.__qualname__ = f"{formula.__name__}_row"
+        return loss_pass(row_loss, formula.__name__)
+
+    return make
+
+
+@pointwise(mean=True)
+def binary_cross_entropy(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    """-t log p - (1 - t) log(1 - p) with p = sigmoid(z), in a form that cannot overflow."""
+    return at_least(z, 0) - z * t + fn.softplus(-magnitude(z)), fn.sigmoid(z) - t
+
+
+@pointwise(mean=True)
+def mse(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    return (z - t) * (z - t), 2 * (z - t)
+
+
+@pointwise(mean=False)
+def half_squared_error(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    return 0.5 * (z - t) * (z - t), z - t
+
+
+@pointwise(mean=True)
+def mae(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    return magnitude(z - t), fn.sign(z - t)
+
+
+@pointwise(mean=True)
+def huber(z: Vector, t: Vector, delta: float) -> tuple[Vector, Vector]:
+    slope = fn.clip(z - t, -delta, delta)
+    return slope * (z - t - 0.5 * slope), slope
+
+
+@pointwise(mean=True)
+def hinge(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    side = where(t > 0, 1, -1)
+    shortfall = at_least(1 - side * z, 0)
+    return shortfall, where(shortfall > 0, -side, 0)
+
+
+@pointwise(mean=True)
+def squared_hinge(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    side = where(t > 0, 1, -1)
+    shortfall = at_least(1 - side * z, 0)
+    return shortfall * shortfall, -2 * side * shortfall
+
+
+@pointwise(mean=False)
+def kl_divergence(p: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    p = at_least(p, TINY)
+    return t * fn.log(at_least(t, TINY) / p), -t / p
+
+
+@pointwise(mean=True)
+def poisson(rate: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    safe = at_least(rate, 0) + TINY
+    return safe - t * fn.log(safe), 1 - t / safe
+
+
+@pointwise(mean=True)
+def poisson_of_log(z: Vector, t: Vector, _: float) -> tuple[Vector, Vector]:
+    rate = fn.exp(z)
+    return rate - t * z, rate - t

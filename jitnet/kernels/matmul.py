@@ -1,0 +1,197 @@
+"""The matrix product that every dense and convolution pass comes down to.
+
+`multiply` cuts C = A B into blocks that fit the caches. Within a block, a *panel* of a few
+vectors' worth of B's columns stays in the L1 cache while register tiles run down the rows of A.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jitnet.kernels.buffers import Floats, Ints
+from jitnet.kernels.chunks import ceil_div, share
+from jitnet.kernels.jit import Kernel, inline, njit
+from jitnet.kernels.matrix import Matrix, list_offsets
+from jitnet.kernels.native.machine import stack_array
+from jitnet.kernels.native.target import REGISTERS
+from jitnet.kernels.simd import LANES, load, load_strided, store, transpose_square
+from jitnet.kernels.tile import add_outer, store_tile, tile_maker
+
+NO_FLOOR = -np.inf
+TALLEST_TILE = 8
+WIDEST_PANEL = 3 * LANES
+BLOCK_ROWS = 240
+BLOCK_TERMS = 256 if LANES <= 8 else 160  # a panel of this many rows fits the L1 cache
+L1_FLOATS = 6 * 1024
+
+new_row_table = stack_array(np.int64, BLOCK_ROWS + TALLEST_TILE)
+new_column_table = stack_array(np.int64, BLOCK_TERMS)
+new_panel = stack_array(np.float32, BLOCK_TERMS * WIDEST_PANEL)
+new_panel_row = stack_array(np.float32, WIDEST_PANEL)
+
+
+class Finish(NamedTuple):
+    """How a product reaches C: C = max(floor, A B + bias + (C if add else 0))."""
+
+    bias: Floats  # one value for each column, or empty
+    floor: float  # 0 makes a ReLU
+    add: bool
+
+
+class Block(NamedTuple):
+    """Some rows of A and C, and some of the terms of their sums, as tables of offsets."""
+
+    c: Floats
+    c_rows: Ints
+    a: Floats
+    a_rows: Ints
+    a_columns: Ints
+    rows: int
+    terms: int
+
+
+class Panel(NamedTuple):
+    """Columns `column` to `column + width` of B. Rows are `step` apart and fill whole vectors."""
+
+    values: Floats
+    at: int
+    step: int
+    column: int
+    width: int
+
+
+def _tile_loop(height: int, vectors: int) -> Kernel[[Block, Panel, Finish]]:
+    new_tile = tile_maker(height, vectors)
+
+    @njit(variant=f"{height}x{vectors}")
+    def multiply_panel(block: Block, panel: Panel, finish: Finish) -> None:
+        """The loop in which nearly all of the time is spent."""
+        c, c_rows, a, a_rows, a_columns, rows, terms = block
+        b, b_start, b_step, column, width = panel
+        for row in range(0, rows, height):
+            tile = new_tile(finish.bias)
+            b_at = b_start
+            for term in range(terms):
+                tile = add_outer(tile, a, a_rows, row, a_columns[term], b, b_at)
+                b_at += b_step
+            store_tile(tile, c, c_rows, row, rows, column, width, finish.add, finish.floor)
+
+    return multiply_panel
+
+
+# Each tile is as tall as the registers allow, beside one row of B and one value of A.
+multiply_one_vector = _tile_loop(TALLEST_TILE, 1)
+multiply_two_vectors = _tile_loop(6 if REGISTERS == 16 else TALLEST_TILE, 2)
+multiply_three_vectors = _tile_loop(4 if REGISTERS == 16 else TALLEST_TILE, 3)
+
+
+@njit()
+def pack_panel(packed: Floats, b: Matrix, at: int, terms: int, width: int, step: int) -> None:
+    """Copy `terms` rows and `width` columns of B, from `at` on, into rows that are `step` apart."""
+    values, row_step, column_step = b.values, b.rows.step, b.columns.step
+    if column_step == 1:
+        for term in range(terms):
+            for column in range(0, width, LANES):
+                vector = load(values, at + term * row_step + column, width - column)
+                store(packed, term * step + column, vector)
+        return
+    # B is a transpose: turn it a square at a time, and what is left over value by value.
+    for column in range(0, width, LANES):
+        columns, start = min(LANES, width - column), at + column * column_step
+        squared = terms // LANES * LANES if columns == LANES else 0
+        for term in range(0, squared, LANES):
+            transpose_square(packed, term * step + column, step, values, start + term, column_step)
+        for term in range(squared, terms):
+            vector = load_strided(values, start + term, column_step, columns)
+            store(packed, term * step + column, vector)
+
+
+@inline
+def next_panel_width(columns_left: int) -> int:
+    """Prefer the widest tile, but cut four vectors in halves: one alone is the slowest."""
+    if WIDEST_PANEL < columns_left <= 4 * LANES:
+        return 2 * LANES
+    return min(columns_left, WIDEST_PANEL)
+
+
+@njit()
+def multiply_block(
+    block: Block, b: Matrix, b_at: int, left: int, right: int, finish: Finish
+) -> None:
+    """Multiply a block by columns `left` to `right` of B, whose first term's row is at `b_at`."""
+    packed, bias = new_panel(), new_panel_row()
+    # Rows of B that lie far apart evict each other from the cache, unless each is read only once.
+    compact = block.terms * b.rows.step <= L1_FLOATS or block.rows <= TALLEST_TILE
+    column = left
+    while column < right:
+        width = next_panel_width(right - column)
+        padded = ceil_div(width, LANES) * LANES
+        at = b_at + column * b.columns.step
+        readable = at + (block.terms - 1) * b.rows.step + padded <= b.values.size
+        if compact and readable and b.columns.step == 1:
+            panel = Panel(b.values, at, b.rows.step, column, width)
+        else:
+            pack_panel(packed, b, at, block.terms, width, padded)
+            panel = Panel(packed, 0, padded, column, width)
+
+        for lane in range(0, width, LANES):
+            store(bias, lane, 0)
+            if finish.bias.size:
+                store(bias, lane, load(finish.bias, column + lane, width - lane))
+        panel_finish = Finish(bias, finish.floor, finish.add)
+        if padded == LANES:
+            multiply_one_vector(block, panel, panel_finish)
+        elif padded == 2 * LANES:
+            multiply_two_vectors(block, panel, panel_finish)
+        else:
+            multiply_three_vectors(block, panel, panel_finish)
+        column += width
+
+
+@njit()
+def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
+    """Compute one of `parts` shares of C = A B, cut along C's longer side.
+
+    A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
+    and under `finish.add` its rows may overlap.
+    """
+    top, bottom, left, right = 0, c.rows.count, 0, c.columns.count
+    if parts > 1 and right >= bottom:
+        left, right = share(right, 2 * LANES, part, parts)
+    elif parts > 1:
+        top, bottom = share(bottom, 4, part, parts)
+
+    c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
+    all_terms = a.columns.count
+    block_terms = ceil_div(all_terms, ceil_div(all_terms, BLOCK_TERMS) * LANES) * LANES
+    row = top
+    while row < bottom:
+        rows = min(BLOCK_ROWS, bottom - row)
+        list_offsets(c_rows, c.rows, c.at, row, rows)
+        list_offsets(a_rows, a.rows, a.at, row, rows)
+        for spare in range(TALLEST_TILE):  # a short last tile computes its last row again
+            a_rows[rows + spare] = a_rows[rows - 1]
+
+        term = 0
+        while term < all_terms:
+            terms = min(block_terms, all_terms - term)
+            list_offsets(a_columns, a.columns, 0, term, terms)
+            block = Block(c.values, c_rows, a.values, a_rows, a_columns, rows, terms)
+            bias = finish.bias if term == 0 else finish.bias[:0]
+            floor = finish.floor if term + terms == all_terms else np.float32(NO_FLOOR)
+            block_finish = Finish(bias, floor, finish.add or term > 0)
+            multiply_block(block, b, b.at + term * b.rows.step, left, right, block_finish)
+            term += terms
+        row += rows
+
+
+@inline
+def overwriting(any_buffer: Floats) -> Finish:
+    """The finish for C = A B. It needs a buffer only to cut an empty bias from."""
+    return Finish(any_buffer[:0], np.float32(NO_FLOOR), False)
+
+
+@inline
+def adding(any_buffer: Floats, add: bool) -> Finish:
+    """The finish for C += A B, or for C = A B unless `add`."""
+    return Finish(any_buffer[:0], np.float32(NO_FLOOR), add)

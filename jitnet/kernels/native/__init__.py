@@ -1,0 +1,1 @@
+"""What lies under the kernels: compiling, linking, caching and threads. No maths is here."""

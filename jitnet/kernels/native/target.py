@@ -1,0 +1,26 @@
+"""The CPU that Numba compiles for, and the vector registers it has."""
+
+import llvmlite.binding as llvm
+from numba.core import config
+from numba.core.codegen import get_host_cpu_features
+
+JIT_DISABLED = bool(config.DISABLE_JIT)
+BOUNDS_CHECKED = bool(config.BOUNDSCHECK)
+
+TRIPLE: str = llvm.get_process_triple()
+CPU: str = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+IS_X86 = TRIPLE.startswith("x86_64")
+
+
+def vector_registers(triple: str, features: str) -> tuple[int, int]:
+    """Return how many float32 values a vector register holds, and how many registers there are."""
+    enabled = features.split(",")
+    if "+avx512f" in enabled:
+        return 16, 32
+    if "+avx" in enabled:
+        return 8, 16
+    return 4, 32 if triple.startswith(("aarch64", "arm64")) else 16
+
+
+LANES, REGISTERS = vector_registers(TRIPLE, FEATURES)

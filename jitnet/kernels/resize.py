@@ -1,0 +1,93 @@
+"""Passes that move an image's pixels: padding, cropping and upsampling.
+
+x: (n, height, width, depth).  y: (n, out_height, out_width, depth).  Outputs are overwritten.
+Parallel over samples.
+"""
+
+from typing import NamedTuple
+
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.jit import njit, prange
+from jitnet.kernels.simd import LANES, load, splat, store
+from jitnet.kernels.spans import clear, copy
+
+
+class Frame(NamedTuple):
+    """The input's first pixel goes to (top, left) of the output. Negative values crop."""
+
+    height: int
+    width: int
+    depth: int
+    out_height: int
+    out_width: int
+    top: int
+    left: int
+
+    def inverse(self) -> "Frame":
+        """Return the frame of the backward pass: cropping is padding's gradient, and the reverse."""
+        height, width, depth, out_height, out_width, top, left = self
+        return Frame(out_height, out_width, depth, height, width, -top, -left)
+
+
+class Zoom(NamedTuple):
+    height: int
+    width: int
+    depth: int
+    factor_y: int
+    factor_x: int
+
+
+@njit()
+def reframe_image(y: Floats, x: Floats, sample: int, frame: Frame) -> None:
+    height, width, depth, out_height, out_width, top, left = frame
+    y_at, x_at = sample * out_height * out_width * depth, sample * height * width * depth
+    first_column, last_column = max(left, 0), min(left + width, out_width)
+    count = max(last_column - first_column, 0) * depth
+    written = y_at
+    for row in range(max(top, 0), min(top + height, out_height) if count else 0):
+        at = y_at + (row * out_width + first_column) * depth
+        clear(y, written, at)
+        copy(y, at, x, x_at + ((row - top) * width + first_column - left) * depth, count)
+        written = at + count
+    clear(y, written, y_at + out_height * out_width * depth)
+
+
+@njit(parallel=True)
+def reframe(y: Floats, x: Floats, frame: Frame, chunks: Chunks) -> None:
+    """y[row, column] = x[row - top, column - left], or 0 where that is outside x."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            reframe_image(y, x, sample, frame)
+
+
+@njit(parallel=True)
+def upsample_forward(y: Floats, x: Floats, zoom: Zoom, chunks: Chunks) -> None:
+    """Repeat each pixel over a block of `factor_y` by `factor_x`."""
+    for chunk in prange(chunks.first, chunks.last):
+        height, width, depth, factor_y, factor_x = zoom
+        first_row, last_row = span(chunks, chunk, height * factor_y)
+        for row in range(first_row, last_row):
+            x_at, y_at = row // factor_y * width * depth, row * width * factor_x * depth
+            for column in range(width):
+                for _ in range(factor_x):
+                    copy(y, y_at, x, x_at + column * depth, depth)
+                    y_at += depth
+
+
+@njit(parallel=True)
+def upsample_backward(dx: Floats, dy: Floats, zoom: Zoom, chunks: Chunks) -> None:
+    """Each pixel's gradient is the sum over its block."""
+    for chunk in prange(chunks.first, chunks.last):
+        height, width, depth, factor_y, factor_x = zoom
+        first_pixel, last_pixel = span(chunks, chunk, height * width)
+        for pixel in range(first_pixel, last_pixel):
+            row, column = divmod(pixel, width)
+            for channel in range(0, depth, LANES):
+                total = splat(0)
+                for out_row in range(row * factor_y, (row + 1) * factor_y):
+                    block_at = (out_row * width + column) * factor_x * depth + channel
+                    for across in range(factor_x):
+                        total += load(dy, block_at + across * depth, depth - channel)
+                store(dx, pixel * depth + channel, total, depth - channel)

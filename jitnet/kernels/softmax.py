@@ -1,0 +1,61 @@
+"""Softmax over the channels of each pixel: y = exp(x) / sum(exp(x))."""
+
+import numpy as np
+
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.functions import exp
+from jitnet.kernels.jit import inline, njit, prange
+from jitnet.kernels.simd import (
+    LANES,
+    at_least,
+    first_lanes,
+    lane_max,
+    lane_sum,
+    load,
+    splat,
+    store,
+    where,
+)
+
+
+@inline
+def softmax_terms(x: Floats, start: int, stop: int) -> tuple[np.float32, np.float32]:
+    """Return a row's largest value, and sum(exp(x - largest)), which cannot overflow."""
+    tops = splat(-np.inf)
+    for at in range(start, stop, LANES):
+        tops = at_least(tops, where(first_lanes(stop - at), load(x, at, stop - at), -np.inf))
+    top, sums = lane_max(tops), splat(0)
+    for at in range(start, stop, LANES):
+        sums += where(first_lanes(stop - at), exp(load(x, at, stop - at) - top), 0)
+    return top, lane_sum(sums)
+
+
+@njit(parallel=True)
+def softmax_forward(y: Floats, x: Floats, pixels: int, depth: int, chunks: Chunks) -> None:
+    """x, y: (n, pixels, depth). y is overwritten, and may be x. Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        first_pixel, last_pixel = span(chunks, chunk, pixels)
+        for pixel in range(first_pixel, last_pixel):
+            start, stop = pixel * depth, (pixel + 1) * depth
+            top, total = softmax_terms(x, start, stop)
+            for at in range(start, stop, LANES):
+                store(y, at, exp(load(x, at, stop - at) - top) / total, stop - at)
+
+
+@njit(parallel=True)
+def softmax_backward(
+    dx: Floats, dy: Floats, y: Floats, pixels: int, depth: int, chunks: Chunks
+) -> None:
+    """dx = y * (dy - sum(y * dy)), overwritten. Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        first_pixel, last_pixel = span(chunks, chunk, pixels)
+        for pixel in range(first_pixel, last_pixel):
+            start, stop = pixel * depth, (pixel + 1) * depth
+            products = splat(0)
+            for at in range(start, stop, LANES):
+                products += load(y, at, stop - at) * load(dy, at, stop - at)
+            expected = lane_sum(products)
+            for at in range(start, stop, LANES):
+                count = stop - at
+                store(dx, at, load(y, at, count) * (load(dy, at, count) - expected), count)

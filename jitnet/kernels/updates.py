@@ -1,0 +1,190 @@
+"""One optimizer step as one pass over the flat buffers: penalty, clipping, rule and write.
+
+Items are parameters. Only those inside a *segment* are touched; a frozen layer has none.
+bounds: (segments, 2), where each starts and stops.  factors: (segments, 3), its multipliers.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jitnet.kernels import rules
+from jitnet.kernels.buffers import Doubles, Floats, Ints
+from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.clock import CURSOR, HALT, STEP, TAKEN, halt
+from jitnet.kernels.functions import clip, sign
+from jitnet.kernels.jit import Kernel, inline, njit, prange
+from jitnet.kernels.rules import Hyper, Move, Terms
+from jitnet.kernels.simd import (
+    LANES,
+    Vector,
+    first_lanes,
+    lane_sum,
+    load,
+    magnitude,
+    splat,
+    store,
+    where,
+)
+
+RATE, PENALTY, DECAY = range(3)
+
+
+class Shaping(NamedTuple):
+    """What surrounds the rule. With the penalty's slope p = l1 sign(w) + l2 w, a step is
+
+    g = clip(gain * gradient + early * p) + coupled_decay * w
+    w -= (lr * (rule(g) + decoupled_decay * w) + (1 - early) * p) / gain
+    """
+
+    l1: float
+    l2: float
+    clip_value: float
+    clip_norm: float
+    coupled_decay: float
+    decoupled_decay: float
+    gain: float  # 1, or the batch's rows where the rule is to see the summed gradient
+    early: float  # 1 if the penalty goes through the rule, 0 if it is added afterwards
+
+
+@inline
+def overlap(bounds: Ints, segment: int, chunks: Chunks, chunk: int) -> tuple[int, int]:
+    start, stop = span(chunks, chunk, 1)
+    return max(start, bounds[2 * segment]), min(stop, bounds[2 * segment + 1])
+
+
+@inline
+def shaped(gradient: Vector, w: Vector, strength: float, shaping: Shaping) -> tuple[Vector, Vector]:
+    """Return the gradient as clipped by value, and the penalty's slope."""
+    slope = (shaping.l1 * strength) * sign(w) + (shaping.l2 * strength) * w
+    g = shaping.gain * gradient + shaping.early * slope
+    return clip(g, -shaping.clip_value, shaping.clip_value), slope
+
+
+@njit(parallel=True)
+def gradient_squares(
+    squares: Doubles,
+    params: Floats,
+    grads: Floats,
+    bounds: Ints,
+    factors: Floats,
+    shaping: Shaping,
+    chunks: Chunks,
+) -> None:
+    """Overwrite `squares` with each chunk's share of the squared norm that clipping looks at."""
+    for chunk in prange(chunks.first, chunks.last):
+        total = splat(0)
+        for segment in range(bounds.size // 2):
+            start, stop = overlap(bounds, segment, chunks, chunk)
+            strength = factors[3 * segment + PENALTY]
+            for at in range(start, stop, LANES):
+                count = stop - at
+                g, _ = shaped(load(grads, at, count), load(params, at, count), strength, shaping)
+                total += g * g
+        squares[chunk] = lane_sum(total)
+
+
+@inline
+def norm_clipping(squares: Doubles, limit: float) -> float:
+    """Return what scales the gradient down to the limit: NaN if its norm overflowed."""
+    total = 0.0
+    for chunk in range(squares.size):
+        total += squares[chunk]
+    return min(1.0, limit / (math.sqrt(total) + 1e-6)) + total * 0
+
+
+class Rule(NamedTuple):
+    update: Kernel[...]
+    moments: int
+
+
+def update_pass(
+    rule: Callable[[Vector, Vector, Vector, Hyper, Terms], Move],
+    step_terms: Callable[[Hyper, float], Terms],
+    moments: int,
+) -> Rule:
+    @njit(parallel=True, variant=rule.__name__)
+    def update(
+        params: Floats,
+        first: Floats,
+        second: Floats,
+        penalties: Doubles,
+        grads: Floats,
+        bounds: Ints,
+        factors: Floats,
+        squares: Doubles,
+        rates: Floats,
+        clock: Ints,
+        hyper: Hyper,
+        shaping: Shaping,
+        chunks: Chunks,
+    ) -> None:
+        """Update the parameters and their `first` and `second` moments in place.
+
+        `penalties` gets each chunk's penalty before the step, or NaN if anything is not finite.
+        """
+        for chunk in prange(chunks.first, chunks.last):
+            terms = step_terms(hyper, clock[STEP] + 1.0)
+            shrink = splat(norm_clipping(squares, shaping.clip_norm))
+            late = splat((1 - shaping.early) / shaping.gain)
+            penalty, probe = splat(0), splat(0)
+            for segment in range(bounds.size // 2):
+                start, stop = overlap(bounds, segment, chunks, chunk)
+                lr = rates[clock[TAKEN]] * factors[3 * segment + RATE] / shaping.gain
+                strength, decay = factors[3 * segment + PENALTY], factors[3 * segment + DECAY]
+                for at in range(start, stop, LANES):
+                    count = stop - at
+                    w, gradient = load(params, at, count), load(grads, at, count)
+                    m = load(first, at, count)
+                    v = load(second, at, count) if moments == 2 else splat(0)
+
+                    g, slope = shaped(gradient, w, strength, shaping)
+                    g = g * shrink + (shaping.coupled_decay * decay) * w
+                    direction, m, v = rule(g, m, v, hyper, terms)
+                    direction = direction + (shaping.decoupled_decay * decay) * w
+                    moved = w - lr * direction - late * slope
+
+                    store(params, at, moved, count)
+                    store(first, at, m, count)
+                    if moments == 2:
+                        store(second, at, v, count)
+                    penalty += 0.5 * (slope * w + (shaping.l1 * strength) * magnitude(w))
+                    probe += where(first_lanes(count), gradient + moved + m + v, 0) * 0
+            penalties[chunk] = lane_sum(penalty + probe) / shaping.gain
+
+    return Rule(update, moments)
+
+
+SGD = update_pass(rules.sgd, rules.no_terms, moments=1)
+NESTEROV = update_pass(rules.nesterov, rules.no_terms, moments=1)
+ADAM = update_pass(rules.adam, rules.bias_terms, moments=2)
+ADAMAX = update_pass(rules.adamax, rules.bias_terms, moments=2)
+NADAM = update_pass(rules.nadam, rules.nadam_terms, moments=2)
+ADAGRAD = update_pass(rules.adagrad, rules.adagrad_terms, moments=1)
+ADADELTA = update_pass(rules.adadelta, rules.no_terms, moments=2)
+RMSPROP = update_pass(rules.rmsprop, rules.no_terms, moments=2)
+
+
+@njit()
+def finish_step(
+    record: Doubles, clock: Ints, losses: Floats, penalties: Doubles, state: Floats, rows: int
+) -> None:
+    """Record the step's mean loss and score, and advance the clock, or halt if either is not finite.
+
+    record: (steps, 2).  state: the layers' running statistics, which must be finite too.
+    """
+    loss, penalty, probe = 0.0, 0.0, splat(0)
+    for sample in range(losses.size):
+        loss += losses[sample]
+    for chunk in range(penalties.size):
+        penalty += penalties[chunk]
+    for at in range(0, state.size, LANES):
+        probe += load(state, at, state.size - at) * 0
+    score = loss / rows + penalty + lane_sum(probe)
+    record[2 * clock[TAKEN]], record[2 * clock[TAKEN] + 1] = loss / rows, score
+    if math.isfinite(score) and not clock[HALT]:
+        clock[STEP] += 1
+        clock[TAKEN] += 1
+        clock[CURSOR] += rows
+    else:
+        halt(clock)
