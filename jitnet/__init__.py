@@ -1,0 +1,101 @@
+"""Neural networks on a CPU, whose forward and backward passes are Numba loops that you can read."""
+
+from jitnet import datasets, losses, schedules
+from jitnet.errors import DivergenceError, FormatError
+from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation
+from jitnet.gradcheck import check_gradients
+from jitnet.layers import (
+    LRN,
+    Activation,
+    AvgPool,
+    BatchNorm,
+    Conv,
+    Crop,
+    CustomLayer,
+    Dense,
+    Dropout,
+    GlobalAvgPool,
+    Layer,
+    LayerNorm,
+    Maxout,
+    MaxPool,
+    Pad,
+    Rescale,
+    Reshape,
+    Residual,
+    Standardize,
+    Upsample,
+)
+from jitnet.losses import CustomLoss
+from jitnet.net import Net
+from jitnet.predictor import Predictor
+from jitnet.training.augment import Augment
+from jitnet.training.callbacks import Callback, CSVLogger, EarlyStopping, ReduceOnPlateau
+from jitnet.training.history import History
+from jitnet.training.optimizers import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    NAdam,
+    Nesterov,
+    RMSprop,
+)
+from jitnet.training.trainer import Trainer
+from jitnet.version import VERSION as __version__
+from jitnet.vol import Vol
+
+__all__ = [
+    "LRN",
+    "SGD",
+    "Activation",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Augment",
+    "AvgPool",
+    "BatchNorm",
+    "CSVLogger",
+    "Callback",
+    "Conv",
+    "Crop",
+    "CustomLayer",
+    "CustomLoss",
+    "Dense",
+    "DivergenceError",
+    "Dropout",
+    "EarlyStopping",
+    "Evaluation",
+    "FormatError",
+    "GlobalAvgPool",
+    "History",
+    "Layer",
+    "LayerNorm",
+    "MaxPool",
+    "Maxout",
+    "MultiLabelEvaluation",
+    "NAdam",
+    "Nesterov",
+    "Net",
+    "Pad",
+    "Predictor",
+    "RMSprop",
+    "ReduceOnPlateau",
+    "RegressionEvaluation",
+    "Rescale",
+    "Reshape",
+    "Residual",
+    "Standardize",
+    "Trainer",
+    "Upsample",
+    "Vol",
+    "__version__",
+    "check_gradients",
+    "datasets",
+    "losses",
+    "schedules",
+]

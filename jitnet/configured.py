@@ -1,0 +1,51 @@
+"""Objects that their constructor's arguments describe: layers, losses, optimizers, schedules."""
+
+import functools
+import inspect
+from typing import Any
+
+
+@functools.cache
+def constructor_defaults(cls: type) -> dict[str, Any]:
+    """Return each named argument of a class's constructor, with its default."""
+    parameters = inspect.signature(cls).parameters.values()
+    return {
+        p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    }
+
+
+class Configured:
+    """Keeps each argument in an attribute of the same name, and prints as its constructor call."""
+
+    def config(self) -> dict[str, Any]:
+        """Return the keyword arguments that construct a like object."""
+        names = constructor_defaults(type(self))
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
+
+    def __repr__(self) -> str:
+        defaults, shown = constructor_defaults(type(self)), []
+        for name, value in self.config().items():
+            text = repr(_shortest(value, name))
+            if defaults.get(name) is inspect.Parameter.empty:
+                shown.append(text)
+            elif text != repr(defaults.get(name)):
+                shown.append(f"{name}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Fixed(Configured):
+    """The arguments cannot change once given, since buffers and plans are made from them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__ and name in constructor_defaults(type(self)):
+            kind = type(self).__name__
+            raise AttributeError(f"{kind}.{name} cannot be changed; make a new {kind}.")
+        super().__setattr__(name, value)
+
+
+def _shortest(value: Any, name: str) -> Any:
+    """Write a size such as (3, 3) as 3."""
+    if name in ("size", "stride", "pad", "dilation", "factor", "cells", "shift"):
+        while isinstance(value, tuple) and len(value) == 2 and value[0] == value[1]:
+            value = value[0]
+    return value

@@ -1,0 +1,100 @@
+"""How to cut a batch and its matrix products into chunks, from their shapes alone.
+
+Work is counted in floating-point operations. A core does about 100,000 in a microsecond.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitnet.kernels.chunks import Chunks, ceil_div, cut
+
+SERIAL_WORK = 5e6  # a whole step or prediction below this is not worth waking a thread for
+TASK_WORK = 2.5e6  # the least that is worth a task of its own
+LARGE_TASK_WORK = 3e8  # a task this large can afford to be halved for a larger machine
+USUAL_TASKS, MOST_TASKS = 16, 64
+PRODUCT_ROWS = 32  # with fewer rows, a product spends its time fetching weights
+PARTIAL_ROWS = 128  # with fewer, adding up each chunk's own dW costs too much of the work
+CACHED_FLOATS = 48 * 1024  # a chunk's signal of this size stays in the L2 cache
+ELEMENT_WORK = 24  # what one element costs a pass that is bound by memory
+SPAN_FLOATS = 16 * 1024
+
+
+class Cost(NamedTuple):
+    """What a layer's forward pass takes for one sample."""
+
+    outputs: int
+    pixels: int = 1  # the rows that a sample adds to the layer's product
+    weights: int = 0
+
+    def work(self, samples: int) -> float:
+        # Fetching a weight takes as long as using it on a dozen rows.
+        product = 2 * self.weights * max(samples * self.pixels, 12)
+        return product + ELEMENT_WORK * self.outputs * samples
+
+
+def _power_of_two(amount: float) -> int:
+    return 1 << max(int(amount).bit_length() - 1, 0)
+
+
+def _task_count(work: float) -> int:
+    most = min(max(work / LARGE_TASK_WORK, USUAL_TASKS), MOST_TASKS)
+    return _power_of_two(min(work / TASK_WORK, most))
+
+
+def _even_size(total: int, blocks: int) -> int:
+    return ceil_div(total, min(blocks, total))
+
+
+class Cuts:
+    """The cuts of one batch. Passes that share `samples` take each chunk through all of them."""
+
+    def __init__(self, rows: int, costs: Sequence[Cost], gradients: bool) -> None:
+        work = sum(cost.work(rows) for cost in costs) * (3 if gradients else 1)
+        self.rows, self.serial = rows, work < SERIAL_WORK
+        blocks = 1
+        if not self.serial:
+            blocks = max(_task_count(work), 2)
+            if not gradients:  # nothing is kept by chunk, so chunks may be as small as the cache
+                widest = max(cost.outputs for cost in costs)
+                blocks = max(blocks, _power_of_two(rows * widest / CACHED_FLOATS))
+            heaviest = max(costs, key=lambda cost: cost.work(rows))
+            if heaviest.weights:
+                blocks = min(blocks, _power_of_two(rows * heaviest.pixels / PRODUCT_ROWS))
+        self.samples = cut(rows, _even_size(rows, blocks))
+
+    def _is_minor(self, cost: Cost) -> bool:
+        return self.serial or cost.work(self.rows) < TASK_WORK
+
+    def product(self, cost: Cost) -> Chunks:
+        """Cut a product that gives each sample its own outputs."""
+        work, blocks = cost.work(self.rows), self.samples.last
+        tall = self.samples.size * cost.pixels >= PRODUCT_ROWS
+        spread = blocks > 1 and blocks * 2 >= _task_count(work)
+        if self._is_minor(cost) or (tall and spread):
+            return self.samples
+        tasks = max(_task_count(work), 2)
+        blocks = min(_power_of_two(self.rows * cost.pixels / PARTIAL_ROWS), tasks, self.rows)
+        return cut(self.rows, _even_size(self.rows, blocks), ceil_div(tasks, blocks))
+
+    def whole_samples(self, cost: Cost) -> Chunks:
+        """Cut a product that cannot be shared within a sample."""
+        chunks = self.product(cost)
+        if chunks.parts == 1:
+            return chunks
+        blocks = max(_power_of_two(self.rows * cost.pixels / PRODUCT_ROWS), 2)
+        return cut(self.rows, _even_size(self.rows, min(blocks, chunks.last)))
+
+    def weight_gradient(self, cost: Cost) -> Chunks:
+        """Cut a product that sums over samples. Each block of samples needs a copy of dW."""
+        blocks = self.samples.last
+        tall = blocks > 1 and self.samples.size * cost.pixels >= PARTIAL_ROWS
+        if self.serial or tall or cost.weights * blocks <= 2 * SPAN_FLOATS:
+            return self.samples
+        tasks = _task_count(cost.work(self.rows))
+        parts = min(tasks, _power_of_two(cost.weights / 2048))
+        return cut(self.rows, _even_size(self.rows, tasks // parts), parts)
+
+    def flat(self, size: int, streams: int = 1) -> Chunks:
+        """Cut a pass over a flat buffer, which reads `streams` values for each element."""
+        blocks = 1 if self.serial else min(_power_of_two(size * streams / SPAN_FLOATS), MOST_TASKS)
+        return cut(size, max(ceil_div(size, blocks * 16) * 16, 16))

@@ -1,0 +1,113 @@
+"""Normalisation layers. All work over channels, with PyTorch's formulas."""
+
+import numpy as np
+
+from jitnet import arguments
+from jitnet.arguments import Shape
+from jitnet.configured import Fixed
+from jitnet.engine.plan import Plan, Signal
+from jitnet.kernels import batch_norm as bn
+from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
+from jitnet.kernels.batch_norm import Norm
+from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
+from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.layers.base import Layer, Layout
+
+
+def _gamma_and_beta(depth: int) -> dict[str, object]:
+    return {"gamma": np.ones(depth), "beta": np.zeros(depth)}
+
+
+class BatchNorm(Fixed, Layer):
+    """Normalises each channel by the batch's statistics in training, and otherwise by `state`.
+
+    A batch with only one value for each channel has no variance: it is normalised by the stored
+    statistics, and leaves them alone.
+    """
+
+    def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5) -> None:
+        self.momentum = arguments.real(momentum, "BatchNorm: momentum", least=0, most=1)
+        self.eps = arguments.real(eps, "BatchNorm: eps", above=0)
+
+    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
+        depth = shape[-1]
+        return Layout(
+            shape, _gamma_and_beta(depth), {"mean": np.zeros(depth), "var": np.ones(depth)}
+        )
+
+    def _wire(self, plan: Plan, x: Signal) -> Signal:
+        y = plan.output_over(x, in_place=False, has_params=True)
+        norm, samples = Norm(x.pixels, x.depth, self.eps, self.momentum), plan.samples
+        table, back_table = (plan.allocate(coefficients_size(x.depth)) for _ in range(2))
+        sums = plan.allocate(3 * x.depth * samples.last)
+        from_batch = plan.train and not plan.frozen and plan.rows * x.pixels > 1
+        moments = plan.allocate(2 * x.depth) if from_batch else self._state
+
+        fill_table = bn.batch_norm_coefficients.bind(table, moments, self._params, norm)
+        if from_batch:
+            plan.forward(bn.batch_norm_sums.bind(sums, x.w, norm, samples))
+            plan.forward(bn.batch_norm_statistics.bind(moments, self._state, sums, norm, samples))
+            plan.forward(fill_table)
+        else:
+            plan.preparations.append(fill_table)
+        plan.forward(affine_forward.bind(y.w, x.w, table, NO_FLOOR, x.pixels, x.depth, samples))
+
+        if x.dw is not None and from_batch:
+            plan.backward(bn.batch_norm_backward.bind(x.dw, y.dw, x.w, back_table, norm, samples))
+        elif x.dw is not None:
+            plan.backward(affine_backward.bind(x.dw, y.dw, table, x.pixels, x.depth, samples))
+        if plan.learning:
+            plan.backward(
+                bn.batch_norm_gradient_sums.bind(sums, y.dw, x.w, moments, norm, samples),
+                bn.batch_norm_backward_params.bind(
+                    self._grads, back_table, sums, moments, self._params, norm, samples
+                ),
+            )
+        return y
+
+
+class LayerNorm(Fixed, Layer):
+    """Normalises the channels of each pixel, or the units of each sample."""
+
+    def __init__(self, *, eps: float = 1e-5) -> None:
+        self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
+
+    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
+        return Layout(shape, _gamma_and_beta(shape[-1]))
+
+    def _wire(self, plan: Plan, x: Signal) -> Signal:
+        y = plan.output_over(x, in_place=False, has_params=True)
+        moments, samples = plan.buffer(2 * x.pixels), plan.samples
+        shared = self._params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
+        plan.forward(layer_norm_forward.bind(y.w, moments, x.w, *shared))
+        if y.dw is not None:
+            # One pass gives both gradients; the one that nobody needs goes to scratch.
+            dx = plan.buffer(x.size) if x.dw is None else x.dw
+            partials = plan.scratch(self._grads.size, samples)
+            if plan.learning:
+                partials = plan.partials(self._grads, samples)
+            plan.backward(layer_norm_backward.bind(dx, partials, y.dw, x.w, moments, *shared))
+        return y
+
+
+class LRN(Fixed, Layer):
+    """x / (k + alpha * mean of x² over `size` neighbouring channels) ** beta."""
+
+    def __init__(
+        self, size: int, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+    ) -> None:
+        self.size = arguments.whole(size, "LRN: size", most=2**16)
+        self.alpha = arguments.real(alpha, "LRN: alpha", least=0)
+        self.beta = arguments.real(beta, "LRN: beta")
+        self.k = arguments.real(k, "LRN: k", above=0)
+
+    def _wire(self, plan: Plan, x: Signal) -> Signal:
+        y, bases = plan.output(x, x.shape), plan.buffer(x.size)
+        lines = plan.scratch(x.depth + self.size - 1, plan.samples)
+        shared = Response(x.pixels, x.depth, self.size, self.alpha, self.beta, self.k), plan.samples
+        plan.forward(lrn_forward.bind(y.w, bases, lines, x.w, *shared))
+        if x.dw is not None:
+            plan.backward(lrn_backward.bind(x.dw, lines, y.dw, x.w, y.w, bases, *shared))
+            y.spare = False
+        return y

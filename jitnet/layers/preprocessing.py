@@ -1,0 +1,104 @@
+"""Layers that scale a network's input, so that the scaling is saved with the model."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitnet import arguments
+from jitnet.arguments import Shape
+from jitnet.arrays import as_numeric
+from jitnet.configured import Fixed
+from jitnet.engine.plan import Plan, Signal
+from jitnet.kernels import affine
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.layers.base import Layer, Layout
+
+PerChannel: TypeAlias = float | tuple[float, ...]
+
+
+def _per_channel(values: Any, name: str, **limits: float) -> PerChannel:
+    array = as_numeric(values, name)
+    if array.ndim > 1 or array.size == 0:
+        raise ValueError(f"{name} must be one number or one for each channel, got {array.shape}.")
+    numbers = tuple(arguments.real(float(value), name, **limits) for value in array.flat)
+    return numbers if array.ndim else numbers[0]
+
+
+def _for_depth(values: PerChannel, name: str, depth: int) -> Floats:
+    if np.size(values) not in (1, depth):
+        raise ValueError(f"{name} has {np.size(values)} values for {depth} channels.")
+    return np.full(depth, values, np.float32)
+
+
+def _scaled(plan: Plan, x: Signal, table: Floats) -> Signal:
+    y, sizes = plan.output_over(x, in_place=True), (x.pixels, x.depth, plan.samples)
+    plan.forward(affine.affine_forward.bind(y.w, x.w, table, NO_FLOOR, *sizes))
+    if x.dw is not None:
+        plan.backward(affine.affine_backward.bind(x.dw, y.dw, table, *sizes))
+    return y
+
+
+class Rescale(Fixed, Layer):
+    """x * scale + offset. Each is one number, or one for each channel."""
+
+    def __init__(self, scale: ArrayLike, offset: ArrayLike = 0.0) -> None:
+        self.scale = _per_channel(scale, "Rescale: scale")
+        self.offset = _per_channel(offset, "Rescale: offset")
+
+    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
+        scale = _for_depth(self.scale, "scale", shape[-1])
+        self._table = affine.constant_coefficients(
+            scale, _for_depth(self.offset, "offset", shape[-1])
+        )
+        return Layout(shape)
+
+    def _wire(self, plan: Plan, x: Signal) -> Signal:
+        return _scaled(plan, x, self._table)
+
+
+class Standardize(Fixed, Layer):
+    """(x - mean) / std, for each channel. Without values, it learns them at the first `fit`.
+
+    The values in use are `state["mean"]` and `state["std"]`. Until they are learned, std is 0.
+    """
+
+    def __init__(self, *, mean: ArrayLike | None = None, std: ArrayLike | None = None) -> None:
+        if (mean is None) != (std is None):
+            raise ValueError("Standardize: give both mean and std, or neither.")
+        self.mean = None if mean is None else _per_channel(mean, "Standardize: mean")
+        self.std = None if std is None else _per_channel(std, "Standardize: std", above=0)
+
+    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
+        given = {"mean": self.mean or 0.0, "std": self.std or 0.0}
+        return Layout(shape, state={k: _for_depth(v, k, shape[-1]) for k, v in given.items()})
+
+    @property
+    def _is_learned(self) -> bool:
+        return bool(self.state["std"].all())
+
+    def _learn(self, blocks: Iterable[Any]) -> None:
+        """Take the statistics of blocks of inputs. A constant channel gets a std of 1."""
+        depth, count, origin = self.input_shape[-1], 0, None
+        total, squares = np.zeros(depth), np.zeros(depth)
+        for block in blocks:
+            values = np.array(block, np.float64).reshape(-1, depth)
+            origin = values[0].copy() if origin is None else origin
+            values -= origin
+            count, total = count + len(values), total + values.sum(axis=0)
+            squares += np.square(values, out=values).sum(axis=0)
+        std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+        self.state.update(mean=origin + total / count, std=np.where(std > 1e-30, std, 1))
+
+    def _wire(self, plan: Plan, x: Signal) -> Signal:
+        if not self._is_learned:
+            raise ValueError(
+                "Standardize has no mean and std yet: give them, or first call fit on arrays, "
+                "from which a Standardize outside any Residual learns them."
+            )
+        table = plan.allocate(affine.coefficients_size(x.depth))
+        mean, std = self._state[: x.depth], self._state[x.depth :]
+        plan.preparations.append(affine.standardizing_coefficients.bind(table, mean, std))
+        return _scaled(plan, x, table)

@@ -1,0 +1,53 @@
+"""Layers in a row, as a Net and a Residual hold them."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitnet.arguments import Shape
+from jitnet.layers.base import Layer, blaming
+
+
+def as_layers(layers: Any, name: str) -> list[Layer]:
+    if isinstance(layers, str) or not isinstance(layers, Iterable):
+        raise TypeError(f"{name} must be a list of layers, got {layers!r}.")
+    row = list(layers)
+    for number, layer in enumerate(row):
+        if not isinstance(layer, Layer):
+            raise TypeError(f"{name}: entry {number} must be a layer, got {layer!r}.")
+    return row
+
+
+def require_distinct(layers: Sequence[Layer], owner: str) -> None:
+    """Refuse one object in two places: the user would expect them to share their weights."""
+
+    def as_given(layer: Layer) -> Iterator[Layer]:
+        yield layer
+        for child in getattr(layer, "_given", None) or layer._children().values():
+            yield from as_given(child)
+
+    seen: set[int] = set()
+    for number, layer in enumerate(layers):
+        for part in as_given(layer):
+            if id(part) in seen:
+                raise ValueError(
+                    f"{owner}: layer {number} uses the same {type(part).__name__} object as an "
+                    "earlier place; make a new one for each."
+                )
+            seen.add(id(part))
+
+
+def adopted(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    """Return the free layers themselves, and copies of those that have an owner."""
+    return tuple(copy.deepcopy(layer) if layer._owned else layer for layer in layers)
+
+
+def build_row(layers: Sequence[Layer], shape: Shape, rng: np.random.Generator) -> Shape:
+    """Build each layer on the output of the one before, and return the last one's shape."""
+    for number, layer in enumerate(layers):
+        with blaming(f"{type(layer).__name__} (layer {number})"):
+            layer._build(shape, rng)
+        shape = layer.output_shape
+    return shape

@@ -1,0 +1,226 @@
+"""Losses. A Net takes one of these, or its name in `NAMED`.
+
+Each gives one loss for each sample. A batch's loss is their sum, weighted if there are weights,
+over the number of samples. For image outputs, a sample's loss is the mean over its pixels.
+"""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitnet import arguments
+from jitnet.configured import Configured, Fixed
+from jitnet.engine.plan import Action, Plan, Signal
+from jitnet.kernels import losses as kernels
+from jitnet.kernels.buffers import Floats
+from jitnet.layers.base import assign
+from jitnet.layers.custom import read_only
+
+__all__ = [
+    "MAE",
+    "MSE",
+    "SVM",
+    "BinaryCrossEntropy",
+    "Cosine",
+    "CrossEntropy",
+    "CustomLoss",
+    "HalfSquaredError",
+    "Hinge",
+    "Huber",
+    "KLDivergence",
+    "Loss",
+    "Poisson",
+    "SquaredHinge",
+]
+
+Task = Literal["classes", "labels", "values"]  # one of k; any of k; numbers
+
+
+class Loss(Configured):
+    """The base of all losses. To write one of your own, subclass `CustomLoss`."""
+
+    task: ClassVar[Task] = "values"
+    _link: ClassVar[str | None] = None  # the activation that turns outputs into probabilities
+    _target_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        """Return the kernel, and the value of its option."""
+        raise NotImplementedError
+
+    def _action(
+        self, plan: Plan, losses: Floats, z: Signal, targets: Floats, weights: Floats, mask: Floats
+    ) -> Action:
+        """Return what fills `losses` and the gradient of z."""
+        kernel, option = self._pass()
+        dz = plan.buffer(z.size) if z.dw is None else z.dw
+        scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option)
+        return kernel.bind(losses, dz, z.w, targets, weights, mask, scoring, plan.samples)
+
+
+class CrossEntropy(Fixed, Loss):
+    """Softmax, then -sum(target * log p). `label_smoothing` spreads that much over all classes."""
+
+    task, _link, _target_range = "classes", "softmax", (0, 1)
+
+    def __init__(self, *, label_smoothing: float = 0.0) -> None:
+        self.label_smoothing = arguments.real(label_smoothing, "label_smoothing", least=0, most=1)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.cross_entropy, self.label_smoothing
+
+
+class BinaryCrossEntropy(Fixed, Loss):
+    """A sigmoid on each output, then the mean log loss: for two classes, or for many labels."""
+
+    task, _link, _target_range = "labels", "sigmoid", (0, 1)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.binary_cross_entropy, 0.0
+
+
+class SVM(Fixed, Loss):
+    """ConvNetJS's: the sum over wrong classes of max(0, score - true class's score + margin)."""
+
+    task, _target_range = "classes", (0, 1)
+
+    def __init__(self, *, margin: float = 1.0) -> None:
+        self.margin = arguments.real(margin, "SVM: margin", least=0)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.svm, self.margin
+
+
+class Hinge(Fixed, Loss):
+    """The mean of max(0, 1 - side * output). The side is +1 for a target of 1; -1 for 0 or -1."""
+
+    task, _target_range = "labels", (-1, 1)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.hinge, 0.0
+
+
+class SquaredHinge(Hinge):
+    """The mean of the squares of `Hinge`'s terms."""
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.squared_hinge, 0.0
+
+
+class KLDivergence(Fixed, Loss):
+    """sum(target * log(target / output)), for a net that ends in a softmax."""
+
+    task, _target_range = "classes", (0, 1)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.kl_divergence, 0.0
+
+
+class MSE(Fixed, Loss):
+    """The mean of (output - target)²."""
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.mse, 0.0
+
+
+class HalfSquaredError(Fixed, Loss):
+    """ConvNetJS's regression loss: half the sum of (output - target)²."""
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.half_squared_error, 0.0
+
+
+class MAE(Fixed, Loss):
+    """The mean of |output - target|."""
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.mae, 0.0
+
+
+class Huber(Fixed, Loss):
+    """The mean of half the squared error, continued as a straight line beyond `delta`."""
+
+    def __init__(self, *, delta: float = 1.0) -> None:
+        self.delta = arguments.real(delta, "Huber: delta", above=0)
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.huber, self.delta
+
+
+class Poisson(Fixed, Loss):
+    """The mean of rate - target * log(rate). The output is the rate, or with `log_input` its log."""
+
+    _target_range = 0, np.inf
+
+    def __init__(self, *, log_input: bool = False) -> None:
+        self.log_input = arguments.flag(log_input, "Poisson: log_input")
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.poisson_of_log if self.log_input else kernels.poisson, 0.0
+
+
+class Cosine(Fixed, Loss):
+    """1 - the cosine of the angle between output and target."""
+
+    def _pass(self) -> tuple[kernels.LossPass, float]:
+        return kernels.cosine, 0.0
+
+
+class CustomLoss(Loss):
+    """Subclass this and write `value` and `gradient`, in NumPy or with Numba functions.
+
+    Set the class attribute `task` to "classes" to get class labels as one-hot targets.
+    """
+
+    def value(self, output: Floats, target: Floats) -> ArrayLike:
+        """Return each sample's loss, `(n,)`, or terms shaped like `output` that sum to it."""
+        raise NotImplementedError(f"{type(self).__name__} must define value(output, target).")
+
+    def gradient(self, output: Floats, target: Floats) -> ArrayLike:
+        """Return the gradient of each sample's own loss, shaped like `output`."""
+        raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
+
+    def _action(
+        self, plan: Plan, losses: Floats, z: Signal, targets: Floats, weights: Floats, mask: Floats
+    ) -> Action:
+        kind, rows = type(self).__name__, plan.rows
+        output, target = (read_only(plan.expose(buffer, z.shape)) for buffer in (z.w, targets))
+        dz = None if z.dw is None else plan.expose(z.dw, z.shape)
+        weight = plan.expose(weights, ()) if weights.size else np.ones(rows, np.float32)
+        counted: Any = plan.expose(mask, z.shape) if mask.size else 1
+
+        def score() -> None:
+            terms = np.asarray(self.value(output, target))
+            if terms.shape == output.shape:
+                terms = (terms * counted).reshape(rows, -1).sum(axis=1)
+            elif mask.size:
+                raise ValueError(f"{kind}: under a mask, value must return a term for each output.")
+            assign(losses, terms, f"{kind}'s value")
+            losses[:] *= weight
+            if dz is not None:
+                assign(dz, self.gradient(output, target), f"{kind}'s gradient")
+                dz[:] *= counted * weight.reshape(rows, *[1] * len(z.shape)) / rows
+
+        return score
+
+
+NAMED: dict[str, type[Loss]] = {
+    "cross_entropy": CrossEntropy,
+    "binary_cross_entropy": BinaryCrossEntropy,
+    "svm": SVM,
+    "hinge": Hinge,
+    "squared_hinge": SquaredHinge,
+    "kl_divergence": KLDivergence,
+    "mse": MSE,
+    "half_squared_error": HalfSquaredError,
+    "mae": MAE,
+    "huber": Huber,
+    "poisson": Poisson,
+    "cosine": Cosine,
+}
+
+
+def as_loss(loss: str | Loss | None) -> Loss | None:
+    if loss is None or isinstance(loss, Loss):
+        return loss
+    return NAMED[arguments.choice(loss, "loss", NAMED)]()

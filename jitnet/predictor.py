@@ -1,0 +1,72 @@
+"""A snapshot of a net, for serving."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitnet.inference import Inference
+from jitnet.kernels.buffers import Floats
+from jitnet.layers import BatchNorm, Conv, Dense, Layer, Residual
+from jitnet.net import Net
+from jitnet.samples import as_samples, require_columns
+
+__all__ = ["Predictor"]
+
+
+class Predictor:
+    """Predicts what the net does now, whatever later happens to it. Safe on many threads at once.
+
+    Batch norms are folded into the weights before them, and weights are prepared only once.
+    """
+
+    def __init__(self, net: Net) -> None:
+        if not isinstance(net, Net):
+            raise TypeError(f"Predictor takes a Net, got {type(net).__name__}.")
+        snapshot = Net(net.input_shape, _folded(net.layers), loss=net.loss, seed=0)
+        snapshot.columns = net.columns
+        self.__setstate__(snapshot)
+
+    def predict(self, x: ArrayLike) -> Floats:
+        """Return what `Net.predict` returns, to rounding."""
+        if self._columns:
+            require_columns(x, self._columns)
+        samples, single = as_samples(x, self._input_shape)
+        outputs = self._inference.predict(samples)
+        return outputs[0] if single else outputs
+
+    def __getstate__(self) -> Net:
+        return self._net
+
+    def __setstate__(self, net: Net) -> None:
+        self._net, self._columns, self._input_shape = net, net.columns, net.input_shape
+        self._inference = Inference(net.layers, net.input_shape, net.loss, fixed=True)
+
+
+def _folded(layers: Sequence[Layer]) -> list[Layer]:
+    """Return copies of layers in a row, with each batch norm merged into a linear layer before it."""
+    row: list[Layer] = []
+    for layer in layers:
+        last = row[-1] if row else None
+        if isinstance(layer, Residual):
+            main, side = _folded(layer.layers), _folded(layer.shortcut)
+            row.append(Residual(main, shortcut=side, activation=layer.activation))
+        elif (
+            isinstance(layer, BatchNorm) and isinstance(last, Conv | Dense) and not last.activation
+        ):
+            row[-1] = _merged(last, layer)
+        else:
+            row.append(copy.deepcopy(layer))
+    return row
+
+
+def _merged(linear: Conv | Dense, norm: BatchNorm) -> Layer:
+    scale = norm.params["gamma"] / np.sqrt(norm.state["var"].astype(np.float64) + norm.eps)
+    centered_bias = linear.params.get("b", 0) - norm.state["mean"].astype(np.float64)
+    kind = Conv if isinstance(linear, Conv) else Dense
+    merged = kind(**linear.config() | {"init": 0.0, "bias": True}).build(linear.input_shape)
+    merged.params.update(
+        W=linear.params["W"] * scale, b=centered_bias * scale + norm.params["beta"]
+    )
+    return merged

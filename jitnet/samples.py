@@ -1,0 +1,84 @@
+"""Checks of `x`: its shape, its column names and its values. Nothing is copied."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitnet.arguments import Shape
+from jitnet.arrays import as_numeric, require_finite
+from jitnet.kernels.batches import probe_finite
+from jitnet.kernels.chunks import cut
+
+Array: TypeAlias = NDArray[Any]
+PROBED_FLOATS = 1 << 18
+
+
+def serves_for(given: Shape, shape: Shape) -> bool:
+    """Tell whether one sample of the given shape can only mean one of `shape`."""
+    if given == shape:
+        return True
+    if len(shape) == 1:
+        return len(given) <= 3 and math.prod(given) == shape[0]
+    return given == (math.prod(shape),) or (*given, 1) == shape
+
+
+def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
+    """Return x with the batch on axis 0, and whether it came as one sample without that axis."""
+    array = as_numeric(x, name)
+    if array.ndim and serves_for(array.shape[1:], shape):
+        return array, False
+    if array.shape == shape or (*array.shape, 1) == shape:
+        return array[np.newaxis], True
+    hint = ""
+    if array.ndim == 4 and (*array.shape[2:], array.shape[1]) == shape:
+        hint = f" Channels go last: pass np.moveaxis({name}, 1, -1)."
+    elif array.size == 0:
+        hint = " No data came."
+    raise ValueError(
+        f"{name} has shape {array.shape}, but the net takes samples of shape {shape}, "
+        f"with the batch on axis 0.{hint}"
+    )
+
+
+def require_rows(array: Array, name: str = "x") -> None:
+    if len(array) == 0:
+        raise ValueError(f"No data came: {name} has zero rows.")
+
+
+def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
+    """Tell whether a kernel can read the array as it is."""
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+
+
+def require_finite_quickly(array: Array, name: str) -> None:
+    """`require_finite`, with a kernel to clear large float32 arrays at the speed of memory."""
+    if array.size >= PROBED_FLOATS and is_flat_memory(array, np.float32):
+        chunks = cut(array.size, PROBED_FLOATS)
+        probes = np.zeros(chunks.last, np.float32)
+        probe_finite(probes, array.reshape(-1), chunks)
+        if not probes.any():
+            return
+    require_finite(array, name)
+
+
+def column_names(x: object) -> tuple[str, ...] | None:
+    """Return a DataFrame's column names, unless they are only positions."""
+    columns = getattr(x, "columns", None)
+    if columns is None or all(isinstance(name, int | np.integer) for name in columns):
+        return None
+    return tuple(map(str, columns))
+
+
+def require_columns(x: object, expected: tuple[str, ...] | None, name: str = "x") -> None:
+    given = column_names(x) if expected else None
+    if expected is None or given is None or given == expected:
+        return
+    missing = [column for column in expected if column not in given]
+    extra = [column for column in given if column not in expected]
+    fault = f"missing {missing}, unexpected {extra}" if missing or extra else "in another order"
+    raise ValueError(
+        f"{name}'s columns differ from those the net was fitted on: {fault}. "
+        f"Pass {name}[list(net.columns)]."
+    )

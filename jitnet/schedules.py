@@ -1,0 +1,115 @@
+"""Learning rates that change with the step, counted from 0 over all of a Trainer's calls.
+
+Any function of the step serves as well. It is called ahead of time, so must depend on nothing else.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from jitnet.arguments import real, whole
+from jitnet.configured import Fixed
+
+__all__ = ["Cosine", "Exponential", "Inverse", "OneCycle", "Polynomial", "Step", "WarmUp"]
+
+Rate: TypeAlias = float | Callable[[int], float]
+MOST_STEPS = 2**62
+
+
+def checked_rate(lr: Rate, name: str) -> Rate:
+    return lr if callable(lr) else real(lr, name, least=0)
+
+
+def _eased(start: float, end: float, progress: float) -> float:
+    """Go from start to end along half a cosine, and stay there."""
+    return end + (start - end) * (1 + math.cos(math.pi * min(progress, 1))) / 2
+
+
+class Step(Fixed):
+    """lr * gamma ** (step // every)."""
+
+    def __init__(self, lr: float, every: int, *, gamma: float = 0.1) -> None:
+        self.lr = real(lr, "Step: lr", least=0)
+        self.every = whole(every, "Step: every", most=MOST_STEPS)
+        self.gamma = real(gamma, "Step: gamma", least=0)
+
+    def __call__(self, step: int) -> float:
+        return self.lr * self.gamma ** (step // self.every)
+
+
+class Exponential(Fixed):
+    """lr * gamma ** step."""
+
+    def __init__(self, lr: float, gamma: float) -> None:
+        self.lr = real(lr, "Exponential: lr", least=0)
+        self.gamma = real(gamma, "Exponential: gamma", least=0)
+
+    def __call__(self, step: int) -> float:
+        return self.lr * self.gamma**step
+
+
+class Inverse(Fixed):
+    """lr / (1 + gamma * step) ** power."""
+
+    def __init__(self, lr: float, gamma: float, *, power: float = 1.0) -> None:
+        self.lr = real(lr, "Inverse: lr", least=0)
+        self.gamma = real(gamma, "Inverse: gamma", least=0)
+        self.power = real(power, "Inverse: power", least=0)
+
+    def __call__(self, step: int) -> float:
+        return self.lr / math.pow(1 + self.gamma * step, self.power)
+
+
+class Polynomial(Fixed):
+    """From lr to `end` as (1 - step / steps) ** power, and then `end`."""
+
+    def __init__(self, lr: float, steps: int, *, power: float = 1.0, end: float = 0.0) -> None:
+        self.lr = real(lr, "Polynomial: lr", least=0)
+        self.steps = whole(steps, "Polynomial: steps", most=MOST_STEPS)
+        self.power = real(power, "Polynomial: power", above=0)
+        self.end = real(end, "Polynomial: end", least=0)
+
+    def __call__(self, step: int) -> float:
+        return self.end + (self.lr - self.end) * math.pow(max(1 - step / self.steps, 0), self.power)
+
+
+class Cosine(Fixed):
+    """From lr to `end` along half a cosine, and then `end`."""
+
+    def __init__(self, lr: float, steps: int, *, end: float = 0.0) -> None:
+        self.lr = real(lr, "Cosine: lr", least=0)
+        self.steps = whole(steps, "Cosine: steps", most=MOST_STEPS)
+        self.end = real(end, "Cosine: end", least=0)
+
+    def __call__(self, step: int) -> float:
+        return _eased(self.lr, self.end, step / self.steps)
+
+
+class OneCycle(Fixed):
+    """From lr / 25 up to lr over the share `rise` of the steps, then down to lr / 250,000.
+
+    These are the rates of PyTorch's `OneCycleLR`. The momentum stays as it is.
+    """
+
+    def __init__(self, lr: float, steps: int, *, rise: float = 0.3) -> None:
+        self.lr = real(lr, "OneCycle: lr", least=0)
+        self.steps = whole(steps, "OneCycle: steps", least=2, most=MOST_STEPS)
+        self.rise = real(rise, "OneCycle: rise", least=0, below=1)
+
+    def __call__(self, step: int) -> float:
+        peak = max(self.rise * self.steps - 1, 0)
+        if step < peak:
+            return _eased(self.lr / 25, self.lr, step / peak)
+        return _eased(self.lr, self.lr / 250_000, (step - peak) / (self.steps - 1 - peak))
+
+
+class WarmUp(Fixed):
+    """A straight rise over `steps`, and then `lr`: a number, or a schedule that starts there."""
+
+    def __init__(self, lr: Rate, steps: int) -> None:
+        self.lr = checked_rate(lr, "WarmUp: lr")
+        self.steps = whole(steps, "WarmUp: steps", most=MOST_STEPS)
+
+    def __call__(self, step: int) -> float:
+        rate = self.lr(max(step - self.steps, 0)) if callable(self.lr) else self.lr
+        return rate * min((step + 1) / self.steps, 1)

@@ -1,0 +1,158 @@
+"""Checks of `y`, and the mapping between users' labels and the outputs of a net."""
+
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jitnet.arguments import Shape
+from jitnet.arrays import as_numeric
+from jitnet.losses import SVM, Hinge, Loss
+from jitnet.samples import Array, require_finite_quickly, serves_for
+
+Classes: TypeAlias = tuple[Hashable, ...]
+BLOCK_ROWS = 4096
+
+
+class Targets(NamedTuple):
+    values: Array  # one row for each sample
+    are_indices: bool  # a class index for each pixel, to be made one-hot
+
+    def dense(self, start: int, stop: int, depth: int) -> Array:
+        """Return some rows with a value for every output, as (rows, outputs)."""
+        rows = self.values[start:stop]
+        if self.are_indices:
+            rows = rows[..., np.newaxis] == np.arange(depth)
+        return rows.reshape(len(rows), -1)
+
+
+def class_count(shape: Shape) -> int:
+    """One output serves for two classes."""
+    return max(shape[-1], 2)
+
+
+def checked_classes(classes: Iterable[Hashable] | None, shape: Shape) -> Classes | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable):
+        raise TypeError(f"classes must be a list of labels in the outputs' order, got {classes!r}.")
+    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+    if len(set(labels)) != len(labels):
+        raise ValueError(f"classes must differ from each other, got {labels}.")
+    if len(labels) != class_count(shape):
+        raise ValueError(
+            f"There are {len(labels)} classes, {labels[:10]}, but the net's {shape[-1]} outputs "
+            f"stand for {class_count(shape)}. Change its last layer, or give the Net all `classes`."
+        )
+    return labels
+
+
+def _as_labels(y: Any) -> Array:
+    if isinstance(y, np.ma.MaskedArray) or y is None:
+        return as_numeric(y, "y")  # raises, naming the cause
+    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+        return np.array(y, object)  # NumPy would turn a stray number or NaN into text
+    try:
+        labels = np.asarray(y)
+    except ValueError:
+        return as_numeric(y, "y")
+    return labels if _is_text(labels) else as_numeric(y, "y")
+
+
+def _is_text(labels: Array) -> bool:
+    if labels.dtype.kind == "O":
+        return any(isinstance(label, str | bytes) for label in labels.flat)
+    return labels.dtype.kind in "SUT"
+
+
+def text_classes(y: object, shape: Shape) -> Classes | None:
+    """Return the sorted labels of y, if it holds text."""
+    labels = _as_labels(y)
+    if not _is_text(labels):
+        return None
+    distinct = set(labels.ravel().tolist())
+    if not all(isinstance(label, str | bytes) for label in distinct):
+        _refuse(labels, ~np.vectorize(isinstance)(labels, str), "text, like the other labels")
+    return checked_classes(sorted(distinct), shape)
+
+
+def as_targets(
+    y: object, rows: int, single: bool, shape: Shape, loss: Loss, classes: Classes | None
+) -> Targets:
+    """Check y against a net's output shape, loss and classes. `single`: x was one sample."""
+    labels, (*grid, depth) = _as_labels(y), shape
+    if single and (labels.ndim == 0 or len(labels) > 1):
+        labels = labels[np.newaxis]
+    if labels.ndim == 0 or len(labels) != rows:
+        count = len(labels) if labels.ndim else "no"
+        raise ValueError(f"x has {rows} rows, but y has {count} rows (shape {labels.shape}).")
+
+    given = labels.shape[1:]
+    one_per_pixel = math.prod(given) == math.prod(grid) and (
+        len(given) < 2 or given[:2] == shape[:2]
+    )
+    if one_per_pixel and classes is not None:
+        return Targets(_indices_of_members(labels, classes), depth > 1)
+    if _is_text(labels):
+        raise ValueError(
+            "y holds text, but the net has no classes for it: give Net(classes=...), or first "
+            "call fit on arrays with a loss for classes."
+        )
+    if one_per_pixel and depth > 1 and loss.task != "values":
+        return Targets(_checked_indices(labels, depth), True)
+    if not serves_for(given, shape):
+        either = "class indices or " if loss.task != "values" else ""
+        raise ValueError(f"y has shape {labels.shape}; expected {either}shape {(rows, *shape)}.")
+    require_finite_quickly(labels, "y")
+    _check_values(labels, depth, loss)
+    return Targets(labels, False)
+
+
+def _refuse(labels: Array, wrong: Array, expected: str, first_row: int = 0) -> None:
+    if wrong.any():
+        where = np.unravel_index(np.argmax(wrong), wrong.shape)
+        label = np.asarray(labels[where], labels.dtype).tolist()
+        raise ValueError(f"y: row {first_row + where[0]} holds {label!r}; expected {expected}.")
+
+
+def _checked_indices(labels: Array, depth: int) -> Array:
+    if labels.dtype.kind == "f" or labels.min() < 0 or labels.max() >= depth:
+        valid = (labels >= 0) & (labels < depth) & (labels == np.floor(labels))
+        _refuse(
+            labels, ~valid, f"a class index from 0 to {depth - 1}, of the net's {depth} classes"
+        )
+    return labels.astype(np.float32, order="C")
+
+
+def _indices_of_members(labels: Array, classes: Classes) -> Array:
+    position = {label: index for index, label in enumerate(classes)}
+    indices = np.empty(labels.shape, np.float32)
+    for start in range(0, len(labels), BLOCK_ROWS):
+        block = labels[start : start + BLOCK_ROWS].ravel().tolist()
+        indices[start : start + BLOCK_ROWS].flat = [position.get(label, -1) for label in block]
+    _refuse(labels, indices < 0, f"one of the net's classes, {classes[:20]}")
+    return indices
+
+
+def _check_values(labels: Array, depth: int, loss: Loss) -> None:
+    kind, (low, high) = type(loss).__name__, loss._target_range
+    if low == -np.inf:
+        return
+    for start in range(0, len(labels), BLOCK_ROWS):
+        block = labels[start : start + BLOCK_ROWS]
+        _refuse(block, (block < low) | (block > high), f"{low} to {high} under {kind}", start)
+        if isinstance(loss, SVM | Hinge):
+            _refuse(block, block % 1 != 0, f"whole numbers under {kind}", start)
+        if loss.task == "classes":
+            sums = block.reshape(len(block), -1, depth).sum(axis=2, dtype=np.float64)
+            _refuse(sums, abs(sums - 1) > 0.02, "that sum of its probabilities to be 1", start)
+
+
+def as_labels(outputs: Array, threshold: float, classes: Classes | None) -> Array:
+    """Return the class of each row or pixel: the largest output's, or a lone output's side."""
+    indices = outputs.argmax(axis=-1) if outputs.shape[-1] > 1 else outputs[..., 0] > threshold
+    if classes is None:
+        return np.asarray(indices, np.int64)
+    mixed = len({type(label) for label in classes}) > 1
+    return np.asarray(np.array(classes, object if mixed else None)[indices.astype(np.int64)])

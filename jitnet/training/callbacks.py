@@ -1,0 +1,214 @@
+"""Code that `fit` calls as it goes. A plain `function(trainer, logs)` is called after each epoch."""
+
+import csv
+import math
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from jitnet.arguments import choice, flag, real, whole
+from jitnet.configured import Configured
+
+if TYPE_CHECKING:
+    from jitnet.training.trainer import Trainer
+
+__all__ = ["CSVLogger", "Callback", "EarlyStopping", "ReduceOnPlateau"]
+
+Logs = dict[str, float]
+HIGHER_IS_BETTER = ("accuracy", "f1", "precision", "recall", "auc", "r2", "mcc")
+
+
+class Callback(Configured):
+    """Override what you need. Any of these may call `trainer.stop()`."""
+
+    def on_fit_begin(self, trainer: "Trainer") -> None:
+        pass
+
+    def on_step_end(self, trainer: "Trainer", score: float) -> None:
+        """Overriding this brings Python back between steps, which slows a tiny net."""
+
+    def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
+        """What you add to `logs` is seen by later callbacks, and goes into the history."""
+
+    def on_fit_end(self, trainer: "Trainer") -> None:
+        """Called unless `fit` ends with an exception."""
+
+    def _on_burst_end(self, trainer: "Trainer") -> None:
+        """Called whenever Python has its turn, about ten times a second."""
+
+
+class Watch:
+    """Follows one logged value, and knows its best so far."""
+
+    def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0.0) -> None:
+        self.monitor, self.min_delta = monitor, real(min_delta, "min_delta", least=0)
+        rising = any(word in (monitor or "") for word in HIGHER_IS_BETTER)
+        self.sign = (
+            -1
+            if choice(mode or ("max" if rising else "min"), "mode", ["min", "max"]) == "max"
+            else 1
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        self.best, self.epochs_since_best = self.sign * math.inf, 0
+
+    def improves(self, logs: Logs) -> bool:
+        """Take an epoch's logs. Without a `monitor`, follow "val_loss", or else "loss"."""
+        name = self.monitor or ("val_loss" if "val_loss" in logs else "loss")
+        if name not in logs:
+            raise ValueError(f"monitor is {name!r}, but only {list(logs)} are logged.")
+        if self.sign * (self.best - logs[name]) > self.min_delta:
+            self.best, self.epochs_since_best = logs[name], 0
+            return True
+        self.epochs_since_best += 1
+        return False
+
+
+class EarlyStopping(Callback):
+    """Stops after `patience` epochs with no gain, at a `target` value, or after `time_limit` seconds.
+
+    `mode` is "min" or "max", and by default follows the name of the `monitor`. With `restore_best`,
+    the net ends with the weights and state of its best epoch, however `fit` came to finish.
+    """
+
+    def __init__(
+        self,
+        *,
+        monitor: str | None = None,
+        patience: int | None = 5,
+        min_delta: float = 0.0,
+        mode: str | None = None,
+        target: float | None = None,
+        time_limit: float | None = None,
+        restore_best: bool = True,
+    ) -> None:
+        self.monitor, self.min_delta, self.mode = monitor, min_delta, mode
+        self.patience = None if patience is None else whole(patience, "patience", least=0)
+        self.target = None if target is None else real(target, "target")
+        self.time_limit = None if time_limit is None else real(time_limit, "time_limit", least=0)
+        self.restore_best = flag(restore_best, "restore_best")
+        self._watch = Watch(monitor, mode, min_delta)
+        self.best_epoch: int | None = None  # an index into the history
+        self.reason: str | None = None  # "patience", "target" or "time_limit", if it stopped fit
+
+    @property
+    def best(self) -> float:
+        return self._watch.best
+
+    def on_fit_begin(self, trainer: "Trainer") -> None:
+        self._watch = Watch(self.monitor, self.mode, self.min_delta)
+        self.best_epoch = self.reason = None
+        self._epoch, self._started = 0, time.monotonic()
+        self._best_arrays: Any = None
+
+    def _on_burst_end(self, trainer: "Trainer") -> None:
+        if self.time_limit is not None and time.monotonic() - self._started >= self.time_limit:
+            self._stop(trainer, "time_limit")
+
+    def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
+        watch = self._watch
+        if watch.improves(logs):
+            self.best_epoch = self._epoch
+            if self.restore_best:
+                self._best_arrays = trainer.net._params.copy(), trainer.net._state.copy()
+            if self.target is not None and watch.sign * (watch.best - self.target) <= 0:
+                self._stop(trainer, "target")
+        elif self.patience is not None and watch.epochs_since_best >= self.patience:
+            self._stop(trainer, "patience")
+        self._epoch += 1
+
+    def on_fit_end(self, trainer: "Trainer") -> None:
+        if self._best_arrays is not None:
+            trainer.net._params[:], trainer.net._state[:] = self._best_arrays
+            self._best_arrays = None
+
+    def _stop(self, trainer: "Trainer", reason: str) -> None:
+        self.reason = self.reason or reason
+        trainer.stop()
+
+
+class ReduceOnPlateau(Callback):
+    """Multiplies the learning rate by `factor` after each `patience` epochs with no gain."""
+
+    def __init__(
+        self,
+        *,
+        monitor: str | None = None,
+        factor: float = 0.1,
+        patience: int = 3,
+        min_delta: float = 0.0,
+        mode: str | None = None,
+        min_lr: float = 0.0,
+    ) -> None:
+        self.monitor, self.min_delta, self.mode = monitor, min_delta, mode
+        self.factor = real(factor, "factor", above=0, below=1)
+        self.patience = whole(patience, "patience", least=0)
+        self.min_lr = real(min_lr, "min_lr", least=0)
+        self._watch = Watch(monitor, mode, min_delta)
+
+    def on_fit_begin(self, trainer: "Trainer") -> None:
+        self._rate(trainer)
+
+    def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
+        if not self._watch.improves(logs) and self._watch.epochs_since_best >= self.patience:
+            lr, self._watch.epochs_since_best = self._rate(trainer), 0
+            trainer.optimizer.lr = max(lr * self.factor, min(self.min_lr, lr))
+
+    @staticmethod
+    def _rate(trainer: "Trainer") -> float:
+        if callable(trainer.optimizer.lr):
+            raise ValueError(
+                "ReduceOnPlateau needs a learning rate that is a number, not a schedule."
+            )
+        return trainer.optimizer.lr
+
+
+class CSVLogger(Callback):
+    """Adds a row of each epoch's logs to a CSV file. A file that exists is continued."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+
+    def on_fit_begin(self, trainer: "Trainer") -> None:
+        open(self.path, "a").close()  # a bad path should fail now, not after an epoch
+
+    def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
+        row = {_as_text(name): _as_text(v) for name, v in {"epoch": trainer.epochs, **logs}.items()}
+        with open(self.path, "a+", newline="", encoding="utf-8") as file:
+            file.seek(0)
+            header = next(csv.reader(file), None)
+            if header is not None and not set(row) <= set(header):
+                raise ValueError(f"{self.path} has the columns {header}, but the logs {list(row)}.")
+            file.seek(0, os.SEEK_END)
+            writer = csv.DictWriter(file, header or list(row))
+            if header is None:
+                writer.writeheader()
+            writer.writerow(row)
+
+
+def _as_text(cell: Any) -> Any:
+    """Keep a spreadsheet from reading text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+class EpochFunction(Callback):
+    def __init__(self, function: Any) -> None:
+        self.function = function
+
+    def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
+        self.function(trainer, logs)
+
+
+def as_callbacks(callbacks: Any) -> list[Callback]:
+    given = (
+        [callbacks] if isinstance(callbacks, Callback) or callable(callbacks) else callbacks or ()
+    )
+    row = []
+    for number, callback in enumerate(given):
+        if isinstance(callback, type) or not (isinstance(callback, Callback) or callable(callback)):
+            raise TypeError(
+                f"callback {number} must be a Callback or a function, got {callback!r}."
+            )
+        row.append(callback if isinstance(callback, Callback) else EpochFunction(callback))
+    return row

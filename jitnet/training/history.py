@@ -1,0 +1,41 @@
+"""What one call of `fit` recorded."""
+
+from array import array
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jitnet.extras import require
+from jitnet.kernels.buffers import Doubles
+
+
+class History(dict[str, list[float]]):
+    """One value for each epoch under "loss" and "lr", and "val_loss" and "val_accuracy" if any.
+
+    "loss" is the mean over the epoch's rows, each as its step met it, without the penalty.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._scores = array("d")
+
+    @property
+    def scores(self) -> Doubles:
+        """Each step's mean loss plus penalty, before its update."""
+        return np.array(self._scores, np.float64)
+
+    def to_frame(self) -> Any:
+        """Return a pandas DataFrame with a row for each epoch, counted from 1."""
+        pandas = require("pandas", "pandas")
+        epochs = pandas.RangeIndex(1, len(self.get("loss", ())) + 1, name="epoch")
+        return pandas.DataFrame(dict(self), index=epochs)
+
+    def _add_epoch(self, logs: Mapping[str, float]) -> None:
+        for name in {**self, **logs}:
+            self.setdefault(name, []).append(logs.get(name, np.nan))
+
+    def _amend_epoch(self, logs: Mapping[str, float]) -> None:
+        """Take in what callbacks logged. A value is NaN in the epochs that lack it."""
+        for name, value in logs.items():
+            self.setdefault(name, [np.nan] * len(self["loss"]))[-1] = value

@@ -1,0 +1,66 @@
+"""Reading batches from a user's iterable on a thread, while the last one trains."""
+
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+BATCHES_AHEAD = 2
+POLL_SECONDS = 0.05
+END = object()
+
+
+def _kept(part: Any) -> Any:
+    """Copy an array or a tensor: a loader may fill the same one again for its next batch."""
+    return (
+        part.clone() if hasattr(part, "clone") else part.copy() if hasattr(part, "copy") else part
+    )
+
+
+@contextmanager
+def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
+    """Give an iterator over the batches, which raises what reading them raises."""
+    ready: queue.Queue[Any] = queue.Queue(BATCHES_AHEAD)
+    stopped = threading.Event()
+
+    def read() -> None:
+        try:
+            for number, batch in enumerate(batches):
+                if stopped.is_set():
+                    return
+                if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
+                    raise TypeError(
+                        f"batch {number} is a {type(batch).__name__}; expected (x, y), "
+                        "(x, y, sample_weight) or (x, y, sample_weight, mask). Is y missing?"
+                    )
+                ready.put(tuple(map(_kept, batch)))
+                if stopped.is_set():
+                    return
+            ready.put(END)
+        except BaseException as error:
+            ready.put(error)
+
+    def take() -> Iterator[tuple[Any, ...]]:
+        while True:
+            try:
+                item = ready.get(timeout=POLL_SECONDS)  # Windows sees no Ctrl-C in an endless wait
+            except queue.Empty:
+                continue
+            if item is END:
+                return
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+
+    # A daemon, because nothing can end it while it is inside the user's code.
+    reader = threading.Thread(target=read, name="jitnet-read-ahead", daemon=True)
+    reader.start()
+    try:
+        yield take()
+    finally:
+        stopped.set()
+        with suppress(queue.Empty):
+            while True:
+                ready.get_nowait()
+        reader.join(5 * POLL_SECONDS)

@@ -1,0 +1,94 @@
+"""Taking steps safely: many in one compiled call, and none that is not finite."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitnet.arguments import real
+from jitnet.errors import DivergenceError
+from jitnet.kernels.buffers import Doubles, Floats
+from jitnet.kernels.clock import HALT, STEP, TAKEN, new_clock
+from jitnet.net import Net
+from jitnet.schedules import Rate
+from jitnet.training.step import MOST_STEPS, Recipe, Step
+
+BURST_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
+KEPT_PROGRAMS = 4
+
+
+class Stepper:
+    """Holds the optimizer's moments and the clock, and runs steps in bursts.
+
+    An update writes in place and only then finds out whether it was finite. So each burst starts
+    from a saved state. If a step diverges, that state is restored and the steps before it are
+    taken again, which gives the same bits. The usual case thus pays nothing for each step.
+    """
+
+    def __init__(self, net: Net, moments: int) -> None:
+        self.net, self.clock = net, new_clock(net.seed)
+        self.moments: Floats = np.zeros((moments, net._params.size), np.float32)
+        self._steps: dict[Recipe, Step] = {}
+        self._saved: list[tuple[Any, Any]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_steps": {}, "_saved": []}
+
+    def step_for(self, recipe: Recipe) -> Step:
+        step = self._steps.pop(recipe, None) or Step(self.net, recipe, self.moments, self.clock)
+        self._steps[recipe] = step
+        if len(self._steps) > KEPT_PROGRAMS:
+            del self._steps[next(iter(self._steps))]
+        return step
+
+    def burst(self, step: Step, lr: Rate, most: int, report: Callable[[Doubles], None]) -> int:
+        """Take up to `most` steps, report their (loss, score) rows, and return how many."""
+        count = 1
+        if most > 1 and step.seconds and step.program.is_compiled:
+            count = max(min(most, MOST_STEPS, int(BURST_SECONDS / step.seconds)), 1)
+        step.rates[:count] = self._rates(lr, count)
+        self.clock[TAKEN] = self.clock[HALT] = 0
+        self._save()
+        try:
+            started = time.perf_counter()
+            step.program.run(count)
+            step.seconds = (time.perf_counter() - started) / count
+            finite = int(self.clock[TAKEN])
+            if finite < count:
+                self._restore()
+                step.program.run(finite)
+        except BaseException:
+            self._restore()
+            raise
+        report(step.record[:finite])
+        if finite < count:
+            number = int(self.clock[STEP])
+            raise DivergenceError(
+                f"Training diverged at step {number}: a loss, gradient or update was not finite, "
+                "and the model is as it was before that step. Lower the learning rate, "
+                "set clip_norm, or scale the data.",
+                number,
+            )
+        return count
+
+    def _rates(self, lr: Rate, count: int) -> Any:
+        if not callable(lr):
+            return lr
+        first = int(self.clock[STEP])
+        rates = [lr(number) for number in range(first, first + count)]
+        if not all(type(rate) is float and 0 <= rate < 1e38 for rate in rates):
+            for number, rate in enumerate(rates, first):
+                real(rate, f"The schedule's rate at step {number}", least=0)
+        return rates
+
+    def _save(self) -> None:
+        if not self._saved:
+            live = self.net._params, self.net._state, self.moments, self.clock
+            self._saved = [(array, np.empty_like(array)) for array in live]
+        for array, saved in self._saved:
+            saved[...] = array
+
+    def _restore(self) -> None:
+        for array, saved in self._saved:
+            array[...] = saved
