@@ -1,0 +1,177 @@
+"""Layers, on arrays of shape (n, k) or (n, height, width, channels).
+
+A backward function returns dx, or for an operation with parameters, (dx, their gradients).
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+NO_PAD = (0, 0), (0, 0)
+
+
+def dense(x, w, b=0):
+    rows = x.reshape(len(x), -1)
+    return rows @ w + b, lambda dy: ((dy @ w.T).reshape(x.shape), rows.T @ dy, dy.sum(axis=0))
+
+
+def pad(x, cells, value=0):
+    y = np.pad(x, ((0, 0), *cells, (0, 0)), constant_values=value)
+    return y, lambda dy: crop(dy, cells)[0]
+
+
+def crop(x, cells):
+    (top, bottom), (left, right) = cells
+    return x[:, top : x.shape[1] - bottom, left : x.shape[2] - right], lambda dy: pad(dy, cells)[0]
+
+
+def margins(x, cells, size, stride, dilation=(1, 1)):
+    """Turn "same" into cells, by TensorFlow's rule."""
+    if cells != "same":
+        return cells
+    totals = [
+        max((math.ceil(side / step) - 1) * step + (reach - 1) * gap + 1 - side, 0)
+        for side, reach, step, gap in zip(x.shape[1:3], size, stride, dilation, strict=True)
+    ]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def taps(padded, size, stride, dilation=(1, 1)):
+    """For each cell of the window, return the index of what it sees from all output positions."""
+    down, across = (
+        [slice(i * gap, side - (reach - 1 - i) * gap, step) for i in range(reach)]
+        for side, reach, step, gap in zip(padded.shape[1:3], size, stride, dilation, strict=True)
+    )
+    return [(slice(None), rows, columns) for rows, columns in itertools.product(down, across)]
+
+
+def conv(x, w, b=0, stride=(1, 1), cells=NO_PAD, dilation=(1, 1), groups=1):
+    size = w.shape[:2]
+    padded, unpad = pad(x, margins(x, cells, size, stride, dilation))
+    seen = taps(padded, size, stride, dilation)
+    # A grouped convolution is a full one whose weights are zero between groups.
+    channels, filters = np.arange(x.shape[-1]), np.arange(w.shape[-1])
+    linked = (channels // w.shape[2])[:, np.newaxis] == filters // (len(filters) // groups)
+    full = np.tile(w.reshape(len(seen), *w.shape[2:]), (1, groups, 1)) * linked
+
+    def backward(dy):
+        dx, dw = np.zeros_like(padded), np.zeros_like(full)
+        for cell, tap in enumerate(seen):
+            dx[tap] += dy @ full[cell].T
+            dw[cell] = np.tensordot(padded[tap], dy, ((0, 1, 2), (0, 1, 2))) * linked
+        dw = dw.reshape(*size, groups, *w.shape[2:]).sum(axis=2)
+        return unpad(dx), dw, dy.sum(axis=(0, 1, 2))
+
+    return sum(padded[tap] @ full[cell] for cell, tap in enumerate(seen)) + b, backward
+
+
+def max_pool(x, size, stride, cells=NO_PAD):
+    """The first of equal values wins."""
+    padded, unpad = pad(x, margins(x, cells, size, stride), -np.inf)
+    seen = taps(padded, size, stride)
+    windows = np.stack([padded[tap] for tap in seen])
+    winners = windows.argmax(axis=0)
+
+    def backward(dy):
+        dx = np.zeros_like(padded)
+        for cell, tap in enumerate(seen):
+            dx[tap] += dy * (winners == cell)
+        return unpad(dx)
+
+    return windows.max(axis=0), backward
+
+
+def avg_pool(x, size, stride, cells=NO_PAD):
+    cells = margins(x, cells, size, stride)
+    (padded, unpad), (inside, _) = pad(x, cells), pad(np.ones_like(x), cells)
+    seen = taps(padded, size, stride)
+    counts = sum(inside[tap] for tap in seen)
+
+    def backward(dy):
+        dx = np.zeros_like(padded)
+        for tap in seen:
+            dx[tap] += dy / counts
+        return unpad(dx)
+
+    return sum(padded[tap] for tap in seen) / counts, backward
+
+
+def global_avg_pool(x):
+    share = np.ones_like(x) / (x.shape[1] * x.shape[2])
+    return x.mean(axis=(1, 2)), lambda dy: share * dy[:, np.newaxis, np.newaxis]
+
+
+def maxout(x, group):
+    used = x.shape[-1] // group * group
+    grouped = x[..., :used].reshape(*x.shape[:-1], -1, group)
+    won = grouped.argmax(axis=-1)[..., np.newaxis] == np.arange(group)
+
+    def backward(dy):
+        dx = np.zeros_like(x)
+        dx[..., :used] = (won * dy[..., np.newaxis]).reshape(*x.shape[:-1], used)
+        return dx
+
+    return grouped.max(axis=-1), backward
+
+
+def affine(x, scale, offset=0):
+    return x * scale + offset, lambda dy: dy * scale
+
+
+def reshape(x, shape):
+    return x.reshape(len(x), *shape), lambda dy: dy.reshape(x.shape)
+
+
+def upsample(x, factor):
+    (n, height, width, depth), (tall, wide) = x.shape, factor
+    y = x.repeat(tall, axis=1).repeat(wide, axis=2)
+    return y, lambda dy: dy.reshape(n, height, tall, width, wide, depth).sum(axis=(2, 4))
+
+
+def all_but_channels(x):
+    return tuple(range(x.ndim - 1))
+
+
+def _normalize(x, gamma, beta, eps, axis, moments=None):
+    def mean(values):
+        return values.mean(axis=axis, keepdims=True)
+
+    center, variance = moments or (mean(x), x.var(axis=axis, keepdims=True))
+    std = np.sqrt(variance + eps)
+    unit = (x - center) / std
+
+    def backward(dy):
+        dunit, others = dy * gamma, all_but_channels(x)
+        if moments is None:
+            dunit = dunit - mean(dunit) - unit * mean(dunit * unit)
+        return dunit / std, (dy * unit).sum(axis=others), dy.sum(axis=others)
+
+    return unit * gamma + beta, backward
+
+
+def batch_norm(x, gamma, beta, eps, moments=None):
+    """Use the given (mean, variance), or else the batch's."""
+    return _normalize(x, gamma, beta, eps, all_but_channels(x), moments)
+
+
+def running_moments(x, mean, variance, momentum):
+    axis, kept = all_but_channels(x), 1 - momentum
+    return kept * mean + momentum * x.mean(axis), kept * variance + momentum * x.var(axis, ddof=1)
+
+
+def layer_norm(x, gamma, beta, eps):
+    return _normalize(x, gamma, beta, eps, -1)
+
+
+def lrn(x, size, alpha, beta, k):
+    channels = np.arange(x.shape[-1])
+    offset = channels[:, np.newaxis] - channels
+    near = ((offset >= -(size // 2)) & (offset <= (size - 1) // 2)) / size  # [neighbour, centre]
+    base = k + alpha * x**2 @ near
+
+    def backward(dy):
+        dbase = -beta * dy * x * base ** (-beta - 1)
+        return dy * base**-beta + 2 * alpha * x * (dbase @ near.T)
+
+    return x * base**-beta, backward

@@ -1,0 +1,148 @@
+"""A whole Net, forward and backward, from its layers' arguments and arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.reference import layers as ops
+from tests.reference import losses
+from tests.reference.activations import activation
+
+LINKS = {"CrossEntropy": "softmax", "BinaryCrossEntropy": "sigmoid"}
+
+
+@dataclass
+class Result:
+    outputs: list  # each layer's
+    output: np.ndarray  # as `Net.forward` gives it
+    prediction: np.ndarray  # as `Net.predict` gives it
+    state: dict  # layer -> what its state should now be, for each batch norm that learned
+    loss: float | None = None
+    grads: np.ndarray | None = None  # flat, like `Net.grads`; frozen layers have theirs too
+    dx: np.ndarray | None = None
+
+
+def run(net, x, y=None, *, grad=None, train=False, sample_weight=None, mask=None, dropout=()):
+    """Run a net forward and, given targets y or the output's gradient, backward. It is not changed.
+
+    y is class indices or has a value for each output. In training, `dropout` gives each Dropout's
+    mask of kept values, in order.
+    """
+    x = np.asarray(x, np.float64).reshape(-1, *net.input_shape)
+    tape = Tape(train, dropout)
+    outputs, backward = tape.row(net.layers, x, frozen=False)
+    output, link = outputs[-1], LINKS.get(type(net.loss).__name__)
+    merged = link is not None and final_activation(net.layers) == link
+    prediction = output if merged else activation(output, link)[0]
+    result = Result(outputs[1:], output, prediction, tape.state)
+    if y is None and grad is None:
+        return result
+
+    if grad is None:
+        z = tape.last_activated if merged else output
+        targets = y if np.size(y) == z.size else np.eye(z.shape[-1])[np.asarray(y, int)]
+        kind, options = type(net.loss).__name__, net.loss.config()
+        each, grad = losses.score(kind, z, targets, sample_weight, mask, **options)
+        result.loss, tape.skip_next_activation = each.mean(), merged
+    result.dx, grads = backward(np.asarray(grad, np.float64).reshape(output.shape))
+    result.grads = np.concatenate([[], *map(np.ravel, grads)])
+    return result
+
+
+def final_activation(layers):
+    config = layers[-1].config() if layers else {}
+    return config.get("name") or config.get("activation")
+
+
+class Tape:
+    """Runs layers. Here a backward function returns dx and a list of the parameters' gradients."""
+
+    def __init__(self, train, dropout):
+        self.train, self.dropout, self.state = train, iter(dropout), {}
+        self.last_activated, self.skip_next_activation = None, False
+
+    def row(self, layers, x, frozen):
+        """Return the input followed by every output, and the backward function."""
+        values, steps = [x], []
+        for layer in layers:
+            y, step = self.activated(layer, values[-1], frozen or not layer.trainable)
+            values.append(y)
+            steps.append(step)
+
+        def backward(dy):
+            grads = []
+            for step in reversed(steps):
+                dy, own = step(dy)
+                grads = own + grads
+            return dy, grads
+
+        return values, backward
+
+    def activated(self, layer, x, frozen):
+        z, inner = self.unactivated(layer, x, frozen)
+        y, outer = activation(z, final_activation([layer]), layer.config().get("alpha"))
+        self.last_activated = z
+
+        def backward(dy):
+            skip, self.skip_next_activation = self.skip_next_activation, False
+            result = inner(dy if skip else outer(dy))
+            dx, *grads = result if isinstance(result, tuple) else [result]
+            return dx, grads[: len(layer.params)]  # a layer may lack a bias
+
+        return y, backward
+
+    def unactivated(self, layer, x, frozen):
+        arrays = {k: v.astype(np.float64) for k, v in {**layer.params, **layer.state}.items()}
+        match type(layer).__name__:
+            case "Dense":
+                return ops.dense(x, arrays["W"], arrays.get("b", 0))
+            case "Conv":
+                geometry = layer.stride, layer.pad, layer.dilation, layer.groups
+                return ops.conv(x, arrays["W"], arrays.get("b", 0), *geometry)
+            case "MaxPool":
+                return ops.max_pool(x, layer.size, layer.stride, layer.pad)
+            case "AvgPool":
+                return ops.avg_pool(x, layer.size, layer.stride, layer.pad)
+            case "GlobalAvgPool":
+                return ops.global_avg_pool(x)
+            case "Maxout":
+                return ops.maxout(x, layer.group)
+            case "Dropout" if self.train and layer.rate > 0:
+                return ops.affine(x, np.reshape(next(self.dropout), x.shape) / (1 - layer.rate))
+            case "Dropout" | "Activation":
+                return ops.affine(x, 1)
+            case "BatchNorm":
+                moments = arrays["mean"], arrays["var"]
+                if self.train and not frozen and x.size > x.shape[-1]:
+                    mean, variance = ops.running_moments(x, *moments, layer.momentum)
+                    self.state[layer], moments = {"mean": mean, "var": variance}, None
+                return ops.batch_norm(x, arrays["gamma"], arrays["beta"], layer.eps, moments)
+            case "LayerNorm":
+                return ops.layer_norm(x, arrays["gamma"], arrays["beta"], layer.eps)
+            case "LRN":
+                return ops.lrn(x, layer.size, layer.alpha, layer.beta, layer.k)
+            case "Residual":
+                return self.residual(layer, x, frozen)
+            case "Upsample":
+                return ops.upsample(x, layer.factor)
+            case "Pad":
+                return ops.pad(x, layer.cells)
+            case "Crop":
+                return ops.crop(x, layer.cells)
+            case "Reshape":
+                return ops.reshape(x, layer.shape)
+            case "Rescale":
+                return ops.affine(x, np.array(layer.scale), np.array(layer.offset))
+            case "Standardize":
+                return ops.affine(x, 1 / arrays["std"], -arrays["mean"] / arrays["std"])
+        raise NotImplementedError(f"There is no reference for {layer!r}.")
+
+    def residual(self, layer, x, frozen):
+        main, main_backward = self.row(layer.layers, x, frozen)
+        side, side_backward = self.row(layer.shortcut, x, frozen)
+
+        def backward(dy):
+            (main_dx, main_grads), (side_dx, side_grads) = main_backward(dy), side_backward(dy)
+            return main_dx + side_dx, *main_grads, *side_grads
+
+        return main[-1] + side[-1], backward
