@@ -1,8 +1,9 @@
 """Neural networks on a CPU, whose forward and backward passes are Numba loops that you can read."""
 
-from jitnet import datasets, losses, schedules
+from jitnet import datasets, formats, losses, schedules
 from jitnet.errors import DivergenceError, FormatError
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation
+from jitnet.formats import Checkpoint, load, load_trainer, save
 from jitnet.gradcheck import check_gradients
 from jitnet.layers import (
     LRN,
@@ -61,6 +62,7 @@ __all__ = [
     "BatchNorm",
     "CSVLogger",
     "Callback",
+    "Checkpoint",
     "Conv",
     "Crop",
     "CustomLayer",
@@ -96,6 +98,10 @@ __all__ = [
     "__version__",
     "check_gradients",
     "datasets",
+    "formats",
+    "load",
+    "load_trainer",
     "losses",
+    "save",
     "schedules",
 ]

@@ -1,0 +1,105 @@
+"""Nets and Trainers as a description and named tensors, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jitnet import arguments
+from jitnet.formats.limits import Survey
+from jitnet.formats.native.container import Tensors
+from jitnet.formats.native.values import Decoder, Encoder
+from jitnet.formats.reading import Record, field
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.clock import STEP
+from jitnet.layers.rows import as_layers
+from jitnet.net import Net
+from jitnet.training.trainer import Trainer
+
+SETTINGS = "batch_size", "l1", "l2", "clip_norm", "clip_value", "augment", "convention"
+MOMENTS = "optimizer.moments"
+MOST_STEPS = 2**62
+
+
+def _arrays_of(net: Net) -> Tensors:
+    """Return writable views of all that a net has learned, by their names in a file."""
+    return {
+        f"{kind}.{number}.{name}": view
+        for number, layer in enumerate(net.layers)
+        for kind, views in (("params", layer.params), ("state", layer.state))
+        for name, view in views.items()
+    }
+
+
+def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
+    net = model.net if isinstance(model, Trainer) else model
+    tensors = _arrays_of(net)
+    Survey(net.input_shape, net.params.size).add_row(net.layers)  # write only what can be read
+    encode = Encoder(tensors).encode
+    description: Record = {
+        "net": {
+            **{
+                name: encode(getattr(net, name), name)
+                for name in ("input_shape", "layers", "loss", "classes", "seed")
+            },
+            "columns": None if net.columns is None else [str(name) for name in net.columns],
+            "training_passes": int(net._tape.clock[STEP]) + 1,
+        }
+    }
+    if isinstance(model, Trainer):
+        tensors[MOMENTS] = model._stepper.moments
+        names = "optimizer", *SETTINGS, "steps", "epochs"
+        description["trainer"] = {name: encode(getattr(model, name), name) for name in names}
+    return description, tensors
+
+
+def restore_net(description: Record, tensors: Tensors, custom: Mapping[str, Any]) -> Net:
+    record, decoder = field(description, "net", dict), Decoder(tensors, custom)
+    decoder.require_custom(record)
+    input_shape = arguments.shape(field(record, "input_shape", list), "input_shape")
+    layers = as_layers(decoder.decode(field(record, "layers", list)), "layers")
+    Survey(input_shape, sum(array.size for array in tensors.values())).add_row(layers)
+
+    loss, classes = (decoder.decode(record.get(name)) for name in ("loss", "classes"))
+    net = Net(input_shape, layers, loss=loss, classes=classes, seed=field(record, "seed", int))
+    columns = field(record, "columns", list, None)
+    net.columns = None if columns is None else tuple(map(str, columns))
+    net._tape.clock[STEP] = _count(record, "training_passes") - 1
+
+    arrays = _arrays_of(net)
+    for name, view in arrays.items():
+        _fill(view, tensors, name)
+    for name in tensors:
+        if name.startswith(("params.", "state.")) and name not in arrays:
+            raise ValueError(f"its tensor {name!r} belongs to none of its layers.")
+    return net
+
+
+def restore_trainer(description: Record, tensors: Tensors, custom: Mapping[str, Any]) -> Trainer:
+    record, decoder = field(description, "trainer", dict, None), Decoder(tensors, custom)
+    if record is None:
+        raise ValueError("it holds a Net and no Trainer. Open it with load, or save the Trainer.")
+    decoder.require_custom(description)
+    net = restore_net(description, tensors, custom)
+    optimizer = decoder.decode(field(record, "optimizer", dict))
+    trainer = Trainer(net, optimizer, **{key: decoder.decode(record.get(key)) for key in SETTINGS})
+    _fill(trainer._stepper.moments, tensors, MOMENTS)
+    trainer._stepper.clock[STEP] = _count(record, "steps")
+    trainer._epochs = _count(record, "epochs")
+    return trainer
+
+
+def _count(record: Record, name: str) -> int:
+    return arguments.whole(field(record, name, int), name, least=0, most=MOST_STEPS)
+
+
+def _fill(target: Floats, tensors: Tensors, name: str) -> None:
+    if name not in tensors:
+        raise ValueError(f"its tensor {name!r} is missing.")
+    found = tensors[name]
+    if found.shape != target.shape or found.dtype != np.float32:
+        raise ValueError(
+            f"its tensor {name!r} is {found.dtype} of shape {found.shape}, "
+            f"but must be float32 of shape {target.shape}."
+        )
+    target[...] = found

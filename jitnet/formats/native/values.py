@@ -1,0 +1,192 @@
+"""Layers, losses, optimizers and their arguments as JSON, and back.
+
+Only classes in `BUILT_IN`, or those that the caller supplies, are ever constructed.
+"""
+
+import datetime
+import inspect
+import math
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jitnet import arguments, layers, losses, schedules
+from jitnet.configured import Configured, constructor_defaults
+from jitnet.formats.native.container import Tensors
+from jitnet.formats.reading import Record, field
+from jitnet.layers.weighted import Weighted
+from jitnet.training import optimizers
+from jitnet.training.augment import Augment
+
+BASES = layers.Layer, layers.CustomLayer, losses.Loss, losses.CustomLoss, optimizers.Optimizer
+OPTIMIZERS = "SGD Nesterov Adam AdamW Adamax NAdam Adagrad Adadelta RMSprop".split()  # noqa: SIM905
+
+# Each class by its public name under `jitnet`.
+BUILT_IN: dict[str, type] = {
+    prefix + name: getattr(module, name)
+    for prefix, module, names in [
+        ("", layers, layers.__all__),
+        ("", optimizers, OPTIMIZERS),
+        ("losses.", losses, losses.__all__),
+        ("schedules.", schedules, schedules.__all__),
+    ]
+    for name in names
+    if getattr(module, name) not in BASES
+} | {"Augment": Augment}
+NAME_OF_BUILT_IN = {cls: name for name, cls in BUILT_IN.items()}
+
+# What JSON lacks is written as {"the type's name": text}. Each has its writer and its reader.
+AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+    float: (repr, float),
+    bytes: (bytes.hex, bytes.fromhex),
+    datetime.date: (datetime.date.isoformat, datetime.date.fromisoformat),
+    datetime.datetime: (datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+}
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_data, value.items() if isinstance(value, dict) else value))
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biuf" and value.dtype.itemsize <= 8
+    if isinstance(value, np.generic):
+        return not isinstance(value.item(), np.generic) and _is_data(value.item())
+    return isinstance(value, Configured) or type(value) in (type(None), bool, int, str, *AS_TEXT)
+
+
+class Encoder:
+    """Writes values as JSON. Their arrays go into `tensors`."""
+
+    def __init__(self, tensors: Tensors) -> None:
+        self._tensors = tensors
+        self._custom: dict[str, object] = {}
+
+    def encode(self, value: Any, argument: str) -> Any:
+        """`argument` names the value, should it be neither data nor have a name of its own."""
+        if not _is_data(value):
+            return {"custom": self._custom_name(value, argument)}
+        if isinstance(value, Configured):
+            return self._configured(value)
+        if isinstance(value, np.generic):
+            return self.encode(value.item(), argument)
+        if isinstance(value, np.ndarray):
+            name = f"arguments.{len(self._tensors)}"
+            self._tensors[name] = value
+            return {"tensor": name}
+        if isinstance(value, tuple):
+            return [self.encode(item, argument) for item in value]
+        if isinstance(value, list):
+            return {"list": self.encode(tuple(value), argument)}
+        if isinstance(value, dict):
+            return {"dict": self.encode(tuple(value.items()), argument)}
+        if type(value) in AS_TEXT and not (isinstance(value, float) and math.isfinite(value)):
+            write, _ = AS_TEXT[type(value)]
+            return {type(value).__name__: write(value)}
+        return value
+
+    def _configured(self, value: Configured) -> Record:
+        cls, config = type(value), value.config()
+        if cls in NAME_OF_BUILT_IN:
+            record: Record = {"class": NAME_OF_BUILT_IN[cls]}
+        else:
+            _require_whole_config(value)
+            record = {"custom": self._custom_name(cls, "class")}
+        if isinstance(value, Weighted) and callable(config.get("init")):
+            config["init"] = None  # it has done its work: the weights are in the file
+        record["config"] = {name: self.encode(item, name) for name, item in config.items()}
+        if isinstance(value, layers.Layer):
+            record["trainable"] = bool(value.trainable)
+            for name in ("lr_multiplier", "penalty_multiplier"):
+                record[name] = arguments.real(getattr(value, name), f"{cls.__name__}: {name}")
+        return record
+
+    def _custom_name(self, value: object, argument: str) -> str:
+        """Return the key under which `custom` must supply this, and nothing else."""
+        own = str(getattr(value, "__name__", ""))
+        name = stem = own if own.isidentifier() else argument
+        number = 1
+        while self._custom.setdefault(name, value) is not value:
+            number += 1
+            name = f"{stem}_{number}"
+        return name
+
+
+def _require_whole_config(value: Configured) -> None:
+    """Refuse to write what would come back with other arguments than it was made with."""
+    cls = type(value)
+    lost = [name for name in constructor_defaults(cls) if name not in value.config()]
+    if lost and cls.config is Configured.config:
+        raise ValueError(
+            f"{cls.__name__} does not keep its argument {lost[0]!r}. Set self.{lost[0]} in "
+            "__init__, or override config() to return the constructor's arguments."
+        )
+
+
+def custom_names(encoded: Any) -> Iterator[str]:
+    """Yield the name of everything in encoded values that only the caller can supply."""
+    if isinstance(encoded, list):
+        for item in encoded:
+            yield from custom_names(item)
+    elif isinstance(encoded, dict):
+        if "custom" in encoded:
+            yield field(encoded, "custom", str)
+        inner = field(encoded, "config", dict, encoded)
+        yield from custom_names(list(inner.values()))
+
+
+class Decoder:
+    """Reads what an `Encoder` wrote."""
+
+    def __init__(self, tensors: Tensors, custom: Mapping[str, Any]) -> None:
+        self._tensors, self._custom = tensors, custom
+
+    def require_custom(self, encoded: Any) -> None:
+        missing = [
+            name for name in dict.fromkeys(custom_names(encoded)) if name not in self._custom
+        ]
+        if missing:
+            entries = ", ".join(f'"{name}": ...' for name in missing)
+            raise ValueError(
+                f"it uses your own {', '.join(missing)}, and a file holds no code. "
+                f"Supply each class, function or object by name: custom={{{entries}}}."
+            )
+
+    def decode(self, encoded: Any) -> Any:
+        if isinstance(encoded, list):
+            return tuple(map(self.decode, encoded))
+        if not isinstance(encoded, dict):
+            return encoded
+        if "config" in encoded:
+            return self._configured(encoded)
+        if "custom" in encoded:
+            return self._custom[encoded["custom"]]
+        if "tensor" in encoded and field(encoded, "tensor", str) in self._tensors:
+            return self._tensors[encoded["tensor"]]
+        for container in (list, dict):
+            if container.__name__ in encoded:
+                return container(self.decode(field(encoded, container.__name__, list)))
+        for kind, (_, read) in AS_TEXT.items():
+            if kind.__name__ in encoded:
+                return read(field(encoded, kind.__name__, str))
+        raise ValueError(f"its description holds an unknown value, {reprlib.repr(encoded)}.")
+
+    def _configured(self, record: Record) -> Any:
+        name = field(record, "custom" if "custom" in record else "class", str)
+        cls = self._custom[name] if "custom" in record else BUILT_IN.get(name)
+        if cls is None and "custom" not in record:
+            raise ValueError(f"it uses {name}, which this jitnet does not have. Upgrade jitnet.")
+        if isinstance(cls, Configured) or not callable(cls):
+            raise ValueError(f"custom[{name!r}] must be the class itself, got {cls!r}.")
+        config = {key: self.decode(item) for key, item in field(record, "config", dict).items()}
+        try:
+            inspect.signature(cls).bind(**config)
+        except TypeError as error:
+            raise ValueError(f"{name} does not take the saved arguments: {error}.") from None
+        value = cls(**config)
+        if isinstance(value, layers.Layer):
+            value.trainable = field(record, "trainable", bool)
+            for key in ("lr_multiplier", "penalty_multiplier"):
+                setattr(value, key, arguments.real(field(record, key, float), f"{name}: {key}"))
+        return value
