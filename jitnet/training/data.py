@@ -52,11 +52,14 @@ class Data(NamedTuple):
 
     def converted(self, rows: slice | Ints = slice(None)) -> "Data":
         """Return some rows as the kernels read them."""
-        x, y, weights, mask = (
-            np.require(array[rows] if array.size else array, dtype, "CA")
-            for array, dtype in self._dtypes()
+        x, y, weights, mask, format = self
+        return Data(
+            _flat_rows(x, rows, np.uint8 if format.bytes else np.float32),
+            _flat_rows(y, rows, np.float32),
+            _flat_rows(weights, rows, np.float32),
+            _flat_rows(mask, rows, np.float32),
+            format,
         )
-        return Data(x, y, weights, mask, self.format)
 
     def blocks(self, order: Ints, batch_size: int) -> Iterator[tuple["Data", Ints, int]]:
         """Yield data that kernels can read, the order to read it in, and how many rows to read.
@@ -73,6 +76,13 @@ class Data(NamedTuple):
             span = slice(start, start + rows)
             block = self.converted(order[span] if order.size else span)
             yield block, IN_TURN, len(block.x)
+
+
+def _flat_rows(array: Array, rows: slice | Ints, dtype: type[np.generic]) -> Array:
+    if not array.size:
+        return array
+    picked = np.ascontiguousarray(array[rows], dtype)
+    return picked if picked.flags.aligned else picked.copy()
 
 
 def checked_data(

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class Fit:
+    """`mpi.SharedFit` overrides what differs when several processes train together."""
+
     def __init__(
         self, trainer: "Trainer", epochs: int, callbacks: list[Callback], progress: bool | None
     ) -> None:
@@ -55,28 +57,17 @@ class Fit:
             classes = text_classes(y, net.output_shape)
         data = checked_data(net, classes, trainer.augment, x, y, sample_weight, mask, class_weight)
         self._check_validation(validation, classes, columns)
+        self._check_arrays(data, shuffle)
         # Only now that everything has been checked does the net take anything from the data.
         net.classes, net.columns = classes, columns
         self._learn_standardization(self._as_inputs(data))
-
-        def epoch() -> None:
-            order, size = IN_TURN, trainer.batch_size
-            if shuffle:
-                order = np.random.default_rng([net.seed, 1, trainer.epochs]).permutation(
-                    len(data.x)
-                )
-            for block, block_order, rows in data.blocks(order, size):
-                self._train_on(block, block_order, rows, size)
-                if trainer._stopping:
-                    break
-
-        self._run(epoch, self.epochs * ceil_div(len(data.x), trainer.batch_size))
+        steps = self.epochs * ceil_div(len(data.x), trainer.batch_size)
+        self._run(lambda: self._epoch_on_arrays(data, self._order(len(data.x), shuffle)), steps)
 
     def on_batches(self, batches: Any, class_weight: object, validation: object) -> None:
-        net, trainer = self.net, self.trainer
-        if not (isinstance(batches, Iterable) or hasattr(batches, "__getitem__")) or hasattr(
-            batches, "shape"
-        ):
+        net = self.net
+        iterable = isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
+        if not iterable or hasattr(batches, "shape"):
             raise TypeError("fit needs y as well, unless x is an iterable of (x, y) batches.")
         if isinstance(batches, Iterator) and self.epochs > 1:
             raise ValueError(
@@ -87,17 +78,16 @@ class Fit:
             raise ValueError("class_weight can be balanced only for arrays; give the weights.")
         self._check_validation(validation, net.classes, net.columns)
 
+        def checked(ready: Iterator[tuple[Any, ...]]) -> Iterator[Data]:
+            for number, batch in enumerate(ready):
+                with blaming(f"batch {number}"):
+                    data = self._checked_batch(batch, class_weight)
+                net.columns = net.columns or column_names(batch[0])
+                yield data
+
         def epoch() -> None:
             with read_ahead(batches) as ready:
-                for number, batch in enumerate(ready):
-                    with blaming(f"batch {number}"):
-                        data = checked_data(
-                            net, net.classes, trainer.augment, *batch, class_weight=class_weight
-                        )
-                    net.columns = net.columns or column_names(batch[0])
-                    self._train_on(data.converted(), IN_TURN, len(data.x), len(data.x))
-                    if trainer._stopping:
-                        break
+                self._epoch_on_batches(checked(ready))
             if not self.rows:
                 raise ValueError(
                     f"No data came in epoch {self.epoch + 1}: the iterable is empty, or is a "
@@ -107,6 +97,14 @@ class Fit:
         self._run(epoch, self.epochs * len(batches) if isinstance(batches, list | tuple) else None)
 
     # Before the first step
+
+    def _check_arrays(self, data: Data, shuffle: bool) -> None:
+        """One process has nothing more to check."""
+
+    def _checked_batch(self, batch: tuple[Any, ...], class_weight: object) -> Data:
+        x, y, sample_weight, mask = (*batch, None, None)[:4]
+        net, augment = self.net, self.trainer.augment
+        return checked_data(net, net.classes, augment, x, y, sample_weight, mask, class_weight)
 
     def _as_inputs(self, data: Data) -> Array:
         if data.format.shape == self.net.input_shape:
@@ -140,12 +138,33 @@ class Fit:
         for callback in self.callbacks:
             callback.on_fit_begin(trainer)
         with progress_bar(self.wants_progress, steps) as self.progress:
-            while self.epoch < self.epochs and not trainer._stopping:
+            while self._goes_on():
                 self.rows, self.summed_loss = 0, 0.0
                 train_epoch()
                 self._end_epoch()
         for callback in self.callbacks:
             callback.on_fit_end(trainer)
+
+    def _goes_on(self) -> bool:
+        return self.epoch < self.epochs and not self.trainer._stopping
+
+    def _order(self, rows: int, shuffle: bool) -> Ints:
+        if not shuffle:
+            return IN_TURN
+        return np.random.default_rng([self.net.seed, 1, self.trainer.epochs]).permutation(rows)
+
+    def _epoch_on_arrays(self, data: Data, order: Ints) -> None:
+        batch_size = self.trainer.batch_size
+        for block, block_order, rows in data.blocks(order, batch_size):
+            self._train_on(block, block_order, rows, batch_size)
+            if self.trainer._stopping:
+                return
+
+    def _epoch_on_batches(self, batches: Iterator[Data]) -> None:
+        for data in batches:
+            self._train_on(data.converted(), IN_TURN, len(data.x), len(data.x))
+            if self.trainer._stopping:
+                return
 
     def _train_on(self, data: Data, order: Ints, rows: int, batch_size: int) -> None:
         """Take a step on each batch of the data's first `rows`, and on the short one at the end."""
@@ -155,14 +174,17 @@ class Fit:
             size = min(batch_size, left)
             step = trainer._step_for(size, data.format)  # anew, since callbacks may change settings
             most = 1 if self.step_callbacks else left // size
-            with step.reading(data, order):
-                stepper.burst(step, trainer.optimizer.lr, most, partial(self._record, size))
-            for callback in self.step_callbacks:
-                callback.on_step_end(trainer, float(step.record[0, 1]))
-            for callback in self.callbacks:
-                callback._on_burst_end(trainer)
+            report = partial(self._record, size)
+            stepper.burst(step, data, order, trainer.optimizer.lr, most, report)
+            self._end_burst(float(step.record[0, 1]))
             if trainer._stopping:
                 return
+
+    def _end_burst(self, score: float) -> None:
+        for callback in self.step_callbacks:
+            callback.on_step_end(self.trainer, score)
+        for callback in self.callbacks:
+            callback._on_burst_end(self.trainer)
 
     def _record(self, batch_size: int, record: Doubles) -> None:
         self.rows += batch_size * len(record)
@@ -175,16 +197,20 @@ class Fit:
         trainer, lr = self.trainer, self.trainer.optimizer.lr
         trainer._epochs += 1
         self.epoch += 1
-        logs = {"loss": self.summed_loss / self.rows}
-        if self.validation is not None:
-            inference, (x, targets) = self.net._inference, self.validation
-            evaluation = scoring.new_evaluation(inference, targets, self.net.classes, curves=False)
-            logs["val_loss"] = scoring.score(inference, x, targets, evaluation)
-            if hasattr(evaluation, "accuracy"):
-                logs["val_accuracy"] = evaluation.accuracy
+        logs = {"loss": self.summed_loss / self.rows, **self._validate()}
         logs["lr"] = float(lr(trainer.steps - 1) if callable(lr) else lr)
         trainer.history._add_epoch(logs)
         for callback in self.callbacks:
             callback.on_epoch_end(trainer, logs)
             trainer.history._amend_epoch(logs)
         self.progress.show(logs)
+
+    def _validate(self) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        inference, (x, targets) = self.net._inference, self.validation
+        evaluation = scoring.new_evaluation(inference, targets, self.net.classes, curves=False)
+        logs = {"val_loss": scoring.score(inference, x, targets, evaluation)}
+        if hasattr(evaluation, "accuracy"):
+            logs["val_accuracy"] = evaluation.accuracy
+        return logs

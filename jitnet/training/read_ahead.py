@@ -55,12 +55,13 @@ def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
 
     # A daemon, because nothing can end it while it is inside the user's code.
     reader = threading.Thread(target=read, name="jitnet-read-ahead", daemon=True)
-    reader.start()
     try:
+        reader.start()
         yield take()
     finally:
         stopped.set()
         with suppress(queue.Empty):
             while True:
                 ready.get_nowait()
-        reader.join(5 * POLL_SECONDS)
+        if reader.is_alive():
+            reader.join(5 * POLL_SECONDS)

@@ -1,7 +1,5 @@
 """One training step as a program: gather, forward, loss, backward, update."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +7,6 @@ import numpy as np
 from jitnet.engine.plan import Action, Plan, Signal
 from jitnet.engine.program import Program
 from jitnet.gradient import segments
-from jitnet.inference import IN_TURN
 from jitnet.kernels import batches, updates
 from jitnet.kernels.buffers import NOTHING, Floats, Ints
 from jitnet.kernels.rules import Hyper
@@ -30,37 +27,43 @@ class Recipe(NamedTuple):
     shaping: updates.Shaping
     augment: Augment | None
     layer_settings: tuple[tuple[bool, float, float], ...]  # only tells one recipe from another
+    own_rows: int  # fewer than `rows` when processes share the batch
+
+
+def training_plan(net: Net, rows: int, clock: Ints) -> Plan:
+    return Plan(net.layers, rows, clock, train=True, gradients=True, fast=True)
 
 
 class Step:
-    """Reads `rates[i]` for its step number i, and writes that step's loss and score to `record[i]`."""
+    """Its step number i reads `rates[i]`, and writes the loss and the score to `record[i]`."""
 
     def __init__(self, net: Net, recipe: Recipe, moments: Floats, clock: Ints) -> None:
         self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
         self.seconds: float | None = None  # what one step took, when last timed
-        self._order = np.zeros(0, np.int64)
+        self._order, self._was_ordered = np.zeros(0, np.int64), False
         x_type = np.uint8 if recipe.format.bytes else np.float32
         self._ports = [np.zeros(0, dtype) for dtype in (x_type, np.float32, np.float32, np.float32)]
-        self._plan = plan = Plan(
-            net.layers, recipe.rows, clock, train=True, gradients=True, fast=True
-        )
-
-        loss, losses = net._required_loss(), plan.allocate(recipe.rows)
-        z = plan.before_activation(plan.add(net.layers, self._inputs(net, recipe)), loss._link)
-        plan.forward(loss._action(plan, losses, z, *self._targets(z, recipe.format)))
-        gradient = [plan.preparations, *plan.forward_actions, *plan.backward_actions()]
-        self.program = Program([*gradient, *self._update(net, recipe, moments, losses)], plan)
+        self._plan = training_plan(net, recipe.own_rows or 1, clock)
+        gradient, losses = self._gradient(net, recipe)
+        self.program = Program([*gradient, *self._update(net, recipe, moments, losses)], self._plan)
         net._grads[:] = 0  # a frozen layer's are never written
 
-    @contextmanager
-    def reading(self, data: Data, order: Ints = IN_TURN) -> Iterator[None]:
-        """Connect the program to data for a while. Afterwards it keeps none of it alive."""
-        for port, array in zip([*self._ports, self._order], [*data[:4], order], strict=True):
-            self.program.connect(port, array)
-        try:
-            yield
-        finally:
-            self.program.release()
+    def connect(self, data: Data, order: Ints) -> None:
+        """Have the program read this data, until it is released."""
+        for port, array in zip(self._ports, data, strict=False):
+            if array.size:
+                self.program.connect(port, array)
+        if order.size or self._was_ordered:
+            self._was_ordered = True
+            self.program.connect(self._order, order)
+
+    def _gradient(self, net: Net, recipe: Recipe) -> tuple[list[Action], Floats]:
+        """Return the actions that fill the net's gradient, and the losses that they give."""
+        plan, loss = self._plan, net._required_loss()
+        losses = plan.allocate(plan.rows)
+        z = plan.before_activation(plan.add(net.layers, self._inputs(net, recipe)), loss._link)
+        plan.forward(loss._action(plan, losses, z, *self._targets(z, recipe.format)))
+        return [plan.preparations, *plan.forward_actions, *plan.backward_actions()], losses
 
     def _gathered(self, port: int, width: int) -> Floats:
         plan, source = self._plan, self._ports[port]
@@ -71,6 +74,8 @@ class Step:
 
     def _inputs(self, net: Net, recipe: Recipe) -> Signal:
         shape = recipe.format.shape
+        if shape != net.input_shape and not (recipe.augment and recipe.augment.crop):
+            raise ValueError(f"augment stopped cropping during fit, but x has samples of {shape}.")
         x = Signal(shape, self._gathered(0, int(np.prod(shape))), None)
         return recipe.augment._wire(self._plan, x, net.input_shape) if recipe.augment else x
 
@@ -92,7 +97,8 @@ class Step:
             raise ValueError("There is nothing to train: no trainable layer has parameters.")
         bounds = np.array([segment[:2] for segment in trained], np.int64).ravel()
         factors = np.array([segment[2:] for segment in trained], np.float32).ravel()
-        spans = self._plan.cuts.flat(net._params.size, streams=2)
+        # Cut by the whole batch, so that processes which share it all round alike.
+        spans = training_plan(net, recipe.rows, clock).cuts.flat(net._params.size, streams=2)
         penalties, squares = np.zeros(spans.last), np.zeros(0)
         gradient = net._grads, bounds, factors
 

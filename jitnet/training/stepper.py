@@ -8,10 +8,11 @@ import numpy as np
 
 from jitnet.arguments import real
 from jitnet.errors import DivergenceError
-from jitnet.kernels.buffers import Doubles, Floats
+from jitnet.kernels.buffers import Doubles, Floats, Ints
 from jitnet.kernels.clock import HALT, STEP, TAKEN, new_clock
 from jitnet.net import Net
 from jitnet.schedules import Rate
+from jitnet.training.data import Data
 from jitnet.training.step import MOST_STEPS, Recipe, Step
 
 BURST_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
@@ -35,15 +36,34 @@ class Stepper:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_steps": {}, "_saved": []}
 
-    def step_for(self, recipe: Recipe) -> Step:
-        step = self._steps.pop(recipe, None) or Step(self.net, recipe, self.moments, self.clock)
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        # joblib maps arrays read-only, and a kernel would write to them regardless.
+        self.moments, self.clock = (
+            np.array(self.moments, np.float32),
+            np.array(self.clock, np.int64),
+        )
+
+    def forget_programs(self) -> None:
+        self._steps.clear()
+
+    def step_for(self, recipe: Recipe, new_step: Callable[..., Step]) -> Step:
+        step = self._steps.pop(recipe, None) or new_step(self.net, recipe, self.moments, self.clock)
         self._steps[recipe] = step
         if len(self._steps) > KEPT_PROGRAMS:
             del self._steps[next(iter(self._steps))]
         return step
 
-    def burst(self, step: Step, lr: Rate, most: int, report: Callable[[Doubles], None]) -> int:
-        """Take up to `most` steps, report their (loss, score) rows, and return how many."""
+    def burst(
+        self,
+        step: Step,
+        data: Data,
+        order: Ints,
+        lr: Rate,
+        most: int = 1,
+        report: Callable[[Doubles], None] | None = None,
+    ) -> None:
+        """Take up to `most` steps from the clock's cursor, and report their (loss, score) rows."""
         count = 1
         if most > 1 and step.seconds and step.program.is_compiled:
             count = max(min(most, MOST_STEPS, int(BURST_SECONDS / step.seconds)), 1)
@@ -51,6 +71,7 @@ class Stepper:
         self.clock[TAKEN] = self.clock[HALT] = 0
         self._save()
         try:
+            step.connect(data, order)
             started = time.perf_counter()
             step.program.run(count)
             step.seconds = (time.perf_counter() - started) / count
@@ -61,7 +82,10 @@ class Stepper:
         except BaseException:
             self._restore()
             raise
-        report(step.record[:finite])
+        finally:
+            step.program.release()
+        if report:
+            report(step.record[:finite])
         if finite < count:
             number = int(self.clock[STEP])
             raise DivergenceError(
@@ -70,7 +94,6 @@ class Stepper:
                 "set clip_norm, or scale the data.",
                 number,
             )
-        return count
 
     def _rates(self, lr: Rate, count: int) -> Any:
         if not callable(lr):
@@ -90,5 +113,9 @@ class Stepper:
             saved[...] = array
 
     def _restore(self) -> None:
-        for array, saved in self._saved:
-            array[...] = saved
+        try:
+            for array, saved in self._saved:
+                array[...] = saved
+        except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
+            self._restore()
+            raise

@@ -1,15 +1,17 @@
 """The trainer: a net, an optimizer, and the settings of a step."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
 from jitnet import arguments
-from jitnet.kernels.clock import CURSOR, STEP
+from jitnet.inference import IN_TURN
+from jitnet.kernels.clock import CURSOR, FIRST_ROW, STEP
 from jitnet.kernels.updates import Shaping
 from jitnet.net import Net
 from jitnet.training.augment import Augment
@@ -21,7 +23,17 @@ from jitnet.training.optimizers import Optimizer
 from jitnet.training.step import Recipe, Step
 from jitnet.training.stepper import Stepper
 
+if TYPE_CHECKING:
+    from jitnet.training.ranks import Ranks
+
 __all__ = ["Trainer"]
+
+
+def _mpi() -> Any:
+    """Import what only a user with a communicator needs."""
+    from jitnet.training import mpi
+
+    return mpi
 
 
 def _limit(value: Any, name: str) -> float | None:
@@ -42,7 +54,12 @@ class Trainer:
     The penalty is `l1 * sum(|W|) + l2 / 2 * sum(W²)`, on weights only. Under the "standard"
     `convention` a step is: mean gradient, penalty, clipping, the optimizer's rule. Under
     "dl4j-0.9" it is: summed gradient, clipping, rule, penalty, and division by the rows.
+
+    With `comm`, an mpi4py communicator, its ranks share each batch and train one model.
     """
+
+    _ranks: "Ranks | None" = None  # None unless there are several
+    _comm: Any = None
 
     def __init__(
         self,
@@ -56,6 +73,7 @@ class Trainer:
         clip_value: float | None = None,
         augment: Augment | None = None,
         convention: str = "standard",
+        comm: Any = None,
     ) -> None:
         if not isinstance(net, Net):
             raise TypeError(f"Trainer takes a Net, got {type(net).__name__}.")
@@ -68,6 +86,10 @@ class Trainer:
         self.history = History()  # of the last `fit`, even one that an exception ended
         self._stepper = Stepper(net, optimizer._rule.moments)
         self._epochs, self._stopping = 0, False
+        self.comm = comm
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_comm": None, "_ranks": None}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "augment" and value is not None:
@@ -84,6 +106,20 @@ class Trainer:
     @property
     def optimizer(self) -> Optimizer:
         return self._optimizer
+
+    @property
+    def comm(self) -> Any:
+        """The MPI communicator, or None. All its ranks set it together, and get rank 0's model."""
+        return self._comm
+
+    @comm.setter
+    def comm(self, comm: Any) -> None:
+        if comm is not None or self._comm is not None:
+            with self._free_lock():
+                ranks = None if comm is None else _mpi().join(self, comm)
+                self._stepper.forget_programs()
+                self._stepper.clock[FIRST_ROW] = 0
+                self._comm, self._ranks = comm, ranks
 
     @property
     def steps(self) -> int:
@@ -115,9 +151,10 @@ class Trainer:
         `(x, y, sample_weight, mask)`. `class_weight` maps labels to weights, or is "balanced".
         `progress` is by default on in a terminal or a notebook.
         """
-        epochs = arguments.whole(epochs, "epochs", least=0)
-        with self._alone():
-            run = Fit(self, epochs, as_callbacks(callbacks), progress)
+        kind = _mpi().SharedFit if self._ranks else Fit
+        with self._ranks or contextlib.nullcontext(), self._free_lock():
+            epochs = arguments.whole(epochs, "epochs", least=0)
+            run = kind(self, epochs, as_callbacks(callbacks), progress)
             if y is not None:
                 run.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
             elif sample_weight is not None or mask is not None:
@@ -135,28 +172,32 @@ class Trainer:
         mask: ArrayLike | None = None,
     ) -> float:
         """Make one update on this batch, and return its score from before the update."""
+        if self._ranks:
+            with self._ranks, self._free_lock():
+                return float(_mpi().step(self, self._ranks, x, y, sample_weight, mask))
         net = self._net
         data = checked_data(net, net.classes, self.augment, x, y, sample_weight, mask)
-        with self._alone():
+        with self._free_lock():
             step = self._step_for(len(data.x), data.format)
             self._stepper.clock[CURSOR] = 0
-            with step.reading(data.converted()):
-                self._stepper.burst(step, self._optimizer.lr, 1, lambda record: None)
+            self._stepper.burst(step, data.converted(), IN_TURN, self._optimizer.lr)
             return float(step.record[0, 1])
 
     def stop(self) -> None:
-        """Have the running `fit` close its epoch and return. Callbacks and threads may call this."""
+        """Have the running `fit` close its epoch and return. For callbacks and other threads."""
         self._stopping = True
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _free_lock(self) -> threading.Lock:
+        """Return the net's lock. Used directly by `with`, no Ctrl-C can leave it held."""
         lock = self._net._training_lock
         if lock.locked():
             raise RuntimeError("This net is already being trained, by another thread or by fit.")
-        with lock:
-            yield
+        return lock
 
     def _step_for(self, rows: int, format: Format) -> Step:
+        return self._stepper.step_for(self._recipe(rows, format, rows), Step)
+
+    def _recipe(self, rows: int, format: Format, own_rows: int) -> Recipe:
         optimizer, standard = self._optimizer, self.convention == "standard"
         decay = optimizer.weight_decay
         shaping = Shaping(
@@ -168,10 +209,10 @@ class Trainer:
             gain=1 if standard else rows,
             early=1 if standard else 0,
         )
-        layers = tuple(
-            (p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in self._net._parts
+        rule = optimizer._rule, optimizer._hyper()
+        return Recipe(rows, format, *rule, shaping, self.augment, self._layer_settings(), own_rows)
+
+    def _layer_settings(self) -> tuple[tuple[bool, float, float], ...]:
+        return tuple(
+            [(p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in self._net._parts]
         )
-        recipe = Recipe(
-            rows, format, optimizer._rule, optimizer._hyper(), shaping, self.augment, layers
-        )
-        return self._stepper.step_for(recipe)
