@@ -23,6 +23,7 @@ FIGURES = {
     "contention": "two training processes at once, against a single-threaded one alone",
     "small": "a tiny net's step and CPU use, with default threads and with one",
     "decay": "step time and memory over 100,000 Adam steps with dead units",
+    "estimator": "NetClassifier against scikit-learn's MLPClassifier, on the digits",
     "peak": "this machine's float32 multiply-add peak",
 }
 

@@ -1,0 +1,10 @@
+"""scikit-learn estimators that take the place of `MLPClassifier` and `MLPRegressor`."""
+
+from jitnet.extras import require
+
+require("sklearn", "sklearn")
+
+from jitnet.sklearn.classifier import NetClassifier  # noqa: E402
+from jitnet.sklearn.regressor import NetRegressor  # noqa: E402
+
+__all__ = ["NetClassifier", "NetRegressor"]

@@ -1,0 +1,278 @@
+"""What both estimators do in `fit`, and the attributes that it leaves."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jitnet.arguments import choice
+from jitnet.inference import Inference
+from jitnet.kernels.buffers import Doubles, Floats
+from jitnet.losses import HalfSquaredError, Loss
+from jitnet.net import Net
+from jitnet.samples import Array
+from jitnet.sklearn.rows import Rows, checked_weights, dense_blocks
+from jitnet.sklearn.settings import Settings, dense_layers
+from jitnet.sklearn.solvers import Minibatches, as_objective, lbfgs
+
+FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
+OUT_OF_ITERATIONS = 1  # a status of SciPy's
+
+
+class RawOutputs(Inference):
+    """A net's outputs before any softmax or sigmoid, which are better taken in float64."""
+
+    def __init__(self, net: Net) -> None:
+        super().__init__(net.layers, net.input_shape, None)
+        self.net = net
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.net,)
+
+
+class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
+    loss: str | Loss
+    net_: Net
+    _named_losses: ClassVar[Mapping[str, Loss]]
+
+    # What each estimator provides
+
+    def _learn_outputs(self, y: Array, classes: ArrayLike | None) -> None:
+        """Set `n_outputs_`, and whatever else the first targets decide."""
+        raise NotImplementedError
+
+    def _as_rows(self, x: Any, y: Array, weights: Array | None) -> Rows:
+        """Put targets and weights as the net takes them."""
+        raise NotImplementedError
+
+    def _validation_score(self, outputs: Doubles, rows: Rows) -> float:
+        raise NotImplementedError
+
+    def _strata(self, y: Array) -> Array | None:
+        return None
+
+    def _loss(self) -> Loss:
+        if isinstance(self.loss, Loss):
+            return self.loss
+        return self._named_losses[choice(self.loss, "loss", self._named_losses)]
+
+    # Public
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: Any = None,
+        y_val: ArrayLike | None = None,
+    ) -> Any:
+        """Train for up to `max_iter` epochs, and return the estimator.
+
+        `X_val` and `y_val` give the validation curves. Under `early_stopping`, they are used
+        instead of a `validation_fraction` of X.
+        """
+        with self._unchanged_on_error():
+            fresh = not (self.warm_start and self.__sklearn_is_fitted__())
+            rows = self._prepare(X, y, sample_weight, fresh=fresh)
+            rows, validation = self._with_validation(rows, X_val, y_val)
+            rows, penalty = as_objective(rows, self._gain(), self.alpha)
+        with self._training():
+            if self.solver == "lbfgs":
+                result = lbfgs(self.net_, self, rows, penalty)
+                self.n_iter_, self.loss_ = result.nit, result.fun
+                converged = result.status != OUT_OF_ITERATIONS
+            else:
+                converged = self._run_epochs(self.max_iter, rows, penalty, validation)
+        if not converged:
+            message = f"Training had not converged after {self.n_iter_} iterations; raise max_iter."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    @property
+    def coefs_(self) -> list[Floats]:
+        """Each dense layer's (inputs, units) weights, as writable views."""
+        return [layer.params["W"] for layer in dense_layers(self.net_)]
+
+    @coefs_.setter
+    def coefs_(self, arrays: Sequence[ArrayLike]) -> None:
+        _copy_into(self.coefs_, arrays, "coefs_")
+
+    @property
+    def intercepts_(self) -> list[Floats]:
+        """Each dense layer's bias, as writable views."""
+        return [layer.params["b"] for layer in dense_layers(self.net_) if layer.bias]
+
+    @intercepts_.setter
+    def intercepts_(self, arrays: Sequence[ArrayLike]) -> None:
+        _copy_into(self.intercepts_, arrays, "intercepts_")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "net_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    # Before training
+
+    @contextmanager
+    def _unchanged_on_error(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, *, fresh: bool, classes: ArrayLike | None = None
+    ) -> Rows:
+        self._check_settings()
+        x, y = self._checked(X, y, reset=fresh)
+        if fresh:
+            self._learn_outputs(y, classes)
+            self._start()
+        elif (wanted := self._blueprint(self.n_outputs_, self._loss())) != self._built_from:
+            raise ValueError(
+                f"Training cannot go on: the net is {self._built_from}, and the parameters now "
+                f"ask for {wanted}. Call fit with warm_start=False."
+            )
+        return self._as_rows(x, y, checked_weights(sample_weight, len(y)))
+
+    def _checked(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Array]:
+        x, y = validate_data(self, X, y, reset=reset, multi_output=True, **FEATURES)
+        y = y.toarray() if issparse(y) else y
+        return x, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+    def _start(self) -> None:
+        self.net_ = self._new_net(self.n_features_in_, self.n_outputs_, self._loss())
+        if hasattr(self, "feature_names_in_"):
+            self.net_.columns = tuple(self.feature_names_in_)
+        self._built_from = self._blueprint(self.n_outputs_, self._loss())
+        self._raw = RawOutputs(self.net_)
+        self._minibatches: Minibatches | None = None
+        self.n_layers_, self.n_iter_, self.t_ = len(dense_layers(self.net_)) + 1, 0, 0
+        self.loss_curve_: list[float] = []
+        self.validation_loss_curve_: list[float] = []
+        self.validation_scores_: list[float] = []
+        self.best_loss_, self.best_validation_score_ = math.inf, -math.inf
+
+    def _gain(self) -> int:
+        """What turns a named loss's mean over the outputs into scikit-learn's sum."""
+        loss = self._loss()
+        summed = loss.task == "classes" or isinstance(loss, HalfSquaredError)
+        return 1 if summed or isinstance(self.loss, Loss) else int(self.n_outputs_)
+
+    def _with_validation(self, rows: Rows, X_val: Any, y_val: Any) -> tuple[Rows, Rows | None]:
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Give both X_val and y_val, or neither.")
+        if X_val is not None:
+            if self.solver == "lbfgs":
+                raise ValueError('solver="lbfgs" has no epochs to validate after; drop X_val.')
+            return rows, self._as_rows(*self._checked(X_val, y_val, reset=False), None)
+        if not self.early_stopping or self.solver == "lbfgs":
+            return rows, None
+        kept, held_out = train_test_split(
+            np.arange(len(rows.y)),
+            test_size=self.validation_fraction,
+            stratify=self._strata(rows.y),
+            random_state=self.net_.seed,  # so that a warm start holds out the same rows
+        )
+        if len(held_out) < 2:
+            raise ValueError("The validation set is too small; raise validation_fraction.")
+        return rows.take(kept), rows.take(held_out)
+
+    # Training
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        """The net trains on class indices, which stand for labels of any type."""
+        classes, self.net_.classes = self.net_.classes, None
+        try:
+            yield
+        finally:
+            self.net_.classes = classes
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
+        if self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True.")
+        with self._unchanged_on_error():
+            fresh = not self.__sklearn_is_fitted__()
+            rows = self._prepare(X, y, sample_weight, fresh=fresh, classes=classes)
+            rows, penalty = as_objective(rows, self._gain(), self.alpha)
+        with self._training():
+            self._run_epochs(1, rows, penalty, None)
+        return self
+
+    def _run_epochs(self, epochs: int, rows: Rows, penalty: float, validation: Rows | None) -> bool:
+        """Return whether training converged before the epochs ran out."""
+        if self._minibatches is None or not self._minibatches.suits(self):
+            self._minibatches = Minibatches(self.net_, self)
+        solver, net = self._minibatches, self.net_
+        solver.adopt(self, len(rows.y), penalty)
+        best = net.params.copy(), net._state.copy()
+        self.n_iter_, converged = 0, False
+        while self.n_iter_ < epochs and not converged:
+            improvement = self._record(solver.epoch(self, rows), len(rows.y), validation)
+            if self.early_stopping and improvement > 0:
+                best = net.params.copy(), net._state.copy()
+            converged = solver.has_converged(self, improvement)
+        if self.early_stopping:
+            net.params[:], net._state[:] = best
+        return converged
+
+    def _record(self, loss: float, count: int, validation: Rows | None) -> float:
+        """Log an epoch, and return how far it beat the best before it."""
+        self.n_iter_, self.t_, self.loss_ = self.n_iter_ + 1, self.t_ + count, loss
+        self.loss_curve_.append(loss)
+        improvement, self.best_loss_ = self.best_loss_ - loss, min(self.best_loss_, loss)
+        line = f"Iteration {self.n_iter_}, loss = {loss:.8f}"
+        if validation is not None:
+            score = self._validation_score(self._outputs_of(validation.x), validation)
+            self.validation_scores_.append(score)
+            self.validation_loss_curve_.append(self._mean_loss(validation))
+            if self.early_stopping:
+                improvement = score - self.best_validation_score_
+            self.best_validation_score_ = max(self.best_validation_score_, score)
+            line += f", validation score = {score:.6f}"
+        if self.verbose:
+            print(line)
+        return improvement
+
+    def _mean_loss(self, rows: Rows) -> float:
+        total = sum(len(x) * self.net_.mean_loss(x, rows.y[at]) for at, x in dense_blocks(rows.x))
+        return self._gain() * total / len(rows.y)
+
+    # Predicting
+
+    def _outputs(self, X: Any) -> Doubles:
+        check_is_fitted(self)
+        return self._outputs_of(validate_data(self, X, reset=False, **FEATURES))
+
+    def _outputs_of(self, x: Any) -> Doubles:
+        blocks = [self._raw.predict(block) for _, block in dense_blocks(x)]
+        return np.concatenate(blocks, dtype=np.float64)
+
+
+def has_epochs(estimator: NetEstimator) -> bool:
+    return estimator.solver != "lbfgs"
+
+
+def _copy_into(views: list[Floats], arrays: Sequence[ArrayLike], name: str) -> None:
+    expected, given = [view.shape for view in views], [np.shape(array) for array in arrays]
+    if given != expected:
+        raise ValueError(f"{name} has shapes {expected}, got {given}.")
+    for view, array in zip(views, arrays, strict=True):
+        view[...] = array

@@ -1,0 +1,109 @@
+"""The two ways to minimise the loss: minibatches an epoch at a time, and L-BFGS.
+
+Both minimise scikit-learn's objective, (sum(weight * loss) + alpha / 2 * sum(W²)) / sum(weight),
+where the sums are over a batch.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.sparse import issparse
+
+from jitnet.gradient import add_penalty
+from jitnet.kernels.buffers import Doubles
+from jitnet.net import Net
+from jitnet.sklearn.rows import Rows, SparseBatches
+from jitnet.sklearn.settings import Settings
+from jitnet.training.optimizers import SGD
+from jitnet.training.trainer import Trainer
+
+AUTO_BATCH_SIZE = 200
+SLOWING, SLOWEST_RATE = 5, 1e-6  # for learning_rate="adaptive"
+
+
+def as_objective(rows: Rows, gain: int, alpha: float) -> tuple[Rows, float]:
+    """Return rows whose weights average `gain`, and the penalty that goes with one such row."""
+    if rows.weights is None and gain == 1:
+        return rows, alpha
+    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+    if not weights.any():
+        raise ValueError("The sample weights of the training rows are all zero.")
+    scaled = (weights * (gain / weights.mean())).astype(np.float32)
+    return rows._replace(weights=scaled), alpha / weights.mean()
+
+
+class Minibatches:
+    """All that one epoch leaves to the next, so that a later call goes on exactly from there."""
+
+    def __init__(self, net: Net, settings: Settings) -> None:
+        self.trainer = Trainer(net, settings._new_optimizer())
+        self.rows_seen = self.slowings = self.stale_epochs = 0
+
+    def suits(self, settings: Settings) -> bool:
+        return type(self.trainer.optimizer) is type(settings._new_optimizer())
+
+    def adopt(self, settings: Settings, count: int, penalty: float) -> None:
+        """Take up settings that may have changed since the last call."""
+        wanted = AUTO_BATCH_SIZE if settings.batch_size == "auto" else int(settings.batch_size)
+        self.trainer.batch_size = min(wanted, count)
+        self.trainer.l2 = penalty / self.trainer.batch_size
+        for name, value in settings._new_optimizer().config().items():
+            setattr(self.trainer.optimizer, name, value)
+
+    def epoch(self, settings: Settings, rows: Rows) -> float:
+        """Train for an epoch, and return its mean loss, with the penalty."""
+        trainer, count = self.trainer, len(rows.y)
+        trainer.optimizer.lr = self._rate(settings)
+        if issparse(rows.x):
+            rng = np.random.default_rng([trainer.net.seed, trainer.epochs])
+            order = rng.permutation(count) if settings.shuffle else np.arange(count)
+            history = trainer.fit(SparseBatches(rows, order, trainer.batch_size), progress=False)
+        else:
+            history = trainer.fit(
+                rows.x, rows.y, sample_weight=rows.weights, shuffle=settings.shuffle, progress=False
+            )
+        self.rows_seen += count
+        scores = history.scores
+        missing = len(scores) * trainer.batch_size - count  # from the last batch
+        return float(scores.sum() * trainer.batch_size - scores[-1] * missing) / count
+
+    def has_converged(self, settings: Settings, improvement: float) -> bool:
+        """Count an epoch. When patience runs out, slow down if that is asked for, or else stop."""
+        self.stale_epochs = 0 if improvement >= settings.tol else self.stale_epochs + 1
+        if self.stale_epochs <= settings.n_iter_no_change:
+            return False
+        self.stale_epochs = 0
+        if self._schedule(settings) == "adaptive" and self._rate(settings) > SLOWEST_RATE:
+            self.slowings += 1
+            return False
+        return True
+
+    def _rate(self, settings: Settings) -> float:
+        if self._schedule(settings) == "invscaling":
+            return settings.learning_rate_init / math.pow(self.rows_seen + 1, settings.power_t)
+        return settings.learning_rate_init / math.pow(SLOWING, self.slowings)
+
+    @staticmethod
+    def _schedule(settings: Settings) -> str:
+        return settings.learning_rate if settings.solver == "sgd" else "constant"
+
+
+def lbfgs(net: Net, settings: Settings, rows: Rows, penalty: float) -> Any:
+    """Leave the net at the best point that L-BFGS finds, and return SciPy's result."""
+    x, y, weights = rows.dense()
+    standing = Trainer(net, SGD(lr=0))  # its step moves nothing, but leaves the weighted gradient
+
+    def score_and_gradient(params: Doubles) -> tuple[float, Doubles]:
+        net.params = params
+        loss = standing.step(x, y, sample_weight=weights)
+        gradient = net.grads.copy()
+        loss += add_penalty(gradient, net.params, net.layers, 0, penalty / len(y))
+        return loss, gradient.astype(np.float64)
+
+    options = {"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
+    start = net.params.astype(np.float64)
+    result = minimize(score_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
+    net.params = result.x
+    return result
