@@ -1,6 +1,9 @@
 """Neural networks on a CPU, whose forward and backward passes are Numba loops that you can read."""
 
-from jitnet import datasets, formats, losses, schedules
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from jitnet import datasets, formats, losses, plot, schedules
 from jitnet.errors import DivergenceError, FormatError
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation
 from jitnet.formats import Checkpoint, load, load_trainer, save
@@ -102,6 +105,17 @@ __all__ = [
     "load",
     "load_trainer",
     "losses",
+    "plot",
     "save",
     "schedules",
 ]
+
+if TYPE_CHECKING:
+    from jitnet import sklearn as sklearn
+else:
+
+    def __getattr__(name):
+        """Import `jitnet.sklearn` on first use, since scikit-learn is optional and slow to load."""
+        if name == "sklearn":
+            return import_module("jitnet.sklearn")
+        raise AttributeError(f"module 'jitnet' has no attribute {name!r}")

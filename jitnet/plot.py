@@ -1,0 +1,236 @@
+"""Pictures of training, of evaluations and of what a net has learned.
+
+Each function draws on the matplotlib Axes `ax`, or on a new figure, and returns the Axes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jitnet import arguments
+from jitnet.evaluation import Evaluation, MultiLabelEvaluation
+from jitnet.extras import require
+from jitnet.layers import Conv, Dense, Layer
+from jitnet.net import Net
+from jitnet.samples import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["activations", "confusion", "decision_boundary", "filters", "history", "roc"]
+
+MOST_NAMED_CLASSES = 20  # beyond this, names and counts would print over each other
+
+
+def history(
+    history: Mapping[str, Sequence[float]], metric: str = "loss", *, ax: Axes | None = None
+) -> Axes:
+    """Plot a logged value by epoch, beside its "val_" twin if there is one."""
+    _require_kind(history, Mapping, "history takes what fit returns")
+    names = [name for name in (metric, f"val_{metric}") if name in history]
+    if not names:
+        raise ValueError(f"The history has no {metric!r}; it has {list(history)}.")
+    ax = _axes(ax)
+    for name in names:
+        epochs = np.arange(1, len(history[name]) + 1)
+        marker = "." if len(epochs) <= 50 else None
+        ax.plot(epochs, history[name], marker=marker, label=_literal(name))
+    ax.set(xlabel="epoch", ylabel=_literal(metric))
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.legend()
+    return ax
+
+
+def confusion(evaluation: Evaluation, *, normalize: bool = False, ax: Axes | None = None) -> Axes:
+    """Show the confusion matrix, with the truth in rows: counts, or with `normalize` row shares."""
+    _require_kind(evaluation, Evaluation, "confusion takes a single-label classifier's Evaluation")
+    counts = evaluation.confusion
+    cells = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1) if normalize else counts
+    darkest = max(cells.max(), 1)
+    ax = _axes(ax)
+    ax.imshow(cells, cmap="Blues", vmin=0, vmax=darkest)
+    ax.set(xlabel="predicted", ylabel="truth")
+    if len(cells) > MOST_NAMED_CLASSES:
+        return ax
+
+    names = [_literal(label) for label in evaluation.classes]
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(names)), names, **(slanted if max(map(len, names)) > 3 else {}))
+    ax.set_yticks(range(len(names)), names)
+    for row, column in np.argwhere(counts):
+        value = cells[row, column]
+        text = f"{value:.2f}" if normalize else str(value)
+        color = "white" if value > darkest / 2 else "black"
+        ax.text(column, row, text, color=color, ha="center", va="center", fontsize="small")
+    return ax
+
+
+def roc(
+    evaluation: Evaluation | MultiLabelEvaluation,
+    *,
+    labels: Iterable[Hashable] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot the ROC curve of each of `labels` against the rest.
+
+    The default is the second of two classes, or else every class that has a curve.
+    """
+    _require_kind(
+        evaluation, Evaluation | MultiLabelEvaluation, "roc takes a classifier's evaluation"
+    )
+    if isinstance(labels, str) or not isinstance(labels, Iterable | None):
+        raise TypeError(f"labels must be a list of classes, got {labels!r}.")
+    if labels is None:
+        yes_or_no = isinstance(evaluation, Evaluation) and len(evaluation.classes) == 2
+        labels = evaluation.classes[1:] if yes_or_no else evaluation.classes
+    areas = {label: evaluation.roc_auc(label) for label in labels}
+    areas = {label: area for label, area in areas.items() if not math.isnan(area)}
+    if not areas:
+        raise ValueError("There is no curve to draw: one needs rows both in and out of its class.")
+
+    ax = _axes(ax)
+    for label, area in areas.items():
+        false_positives, true_positives, _ = evaluation.roc_curve(label)
+        ax.plot(false_positives, true_positives, label=f"{_literal(label)} (area {area:.3f})")
+    ax.plot([0, 1], [0, 1], color="gray", linestyle=":")
+    ax.set(xlabel="false positive rate", ylabel="true positive rate", aspect="equal")
+    if len(areas) <= MOST_NAMED_CLASSES:
+        ax.legend(loc="lower right", fontsize="small")
+    return ax
+
+
+def filters(layer: Layer, *, ax: Axes | None = None) -> Axes:
+    """Show the weights of a Conv, or of a Dense on images, with red positive and blue negative.
+
+    Filters over three channels are shown in colour. Over any other number above one, each filter
+    is a row of tiles, one for each channel.
+    """
+    _require_kind(layer, Conv | Dense, "filters takes a Conv or a Dense, such as net.layers[0]")
+    if len(layer.input_shape) < 3:
+        raise ValueError(f"{layer} takes vectors, so its weights have no shape to show.")
+    weights = layer.params["W"]
+    if isinstance(layer, Dense):
+        weights = weights.reshape(*layer.input_shape, layer.units)
+    height, width, channels, _ = weights.shape
+    limit = float(np.abs(weights).max()) or 1.0
+
+    ax = _axes(ax)
+    if channels == 3:
+        colors = 0.5 + np.moveaxis(weights, -1, 0) / (2 * limit)
+        ax.imshow(_mosaic(colors).filled(1), interpolation="nearest")
+        ax.set_axis_off()
+    else:
+        tiles = weights.transpose(3, 2, 0, 1).reshape(-1, height, width)
+        _show(ax, _mosaic(tiles, channels if channels > 1 else None), "RdBu_r", -limit, limit)
+    return ax
+
+
+def activations(net: Net, x: ArrayLike, layer: int, *, ax: Axes | None = None) -> Axes:
+    """Show the output of `net.layers[layer]` for one sample: a tile for each channel, or bars."""
+    _require_kind(net, Net, "activations takes a Net")
+    layer = arguments.whole(layer, "layer", least=-len(net.layers), most=len(net.layers) - 1)
+    samples, _ = net._samples(x)
+    if len(samples) != 1:
+        raise ValueError(f"activations shows one sample, got {len(samples)}; pass x[0].")
+    output = net.activations(samples)[layer][0]
+
+    ax = _axes(ax)
+    if output.size == output.shape[-1]:
+        ax.bar(range(output.size), output.ravel())
+        ax.set(xlabel="unit", ylabel="output")
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    else:
+        _show(ax, _mosaic(np.moveaxis(output, -1, 0)), "viridis", output.min(), output.max())
+    ax.set_title(f"{type(net.layers[layer]).__name__} (layer {layer % len(net.layers)})")
+    return ax
+
+
+def decision_boundary(
+    net: Net, x: ArrayLike, y: ArrayLike, *, resolution: int = 200, ax: Axes | None = None
+) -> Axes:
+    """Colour the plane by the class that a net of two inputs gives it, under the points x."""
+    _require_kind(net, Net, "decision_boundary takes a Net")
+    if net.input_shape != (2,) or len(net.output_shape) != 1:
+        raise ValueError(
+            "decision_boundary needs a net of 2 inputs and a score for each class; "
+            f"this takes {net.input_shape} and gives {net.output_shape}."
+        )
+    resolution = arguments.whole(resolution, "resolution", least=2)
+    points = net._finite_samples(x)[0].reshape(-1, 2).astype(float)
+    classes = net.classes or tuple(range(max(net.output_shape[0], 2)))
+    truth = _positions(y, classes, len(points))
+
+    margin = np.where(np.ptp(points, axis=0) > 0, 0.1 * np.ptp(points, axis=0), 1)
+    ticks = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, resolution)
+    across, up = np.meshgrid(*ticks.T)
+    grid = np.column_stack([across.ravel(), up.ravel()])
+    regions = _positions(net.classify(grid), classes, len(grid)).reshape(across.shape)
+
+    ax = _axes(ax)
+    for number, label in enumerate(classes):
+        color, (xs, ys) = f"C{number}", points[truth == number].T
+        ax.contourf(across, up, regions == number, [0.5, 1.5], colors=color, alpha=0.2)
+        ax.scatter(xs, ys, s=14, c=color, edgecolors="white", lw=0.4, label=_literal(label))
+    if net.columns:
+        ax.set(xlabel=_literal(net.columns[0]), ylabel=_literal(net.columns[1]))
+    if len(classes) <= MOST_NAMED_CLASSES:
+        ax.legend(loc="upper right", fontsize="small")
+    return ax
+
+
+def _positions(y: ArrayLike, classes: tuple[Hashable, ...], rows: int) -> Array:
+    """Return where each label, or each one-hot row's, stands among the classes."""
+    labels = np.asarray(y, object)
+    if labels.shape == (rows, len(classes)):
+        return np.asarray(labels.argmax(axis=1))
+    if labels.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"y has shape {labels.shape}; expected a label for each of {rows} rows.")
+    position = {label: number for number, label in enumerate(classes)}
+    found = np.array([position.get(label, -1) for label in labels.flat])
+    if found.min() < 0:
+        row = int(found.argmin())
+        raise ValueError(
+            f"y: row {row} holds {labels.flat[row]!r}; expected one of {classes[:20]}."
+        )
+    return found
+
+
+def _mosaic(tiles: Array, columns: int | None = None) -> np.ma.MaskedArray[Any, Any]:
+    """Lay (count, height, width, ...) tiles out in rows, with a masked line between them."""
+    count, height, width, *color = tiles.shape
+    columns = columns or math.ceil(math.sqrt(count))
+    shape = math.ceil(count / columns) * (height + 1) - 1, columns * (width + 1) - 1, *color
+    picture = np.ma.masked_array(np.zeros(shape), mask=True)
+    for number, tile in enumerate(tiles):
+        top, left = number // columns * (height + 1), number % columns * (width + 1)
+        picture[top : top + height, left : left + width] = tile
+    return picture
+
+
+def _show(ax: Axes, picture: Array, colormap: str, low: float, high: float) -> None:
+    ax.imshow(picture, cmap=colormap, vmin=low, vmax=high, interpolation="nearest")
+    ax.set(xticks=[], yticks=[], facecolor="0.6")  # the background shows between the tiles
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        _, ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")
+    _require_kind(ax, require("matplotlib.axes", "plot").Axes, "ax must be one matplotlib Axes")
+    assert ax is not None
+    return ax
+
+
+def _literal(text: object) -> str:
+    """Keep matplotlib from typesetting $...$, and from hiding a label that starts with _."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def _require_kind(value: object, kind: Any, expected: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{expected}, got {type(value).__name__}.")
