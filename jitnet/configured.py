@@ -5,13 +5,15 @@ import inspect
 from typing import Any
 
 
-@functools.cache
 def constructor_defaults(cls: type) -> dict[str, Any]:
     """Return each named argument of a class's constructor, with its default."""
+    return {name: parameter.default for name, parameter in _parameters(cls).items()}
+
+
+@functools.cache
+def _parameters(cls: type) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(cls).parameters.values()
-    return {
-        p.name: p.default for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-    }
+    return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
 class Configured:
@@ -23,14 +25,15 @@ class Configured:
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def __repr__(self) -> str:
-        defaults, shown = constructor_defaults(type(self)), []
-        for name, value in self.config().items():
-            text = repr(_shortest(value, name))
-            if defaults.get(name) is inspect.Parameter.empty:
-                shown.append(text)
-            elif text != repr(defaults.get(name)):
-                shown.append(f"{name}={text}")
-        return f"{type(self).__name__}({', '.join(shown)})"
+        kind: type = type(self)
+        config, shown = self.config(), []
+        for name, parameter in _parameters(kind).items():
+            text = repr(_shortest(config.get(name), name))
+            if name not in config or text == repr(parameter.default):
+                continue
+            bare = parameter.default is parameter.empty and parameter.kind != parameter.KEYWORD_ONLY
+            shown.append(text if bare else f"{name}={text}")
+        return f"{kind.__name__}({', '.join(shown)})"
 
 
 class Fixed(Configured):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet import arguments
 from jitnet.kernels.buffers import Floats
 from jitnet.layers.base import Layer, Views
 
@@ -41,9 +40,8 @@ def segments(layers: Iterable[Layer]) -> list[Segment]:
 
     def visit(layer: Layer, trainable: bool, rate: float, penalty: float) -> None:
         nonlocal start
-        kind, trainable = type(layer).__name__, trainable and layer.trainable
-        rate *= arguments.real(layer.lr_multiplier, f"{kind}.lr_multiplier", least=0)
-        penalty *= arguments.real(layer.penalty_multiplier, f"{kind}.penalty_multiplier", least=0)
+        trainable = trainable and layer.trainable
+        rate, penalty = rate * layer.lr_multiplier, penalty * layer.penalty_multiplier
         for name, shape in layer._param_shapes.items():
             stop = start + math.prod(shape)
             if trainable:

@@ -148,7 +148,7 @@ class Huber(Fixed, Loss):
 
 
 class Poisson(Fixed, Loss):
-    """The mean of rate - target * log(rate). The output is the rate, or with `log_input` its log."""
+    """The mean of rate - target * log(rate). The output is the rate; with `log_input`, its log."""
 
     _target_range = 0, np.inf
 

@@ -20,7 +20,7 @@ from jitnet.gradient import Gradient, add_penalty
 from jitnet.inference import Inference
 from jitnet.kernels.buffers import NOTHING, Floats
 from jitnet.kernels.clock import new_clock
-from jitnet.layers.base import Layer, assign, restored_on_error
+from jitnet.layers.base import Layer, assign, kept_finite, restored_on_error
 from jitnet.layers.rows import adopted, as_layers, build_row, require_distinct
 from jitnet.losses import MSE, Loss, as_loss
 from jitnet.samples import Array, as_samples, require_columns, require_rows, serves_for
@@ -50,6 +50,7 @@ class Net:
         self._input_shape = arguments.shape(input_shape, "input_shape")
         self._loss, self._seed = as_loss(loss), arguments.seed(seed, "seed")
         self.columns: tuple[str, ...] | None = None
+        self._single = False  # whether the last `forward` was given one sample with no batch axis
         given = as_layers(layers, "layers")
         require_distinct(given, "Net")
         self._layers = adopted(given)
@@ -127,7 +128,9 @@ class Net:
 
     @params.setter
     def params(self, values: ArrayLike) -> None:
-        assign(self._params, values, "params")
+        array = as_numeric(values, "params")
+        require_finite(array, "params")
+        assign(self._params, array, "params")
 
     @property
     def grads(self) -> Floats:
@@ -162,7 +165,7 @@ class Net:
         return f"Net({self._input_shape}, {list(self._layers)}, loss={self._loss})"
 
     def copy_from(self, other: "Net", *, tau: float = 1.0) -> None:
-        """Move weights and state the share `tau` of the way to those of a net of the same layout."""
+        """Move weights and state the share `tau` of the way to those of a like net."""
         if not isinstance(other, Net):
             raise TypeError(f"copy_from takes a Net, got {type(other).__name__}.")
         tau = arguments.real(tau, "tau", least=0, most=1)
@@ -206,13 +209,13 @@ class Net:
         inference = (
             self._inference if self._loss else Inference(self._layers, self._input_shape, MSE())
         )
-        samples, targets = self._labelled(x, y, self._loss or MSE())
+        samples, targets = self._labelled(x, y, self._loss)
         evaluation = scoring.new_evaluation(inference, targets, self._classes, curves=True)
         scoring.score(inference, samples, targets, evaluation)
         return evaluation
 
     def activations(self, x: ArrayLike) -> list[Floats]:
-        """Return every layer's output, as `predict` computes them."""
+        """Return every layer's output, out of training mode. The last is `forward`'s."""
         samples, single = self._finite_samples(x)
         passes = PlainPasses(self._layers, self._input_shape, len(samples), False, new_clock())
         passes.forward(samples)
@@ -224,10 +227,9 @@ class Net:
     def forward(self, x: ArrayLike | Vol, train: bool = False) -> Vol:
         """Return the last layer's output. If x is a Vol, `backward` fills its `dw`."""
         samples, self._single = self._finite_samples(x)
-        frozen = [part.trainable for part in self._parts]
-        return self._tape.forward(
-            self._layers, x if isinstance(x, Vol) else samples, bool(train), frozen
-        )
+        source, trainable = x if isinstance(x, Vol) else samples, [p.trainable for p in self._parts]
+        with kept_finite([self._state] if train else [], "Net"):
+            return self._tape.forward(self._layers, source, bool(train), trainable)
 
     def backward(self, y: ArrayLike | None = None, *, grad: ArrayLike | None = None) -> float:
         """Fill `grads` for the last `forward`, and return the mean loss on the targets y.
@@ -264,7 +266,8 @@ class Net:
         plan.expose(buffer, (z.size,))[:] = targets.dense(0, plan.rows, z.depth)
         run_plainly([score, *plan.backward_actions(skip_last=z is not output)])
         if z is not output:  # a merged activation's output shows the gradient of its input
-            passes.gradients(-1).flat = z.dw
+            assert z.dw is not None
+            passes.gradients(-1)[:] = plan.expose(z.dw, z.shape)
         return float(losses.mean(dtype=np.float64))
 
     def gradient_and_score(
@@ -272,9 +275,9 @@ class Net:
     ) -> tuple[Gradient, float]:
         """Return the score, which is the mean loss plus the penalty, and a copy of its gradient."""
         l1, l2 = arguments.real(l1, "l1", least=0), arguments.real(l2, "l2", least=0)
-        self._labelled(x, y, self._required_loss())  # before training mode moves any statistics
-        self.forward(x, train)
-        loss, flat = self.backward(y), self._grads.copy()
+        with kept_finite([self._state] if train else [], "Net"):
+            self.forward(x, train)
+            loss, flat = self.backward(y), self._grads.copy()
         penalty = add_penalty(flat, self._params, self._layers, l1, l2)
         return Gradient.over(flat, self._layers), loss + penalty
 
@@ -297,7 +300,7 @@ class Net:
         require_finite(samples, "x")
         return samples, single or (isinstance(x, Vol) and x.n == 1)
 
-    def _labelled(self, x: object, y: object, loss: Loss) -> tuple[Array, Targets]:
+    def _labelled(self, x: object, y: object, loss: Loss | None) -> tuple[Array, Targets]:
         samples, single = self._samples(x)
         require_rows(samples)
         return samples, as_targets(y, len(samples), single, self._output_shape, loss, self._classes)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jitnet.configured import constructor_defaults
 from jitnet.inference import Inference
 from jitnet.kernels.buffers import Floats
 from jitnet.layers import BatchNorm, Conv, Dense, Layer, Residual
@@ -45,7 +46,7 @@ class Predictor:
 
 
 def _folded(layers: Sequence[Layer]) -> list[Layer]:
-    """Return copies of layers in a row, with each batch norm merged into a linear layer before it."""
+    """Return copies of layers, with each batch norm merged into a linear layer just before it."""
     row: list[Layer] = []
     for layer in layers:
         last = row[-1] if row else None
@@ -64,8 +65,9 @@ def _folded(layers: Sequence[Layer]) -> list[Layer]:
 def _merged(linear: Conv | Dense, norm: BatchNorm) -> Layer:
     scale = norm.params["gamma"] / np.sqrt(norm.state["var"].astype(np.float64) + norm.eps)
     centered_bias = linear.params.get("b", 0) - norm.state["mean"].astype(np.float64)
-    kind = Conv if isinstance(linear, Conv) else Dense
-    merged = kind(**linear.config() | {"init": 0.0, "bias": True}).build(linear.input_shape)
+    kind: type[Layer] = Conv if isinstance(linear, Conv) else Dense  # not a user's subclass of it
+    config = {name: getattr(linear, name) for name in constructor_defaults(kind)}
+    merged = kind(**config | {"init": 0.0, "bias": True}).build(linear.input_shape)
     merged.params.update(
         W=linear.params["W"] * scale, b=centered_bias * scale + norm.params["beta"]
     )

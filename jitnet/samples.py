@@ -27,7 +27,7 @@ def serves_for(given: Shape, shape: Shape) -> bool:
 def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
     """Return x with the batch on axis 0, and whether it came as one sample without that axis."""
     array = as_numeric(x, name)
-    if array.ndim and serves_for(array.shape[1:], shape):
+    if array.ndim and serves_for(array.shape[1:], shape) and not array.shape == shape == (1, 1, 1):
         return array, False
     if array.shape == shape or (*array.shape, 1) == shape:
         return array[np.newaxis], True

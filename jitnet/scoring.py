@@ -7,6 +7,7 @@ import numpy as np
 from jitnet.errors import DivergenceError
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation
 from jitnet.inference import Inference
+from jitnet.losses import Hinge, Poisson
 from jitnet.samples import Array
 from jitnet.targets import Classes, Targets, class_count
 
@@ -17,7 +18,7 @@ def new_evaluation(
     inference: Inference, targets: Targets, classes: Classes | None, *, curves: bool
 ) -> AnyEvaluation:
     task, depth = inference.loss.task if inference.loss else "values", inference.output_shape[-1]
-    if task == "values" and classes is None:
+    if task == "values" and classes is None and not targets.are_indices:
         return RegressionEvaluation()
     names = classes or range(class_count(inference.output_shape))
     if task == "labels" and depth > 1 and not targets.are_indices:
@@ -27,7 +28,7 @@ def new_evaluation(
 
 def threshold(inference: Inference) -> float:
     """Return the output above which a label counts as present: 0 for a margin, as under Hinge."""
-    return 0.0 if inference.loss and inference.loss._target_range == (-1, 1) else 0.5
+    return 0.0 if isinstance(inference.loss, Hinge) else 0.5
 
 
 def score(
@@ -44,6 +45,8 @@ def score(
             )
         if evaluation is not None:
             truth = targets.dense(start, start + len(outputs), depth).astype(np.float32)
+            if isinstance(inference.loss, Poisson) and inference.loss.log_input:
+                outputs = np.exp(outputs)  # counts compare with rates, not with their logarithms
             _add(evaluation, truth, outputs, threshold(inference))
     return total / len(x)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +39,9 @@ def checked_classes(classes: Iterable[Hashable] | None, shape: Shape) -> Classes
     if isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable):
         raise TypeError(f"classes must be a list of labels in the outputs' order, got {classes!r}.")
     labels = tuple(label.item() if isinstance(label, np.generic) else label for label in classes)
+    for label in labels:
+        if not isinstance(label, str | bytes | Real) or label != label:
+            raise TypeError(f"classes must be text or numbers, got {label!r}.")
     if len(set(labels)) != len(labels):
         raise ValueError(f"classes must differ from each other, got {labels}.")
     if len(labels) != class_count(shape):
@@ -78,7 +82,7 @@ def text_classes(y: object, shape: Shape) -> Classes | None:
 
 
 def as_targets(
-    y: object, rows: int, single: bool, shape: Shape, loss: Loss, classes: Classes | None
+    y: object, rows: int, single: bool, shape: Shape, loss: Loss | None, classes: Classes | None
 ) -> Targets:
     """Check y against a net's output shape, loss and classes. `single`: x was one sample."""
     labels, (*grid, depth) = _as_labels(y), shape
@@ -99,21 +103,25 @@ def as_targets(
             "y holds text, but the net has no classes for it: give Net(classes=...), or first "
             "call fit on arrays with a loss for classes."
         )
-    if one_per_pixel and depth > 1 and loss.task != "values":
+    takes_indices = loss is None or loss.task != "values"
+    if one_per_pixel and depth > 1 and takes_indices:
         return Targets(_checked_indices(labels, depth), True)
     if not serves_for(given, shape):
-        either = "class indices or " if loss.task != "values" else ""
+        either = "class indices or " if takes_indices else ""
         raise ValueError(f"y has shape {labels.shape}; expected {either}shape {(rows, *shape)}.")
     require_finite_quickly(labels, "y")
-    _check_values(labels, depth, loss)
+    if loss is not None:
+        _check_values(labels, depth, loss)
     return Targets(labels, False)
 
 
-def _refuse(labels: Array, wrong: Array, expected: str, first_row: int = 0) -> None:
+def _refuse(
+    labels: Array, wrong: Array, expected: str, first_row: int = 0, verb: str = "holds"
+) -> None:
     if wrong.any():
         where = np.unravel_index(np.argmax(wrong), wrong.shape)
         label = np.asarray(labels[where], labels.dtype).tolist()
-        raise ValueError(f"y: row {first_row + where[0]} holds {label!r}; expected {expected}.")
+        raise ValueError(f"y: row {first_row + where[0]} {verb} {label!r}; expected {expected}.")
 
 
 def _checked_indices(labels: Array, depth: int) -> Array:
@@ -129,8 +137,9 @@ def _indices_of_members(labels: Array, classes: Classes) -> Array:
     position = {label: index for index, label in enumerate(classes)}
     indices = np.empty(labels.shape, np.float32)
     for start in range(0, len(labels), BLOCK_ROWS):
-        block = labels[start : start + BLOCK_ROWS].ravel().tolist()
-        indices[start : start + BLOCK_ROWS].flat = [position.get(label, -1) for label in block]
+        block = labels[start : start + BLOCK_ROWS]
+        found = [position.get(label, -1) for label in block.ravel().tolist()]
+        indices[start : start + BLOCK_ROWS] = np.reshape(found, block.shape)
     _refuse(labels, indices < 0, f"one of the net's classes, {classes[:20]}")
     return indices
 
@@ -146,7 +155,7 @@ def _check_values(labels: Array, depth: int, loss: Loss) -> None:
             _refuse(block, block % 1 != 0, f"whole numbers under {kind}", start)
         if loss.task == "classes":
             sums = block.reshape(len(block), -1, depth).sum(axis=2, dtype=np.float64)
-            _refuse(sums, abs(sums - 1) > 0.02, "that sum of its probabilities to be 1", start)
+            _refuse(sums, abs(sums - 1) > 0.02, "probabilities that sum to 1", start, "sums to")
 
 
 def as_labels(outputs: Array, threshold: float, classes: Classes | None) -> Array:

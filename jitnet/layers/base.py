@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from jitnet.configured import Configured
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plain import Tape, as_image
 from jitnet.engine.plan import Plan, Signal
+from jitnet.errors import DivergenceError
 from jitnet.kernels.buffers import NOTHING, Floats
 from jitnet.vol import Vol
 
@@ -140,7 +141,9 @@ class Layer(Configured):
         if given != expected and (math.prod(given),) != self.input_shape:
             raise ValueError(f"{kind} was built for (sy, sx, depth) = {expected}, got {given}.")
         assert self._tape is not None
-        return self._tape.forward([self], vol, bool(train), [p.trainable for p in self._walk()])
+        parts = list(self._walk())
+        with kept_finite([part._state for part in parts] if train else [], kind):
+            return self._tape.forward([self], vol, bool(train), [part.trainable for part in parts])
 
     def backward(self) -> None:
         """From `dw` of the last output, overwrite `dw` of the last input, and `grads`."""
@@ -151,6 +154,13 @@ class Layer(Configured):
         self._tape.hand_back()
 
     # Shared workings
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trainable":
+            value = arguments.flag(value, f"{type(self).__name__}.trainable")
+        elif name in ("lr_multiplier", "penalty_multiplier"):
+            value = arguments.real(value, f"{type(self).__name__}.{name}", least=0)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_owned": False}
@@ -176,6 +186,8 @@ class Layer(Configured):
 
     def _build(self, shape: Shape, rng: np.random.Generator) -> None:
         """Lay the layer out for an input shape. If it was built before, it keeps its arrays."""
+        if type(self)._wire is Layer._wire:
+            raise TypeError("a layer of your own must subclass CustomLayer, not Layer.")
         layout = self._layout(shape, rng)
         param_shapes = {name: np.shape(values) for name, values in layout.params.items()}
         state_shapes = {name: np.shape(values) for name, values in layout.state.items()}
@@ -205,11 +217,29 @@ def _flatten(arrays: Mapping[str, Any]) -> Floats:
 
 @contextmanager
 def blaming(culprit: str) -> Iterator[None]:
-    """Put a layer's name before the message of a ValueError."""
+    """Put a name before the message of a bad argument's error, keeping its type and traceback."""
     try:
         yield
-    except ValueError as error:
-        raise ValueError(f"{culprit}: {error}") from error.__cause__
+    except (TypeError, ValueError) as error:
+        if error.args and isinstance(error.args[0], str):
+            error.args = f"{culprit}: {error.args[0]}", *error.args[1:]
+        raise
+
+
+@contextmanager
+def kept_finite(states: Sequence[Floats], owner: str) -> Iterator[None]:
+    """Undo a forward pass's change to running statistics if it fails or makes them infinite."""
+    saved = [state.copy() for state in states]
+    try:
+        yield
+        if not all(np.isfinite(state).all() for state in states):
+            raise DivergenceError(
+                f"{owner}: this batch's statistics are not finite; check the data's scale."
+            )
+    except BaseException:
+        for state, values in zip(states, saved, strict=True):
+            state[:] = values
+        raise
 
 
 @contextmanager

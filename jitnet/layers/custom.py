@@ -42,15 +42,19 @@ class CustomLayer(Layer):
 
     def add_param(self, name: str, values: ArrayLike) -> None:
         """Declare `params[name]` and `grads[name]`, from within `setup`."""
-        self._declaring().params[name] = as_numeric(values, name)
+        self._declaring(name).params[name] = as_numeric(values, name)
 
     def add_state(self, name: str, values: ArrayLike) -> None:
         """Declare `state[name]`, which is saved but not trained, from within `setup`."""
-        self._declaring().state[name] = as_numeric(values, name)
+        self._declaring(name).state[name] = as_numeric(values, name)
 
-    def _declaring(self) -> Layout:
+    def _declaring(self, name: str) -> Layout:
         if self._draft is None:
             raise ValueError(f"{type(self).__name__}: declare arrays inside setup.")
+        if not isinstance(name, str) or not name.isidentifier():
+            raise ValueError(f'an array\'s name must be a word such as "W", got {name!r}.')
+        if name in self._draft.params or name in self._draft.state:
+            raise ValueError(f"it declares {name!r} twice.")
         return self._draft
 
     def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:

@@ -1,9 +1,11 @@
-"""Code that `fit` calls as it goes. A plain `function(trainer, logs)` is called after each epoch."""
+"""Code that `fit` calls as it goes. A plain `function(trainer, logs)` runs after each epoch."""
 
 import csv
 import math
 import os
+import re
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jitnet.arguments import choice, flag, real, whole
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
 __all__ = ["CSVLogger", "Callback", "EarlyStopping", "ReduceOnPlateau"]
 
 Logs = dict[str, float]
-HIGHER_IS_BETTER = ("accuracy", "f1", "precision", "recall", "auc", "r2", "mcc")
+HIGHER_IS_BETTER = {"accuracy", "acc", "f1", "precision", "recall", "auc", "r2", "mcc"}
+LOWER_IS_BETTER = {"loss", "error"}
 
 
 class Callback(Configured):
@@ -42,23 +45,31 @@ class Watch:
 
     def __init__(self, monitor: str | None, mode: str | None, min_delta: float = 0.0) -> None:
         self.monitor, self.min_delta = monitor, real(min_delta, "min_delta", least=0)
-        rising = any(word in (monitor or "") for word in HIGHER_IS_BETTER)
-        self.sign = (
-            -1
-            if choice(mode or ("max" if rising else "min"), "mode", ["min", "max"]) == "max"
-            else 1
-        )
+        if not isinstance(monitor, str | None):
+            raise TypeError(f'monitor must be a name such as "val_loss", got {monitor!r}.')
+        if mode is None:
+            words = set(re.findall("[a-z0-9]+", (monitor or "").lower()))
+            mode = "max" if words & HIGHER_IS_BETTER and not words & LOWER_IS_BETTER else "min"
+        self.sign = 1 if choice(mode, "mode", ["min", "max"]) == "min" else -1
         self.reset()
 
     def reset(self) -> None:
         self.best, self.epochs_since_best = self.sign * math.inf, 0
 
-    def improves(self, logs: Logs) -> bool:
-        """Take an epoch's logs. Without a `monitor`, follow "val_loss", or else "loss"."""
+    def reaches(self, value: float, target: float | None) -> bool:
+        return target is not None and self.sign * (value - target) <= 0
+
+    def improves(self, logs: Logs, target: float | None = None) -> bool:
+        """Take an epoch's logs. Reaching the target is a gain, however small.
+
+        Without a `monitor`, follow "val_loss", or else "loss".
+        """
         name = self.monitor or ("val_loss" if "val_loss" in logs else "loss")
         if name not in logs:
             raise ValueError(f"monitor is {name!r}, but only {list(logs)} are logged.")
-        if self.sign * (self.best - logs[name]) > self.min_delta:
+        if self.sign * (self.best - logs[name]) > self.min_delta or self.reaches(
+            logs[name], target
+        ):
             self.best, self.epochs_since_best = logs[name], 0
             return True
         self.epochs_since_best += 1
@@ -66,10 +77,10 @@ class Watch:
 
 
 class EarlyStopping(Callback):
-    """Stops after `patience` epochs with no gain, at a `target` value, or after `time_limit` seconds.
+    """Stops after `patience` epochs with no gain, at a `target`, or after `time_limit` seconds.
 
     `mode` is "min" or "max", and by default follows the name of the `monitor`. With `restore_best`,
-    the net ends with the weights and state of its best epoch, however `fit` came to finish.
+    the net ends with the weights and state of its best epoch, even if `fit` used all its epochs.
     """
 
     def __init__(
@@ -108,11 +119,11 @@ class EarlyStopping(Callback):
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
         watch = self._watch
-        if watch.improves(logs):
+        if watch.improves(logs, self.target):
             self.best_epoch = self._epoch
             if self.restore_best:
                 self._best_arrays = trainer.net._params.copy(), trainer.net._state.copy()
-            if self.target is not None and watch.sign * (watch.best - self.target) <= 0:
+            if watch.reaches(watch.best, self.target):
                 self._stop(trainer, "target")
         elif self.patience is not None and watch.epochs_since_best >= self.patience:
             self._stop(trainer, "patience")
@@ -149,6 +160,8 @@ class ReduceOnPlateau(Callback):
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
         self._rate(trainer)
+        if trainer.epochs == 0:  # a later call goes on, but another trainer's best means nothing
+            self._watch.reset()
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
         if not self._watch.improves(logs) and self._watch.epochs_since_best >= self.patience:
@@ -165,26 +178,48 @@ class ReduceOnPlateau(Callback):
 
 
 class CSVLogger(Callback):
-    """Adds a row of each epoch's logs to a CSV file. A file that exists is continued."""
+    """Adds a row of each epoch's logs to a CSV file. A log that exists is continued."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
         open(self.path, "a").close()  # a bad path should fail now, not after an epoch
+        self._header()
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
         row = {_as_text(name): _as_text(v) for name, v in {"epoch": trainer.epochs, **logs}.items()}
-        with open(self.path, "a+", newline="", encoding="utf-8") as file:
-            file.seek(0)
-            header = next(csv.reader(file), None)
-            if header is not None and not set(row) <= set(header):
-                raise ValueError(f"{self.path} has the columns {header}, but the logs {list(row)}.")
-            file.seek(0, os.SEEK_END)
-            writer = csv.DictWriter(file, header or list(row))
-            if header is None:
-                writer.writeheader()
-            writer.writerow(row)
+        header = self._header()
+        if new := [name for name in row if name not in header]:
+            header += new
+            self._widen(header)
+        with open(self.path, "a", newline="", encoding="utf-8") as file:
+            file.write("" if self._ends_a_line() else "\r\n")
+            csv.DictWriter(file, header).writerow(row)
+
+    def _header(self) -> list[str]:
+        with open(self.path, newline="", encoding="utf-8-sig", errors="replace") as file:
+            first_line = file.readline()
+        if first_line and not re.match(r'"?epoch"?,', first_line):
+            raise ValueError(f"{self.path} holds something other than a log; choose another path.")
+        return next(csv.reader([first_line]))
+
+    def _ends_a_line(self) -> bool:
+        with open(self.path, "rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read() in b"\r\n"
+
+    def _widen(self, header: list[str]) -> None:
+        """Give the file more columns, by way of a copy so that a crash loses no row."""
+        path = Path(self.path).resolve()
+        draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+        with (
+            open(path, newline="", encoding="utf-8", errors="surrogateescape") as old,
+            open(draft, "w", newline="", encoding="utf-8", errors="surrogateescape") as new,
+        ):
+            rows = [row + [""] * (len(header) - len(row)) for row in csv.reader(old) if row]
+            csv.writer(new).writerows([header, *rows[1:]])
+        draft.replace(path)
 
 
 def _as_text(cell: Any) -> Any:

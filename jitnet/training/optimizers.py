@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from jitnet.arguments import real
-from jitnet.configured import Configured
+from jitnet.configured import Configured, constructor_defaults
 from jitnet.kernels import updates
 from jitnet.kernels.rules import Hyper
 from jitnet.schedules import Rate, checked_rate
@@ -44,7 +44,10 @@ class Optimizer(Configured):
     _decoupled: ClassVar[bool] = False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        checked = CHECKS[name](value, f"{type(self).__name__}: {name}") if name in CHECKS else value
+        kind, settings = type(self).__name__, constructor_defaults(type(self))
+        if type(self).__module__ == __name__ and name not in settings:  # it would change nothing
+            raise AttributeError(f"{kind} has no setting {name!r}, only {', '.join(settings)}.")
+        checked = CHECKS[name](value, f"{kind}: {name}") if name in CHECKS else value
         super().__setattr__(name, checked)
 
     def _hyper(self) -> Hyper:
