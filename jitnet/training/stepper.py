@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.arguments import real
+from jitnet.engine.memory import require_memory
 from jitnet.errors import DivergenceError
 from jitnet.kernels.buffers import Doubles, Floats, Ints
 from jitnet.kernels.clock import HALT, STEP, TAKEN, new_clock
@@ -28,8 +29,10 @@ class Stepper:
     """
 
     def __init__(self, net: Net, moments: int) -> None:
+        size = net._params.size  # held as weights, gradients and moments, and again when saved
+        require_memory((3 + 2 * moments) * size, f"Training a net of {size:,} parameters")
         self.net, self.clock = net, new_clock(net.seed)
-        self.moments: Floats = np.zeros((moments, net._params.size), np.float32)
+        self.moments: Floats = np.zeros((moments, size), np.float32)
         self._steps: dict[Recipe, Step] = {}
         self._saved: list[tuple[Any, Any]] = []
 

@@ -1,0 +1,194 @@
+"""Seeded random nets from all the layers, and a comparison of every route with the reference."""
+
+import copy
+import math
+
+import numpy as np
+
+import jitnet as jn
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.clock import new_clock
+from jitnet.kernels.dropout import dropout
+from jitnet.kernels.native import threads
+from tests import reference
+
+TOLERANCE = 2e-4  # of a layer's largest gradient, or of the largest output
+NUDGE = 2e-6  # several times the rounding error of a float32 sum
+ACTIVATIONS = [None, "relu", "relu", "relu", "tanh", "sigmoid", "leaky_relu", "gelu"]
+LARGEST_SIGNAL = 6000
+
+
+class Drawer:
+    """Draws layers. `large` ones are wide enough to be cut into chunks and to take fast routes."""
+
+    def __init__(self, rng, large):
+        self.rng, self.large = rng, large
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def pair(self, least, most):
+        return tuple(self.rng.integers(least, most + 1, 2).tolist())
+
+    def width(self):
+        return self.pick(16, 17, 24, 32, 40, 64) if self.large else self.pick(1, 2, 3, 5, 8, 13)
+
+    def options(self):
+        return {"activation": self.pick(*ACTIVATIONS), "bias": self.pick(True, True, False)}
+
+    def for_any_shape(self, shape):
+        per_channel = self.rng.uniform(0.5, 2, shape[-1])
+        return [
+            [jn.Activation(self.pick(*ACTIVATIONS[1:], "softmax"))],
+            [jn.Dropout(0.25)],
+            [jn.BatchNorm()],
+            [jn.BatchNorm(), jn.Activation("relu")],
+            [jn.LayerNorm()],
+            [jn.LRN(self.pick(2, 3, 5), alpha=0.5)],
+            [jn.Maxout(self.pick(2, 3))],
+            [jn.Rescale(per_channel, 0.1)],
+            [jn.Standardize(mean=per_channel - 1, std=per_channel)],
+        ]
+
+    def for_rows(self, shape):
+        units = self.width() * (self.pick(1, 5, 9) if self.large else 1)
+        inner = [jn.Dense(units, **self.options()), jn.Dropout(0.1), jn.Dense(shape[0])]
+        return [
+            *[[jn.Dense(units, **self.options())]] * 6,
+            [jn.Residual(inner, activation=self.pick(*ACTIVATIONS))],
+            [jn.Reshape((2, self.pick(1, 2), max(shape[0] // 4, 1)))],
+        ]
+
+    def for_images(self, shape):
+        depth, filters, size = shape[-1], self.width(), self.pick(3, 3, 5)
+        groups = self.pick(1, math.gcd(depth, filters))
+        geometry = {"stride": self.pair(1, 2), "pad": self.pick(self.pair(0, 2), "same")}
+        pool = self.pick(jn.MaxPool, jn.AvgPool)
+
+        def usual(activation=None, filters=filters):
+            return jn.Conv(filters, size, pad=self.pick("same", "same", 0), activation=activation)
+
+        body = [usual(), jn.BatchNorm(), jn.Activation("relu"), usual(filters=depth)]
+        return [
+            *[[usual(self.pick("relu", None))]] * (4 if self.large else 1),
+            *[[usual("relu"), jn.MaxPool(self.pick(2, 2, 3))]] * (6 if self.large else 1),
+            [usual(), jn.MaxPool(3, stride=2, pad=self.pick(0, 1))],
+            [jn.Conv(filters, self.pair(1, 4), groups=groups, **geometry, **self.options())],
+            [jn.Conv(filters, self.pair(1, 3), dilation=self.pair(1, 2), **self.options())],
+            [jn.Conv(depth, self.pair(1, 3), groups=depth, **geometry, **self.options())],
+            [pool(self.pair(1, 3), stride=self.pair(1, 3), pad=self.pick(0, 1, "same"))],
+            [pool(2)],
+            [jn.Residual(body, activation="relu")],
+            [jn.Residual([usual("relu")], shortcut=[jn.Conv(filters, 1)])],
+            [jn.Upsample(self.pair(1, 2))],
+            [jn.Pad((self.pair(0, 2), self.pair(0, 2)))],
+            [jn.Crop((self.pair(0, 1), self.pair(0, 2)))],
+            [jn.GlobalAvgPool()],
+            [jn.Reshape(math.prod(shape))],
+        ]
+
+    def row(self, shape, count):
+        layers = []
+        while len(layers) < count:
+            own = self.for_images if len(shape) == 3 else self.for_rows
+            drawn = self.pick(*own(shape), *self.for_any_shape(shape))
+            try:
+                output_shape = jn.Net(shape, copy.deepcopy(drawn)).output_shape
+            except ValueError:  # it does not fit this input
+                continue
+            if math.prod(output_shape) <= LARGEST_SIGNAL:
+                layers, shape = layers + drawn, output_shape
+        return layers
+
+
+def random_net(seed):
+    """Return a net and a batch size. Odd seeds give large ones."""
+    rng, large = np.random.default_rng(seed), seed % 2
+    draw = Drawer(rng, large)
+    sides = draw.pair(8, 14) if large else draw.pair(1, 9)
+    image = (*sides, draw.pick(1, 3, 16, 32) if large else draw.width())
+    shape = draw.pick(image, image, image, (draw.width() * draw.pick(1, 7),))
+    layers = [*draw.row(shape, rng.integers(2, 7)), jn.Dense(draw.pick(2, 3, 10, 19))]
+    net = jn.Net(shape, layers, loss=draw.pick("cross_entropy", "mse"), seed=seed)
+    net.params[:] += rng.normal(0, 0.02, net.params.size)  # biases of 0 would hide mistakes
+    net._state[:] += rng.uniform(0, 0.3, net._state.size)
+    for layer in layers[:-1]:
+        layer.trainable = rng.random() > 0.1
+    most_rows = 9 if not large else 24 if len(shape) == 3 else 300
+    return net, int(rng.integers(1, most_rows + 1))
+
+
+def dropout_masks(net, rows):
+    """Return the values that each Dropout keeps in the net's first step."""
+    masks = []
+    for stream, layer in enumerate((p for p in net._parts if isinstance(p, jn.Dropout)), 1):
+        width = math.prod(layer.input_shape)
+        kept = np.ones(rows * width, np.float32)
+        dropout(kept, kept, layer.rate, new_clock(net.seed), stream, width, cut(rows, rows))
+        masks.append(kept > 0)
+    return masks
+
+
+def gradient_scales(net, grads):
+    """Give each gradient its layer's largest, or a floor where a layer's terms all cancel."""
+    ends = np.cumsum([part._params.size for part in net._parts])
+    floor = 0.02 * np.abs(grads).max() + 1e-6
+    pieces = np.split(np.abs(grads), ends)
+    return np.concatenate([np.full(piece.size, piece.max(initial=floor)) for piece in pieces])
+
+
+def well_posed_batch(net, rows, rng):
+    """Return x, y and the reference's result, on a batch where rounding flips no ReLU or pool."""
+    while True:
+        x = rng.normal(size=(rows, *net.input_shape)).astype(np.float32)
+        y, masks = rng.integers(0, net.output_shape[0], rows), dropout_masks(net, rows)
+        y = y if net.loss.task == "classes" else np.eye(net.output_shape[0])[y]
+        expected = reference.run(net, x, y, train=True, dropout=masks)
+        noise, margin = (
+            rng.normal(0, NUDGE, x.shape),
+            TOLERANCE * gradient_scales(net, expected.grads),
+        )
+        nudged = (reference.run(net, x + s * noise, y, train=True, dropout=masks) for s in (1, -1))
+        if all((abs(other.grads - expected.grads) < margin / 2).all() for other in nudged):
+            return x, y, expected
+        rows = max(rows - 1, 1)
+
+
+def results_by_route(net, x, y):
+    plain, fused = copy.deepcopy(net), copy.deepcopy(net)
+    vol = jn.Vol.from_array(x)
+    plain.forward(vol, train=True)
+    plain_loss, fused_loss = plain.backward(y), jn.Trainer(fused, jn.SGD(0.0)).step(x, y)
+    return {
+        "plain": {"loss": plain_loss, "grads": plain.grads, "state": plain._state, "dx": vol.dw},
+        "fused": {"loss": fused_loss, "grads": fused.grads, "state": fused._state},
+        "predict": net.predict(x),
+        "Predictor": jn.Predictor(net).predict(x),
+    }
+
+
+def check(seed):
+    net, rows = random_net(seed)
+    x, y, expected = well_posed_batch(net, rows, np.random.default_rng([seed, 1]))
+    print(f"seed {seed}: {len(x)} rows through {net}")
+    results = results_by_route(net, x, y)
+    with threads.borrow(2):  # while the pool is taken, everything runs serially
+        np.testing.assert_equal(results_by_route(net, x, y), results)
+
+    learns = np.zeros(net.params.size, bool)
+    for start, stop, *_ in jn.gradient.segments(net.layers):
+        learns[start:stop] = True
+    scales = gradient_scales(net, expected.grads)
+    states = [expected.state.get(part, part.state) for part in net._parts if part._state.size]
+    state = np.concatenate([[], *(values for each in states for values in each.values())])
+    for route, counted in (("plain", ...), ("fused", learns)):
+        got = results[route]
+        reference.assert_close(got["loss"], expected.loss, TOLERANCE)
+        reference.assert_close(got["state"], state, TOLERANCE)
+        error = (got["grads"] - expected.grads) / scales
+        np.testing.assert_allclose(error[counted], 0, atol=TOLERANCE, err_msg=route)
+    dx_scale = np.abs(expected.dx).max(initial=scales.min())  # its terms too may all cancel
+    reference.assert_close(results["plain"]["dx"], expected.dx, TOLERANCE, scale=dx_scale)
+    prediction = reference.run(net, x).prediction
+    for route in ("predict", "Predictor"):
+        reference.assert_close(results[route], prediction, TOLERANCE)
