@@ -1,6 +1,7 @@
 """Models in and out: native files, ConvNetJS both ways, DL4J in and ONNX out."""
 
+from jitnet.formats import convnetjs
 from jitnet.formats.checkpoint import Checkpoint
 from jitnet.formats.files import load, load_trainer, save
 
-__all__ = ["Checkpoint", "load", "load_trainer", "save"]
+__all__ = ["Checkpoint", "convnetjs", "load", "load_trainer", "save"]

@@ -83,5 +83,4 @@ class Checkpoint(Callback):
 
 def _writes(trainer: Trainer) -> bool:
     """Under MPI every rank has the same Trainer, and the first one writes it."""
-    comm = getattr(trainer, "comm", None)
-    return comm is None or comm.rank == 0
+    return trainer.comm is None or bool(trainer.comm.rank == 0)

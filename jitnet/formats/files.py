@@ -6,22 +6,21 @@ from typing import Any
 
 from jitnet import arguments
 from jitnet.arguments import Shape
+from jitnet.formats import onnx
 from jitnet.formats.atomic import write_atomically
+from jitnet.formats.convnetjs import reader as convnetjs_reader
+from jitnet.formats.convnetjs import writer as convnetjs_writer
+from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
-from jitnet.formats.reading import Path, as_path, content_of
+from jitnet.formats.reading import Path, as_path, content_of, warn_of
+from jitnet.formats.sniffing import format_of
 from jitnet.layers.base import blaming
 from jitnet.net import Net
 from jitnet.training.trainer import Trainer
 
-EXPORTERS: dict[str, Callable[[Net], bytes]] = {}
-OTHER_FORMATS = {
-    b"\x89HDF": "an HDF5 file, such as Keras writes",
-    b"\x80": "a pickle, which could run code and is never opened",
-    b"\x93NUMPY": "a NumPy array",
-    b"\x1f\x8b": "compressed with gzip; unpack it first",
-    b"\x08": "an ONNX model, it seems, which jitnet writes but does not read",
-    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
-    b"<": "HTML or XML; a download may have fetched a page instead of the model",
+EXPORTERS: dict[str, Callable[[Net], bytes]] = {
+    ".json": convnetjs_writer.write,
+    ".onnx": onnx.write,
 }
 
 
@@ -58,13 +57,18 @@ def load(
     """
     shape = None if input_shape is None else arguments.shape(input_shape, "input_shape")
     supplied = _checked_custom(custom)
+    notes: list[str] = []
     with content_of(path) as content:
-        if container.is_safetensors(content):
-            net = models.restore_net(*container.unpack(content), supplied)
-        else:
-            raise ValueError(_what_else(content))
+        match format_of(content):
+            case "native":
+                net = models.restore_net(*container.unpack(content), supplied)
+            case "dl4j":
+                net = archive.read(content, shape, notes)
+            case "convnetjs":
+                net = convnetjs_reader.read(content, notes)
         if shape not in (None, net.input_shape):
             raise ValueError(f"its net takes {net.input_shape}, but input_shape is {shape}.")
+    warn_of(notes, path)
     return net
 
 
@@ -74,7 +78,7 @@ def load_trainer(
     """Return the Trainer in a native file, which goes on exactly as the saved one would have."""
     supplied = _checked_custom(custom)
     with content_of(path) as content:
-        if not container.is_safetensors(content):
+        if format_of(content) != "native":
             raise ValueError("it is not a native .safetensors file, so it holds no Trainer.")
         trainer = models.restore_trainer(*container.unpack(content), supplied)
     if comm is not None:
@@ -86,10 +90,3 @@ def _checked_custom(custom: Any) -> Mapping[str, Any]:
     if custom is not None and not isinstance(custom, Mapping):
         raise TypeError(f'custom must be a dict such as {{"MyLayer": MyLayer}}, got {custom!r}.')
     return custom or {}
-
-
-def _what_else(content: bytes) -> str:
-    for start, description in OTHER_FORMATS.items():
-        if content.startswith(start):
-            return f"it is {description}."
-    return f"it is not a jitnet, ConvNetJS or DL4J model: it starts with {content[:16]!r}."

@@ -8,8 +8,8 @@ import numpy as np
 
 from jitnet.arguments import Shape
 from jitnet.kernels.buffers import Floats
-from jitnet.layers import Conv, Layer, Residual
-from jitnet.layers.base import blaming
+from jitnet.layers import BatchNorm, Conv, Layer, LayerNorm, Residual
+from jitnet.layers.base import Layout, blaming
 from jitnet.layers.resize import padded_shape
 from jitnet.layers.weighted import Weighted
 
@@ -36,7 +36,7 @@ class Survey:
 
     def __init__(self, input_shape: Shape, stored: int) -> None:
         self.shape, self._weights_left = input_shape, stored
-        self._layers = self._cells = 0
+        self._layers = self.cells = 0
         self._count(input_shape)
 
     def add_row(self, layers: Sequence[Layer]) -> None:
@@ -53,25 +53,34 @@ class Survey:
             self.shape = start
             self.add_row(layer.layers)
         else:
-            self.shape = self._output_shape(layer)
+            self._pass_through(layer)
         self._count(self.shape)
 
-    def _output_shape(self, layer: Layer) -> Shape:
-        trial = copy.copy(layer)
-        if isinstance(trial, Weighted):
-            vars(trial)["init"] = self._claim_weights
-        layout = trial._layout(self.shape, np.random.default_rng(0))
-        if isinstance(trial, Conv) and np.any(trial._margins):
-            self._count(padded_shape(self.shape, trial._margins))
-        return layout.output_shape
+    def _pass_through(self, layer: Layer) -> None:
+        if layer._shapes is None:
+            layer = copy.copy(layer)
+            shape = self._weightless_layout(layer).output_shape
+        else:
+            shape = layer.output_shape
+        if isinstance(layer, Conv) and np.any(layer._margins):
+            self._count(padded_shape(self.shape, layer._margins))
+        self.shape = shape
 
-    def _claim_weights(self, shape: Shape, rng: np.random.Generator) -> Floats:
+    def _weightless_layout(self, trial: Layer) -> Layout:
+        if isinstance(trial, Weighted):
+            vars(trial)["init"] = lambda shape, rng: self._claim_weights(shape)
+        elif isinstance(trial, BatchNorm | LayerNorm):
+            self._claim_weights(self.shape[-1:])
+        return trial._layout(self.shape, np.random.default_rng(0))
+
+    def _claim_weights(self, shape: Shape) -> Floats:
+        """Return a stand-in for weights of this shape, which takes no memory."""
         self._weights_left -= math.prod(shape)
         if self._weights_left < 0:
             raise ValueError(f"it needs weights of shape {shape}, more than the file holds.")
         return np.broadcast_to(np.float32(0), shape)
 
     def _count(self, shape: Shape) -> None:
-        self._cells += math.prod(shape)
+        self.cells += math.prod(shape)
         require_at_most(shape[-1], MOST_CHANNELS, "channels or units")
-        require_at_most(self._cells, MOST_CELLS, "cells for each sample")
+        require_at_most(self.cells, MOST_CELLS, "cells for each sample")

@@ -3,12 +3,18 @@
 import json
 import os
 import reprlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from jitnet.errors import FormatError
 from jitnet.formats import limits
+from jitnet.formats.sniffing import HEAD_BYTES, format_of
+from jitnet.kernels.buffers import Floats
 
 Path: TypeAlias = str | os.PathLike[str]
 Record: TypeAlias = dict[str, Any]
@@ -32,18 +38,34 @@ def as_path(path: Any) -> str:
 
 @contextmanager
 def content_of(path: Path) -> Iterator[bytes]:
-    """Yield a file's bytes. Whatever is then found wrong with them becomes a FormatError."""
+    """Yield a model file's bytes. Whatever is then found wrong with them becomes a FormatError."""
     name = as_path(path)
     try:
         with open(name, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            limits.require_at_most(size, limits.MOST_FILE_BYTES, "bytes")
-            content = file.read(size or limits.MOST_DESCRIPTION_BYTES)  # a pipe has no size
-        if not content:
-            raise ValueError("it is empty.")
+            is_json = format_of(file.peek(HEAD_BYTES)) == "convnetjs"
+            most = limits.MOST_JSON_BYTES if is_json else limits.MOST_FILE_BYTES
+            limits.require_at_most(os.fstat(file.fileno()).st_size, most, "bytes")
+            content = file.read()
         yield content
     except (ValueError, TypeError, OverflowError, MemoryError) as error:
         raise FormatError(f"{name}: {error}") from error
+
+
+def warn_of(notes: list[str], path: Path) -> None:
+    """Tell the caller of our caller what a reader had to make of a file."""
+    for note in dict.fromkeys(notes):
+        warnings.warn(f"{as_path(path)}: {note}", stacklevel=3)
+
+
+def as_weights(values: ArrayLike) -> Floats:
+    with np.errstate(over="ignore", invalid="ignore"):
+        try:
+            weights = np.asarray(values, np.float32)
+        except OverflowError:  # a whole number beyond even float64
+            weights = np.array([np.inf], np.float32)
+    if not np.isfinite(weights).all():
+        raise ValueError("it has a weight that is NaN, infinite or beyond float32's range.")
+    return weights
 
 
 def parse_json(text: bytes | str, most_bytes: int) -> Any:

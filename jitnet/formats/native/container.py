@@ -19,12 +19,10 @@ METADATA_KEY = "jitnet"
 LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
 
 
-def is_safetensors(content: bytes) -> bool:
-    return content[4 : LENGTH_BYTES + 1] == b"\0\0\0\0{"
-
-
 def pack(description: Record, tensors: Tensors) -> bytes:
     tensors = {name: np.require(array, requirements="C") for name, array in tensors.items()}
+    # Without a tensor, safetensors 0.4 writes a header that is not JSON.
+    tensors = tensors or {"empty": np.zeros(0, np.float32)}
     description = {"version": FORMAT_VERSION, "written_by": f"jitnet {VERSION}", **description}
     require_shallow(description)
     text = json.dumps(description | {"sha256": _checksum(description, tensors)}, allow_nan=False)

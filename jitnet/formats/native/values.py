@@ -3,7 +3,6 @@
 Only classes in `BUILT_IN`, or those that the caller supplies, are ever constructed.
 """
 
-import datetime
 import inspect
 import math
 import reprlib
@@ -41,8 +40,6 @@ NAME_OF_BUILT_IN = {cls: name for name, cls in BUILT_IN.items()}
 AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
     float: (repr, float),
     bytes: (bytes.hex, bytes.fromhex),
-    datetime.date: (datetime.date.isoformat, datetime.date.fromisoformat),
-    datetime.datetime: (datetime.datetime.isoformat, datetime.datetime.fromisoformat),
 }
 
 

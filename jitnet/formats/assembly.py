@@ -1,0 +1,45 @@
+"""A Net put together from another library's layers and weights."""
+
+import math
+from typing import Any
+
+from numpy.typing import NDArray
+
+from jitnet.arguments import Shape
+from jitnet.formats.limits import Survey
+from jitnet.layers import Layer, Reshape
+from jitnet.net import Net
+
+Weights = dict[str, NDArray[Any]]
+
+
+class Assembly:
+    """Collects layers, each checked as it comes. Nothing is built until all have passed."""
+
+    def __init__(self, input_shape: Shape, stored: int) -> None:
+        self.input_shape, self.survey = input_shape, Survey(input_shape, stored)
+        self.layers: list[tuple[Layer, Weights]] = []
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the last layer's output."""
+        return self.survey.shape
+
+    def add(self, layer: Layer) -> Weights:
+        """Add a layer, and return the dict in which to put its weights."""
+        self.survey.add(layer)
+        self.layers.append((layer, {}))
+        return self.layers[-1][1]
+
+    def reshape(self, shape: Shape) -> None:
+        if shape != self.shape:
+            self.add(Reshape(shape))
+
+    def flatten(self) -> None:
+        self.reshape((math.prod(self.shape),))
+
+    def net(self, loss: str | None, seed: int | None) -> Net:
+        net = Net(self.input_shape, [layer for layer, _ in self.layers], loss=loss, seed=seed)
+        for layer, weights in self.layers:
+            layer.params.update(weights)
+        return net

@@ -1,0 +1,217 @@
+"""Reading the JSON that ConvNetJS's `toJSON` writes."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from jitnet import arguments
+from jitnet.arguments import Shape
+from jitnet.engine.plain import as_image
+from jitnet.formats import limits
+from jitnet.formats.assembly import Assembly
+from jitnet.formats.convnetjs import layers
+from jitnet.formats.reading import (
+    Path,
+    Record,
+    as_weights,
+    content_of,
+    field,
+    parse_json,
+    warn_of,
+)
+from jitnet.formats.sniffing import format_of
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import ceil_div
+from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
+from jitnet.layers.base import blaming
+from jitnet.net import Net
+
+OUTPUT_SIDES = "out_sy", "out_sx", "out_depth"
+
+
+def load_ensemble(path: Path) -> list[Net]:
+    """Return the nets of a MagicNet file, best first. MagicNet predicts the mean of theirs."""
+    notes: list[str] = []
+    with content_of(path) as content:
+        document, nets, reader = _document(content), [], Reader(len(content), notes)
+        for number, record in enumerate(field(document, "nets", list, [document])):
+            with blaming(f"net {number}"):
+                nets.append(reader.net(record))
+        if not nets:
+            raise ValueError("it holds no nets: MagicNet saved it before its first batch ended.")
+        reader.note_nulls()
+    warn_of(notes, path)
+    return nets
+
+
+def read(content: bytes, notes: list[str]) -> Net:
+    document = _document(content)
+    if "layers" not in document:
+        raise ValueError("it is a MagicNet ensemble; open it with formats.convnetjs.load_ensemble.")
+    reader = Reader(len(content), notes)
+    net = reader.net(document)
+    reader.note_nulls()
+    return net
+
+
+def _document(content: bytes) -> Record:
+    if format_of(content) != "convnetjs":
+        raise ValueError("it is no ConvNetJS file; open it with load.")
+    document = parse_json(content, limits.MOST_JSON_BYTES)
+    if isinstance(document, str):  # stringified twice, on its way through a page or a server
+        document = parse_json(document, limits.MOST_JSON_BYTES)
+    if isinstance(document, dict) and "confs" in document:
+        raise ValueError("it is a DL4J configuration, without weights; load the model's zip.")
+    if not isinstance(document, dict) or not {"layers", "nets"} & set(document):
+        raise ValueError('it is JSON, but no ConvNetJS model: it has no "layers".')
+    return document
+
+
+class Reader:
+    """Reads the nets of one file, which share its limits."""
+
+    def __init__(self, file_size: int, notes: list[str]) -> None:
+        self._most_weights, self._notes = file_size // 2, notes  # each has a digit and a comma
+        self._nulls = self._layers = self._cells = 0
+
+    def net(self, record: Any) -> Net:
+        specs = field(record, "layers", list)
+        self._layers += len(specs)
+        limits.require_at_most(self._layers, limits.MOST_LAYERS, "layers")
+        with blaming("layer 0"):
+            if not specs or field(specs[0], "layer_type", str) != "input":
+                raise ValueError('the first layer must be of the type "input".')
+            sy, sx = (field(specs[0], name, int, 1) for name in OUTPUT_SIDES[:2])
+            shape = layers.input_shape(sy, sx, field(specs[0], "out_depth", int))
+            self._assembly = Assembly(shape, self._most_weights)
+        self._centred = _has_centred_windows(specs)
+        if self._centred:
+            self._notes.append(
+                "it is from before April 2014, when ConvNetJS centred its windows. "
+                "The net predicts as that version did, and not as later ones misread it."
+            )
+        for number, spec in enumerate(specs[1:], 1):
+            with blaming(f"layer {number}"):
+                kind = field(spec, "layer_type", str)
+            with blaming(f"layer {number} ({kind:.40})"):
+                self._add(kind, spec, is_last=number == len(specs) - 1)
+        self._cells += self._assembly.survey.cells
+        limits.require_at_most(self._cells, limits.MOST_CELLS, "cells for each sample")
+        loss = layers.loss_of(specs[-1]["layer_type"], self._assembly.shape)
+        net = self._assembly.net(loss, seed=0)
+        net.classes = field(field(record, "jitnet", dict, {}), "classes", list, None)
+        return net
+
+    def note_nulls(self) -> None:
+        if self._nulls:
+            self._notes.append(
+                f"{self._nulls:,} weights are null, and were read as 0, as ConvNetJS reads them. "
+                "JavaScript writes null for NaN, so this net has probably diverged."
+            )
+
+    def _add(self, kind: str, spec: Record, is_last: bool) -> None:
+        assembly = self._assembly
+        _require_stated(spec, "in_depth", assembly.shape[-1])
+        _require_stated(spec, "num_inputs", math.prod(assembly.shape))
+        if kind == "fc":
+            inputs = math.prod(assembly.shape)
+            self._add_weighted(Dense(len(field(spec, "filters", list))), spec, (inputs,))
+        elif kind in ("conv", "pool"):
+            self._add_sliding(kind, spec)
+        elif kind == "dropout":
+            self._add_dropout(spec)
+        else:
+            layers.add_plain(assembly, kind, spec, is_last)
+        for name, side in zip(OUTPUT_SIDES, as_image(assembly.shape), strict=True):
+            _require_stated(spec, name, side)
+
+    def _add_dropout(self, spec: Record) -> None:
+        """In prediction ConvNetJS multiplies by drop_prob, where 1 - drop_prob would be right."""
+        rate = arguments.real(field(spec, "drop_prob", float, 0.5), "drop_prob", least=0, most=1)
+        if rate == 0:
+            self._notes.append("a drop_prob of 0 makes ConvNetJS, and this net, ignore the input.")
+        if rate < 1:
+            self._assembly.add(Dropout(rate))
+            self._assembly.add(Rescale(rate))
+
+    def _add_sliding(self, kind: str, spec: Record) -> None:
+        assembly = self._assembly
+        layers.make_image(assembly)
+        size, stride, pad = layers.window(kind, spec)
+        margins, outputs = [], []
+        for name, side, reach in zip(OUTPUT_SIDES, assembly.shape, size, strict=False):
+            before = reach // 2 if self._centred else pad
+            usual = (side + 2 * before - reach) // stride + 1
+            count = field(spec, name, int, usual)
+            if not is_known_output(count, side, reach, stride, before):
+                _require_stated(spec, name, usual)
+            needed = max((count - 1) * stride + reach - side - before, 0)
+            margins.append((before, before if count == usual else needed))
+            outputs.append(count)
+
+        padding = margins[0], margins[1]
+        if kind == "pool":
+            assembly.add(MaxPool(size, stride=stride, pad=padding))
+        else:
+            conv = Conv(len(field(spec, "filters", list)), size, stride=stride, pad=padding)
+            self._add_weighted(conv, spec, (*size, assembly.shape[-1]))
+        below, beside = (assembly.shape[axis] - outputs[axis] for axis in (0, 1))
+        if below or beside:
+            assembly.add(Crop(((0, below), (0, beside))))
+
+    def _add_weighted(self, layer: Conv | Dense, spec: Record, filter_shape: Shape) -> None:
+        layers.set_penalty(layer, spec)
+        weights, filters = self._assembly.add(layer), []
+        for number, vol in enumerate(spec["filters"]):
+            with blaming(f"filter {number}"):
+                filters.append(self._values(vol, filter_shape))
+        weights["W"] = np.stack(filters, axis=-1)
+        biases = field(spec, "biases", dict)
+        with blaming("biases"):
+            weights["b"] = self._values(biases, (len(filters),))
+
+    def _values(self, vol: Any, shape: Shape) -> Floats:
+        """Read a Vol of this shape. Its `w` is a list, or an object that may have stray keys."""
+        w, size = field(vol, "w", object), math.prod(shape)
+        for name, side in zip(("sy", "sx", "depth"), as_image(shape), strict=True):
+            _require_stated(vol, name, side)
+        if isinstance(w, dict) and str(size) not in w:
+            w = [w[key] for key in map(str, range(min(size, len(w)))) if key in w]
+        if not isinstance(w, list) or len(w) != size:
+            raise ValueError(f"its w must hold exactly {size:,} weights.")
+        if not set(map(type, w)) <= {int, float, type(None)}:
+            raise ValueError("its w holds something other than numbers.")
+        self._nulls += w.count(None)
+        return as_weights([0 if value is None else value for value in w]).reshape(shape)
+
+
+def is_known_output(count: int, side: int, reach: int, stride: int, pad: int) -> bool:
+    """Tell whether a stored output size is the usual one, or the input's over the stride.
+
+    ConvNetJS computes as many outputs as a file says. Its first versions rounded side / stride
+    down, and our "same" rounds it up. Any other number means damage.
+    """
+    usual = (side + 2 * pad - reach) // stride + 1
+    return count in (usual, side // stride, ceil_div(side, stride))
+
+
+def _has_centred_windows(specs: list[Any]) -> bool:
+    """Tell the oldest files: they have no pad, yet sizes that unpadded windows cannot give."""
+    found = False
+    for before, spec in itertools.pairwise(specs):
+        if field(spec, "layer_type", str, None) in ("conv", "pool"):
+            if "pad" in spec:
+                return False
+            size, stride, _ = layers.window(spec["layer_type"], spec)
+            for name, reach in zip(OUTPUT_SIDES, size, strict=False):
+                side, count = field(before, name, int, 0), field(spec, name, int, None)
+                found |= count == side // stride != (side - reach) // stride + 1
+    return found
+
+
+def _require_stated(spec: Record, name: str, actual: int) -> None:
+    stated = field(spec, name, int, actual)
+    if stated != actual:
+        raise ValueError(f"its {name} is {stated}, but the net's shapes make it {actual}.")

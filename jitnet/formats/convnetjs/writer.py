@@ -1,0 +1,249 @@
+"""Writing a Net as JSON for ConvNetJS's `fromJSON`, so that it predicts the same there."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.arguments import Margins
+from jitnet.engine.plain import as_image
+from jitnet.formats import limits
+from jitnet.formats.convnetjs.folding import Entry, Row, require_few
+from jitnet.formats.convnetjs.layers import ACTIVATIONS
+from jitnet.formats.convnetjs.reader import OUTPUT_SIDES, is_known_output
+from jitnet.formats.exporting import closing_activation, export_row, mean_and_std, plain_classes
+from jitnet.formats.reading import Record, as_weights
+from jitnet.kernels.buffers import Doubles
+from jitnet.layers import Layer
+from jitnet.layers.base import blaming
+from jitnet.losses import SVM
+from jitnet.net import Net
+
+NO_MARGINS = (0, 0), (0, 0)
+
+
+def write(net: Net) -> bytes:
+    row = Writer(net)
+    export_row(net.layers, LAYERS, row, "ConvNetJS")
+    with blaming("the output"):
+        _activate(row, closing_activation(net), net.output_shape[-1])
+        row.settle()
+    if net.loss is not None and row.entries[-1].kind != "softmax":
+        _add_flat(row, "svm" if isinstance(net.loss, SVM) else "regression")
+    document: Record = {"layers": [_as_json(entry) for entry in row.entries]}
+    if classes := plain_classes(net):
+        document["jitnet"] = {"classes": classes}  # ConvNetJS ignores it
+    content = json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
+    limits.require_at_most(len(content), limits.MOST_JSON_BYTES, "bytes of JSON")
+    return content
+
+
+class Writer(Row):
+    def __init__(self, net: Net) -> None:
+        super().__init__(net.input_shape)
+        # ConvNetJS's dropout multiplies its predictions by the rate, as such a pair does.
+        self.dropout_scales = [
+            second
+            for first, second in itertools.pairwise(net.layers)
+            if isinstance(first, layers.Dropout)
+            and isinstance(second, layers.Rescale)
+            and (second.scale, second.offset) == (first.rate, 0)
+        ]
+
+
+# Layers with weights, and those that a convolution can stand in for
+
+
+def _dense(row: Row, layer: layers.Dense) -> None:
+    weights, bias = _weights_and_bias(layer)
+    row.add(Entry("fc", (1, 1, layer.units), _penalties(layer), weights, bias))
+    _activate(row, layer.activation, layer.units)
+
+
+def _conv(row: Row, layer: layers.Conv) -> None:
+    grouped, bias = _weights_and_bias(layer)
+    (tall, wide), (down, across) = layer.size, layer.dilation
+    shape = (tall - 1) * down + 1, (wide - 1) * across + 1, layer.input_shape[2], layer.filters
+    require_few(math.prod(shape) - grouped.size)
+    weights = np.zeros(shape)  # zeros fill the gaps of a dilation, and part the groups
+    channels, filters = grouped.shape[2], layer.filters // layer.groups
+    for group in range(layer.groups):
+        inputs = slice(group * channels, (group + 1) * channels)
+        outputs = slice(group * filters, (group + 1) * filters)
+        weights[::down, ::across, inputs, outputs] = grouped[..., outputs]
+    _add_conv(row, layer, weights, bias, layer.stride, layer._margins)
+    _activate(row, layer.activation, layer.filters)
+
+
+def _average(row: Row, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
+    if isinstance(layer, layers.AvgPool) and layer._margins != NO_MARGINS:
+        raise ValueError("ConvNetJS cannot express an average that ignores padding.")
+    window = layer._window
+    size, stride = (window.size_y, window.size_x), (window.stride_y, window.stride_x)
+    _add_channelwise(row, layer, np.full(size, 1 / math.prod(size)), stride, NO_MARGINS)
+
+
+def _pad_or_crop(row: Row, layer: layers.Pad | layers.Crop) -> None:
+    margins = layer.cells if isinstance(layer, layers.Pad) else layer._margins
+    _add_channelwise(row, layer, np.ones((1, 1)), (1, 1), margins)
+
+
+def _add_channelwise(
+    row: Row, layer: Layer, taps: Doubles, stride: tuple[int, int], margins: Margins
+) -> None:
+    depth = layer.input_shape[2]
+    require_few(taps.size * depth * depth)
+    _add_conv(row, layer, np.multiply.outer(taps, np.eye(depth)), np.zeros(depth), stride, margins)
+
+
+def _add_conv(
+    row: Row,
+    layer: Layer,
+    weights: Doubles,
+    bias: Doubles,
+    stride: tuple[int, int],
+    margins: Margins,
+) -> None:
+    """ConvNetJS pads all sides alike. A side with less padding gets zeros in the filter instead."""
+    pad = max(*margins[0], *margins[1], 0)
+    (top, bottom), (left, right) = borders = pad - np.array(margins)
+    tall, wide = top + weights.shape[0] + bottom, left + weights.shape[1] + right
+    require_few(int(tall) * int(wide) * weights[0, 0].size - weights.size)
+    fields = {"stride": _one_stride(layer, stride), "pad": pad} | _penalties(layer)
+    filters = np.pad(weights, [*borders, (0, 0), (0, 0)])
+    _add_spatial(row, layer, Entry("conv", as_image(layer.output_shape), fields, filters, bias))
+
+
+def _weights_and_bias(layer: layers.Dense | layers.Conv) -> tuple[Doubles, Doubles]:
+    bias = layer.params["b"] if layer.bias else np.zeros(layer.output_shape[-1])
+    return as_weights(layer.params["W"]).astype(np.float64), as_weights(bias).astype(np.float64)
+
+
+def _penalties(layer: Layer) -> Record:
+    return {"l2_decay_mul": float(layer.penalty_multiplier)}
+
+
+# Layers that ConvNetJS has
+
+
+def _max_pool(row: Row, layer: layers.MaxPool) -> None:
+    (pad, _), (left, _) = layer._margins
+    stride = _one_stride(layer, layer.stride)
+    sides = zip(layer.output_shape, layer.input_shape, layer.size, strict=False)
+    if pad != left or not all(is_known_output(*sizes, stride, pad) for sizes in sides):
+        raise ValueError(f"ConvNetJS pads all sides alike, and this pad is {layer._margins}.")
+    fields = {"sy": layer.size[0], "sx": layer.size[1], "stride": stride, "pad": pad}
+    depth = {"in_depth": layer.input_shape[2]}
+    _add_spatial(row, layer, Entry("pool", as_image(layer.output_shape), fields | depth))
+
+
+def _maxout(row: Row, layer: layers.Maxout) -> None:
+    entry = Entry("maxout", as_image(layer.output_shape), {"group_size": layer.group})
+    _add_spatial(row, layer, entry)
+
+
+def _lrn(row: Row, layer: layers.LRN) -> None:
+    if layer.size % 2 == 0:
+        raise ValueError(f"ConvNetJS cannot express an even size, {layer.size}.")
+    fields = {"n": layer.size, "k": layer.k, "alpha": layer.alpha, "beta": layer.beta}
+    _add_spatial(row, layer, Entry("lrn", as_image(layer.output_shape), fields))
+
+
+def _activate(row: Row, name: str | None, depth: int) -> None:
+    if name in ACTIVATIONS:
+        row.add(Entry(name, row.shape))
+    elif name == "softmax" and depth == math.prod(row.shape):
+        _add_flat(row, "softmax")
+    elif name == "softmax":
+        raise ValueError("ConvNetJS cannot express a softmax for each pixel.")
+    elif name not in (None, "identity"):
+        raise ValueError(f"ConvNetJS cannot express {name}; it has {', '.join(ACTIVATIONS)}.")
+
+
+def _add_flat(row: Row, kind: str) -> None:
+    cells = math.prod(row.shape)
+    row.add(Entry(kind, (1, 1, cells), {"num_inputs": cells}))
+
+
+def _add_spatial(row: Row, layer: Layer, entry: Entry) -> None:
+    if not row.is_by_channel():
+        row.settle()
+    if row.shape != as_image(layer.input_shape):
+        raise ValueError(f"ConvNetJS cannot express the Reshape to {layer.input_shape} before it.")
+    row.add(entry)
+
+
+def _one_stride(layer: Layer, stride: tuple[int, int]) -> int:
+    """An axis with one output has no use for its stride, as long as the other's is no smaller."""
+    sides = as_image(layer.output_shape)
+    largest = max(stride)
+    if any(step != largest and side > 1 for step, side in zip(stride, sides, strict=False)):
+        raise ValueError(f"ConvNetJS has one stride for both axes, and this is {stride}.")
+    return largest
+
+
+# Layers that leave no trace of their own
+
+
+def _rescale(row: Writer, layer: layers.Rescale) -> None:
+    if layer in row.dropout_scales:
+        row.add(Entry("dropout", row.shape, {"drop_prob": layer.scale}))
+    else:
+        row.rescale(layer.scale, layer.offset, layer.input_shape)
+
+
+def _standardize(row: Row, layer: layers.Standardize) -> None:
+    mean, std = mean_and_std(layer)
+    row.rescale(1 / std, -mean / std, layer.input_shape)
+
+
+def _batch_norm(row: Row, layer: layers.BatchNorm) -> None:
+    scale = layer.params["gamma"] / np.sqrt(layer.state["var"].astype(np.float64) + layer.eps)
+    row.rescale(scale, layer.params["beta"] - layer.state["mean"] * scale, layer.input_shape)
+
+
+def _reshape(row: Row, layer: layers.Reshape) -> None:
+    if len(row.entries) == 1 and len(layer.shape) == 3:
+        row.reshape_input(layer.shape)
+
+
+LAYERS: dict[type, Callable[[Any, Any], None]] = {
+    layers.Dense: _dense,
+    layers.Conv: _conv,
+    layers.AvgPool: _average,
+    layers.GlobalAvgPool: _average,
+    layers.Pad: _pad_or_crop,
+    layers.Crop: _pad_or_crop,
+    layers.MaxPool: _max_pool,
+    layers.Maxout: _maxout,
+    layers.LRN: _lrn,
+    layers.Activation: lambda row, layer: _activate(row, layer.name, layer.input_shape[-1]),
+    layers.Rescale: _rescale,
+    layers.Standardize: _standardize,
+    layers.BatchNorm: _batch_norm,
+    layers.Reshape: _reshape,
+    layers.Dropout: lambda row, layer: None,
+}
+
+
+def _as_json(entry: Entry) -> Record:
+    record: Record = {"layer_type": entry.kind, **dict(zip(OUTPUT_SIDES, entry.shape, strict=True))}
+    if entry.weights is not None:
+        sy, sx, depth = as_image(entry.weights.shape[:-1])
+        conv, fc = {"sy": sy, "sx": sx, "in_depth": depth}, {"num_inputs": depth}
+        record |= (conv if entry.kind == "conv" else fc) | {"l1_decay_mul": 0, "l2_decay_mul": 1}
+        record["filters"] = [_vol(values) for values in np.moveaxis(entry.weights, -1, 0)]
+        record["biases"] = _vol(entry.bias)
+    return record | entry.fields
+
+
+def _vol(values: Doubles) -> Record:
+    """Folded weights keep all their digits. The others need only as many as float32 has."""
+    single = as_weights(values)
+    shortest = single.astype(str).astype(np.float64) if (single == values).all() else values
+    sy, sx, depth = as_image(values.shape)
+    return {"sx": sx, "sy": sy, "depth": depth, "w": shortest.ravel().tolist()}

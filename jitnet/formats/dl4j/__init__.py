@@ -1,0 +1,1 @@
+"""Deeplearning4j's `MultiLayerNetwork`, as its `ModelSerializer` writes it."""

@@ -1,0 +1,62 @@
+"""The zip around a DL4J model's configuration and weights."""
+
+import io
+import posixpath
+import zipfile
+import zlib
+
+from jitnet.arguments import Shape
+from jitnet.formats import limits
+from jitnet.formats.dl4j import nd4j
+from jitnet.formats.dl4j.network import Converter
+from jitnet.formats.reading import as_weights, parse_json
+from jitnet.layers.base import blaming
+from jitnet.net import Net
+
+NORMALISERS = "normalizer.bin", "preprocessor.bin"
+ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError
+ENCRYPTED = 0x1
+
+
+def read(content: bytes, input_shape: Shape | None, notes: list[str]) -> Net:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            settings = _entry(archive, "configuration.json")
+            coefficients = _entry(archive, "coefficients.bin")
+            _require_plain(archive)
+            limits.require_at_most(
+                settings.file_size, limits.MOST_DESCRIPTION_BYTES, "bytes of configuration"
+            )
+            with blaming(settings.filename), archive.open(settings) as stream:
+                # With a size, zipfile unpacks no more than that, whatever the stream holds.
+                configuration = parse_json(stream.read(settings.file_size), settings.file_size)
+            with blaming(coefficients.filename), archive.open(coefficients) as stream:
+                weights = as_weights(nd4j.read_array(stream, coefficients.file_size))
+    except ZIP_ERRORS as error:
+        raise ValueError(
+            f"it is a truncated or damaged zip: {str(error) or 'it ends early'}."
+        ) from None
+    return Converter(configuration, weights.ravel(), input_shape, notes).net()
+
+
+def _entry(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    """Find an entry in any folder, since a model that was zipped again gains one."""
+    found = [entry for entry in archive.infolist() if posixpath.basename(entry.filename) == name]
+    if len(found) != 1:
+        raise ValueError(f"it is a zip with {len(found) or 'no'} {name}; a DL4J model has one.")
+    entry = found[0]
+    if entry.flag_bits & ENCRYPTED:
+        raise ValueError(f"its {name} is encrypted.")
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError(f"its {name} is packed by another method than deflate.")
+    limits.require_at_most(entry.file_size, limits.MOST_UNPACKED_BYTES, f"bytes of {name}")
+    return entry
+
+
+def _require_plain(archive: zipfile.ZipFile) -> None:
+    for name in map(posixpath.basename, archive.namelist()):
+        if name in NORMALISERS:
+            raise ValueError(
+                f"it holds a normaliser, {name}, which jitnet cannot read, and without which the "
+                "net would predict wrongly. Remove it from the zip, and scale the input yourself."
+            )

@@ -1,0 +1,35 @@
+"""Telling a file's format from its first bytes."""
+
+import json
+from typing import Literal, TypeAlias
+
+Format: TypeAlias = Literal["native", "dl4j", "convnetjs"]
+
+HEAD_BYTES = 4096
+OTHER_FORMATS = {
+    b"\x89HDF": "an HDF5 file, such as Keras writes",
+    b"\x80": "a pickle, which could run code and is never opened",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x08": "an ONNX model, it seems, which jitnet writes but does not read",
+    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
+    b"<": "HTML or XML; a download may have fetched a page instead of the model",
+}
+
+
+def format_of(content: bytes) -> Format:
+    """Return one of the formats that we read, or say what else this is."""
+    head = content[:HEAD_BYTES]
+    if not head:
+        raise ValueError("it is empty.")
+    if head[4:9] == b"\0\0\0\0{":  # the high half of the header's length, and the header
+        return "native"
+    if head.startswith(b"PK"):
+        return "dl4j"
+    text = head.decode(json.detect_encoding(head), errors="replace")
+    if text.lstrip()[:1] in ("{", "[", '"', ""):
+        return "convnetjs"
+    for start, description in OTHER_FORMATS.items():
+        if head.startswith(start):
+            raise ValueError(f"it is {description}.")
+    raise ValueError(f"it is not a jitnet, ConvNetJS or DL4J model: it starts with {head[:16]!r}.")
