@@ -1,8 +1,9 @@
 """Checks of the sizes and numbers that constructors take. `name` says whose argument it is."""
 
+import inspect
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ Pair: TypeAlias = int | tuple[int, int]
 Margins: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
 LARGEST_SIZE = 2**31 - 1
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
+SMALLEST_FLOAT = float(np.finfo(np.float32).smallest_normal)
 
 
 def whole(value: Any, name: str, *, least: int = 1, most: int = LARGEST_SIZE) -> int:
@@ -43,6 +45,8 @@ def real(
             f"{w} {bound:g}" for w, bound in bounds.items() if math.isfinite(bound)
         )
         raise ValueError(f"{name} must be {limits}, got {value}.")
+    if number > above == 0 and number < SMALLEST_FLOAT:
+        raise ValueError(f"{name} must be above 0, and {value} counts as 0 in float32.")
     return number
 
 
@@ -56,6 +60,17 @@ def choice(value: Any, name: str, known: Collection[str]) -> str:
     if not isinstance(value, str) or value not in known:
         error = ValueError if isinstance(value, str) else TypeError
         raise error(f"{name} must be one of {', '.join(known)}; got {value!r}.")
+    return value
+
+
+def function(value: Callable[..., Any], name: str, *parameters: str) -> Callable[..., Any]:
+    """Refuse now a function that could not be called with these arguments later."""
+    try:
+        inspect.signature(value).bind(*parameters)
+    except TypeError:
+        raise TypeError(f"{name} must take ({', '.join(parameters)}), got {value!r}.") from None
+    except ValueError:
+        pass  # some compiled functions have no signature to read
     return value
 
 

@@ -10,7 +10,7 @@ CLOTHES = "T-shirt trouser pullover dress coat sandal shirt sneaker bag boot"
 
 
 def digits_net(seed: int) -> jn.Net:
-    layers = [
+    layers: list[jn.Layer] = [
         jn.Rescale(1 / 16),
         jn.Conv(16, 3, pad="same", activation="relu"),
         jn.Conv(32, 3, pad="same", activation="relu"),
@@ -22,7 +22,7 @@ def digits_net(seed: int) -> jn.Net:
 
 
 def fashion_net(seed: int) -> jn.Net:
-    layers = [
+    layers: list[jn.Layer] = [
         jn.Rescale(1 / 255),
         jn.Conv(16, 3, pad="same", activation="relu"),
         jn.MaxPool(2),

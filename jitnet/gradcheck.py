@@ -1,12 +1,17 @@
 """Checking gradients against finite differences."""
 
 import copy
+import math
+import warnings
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet import arguments
+from jitnet.engine.plain import as_image
+from jitnet.errors import DivergenceError
 from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.layers import Layer
 from jitnet.net import Net
@@ -14,8 +19,16 @@ from jitnet.vol import Vol
 
 __all__ = ["check_gradients"]
 
-STEPS = (1e-2, 1e-3)
+COARSE_STEP, FINE_STEP = 1e-2, 1e-3  # the one suffers less from rounding, the other from kinks
 ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
+
+class Slope(NamedTuple):
+    """What one step to each side of an entry measured."""
+
+    value: float
+    noise: float  # how much of it may be rounding
+    bend: float  # how far the slopes on either side are from it
 
 
 def check_gradients(
@@ -37,12 +50,12 @@ def check_gradients(
     Return the largest relative error beyond rounding. Above `tolerance`, raise an AssertionError.
     """
     rng = np.random.default_rng(arguments.seed(seed, "seed"))
-    entries, tolerance = arguments.whole(entries, "entries"), arguments.real(tolerance, "tolerance")
+    entries = arguments.whole(entries, "entries")
+    tolerance = arguments.real(tolerance, "tolerance", least=0)
     net = _own_net(model, x, seed)
     samples = rng.standard_normal((3, *net.input_shape)) if x is None else net._finite_samples(x)[0]
-    image = (1, 1, *net.input_shape)[-3:]
-    vol = Vol.from_array(np.array(samples, np.float32).reshape(-1, *image))
-    mix = rng.standard_normal(vol.n * int(np.prod(net.output_shape)))
+    vol = Vol.from_array(np.array(samples, np.float32).reshape(-1, *as_image(net.input_shape)))
+    mix = rng.standard_normal(vol.n * math.prod(net.output_shape))
 
     # Each evaluation is on a fresh copy, so dropout draws the same mask and no statistic drifts.
     def terms() -> Doubles:
@@ -50,27 +63,28 @@ def check_gradients(
         output = trial.forward(vol.clone(), train)
         return output.w * mix if y is None else np.array([trial.backward(y)])
 
-    traced = copy.deepcopy(net)
-    traced.forward(vol, train)
-    traced.backward(y, grad=mix if y is None else None)
-    arrays = {"the input": (vol.w, vol.dw)}
-    for number, (layer, twin) in enumerate(zip(net.layers, traced.layers, strict=True)):
-        for name, values in layer.params.items():
-            arrays[f"{name} of {type(layer).__name__} (layer {number})"] = values, twin.grads[name]
-
-    worst, center = 0.0, terms()
+    arrays = _values_and_gradients(net, vol, train, y, mix)
+    center, worst, any_resolved = terms(), 0.0, False
     for name, (values, gradient) in arrays.items():
-        typical = float(np.sqrt(np.mean(np.square(gradient, dtype=np.float64))))
-        for index in rng.permutation(values.size)[:entries]:
-            claimed = float(gradient.flat[index])
-            error, measured = _error(terms, center, values.reshape(-1), index, claimed, typical)
+        typical = math.sqrt(np.mean(np.square(gradient, dtype=np.float64)))
+        for index in _chosen(gradient, entries, rng):
+            claimed = float(gradient[index])
+            coarse = _slope(terms, center, values, index, COARSE_STEP)
+            fine = _slope(terms, center, values, index, FINE_STEP)
+            miss = min(
+                abs(claimed - coarse.value) - coarse.noise,
+                abs(claimed - fine.value) - fine.noise - fine.bend,
+            )
+            error = 0.0 if miss <= 0 else miss / max(abs(claimed), abs(coarse.value), typical, miss)
             if not error <= tolerance:
-                where = tuple(map(int, np.unravel_index(index, values.shape)))
                 raise AssertionError(
-                    f"The gradient of {name} at {where} is {claimed:.6g}, "
-                    f"but finite differences give {measured:.6g}."
+                    f"The gradient of {name} at {index} is {claimed:.6g}, "
+                    f"but finite differences give {coarse.value:.6g}."
                 )
-            worst = max(worst, error)
+            worst, any_resolved = max(worst, error), any_resolved or abs(fine.value) > fine.noise
+    if not any_resolved:
+        message = "These gradients are too small to tell from rounding, so nothing was checked."
+        warnings.warn(message, stacklevel=2)
     return worst
 
 
@@ -83,26 +97,46 @@ def _own_net(model: Layer | Net, x: ArrayLike | None, seed: int) -> Net:
     return Net(shape, [copy.deepcopy(model)], seed=seed)
 
 
-def _error(
+def _values_and_gradients(
+    net: Net, vol: Vol, train: bool, y: ArrayLike | None, mix: Doubles
+) -> dict[str, tuple[Floats, Floats]]:
+    """Name the arrays from the output back, so that the first wrong one is nearest the mistake."""
+    traced = copy.deepcopy(net)
+    traced.forward(vol, train)
+    try:
+        traced.backward(y, grad=mix if y is None else None)
+    except DivergenceError as error:
+        raise AssertionError("The loss, or a gradient of a parameter, is not finite.") from error
+    arrays = {}
+    for number, layer in reversed(list(enumerate(net.layers))):
+        for name, values in reversed(layer.params.items()):
+            gradient = traced.layers[number].grads[name]
+            arrays[f"{name} of {type(layer).__name__} (layer {number})"] = values, gradient
+    shape = vol.n, *net.input_shape
+    return arrays | {"the input": (vol.w.reshape(shape), vol.dw.reshape(shape))}
+
+
+def _chosen(gradient: Floats, entries: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
+    """Choose a few of the largest entries, which rounding hides least, and the rest at random."""
+    ranked, largest = np.argsort(-np.abs(gradient), axis=None), entries // 4
+    chosen = [*ranked[:largest], *rng.permutation(ranked[largest:])][:entries]
+    return [tuple(map(int, np.unravel_index(flat, gradient.shape))) for flat in chosen]
+
+
+def _slope(
     terms: Callable[[], Doubles],
     center: Doubles,
     values: Floats,
-    index: int,
-    claimed: float,
-    typical: float,
-) -> tuple[float, float]:
-    """Return one entry's relative error and measured slope, at the step size that suits it best."""
-    original, results = float(values[index]), []
-    for step in STEPS:
-        slopes, noise = [], 0.0
-        for direction in (-1, 1):
-            values[index] = original + direction * step * max(1.0, abs(original))
-            moved, change = float(values[index]) - original, terms() - center
-            slopes.append(float(change.sum()) / moved)
-            noise += ROUNDING * float(np.linalg.norm(center[change != 0])) / abs(moved) / 2
-        values[index] = original
-        measured = sum(slopes) / 2
-        leeway = abs(slopes[1] - slopes[0]) / 2 if step == STEPS[-1] else 0.0  # for a kink
-        miss = max(abs(claimed - measured) - leeway - noise, 0.0)
-        results.append((miss / max(abs(claimed), abs(measured), typical, 1e-4), measured))
-    return min(results)
+    index: tuple[int, ...],
+    step: float,
+) -> Slope:
+    original, slopes, noise = float(values[index]), [], 0.0
+    for direction in (-1, 1):
+        values[index] = original + direction * step * max(1.0, abs(original))
+        moved, change = float(values[index]) - original, terms() - center
+        slopes.append(float(change.sum()) / moved)
+        # A term that did not change adds no noise, but may have swallowed a change.
+        size = max(float(np.linalg.norm(center[change != 0])), float(np.abs(center).max()))
+        noise += ROUNDING * size / abs(moved) / 2
+    values[index] = original
+    return Slope((slopes[0] + slopes[1]) / 2, noise, abs(slopes[1] - slopes[0]) / 2)

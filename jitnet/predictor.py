@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from jitnet.configured import constructor_defaults
 from jitnet.inference import Inference
 from jitnet.kernels.buffers import Floats
-from jitnet.layers import BatchNorm, Conv, Dense, Layer, Residual
+from jitnet.layers import BatchNorm, Conv, Dense, Layer, Residual, Standardize
 from jitnet.net import Net
 from jitnet.samples import as_samples, require_columns
 
@@ -27,6 +27,9 @@ class Predictor:
             raise TypeError(f"Predictor takes a Net, got {type(net).__name__}.")
         snapshot = Net(net.input_shape, _folded(net.layers), loss=net.loss, seed=0)
         snapshot.columns = net.columns
+        for part in snapshot._parts:
+            if isinstance(part, Standardize) and not part._is_learned:
+                raise ValueError("Standardize has no mean and std yet: fit the net first.")
         self.__setstate__(snapshot)
 
     def predict(self, x: ArrayLike) -> Floats:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from jitnet.arguments import real, whole
+from jitnet.arguments import function, real, whole
 from jitnet.configured import Fixed
 
 __all__ = ["Cosine", "Exponential", "Inverse", "OneCycle", "Polynomial", "Step", "WarmUp"]
@@ -17,7 +17,9 @@ MOST_STEPS = 2**62
 
 
 def checked_rate(lr: Rate, name: str) -> Rate:
-    return lr if callable(lr) else real(lr, name, least=0)
+    if isinstance(lr, type):
+        raise TypeError(f"{name} is the class {lr.__name__}; call it to make a schedule.")
+    return function(lr, name, "step") if callable(lr) else real(lr, name, least=0)
 
 
 def _eased(start: float, end: float, progress: float) -> float:
@@ -93,14 +95,15 @@ class OneCycle(Fixed):
 
     def __init__(self, lr: float, steps: int, *, rise: float = 0.3) -> None:
         self.lr = real(lr, "OneCycle: lr", least=0)
-        self.steps = whole(steps, "OneCycle: steps", least=2, most=MOST_STEPS)
+        self.steps = whole(steps, "OneCycle: steps", most=MOST_STEPS)
         self.rise = real(rise, "OneCycle: rise", least=0, below=1)
 
     def __call__(self, step: int) -> float:
         peak = max(self.rise * self.steps - 1, 0)
         if step < peak:
             return _eased(self.lr / 25, self.lr, step / peak)
-        return _eased(self.lr, self.lr / 250_000, (step - peak) / (self.steps - 1 - peak))
+        fall = self.steps - 1 - peak or 1  # a cycle of one step is all peak
+        return _eased(self.lr, self.lr / 250_000, (step - peak) / fall)
 
 
 class WarmUp(Fixed):

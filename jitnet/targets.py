@@ -148,9 +148,10 @@ def _check_values(labels: Array, depth: int, loss: Loss) -> None:
     kind, (low, high) = type(loss).__name__, loss._target_range
     if low == -np.inf:
         return
+    allowed = f"{low} to {high}" if high < np.inf else f"{low} or more"
     for start in range(0, len(labels), BLOCK_ROWS):
         block = labels[start : start + BLOCK_ROWS]
-        _refuse(block, (block < low) | (block > high), f"{low} to {high} under {kind}", start)
+        _refuse(block, (block < low) | (block > high), f"{allowed} under {kind}", start)
         if isinstance(loss, SVM | Hinge):
             _refuse(block, block % 1 != 0, f"whole numbers under {kind}", start)
         if loss.task == "classes":

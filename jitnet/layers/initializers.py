@@ -23,11 +23,13 @@ RELU_FAMILY = ("relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "mish")
 
 
 def checked(init: Init, name: str) -> Init:
-    if init is None or callable(init):
-        return init
-    return (
-        arguments.choice(init, name, NAMES) if isinstance(init, str) else arguments.real(init, name)
-    )
+    if init is None:
+        return None
+    if callable(init):
+        return arguments.function(init, name, "shape", "rng")
+    if isinstance(init, str):
+        return arguments.choice(init, name, NAMES)
+    return arguments.real(init, name)
 
 
 def draw(

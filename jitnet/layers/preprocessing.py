@@ -81,11 +81,12 @@ class Standardize(Fixed, Layer):
 
     def _learn(self, blocks: Iterable[Any]) -> None:
         """Take the statistics of blocks of inputs. A constant channel gets a std of 1."""
-        depth, count, origin = self.input_shape[-1], 0, None
-        total, squares = np.zeros(depth), np.zeros(depth)
+        depth, count = self.input_shape[-1], 0
+        origin, total, squares = np.zeros((3, depth))
         for block in blocks:
             values = np.array(block, np.float64).reshape(-1, depth)
-            origin = values[0].copy() if origin is None else origin
+            if count == 0:  # sums about a typical value keep a large mean from swamping the std
+                origin = values[0].copy()
             values -= origin
             count, total = count + len(values), total + values.sum(axis=0)
             squares += np.square(values, out=values).sum(axis=0)

@@ -29,6 +29,11 @@ class Augment(Fixed):
         """Return the shape of x's images if they are to be cropped to `shape`, else `shape`."""
         given = (*x.shape[1:], 1)[:3] if x.ndim in (3, 4) else ()
         larger = given[2:] == shape[2:] and given[0] >= shape[0] and given[1] >= shape[1]
+        if self.shift[0] >= shape[0] or self.shift[1] >= shape[1]:
+            raise ValueError(
+                f"Augment: a shift of {self.shift} can leave nothing of a "
+                f"{shape[0]}x{shape[1]} image."
+            )
         return given if self.crop and larger else shape
 
     @staticmethod

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jitnet.arguments import choice, flag, real, whole
+from jitnet.arguments import choice, flag, function, real, whole
 from jitnet.configured import Configured
 
 if TYPE_CHECKING:
@@ -184,10 +184,13 @@ class CSVLogger(Callback):
         self.path = os.fspath(path)
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
-        open(self.path, "a").close()  # a bad path should fail now, not after an epoch
-        self._header()
+        if _is_first_rank(trainer):
+            open(self.path, "a").close()  # a bad path should fail now, not after an epoch
+            self._header()
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
+        if not _is_first_rank(trainer):
+            return
         row = {_as_text(name): _as_text(v) for name, v in {"epoch": trainer.epochs, **logs}.items()}
         header = self._header()
         if new := [name for name in row if name not in header]:
@@ -222,17 +225,21 @@ class CSVLogger(Callback):
         draft.replace(path)
 
 
+def _is_first_rank(trainer: "Trainer") -> bool:
+    return trainer.comm is None or trainer.comm.rank == 0
+
+
 def _as_text(cell: Any) -> Any:
     """Keep a spreadsheet from reading text as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 class EpochFunction(Callback):
-    def __init__(self, function: Any) -> None:
-        self.function = function
+    def __init__(self, action: Any) -> None:
+        self.action = function(action, "A callback function", "trainer", "logs")
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
-        self.function(trainer, logs)
+        self.action(trainer, logs)
 
 
 def as_callbacks(callbacks: Any) -> list[Callback]:
