@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
     "jitnet",
@@ -15,6 +15,7 @@ settings.register_profile(
     database=None,
     deadline=None,  # a first example may wait for the compiler
     max_examples=8 if os.environ.get("NUMBA_DISABLE_JIT") == "1" else 60,
+    phases=[Phase.explicit, Phase.generate, Phase.shrink],
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("jitnet")
@@ -56,3 +57,16 @@ def pytest_make_collect_report():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason="PyTorch, the peer of this test, is not installed")
+
+
+@pytest.fixture(scope="session")
+def Twin(torch):
+    """The class that copies a Net into float64 PyTorch."""
+    from tests.reference.pytorch import Twin
+
+    return Twin

@@ -1,0 +1,72 @@
+import numpy as np
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from jitnet.kernels import conv, depthwise
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.native.target import JIT_DISABLED
+from jitnet.kernels.window import Window
+from tests.kernels.harness import Bench, blocks, cuts, depths, seeds, sides, summed
+from tests.reference import assert_close, layers
+
+
+def pairs(values):
+    return st.tuples(values, values)
+
+
+# The filter's size, its stride, its dilation, and how much larger than its reach the input is.
+geometries = st.tuples(
+    pairs(st.integers(1, 2 if JIT_DISABLED else 5)),
+    pairs(st.integers(1, 3)),
+    pairs(st.integers(1, 2)),
+    pairs(sides.map(lambda side: side - 1)),
+)
+
+
+def check(passes, seed, chunks, geometry, groups, channels, filters, bias, relu):
+    bench, (size, stride, dilation, slack) = Bench(seed), geometry
+    height, width = (np.subtract(size, 1) * dilation + 1 + slack).tolist()
+    x = bench.normal(chunks.total, height, width, groups * channels)
+    w, b = bench.normal(*size, channels, groups * filters), bench.normal(groups * filters * bias)
+    expected, backward = layers.conv(
+        x, w, b if bias else 0, stride, layers.NO_PAD, dilation, groups
+    )
+    dz = bench.normal(*expected.shape)
+    expected_dx, expected_dw, expected_db = backward(dz)
+    window = Window(*x.shape[1:], *expected.shape[1:], *size, *stride, 0, 0, *dilation, groups)
+    x, w, b, dz = map(bench.input, (x, w, b, dz))
+
+    z, floor = bench.output(dz.size), 0.0 if relu else NO_FLOOR
+    bench.run(passes.forward, z, x, w, b, floor, window, chunks)
+    assert_close(z, np.maximum(expected, floor), scale=1 + abs(expected).max())
+
+    dx = bench.output(x.size)
+    bench.run(passes.backward_input, dx, dz, w, window, cut(chunks.total, chunks.size))
+    assert_close(dx, expected_dx)
+
+    count = w.size + b.size
+    partials = bench.output(blocks(chunks), count)
+    bench.run(passes.backward_weights, partials, count, dz, x, window, chunks)
+    assert_close(summed(partials, chunks), np.append(expected_dw, expected_db)[:count])
+
+
+@given(
+    seeds,
+    cuts(parts=3),
+    geometries,
+    st.integers(1, 3),
+    depths,
+    depths,
+    st.booleans(),
+    st.booleans(),
+)
+@example(0, cut(2, 2), ((1, 1), (1, 1), (1, 1), (11, 12)), 1, 3, 2, True, False)
+@example(0, cut(1, 1, 2), ((7, 7), (2, 2), (1, 1), (1, 2)), 1, 6, 2, False, True)
+def test_conv(seed, chunks, geometry, groups, channels, filters, bias, relu):
+    check(conv.PASSES, seed, chunks, geometry, groups, channels, filters, bias, relu)
+
+
+@given(seeds, cuts(), geometries, depths, st.booleans(), st.booleans())
+def test_depthwise(seed, chunks, geometry, depth, bias, relu):
+    check(depthwise.PASSES, seed, chunks, geometry, depth, 1, 1, bias, relu)

@@ -1,0 +1,46 @@
+import numpy as np
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.dense import dense_backward_input, dense_backward_weights, dense_forward
+from jitnet.kernels.matmul import BLOCK_ROWS, BLOCK_TERMS, NO_FLOOR, WIDEST_PANEL
+from jitnet.kernels.native.target import JIT_DISABLED
+from tests.kernels.harness import Bench, blocks, seeds, summed
+from tests.reference import assert_close, layers
+
+sizes = st.integers(1, 12 if JIT_DISABLED else 70)
+
+
+@given(seeds, sizes, sizes, sizes, sizes, st.integers(1, 4), st.booleans(), st.booleans())
+# Past the edge of a cache block in each direction.
+@example(0, BLOCK_ROWS + 19, 3, 2, 1000, 1, True, True)
+@example(0, 2, BLOCK_TERMS + 7, 3, 1000, 2, True, True)
+@example(0, 2, 3, max(BLOCK_TERMS, 3 * WIDEST_PANEL) + 5, 1000, 3, True, False)
+def test_dense(seed, n, inputs, units, block, parts, bias, relu):
+    bench, chunks = Bench(seed), cut(n, block, parts)
+    x, w, dz = bench.normal(n, inputs), bench.normal(inputs, units), bench.normal(n, units)
+    b = bench.normal(units * bias)
+    expected, backward = layers.dense(x, w, b if bias else 0)
+    expected_dx, expected_dw, expected_db = backward(dz)
+    x, w, b, dz = map(bench.input, (x, w, b, dz))
+
+    z, floor = bench.output(n, units), 0.0 if relu else NO_FLOOR
+    bench.run(dense_forward, z, x, w, b, floor, inputs, units, chunks)
+    assert_close(z, np.maximum(expected, floor), scale=inputs**0.5)
+
+    dx = bench.output(n, inputs)
+    bench.run(dense_backward_input, dx, dz, w, inputs, units, chunks)
+    assert_close(dx, expected_dx, scale=units**0.5)
+
+    size = w.size + b.size
+    partials = bench.output(blocks(chunks), size)
+    bench.run(dense_backward_weights, partials, size, dz, x, inputs, units, chunks)
+    assert_close(summed(partials, chunks), np.append(expected_dw, expected_db)[:size], scale=n**0.5)
+
+
+def test_a_folded_relu_passes_a_nan_on():
+    bench = Bench(0)
+    z, x, w, b = bench.output(1), bench.input([np.nan]), bench.input([1]), bench.input([])
+    bench.run(dense_forward, z, x, w, b, 0.0, 1, 1, cut(1, 1))
+    assert np.isnan(z[0])

@@ -1,0 +1,68 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jitnet.kernels import pool
+from jitnet.kernels.buffers import NOTHING
+from jitnet.kernels.maxout import maxout_backward, maxout_forward
+from jitnet.kernels.window import Window
+from tests.kernels.harness import Bench, cuts, depths, seeds, sides
+from tests.reference import assert_close, layers
+
+
+@st.composite
+def axes(draw):
+    """One direction of a pool: the input's side, the window's, the stride and both pads."""
+    size = draw(st.integers(1, 4))
+    pads = draw(st.integers(0, size - 1)), draw(st.integers(0, size - 1))
+    return max(draw(sides), size - sum(pads)), size, draw(st.integers(1, 4)), pads
+
+
+def pooled(operation, x, size, stride, pads):
+    y, backward = operation(x, size, stride, pads)
+    window = Window(*x.shape[1:], *y.shape[1:], *size, *stride, pads[0][0], pads[1][0], 1, 1, 1)
+    return y, backward, window
+
+
+@given(seeds, cuts(), axes(), axes(), depths)
+def test_max_pool(seed, chunks, down, across, depth):
+    bench, (image, *geometry) = Bench(seed), zip(down, across, strict=True)
+    x = bench.normal(chunks.total, *image, depth).round() - 1  # with ties, and mostly below zero
+    expected, backward, window = pooled(layers.max_pool, x, *geometry)
+    dy = bench.normal(*expected.shape)
+
+    winners, dx = bench.output(dy.size), bench.output(x.size)
+    for kept in (NOTHING, winners):
+        y = bench.output(dy.size)
+        bench.run(pool.max_pool_forward, y, kept, bench.input(x), window, chunks)
+        assert_close(y, expected, 0)
+    bench.run(pool.max_pool_backward, dx, bench.input(dy), winners, window, chunks)
+    assert_close(dx, backward(dy))
+
+
+@given(seeds, cuts(), axes(), axes(), depths)
+def test_avg_pool(seed, chunks, down, across, depth):
+    bench, (image, *geometry) = Bench(seed), zip(down, across, strict=True)
+    x = bench.normal(chunks.total, *image, depth)
+    expected, backward, window = pooled(layers.avg_pool, x, *geometry)
+    dy = bench.normal(*expected.shape)
+
+    y, dx = bench.output(dy.size), bench.output(x.size)
+    bench.run(pool.avg_pool_forward, y, bench.input(x), window, chunks)
+    bench.run(pool.avg_pool_backward, dx, bench.input(dy), window, chunks)
+    assert_close(y, expected, scale=1)
+    assert_close(dx, backward(dy), scale=1)
+
+
+@given(seeds, cuts(), sides, depths, st.integers(1, 4), st.integers(0, 3))
+def test_maxout(seed, chunks, pixels, outputs, group, leftover):
+    bench, depth = Bench(seed), outputs * group + leftover % group
+    x = np.round(bench.normal(chunks.total, pixels, depth))
+    expected, backward = layers.maxout(x, group)
+    dy = bench.normal(*expected.shape)
+
+    y, winners, dx = bench.output(dy.size), bench.output(dy.size), bench.output(x.size)
+    bench.run(maxout_forward, y, winners, bench.input(x), pixels, depth, group, chunks)
+    bench.run(maxout_backward, dx, bench.input(dy), winners, pixels, depth, group, chunks)
+    assert_close(y, expected, 0)
+    assert_close(dx, backward(dy), 0)

@@ -1,0 +1,61 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.residual import add_backward, add_forward
+from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
+from jitnet.kernels.spans import sum_partials
+from tests.kernels.harness import Bench, batches, cuts, depths, seeds, sides
+from tests.reference import assert_close, layers
+
+few = st.integers(0, 3)
+
+
+@given(seeds, cuts(), sides, sides, depths, st.tuples(st.tuples(few, few), st.tuples(few, few)))
+def test_padding_and_cropping(seed, chunks, height, width, depth, cells):
+    bench = Bench(seed)
+    x = bench.normal(chunks.total, height, width, depth)
+    expected, backward = layers.pad(x, cells)
+    frame = Frame(height, width, depth, *expected.shape[1:3], cells[0][0], cells[1][0])
+    dy = bench.normal(*expected.shape)
+
+    y, dx = bench.output(dy.size), bench.output(x.size)
+    bench.run(reframe, y, bench.input(x), frame, chunks)
+    bench.run(reframe, dx, bench.input(dy), frame.inverse(), chunks)
+    assert_close(y, expected, 0)
+    assert_close(dx, backward(dy), 0)
+
+
+@given(seeds, cuts(), sides, sides, depths, st.tuples(st.integers(1, 3), st.integers(1, 3)))
+def test_upsample(seed, chunks, height, width, depth, factor):
+    bench, zoom = Bench(seed), Zoom(height, width, depth, *factor)
+    x = bench.normal(chunks.total, height, width, depth)
+    expected, backward = layers.upsample(x, factor)
+    dy = bench.normal(*expected.shape)
+
+    y, dx = bench.output(dy.size), bench.output(x.size)
+    bench.run(upsample_forward, y, bench.input(x), zoom, chunks)
+    bench.run(upsample_backward, dx, bench.input(dy), zoom, chunks)
+    assert_close(y, expected, 0)
+    assert_close(dx, backward(dy), scale=1)
+
+
+@given(seeds, cuts(), depths, st.sampled_from([0.0, NO_FLOOR]))
+def test_residual_sum(seed, chunks, width, floor):
+    bench = Bench(seed)
+    a, b = bench.normal(2, chunks.total, width)
+    y, da = bench.output(a.size), bench.output(a.size)
+    bench.run(add_forward, y, bench.input(a), bench.input(b), floor, width, chunks)
+    bench.run(add_backward, da, bench.input(b), width, chunks)
+    assert_close(y, np.maximum(a + b, floor), 1e-7)
+    assert_close(da, b, 0)
+
+
+@given(seeds, depths, depths, batches)
+def test_sum_partials(seed, size, span, copies):
+    bench = Bench(seed)
+    partials, total = bench.normal(copies, size), bench.output(size)
+    bench.run(sum_partials, total, bench.input(partials), cut(size, span))
+    assert_close(total, partials.sum(axis=0), scale=1)

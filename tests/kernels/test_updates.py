@@ -1,0 +1,100 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jitnet.kernels import updates
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.clock import CURSOR, HALT, STEP, TAKEN, new_clock
+from jitnet.kernels.rules import Hyper
+from jitnet.kernels.updates import Shaping
+from tests.kernels.harness import Bench, depths, seeds
+from tests.reference import assert_close
+
+B1, B2, EPS, OPTION = HYPER = Hyper(0.75, 0.875, 2**-7, 0.125)
+LR = 0.5
+
+
+def rule(name, g, m, v, t):
+    """Return the direction of step t, counted from 1, and the new moments."""
+    mean, square = B1 * m + (1 - B1) * g, B2 * v + (1 - B2) * g**2
+    root = np.sqrt(square / (1 - B2**t)) + EPS
+    match name:
+        case "SGD":
+            return B1 * m + g, B1 * m + g, v
+        case "NESTEROV":
+            return g + B1 * (B1 * m + g), B1 * m + g, v
+        case "ADAM":
+            return mean / (1 - B1**t) / root, mean, square
+        case "ADAMAX":
+            largest = np.maximum(B2 * v, abs(g) + EPS)
+            return mean / (1 - B1**t) / largest, mean, largest
+        case "NADAM":
+            mu = B1 * (1 - 0.96 ** (np.arange(1, t + 2) * OPTION) / 2)
+            ahead = g * (1 - mu[-2]) / (1 - mu[:-1].prod()) + mean * mu[-1] / (1 - mu.prod())
+            return ahead / root, mean, square
+        case "ADAGRAD":
+            return g / (np.sqrt(m + g**2) + EPS) / (1 + (t - 1) * OPTION), m + g**2, v
+        case "ADADELTA":
+            direction = g * np.sqrt(m + EPS) / np.sqrt(square + EPS)
+            return direction, B2 * m + (1 - B2) * direction**2, square
+        case "RMSPROP":
+            direction = B1 * m + g / (np.sqrt(square) + EPS)
+            return direction, direction, square
+
+
+NAMES = ["SGD", "NESTEROV", "ADAM", "ADAMAX", "NADAM", "ADAGRAD", "ADADELTA", "RMSPROP"]
+amounts, limits = st.sampled_from([0.0, 0.25]), st.sampled_from([math.inf, 1.0])
+shapings = st.tuples(
+    st.tuples(amounts, amounts, limits, limits, amounts, amounts),
+    st.sampled_from([(1.0, 1.0), (3.0, 0.0)]),
+).map(lambda parts: Shaping(*parts[0], *parts[1]))
+
+
+@pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=settings().max_examples // 3)
+@given(seeds, st.tuples(depths, depths, depths), depths, shapings, st.sampled_from([1, 2, 500]))
+def test_update(name, seed, sizes, span, shaping, t):
+    """Three arrays, of which the middle one is frozen."""
+    bench, chunks = Bench(seed, parallel=name in ("SGD", "ADAM")), cut(sum(sizes), span)
+    w, gradient, m, v = bench.normal(4, sum(sizes))
+    m, v, trained = abs(m), abs(v), np.repeat([True, False, True], sizes)
+    factors = np.array([[1, 1, 1], [0, 0, 0], [0.5, 2, 0.25]])
+    rate, strength, decay = np.repeat(factors, sizes, axis=0).T
+
+    l1, l2, clip_value, clip_norm, coupled, decoupled, gain, early = shaping
+    slope = strength * (l1 * np.sign(w) + l2 * w)
+    g = np.clip(gain * gradient + early * slope, -clip_value, clip_value) * trained
+    g = g * min(1, clip_norm / (np.linalg.norm(g) + 1e-6)) + coupled * decay * w
+    direction, *moments = rule(name, g, m, v, t)
+    moved = w - (LR * rate * (direction + decoupled * decay * w) + (1 - early) * slope) / gain
+    expected = np.where(trained, [moved, *moments], [w, m, v])
+    penalty = (strength * (l1 * abs(w) + l2 * w**2 / 2)).sum() / gain
+
+    arrays, clock = [bench.writable(array) for array in (w, m, v)], new_clock()
+    clock[STEP], clock[TAKEN] = t - 1, 1
+    bounds = np.cumsum([0, *sizes], dtype=np.int64)
+    source = bench.input(gradient), bounds, bench.input(factors[[0, 2]])
+    squares, penalties = (bench.output(chunks.last, dtype=np.float64) for _ in range(2))
+    bench.run(updates.gradient_squares, squares, arrays[0], *source, shaping, chunks)
+    options = bench.input([np.nan, LR]), clock, HYPER, shaping
+    bench.run(getattr(updates, name).update, *arrays, penalties, *source, squares, *options, chunks)
+    for array, values in zip(arrays, expected, strict=True):
+        assert_close(array, values)
+    assert penalties.sum() == pytest.approx(penalty, rel=1e-5)
+
+
+@pytest.mark.parametrize("spoiled", [None, "losses", "penalties", "state"])
+def test_a_step_counts_only_if_all_is_finite(spoiled):
+    arrays = {"losses": np.float32([1, 2]), "penalties": np.full(2, 0.25)}
+    arrays["state"], record, clock = np.ones(11, np.float32), np.zeros(2), new_clock()
+    if spoiled:
+        arrays[spoiled][-1] = np.inf
+    updates.finish_step(record, clock, *arrays.values(), 2)
+    if spoiled:
+        assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [0, 0, 0, 1]
+    else:
+        assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [1, 1, 2, 0]
+        assert record.tolist() == [1.5, 2.0]

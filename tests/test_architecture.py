@@ -1,0 +1,109 @@
+"""The rules that hold the package's shape, read from its source."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jitnet as jn
+
+PACKAGE = Path(jn.__file__).parent
+# A module may import from its own line and from those above it.
+ORDER = [
+    {"version", "errors", "extras", "terminal", "tables", "arrays", "arguments", "configured"},
+    {"kernels"},
+    {"vol"},
+    {"engine"},
+    {"layers"},
+    {"losses", "evaluation", "schedules"},
+    {"samples", "targets", "gradient", "inference", "scoring"},
+    {"net"},
+    {"training"},
+    {"predictor", "gradcheck"},
+    {"formats"},
+    {"datasets", "plot", "sklearn"},
+    {"__init__"},
+    {"demo", "__main__"},
+]
+RANK = {name: rank for rank, names in enumerate(ORDER) for name in names}
+OFF_THE_COMPUTE_PATH = {"evaluation", "formats", "datasets", "plot", "sklearn", "gradcheck"}
+BLAS = {"dot", "vdot", "matmul", "inner", "tensordot", "einsum", "linalg", "convolve", "correlate"}
+
+
+def modules():
+    """Yield each file's path, the part of the package that it is in, and its syntax tree."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        relative = path.relative_to(PACKAGE)
+        yield relative, Path(relative.parts[0]).stem, ast.parse(path.read_text(encoding="utf-8"))
+
+
+def imported(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "a relative import would escape this check"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def ranks_imported(tree):
+    for top, *rest in imported(tree):
+        if top == "jitnet":
+            yield RANK.get(rest[0] if rest else "", RANK["__init__"])
+
+
+def uses_blas(tree):
+    return any(
+        isinstance(node, ast.MatMult) or (isinstance(node, ast.Attribute) and node.attr in BLAS)
+        for node in ast.walk(tree)
+    ) or any(
+        top == "scipy" or (top == "numpy" and BLAS & set(rest)) for top, *rest in imported(tree)
+    )
+
+
+def test_imports_point_only_upwards():
+    assert {part for _, part, _ in modules()} <= set(RANK), "give the new module a place in ORDER"
+    wrong = [
+        f"{path} imports from {sorted(ORDER[rank])}"
+        for path, part, tree in modules()
+        for rank in ranks_imported(tree)
+        if rank > RANK[part]
+    ]
+    assert not wrong
+
+
+def test_only_the_kernels_compile_anything():
+    compilers = {"njit", "jit", "vectorize", "guvectorize", "extending", "ir"}
+    users = {
+        part
+        for _, part, tree in modules()
+        for top, *rest in imported(tree)
+        if top in ("numba", "llvmlite") and compilers & set(rest)
+    }
+    assert users == {"kernels"}
+
+
+def test_no_blas_is_on_the_compute_path():
+    computing = [module for module in modules() if module[1] not in OFF_THE_COMPUTE_PATH]
+    assert not [str(path) for path, _, tree in computing if uses_blas(tree)]
+
+
+@pytest.mark.parametrize("code", ["a @ b", "a @= b", "np.dot(a, b)", "from numpy import einsum"])
+def test_the_search_for_blas_finds_it(code):
+    assert uses_blas(ast.parse(code))
+
+
+def test_importing_needs_no_extra_and_compiles_nothing(tmp_path):
+    script = "import sys, jitnet; print(*sys.modules)"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True, env=environment)
+    assert not {"matplotlib", "mpi4py", "onnx", "pandas", "sklearn", "torch"} & set(loaded.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_everything_exported_exists():
+    for module in (jn, jn.losses, jn.schedules, jn.datasets):
+        assert not [name for name in module.__all__ if not hasattr(module, name)]
