@@ -1,0 +1,125 @@
+"""Nets and files that several tests of formats share."""
+
+import io
+import json
+import struct
+import zipfile
+
+import numpy as np
+
+import jitnet as jn
+from jitnet.formats.native import container
+
+
+def randomized(net, seed=0):
+    """Give biases, norms and statistics values that would show if they were dropped."""
+    rng = np.random.default_rng(seed)
+    for layer in net.layers:
+        for name, view in {**layer.params, **layer.state}.items():
+            if name.endswith(("var", "std")):
+                view[...] = rng.uniform(0.5, 2, view.shape)
+            elif not name.endswith("W"):
+                view[...] = rng.normal(size=view.shape)
+    return net
+
+
+def every_layer():
+    layers = [
+        jn.Rescale([0.5, 2, -1], 0.25),
+        jn.Standardize(),
+        jn.Pad(((1, 0), (2, 1))),
+        jn.Conv(6, (3, 2), stride=(1, 2), pad="same", dilation=(2, 1), groups=3, bias=False),
+        jn.BatchNorm(momentum=0.2, eps=1e-3),
+        jn.Activation("leaky_relu", alpha=0.2),
+        jn.MaxPool((2, 3), stride=(2, 1), pad=((0, 1), (1, 1))),
+        jn.LRN(4, alpha=0.5, beta=0.6, k=2),
+        jn.Residual(
+            [jn.Conv(5, 3, pad=1), jn.Residual([jn.BatchNorm()])],
+            shortcut=[jn.Conv(5, 1), jn.LayerNorm(eps=1e-2)],
+            activation="relu",
+        ),
+        jn.Upsample((2, 3)),
+        jn.Crop(((0, 1), (2, 0))),
+        jn.AvgPool(3, stride=2, pad=1),
+        jn.Maxout(2),
+        jn.Dropout(0.25),
+        jn.Dense(12, activation="tanh", init="lecun_uniform"),
+        jn.Reshape((2, 2, 3)),
+        jn.GlobalAvgPool(),
+        jn.Dense(3),
+    ]
+    loss = jn.losses.CrossEntropy(label_smoothing=0.1)
+    return randomized(jn.Net((7, 6, 3), layers, loss=loss, classes=["ant", "bée", "猫"], seed=7))
+
+
+def small(**options):
+    layers = [jn.Dense(6, activation="relu"), jn.Dropout(0.3), jn.BatchNorm(), jn.Dense(3)]
+    return jn.Net(4, layers, **{"loss": "cross_entropy", "seed": 1} | options)
+
+
+def data(rows=22):
+    rng = np.random.default_rng(3)
+    return rng.normal(size=(rows, 4)).astype(np.float32), np.arange(rows) % 3
+
+
+def inputs(net, rows=3):
+    return np.random.default_rng(5).normal(size=(rows, *net.input_shape)).astype(np.float32)
+
+
+def rewrite(path, change):
+    """Apply `change(description, tensors)` to a native file, and give it a fitting checksum."""
+    description, tensors = container.unpack(path.read_bytes())
+    change(description, tensors)
+    path.write_bytes(container.pack(description, tensors))
+
+
+def vol(values, sy=1, sx=1):
+    w = {str(i): value for i, value in enumerate(values)}
+    return {"sx": sx, "sy": sy, "depth": len(values) // (sy * sx), "w": w}
+
+
+def convnetjs_layer(kind, shape, **fields):
+    return (
+        dict(zip(("out_sy", "out_sx", "out_depth"), shape, strict=True), layer_type=kind) | fields
+    )
+
+
+def nd4j(values, shape=None, strides=None, mode="JAVACPP", kind="FLOAT"):
+    """Write an ND4J array, by default as a row."""
+    values = np.asarray(values, {"FLOAT": ">f4", "DOUBLE": ">f8", "HALF": ">f2"}[kind])
+    shape, strides = shape or (1, values.size), strides or (1, 1)
+    word, whole = (">i4", "INT") if mode == "JAVACPP" else (">i8", "LONG")
+
+    def text(name):
+        return struct.pack(">H", len(name)) + name.encode()
+
+    def buffer(array, name):
+        return text(mode) + np.array([array.size], word).tobytes() + text(name) + array.tobytes()
+
+    words = np.array([len(shape), *shape, *strides, 0, 1, ord("c")], word)
+    return buffer(words, whole) + buffer(values, kind)
+
+
+def dl4j_layer(kind, activation="Identity", **fields):
+    function = {"@class": f"org.nd4j.linalg.activations.impl.Activation{activation}"}
+    return {
+        "@class": f"org.deeplearning4j.nn.conf.layers.{kind}",
+        "activationFn": function,
+    } | fields
+
+
+def dl4j_configuration(layers, preprocessors=None, **conf):
+    confs = [{"layer": layer, "seed": 1, **conf} for layer in layers]
+    return {"confs": confs, "inputPreProcessors": preprocessors or {}}
+
+
+def zipped(entries):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, entry in entries.items():
+            archive.writestr(zipfile.ZipInfo(name), entry, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def dl4j_entries(configuration, weights):
+    return {"configuration.json": json.dumps(configuration), "coefficients.bin": nd4j(weights)}

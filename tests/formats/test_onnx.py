@@ -1,0 +1,105 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from jitnet.layers.activation import NAMES
+from tests.formats import nets
+from tests.reference import net as reference
+
+onnx = pytest.importorskip("onnx")
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def run(net, path, x):
+    jn.save(net, path)
+    onnx.checker.check_model(str(path), full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    return session.run(["output"], {"input": x})[0]
+
+
+def assert_agrees(net, path, scale=1):
+    x = scale * nets.inputs(net)
+    expected = reference.run(net, x).prediction
+    np.testing.assert_allclose(run(net, path, x), expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_every_layer_gives_what_predict_does(path, rows):
+    net = nets.every_layer()
+    x = nets.inputs(net, rows)
+    np.testing.assert_allclose(run(net, path, x), net.predict(x), atol=1e-5, strict=True)
+    model = onnx.load(str(path))
+    assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [17])
+    assert json.loads(model.metadata_props[0].value) == list(net.classes)
+
+
+@pytest.mark.parametrize("after_a_window", [False, True])
+@pytest.mark.parametrize("number", range(len(nets.every_layer().layers)))
+def test_each_layer_in_both_layouts(path, number, after_a_window):
+    layer = nets.every_layer().layers[number]
+    before = [jn.MaxPool(1)] if after_a_window and len(layer.input_shape) == 3 else []
+    assert_agrees(jn.Net(layer.input_shape, [*before, layer]), path)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_activations(path, name):
+    assert_agrees(jn.Net((2, 3, 5), [jn.MaxPool(1), jn.Activation(name)]), path, scale=5)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [],
+        [jn.Standardize(), jn.BatchNorm(), jn.LayerNorm(), jn.LRN(3), jn.Maxout(2)],
+        [jn.Residual([jn.Dense(5, bias=False)]), jn.Activation("elu", alpha=0.5)],
+    ],
+)
+def test_flat_nets(path, layers):
+    assert_agrees(nets.randomized(jn.Net(5, layers, seed=0)), path)
+
+
+def test_a_layer_norm_of_values_far_from_0(path):
+    x = np.float32([[4096, 4097]])
+    np.testing.assert_allclose(run(jn.Net(2, [jn.LayerNorm()]), path, x), [[-1, 1]], atol=1e-4)
+
+
+@pytest.mark.parametrize("pool", [jn.MaxPool, jn.AvgPool])
+@pytest.mark.parametrize("pad", [0, 1])
+def test_zeros_of_a_pad_count_in_the_pool_after_it(path, pool, pad):
+    """ONNX Runtime likes to fuse the two."""
+    assert_agrees(jn.Net((4, 5, 3), [jn.Pad(1), pool(3, stride=1, pad=pad)]), path)
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 3, 4)])
+@pytest.mark.parametrize("merged", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "link"), [("cross_entropy", "softmax"), ("binary_cross_entropy", "sigmoid")]
+)
+def test_the_losses_activation_is_applied_once(path, shape, merged, loss, link):
+    options = {"activation": link if merged else None}
+    last = jn.Dense(3, **options) if len(shape) == 1 else jn.Conv(3, 1, **options)
+    assert_agrees(jn.Net(shape, [last], loss=loss, seed=0), path)
+
+
+def test_ones_own_layer_is_refused_by_name(path):
+    class Mine(jn.Dense):
+        pass
+
+    with pytest.raises(ValueError, match=r"Residual \(layer 0\): Mine \(layer 0\): ONNX cannot"):
+        jn.save(jn.Net(2, [jn.Residual([Mine(2)])]), path)
+
+
+def test_the_extra_is_named(path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ImportError, match="'onnx' extra"):
+        jn.save(nets.small(), path)
