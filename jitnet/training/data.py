@@ -45,6 +45,7 @@ class Data(NamedTuple):
     weights: Array
     mask: Array
     format: Format
+    lasting: bool = False  # the arrays are the trainer's own, so a program may stay connected
 
     def _dtypes(self) -> Iterator[tuple[Array, type[np.generic]]]:
         yield self.x, np.uint8 if self.format.bytes else np.float32
@@ -52,7 +53,7 @@ class Data(NamedTuple):
 
     def converted(self, rows: slice | Ints = slice(None)) -> "Data":
         """Return some rows as the kernels read them."""
-        x, y, weights, mask, format = self
+        x, y, weights, mask, format, _ = self
         return Data(
             _flat_rows(x, rows, np.uint8 if format.bytes else np.float32),
             _flat_rows(y, rows, np.float32),

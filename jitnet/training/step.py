@@ -11,6 +11,7 @@ from jitnet.kernels import batches, updates
 from jitnet.kernels.buffers import NOTHING, Floats, Ints
 from jitnet.kernels.rules import Hyper
 from jitnet.net import Net
+from jitnet.samples import Array
 from jitnet.training.augment import Augment
 from jitnet.training.data import Data, Format
 
@@ -41,8 +42,9 @@ class Step:
         self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
         self.seconds: float | None = None  # what one step took, when last timed
         self._order, self._was_ordered = np.zeros(0, np.int64), False
+        self._lasting_data: Data | None = None
         x_type = np.uint8 if recipe.format.bytes else np.float32
-        self._ports = [np.zeros(0, dtype) for dtype in (x_type, np.float32, np.float32, np.float32)]
+        self._ports: list[Array] = [np.zeros(0, t) for t in (x_type, *[np.float32] * 3)]
         self._plan = training_plan(net, recipe.own_rows or 1, clock)
         gradient, losses = self._gradient(net, recipe)
         self.program = Program([*gradient, *self._update(net, recipe, moments, losses)], self._plan)
@@ -50,12 +52,16 @@ class Step:
 
     def connect(self, data: Data, order: Ints) -> None:
         """Have the program read this data, until it is released."""
-        for port, array in zip(self._ports, data, strict=False):
+        if data is self._lasting_data:
+            return
+        self._lasting_data = None
+        for port, array in zip(self._ports, data[:4], strict=True):
             if array.size:
                 self.program.connect(port, array)
         if order.size or self._was_ordered:
             self._was_ordered = True
             self.program.connect(self._order, order)
+        self._lasting_data = data if data.lasting else None
 
     def _gradient(self, net: Net, recipe: Recipe) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses that they give."""

@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from jitnet import arguments
+from jitnet.errors import DivergenceError
 from jitnet.inference import IN_TURN
 from jitnet.kernels.clock import CURSOR, FIRST_ROW, STEP
 from jitnet.kernels.updates import Shaping
 from jitnet.net import Net
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
-from jitnet.training.data import Format, checked_data
+from jitnet.training.data import Data, Format, checked_data
 from jitnet.training.fit import Fit
 from jitnet.training.history import History
 from jitnet.training.optimizers import Optimizer
 from jitnet.training.step import Recipe, Step
 from jitnet.training.stepper import Stepper
+from jitnet.training.tray import Tray
 
 if TYPE_CHECKING:
     from jitnet.training.ranks import Ranks
@@ -60,6 +62,7 @@ class Trainer:
 
     _ranks: "Ranks | None" = None  # None unless there are several
     _comm: Any = None
+    _tray: Tray | None = None
 
     def __init__(
         self,
@@ -89,7 +92,7 @@ class Trainer:
         self.comm = comm
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_comm": None, "_ranks": None}
+        return vars(self) | {"_comm": None, "_ranks": None, "_tray": None}
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "augment" and value is not None:
@@ -175,12 +178,18 @@ class Trainer:
         if self._ranks:
             with self._ranks, self._free_lock():
                 return float(_mpi().step(self, self._ranks, x, y, sample_weight, mask))
-        net = self._net
-        data = checked_data(net, net.classes, self.augment, x, y, sample_weight, mask)
         with self._free_lock():
-            step = self._step_for(len(data.x), data.format)
-            self._stepper.clock[CURSOR] = 0
-            self._stepper.burst(step, data.converted(), IN_TURN, self._optimizer.lr)
+            net, tray = self._net, self._tray
+            plain = sample_weight is None and mask is None and self.augment is None
+            if plain and tray and tray.take(x, y):
+                try:
+                    return float(self._step_on(tray.data).record[0, 1])
+                except DivergenceError:
+                    pass  # Nothing has changed. The long way tells bad data from divergence.
+            data = checked_data(net, net.classes, self.augment, x, y, sample_weight, mask)
+            step = self._step_on(data.converted())
+            if plain and step.program.is_compiled:  # a user's layer must never see a NaN
+                self._tray = Tray.after(net, x, y, data)
             return float(step.record[0, 1])
 
     def stop(self) -> None:
@@ -193,6 +202,12 @@ class Trainer:
         if lock.locked():
             raise RuntimeError("This net is already being trained, by another thread or by fit.")
         return lock
+
+    def _step_on(self, batch: Data) -> Step:
+        step = self._step_for(len(batch.x), batch.format)
+        self._stepper.clock[CURSOR] = 0
+        self._stepper.burst(step, batch, IN_TURN, self._optimizer.lr)
+        return step
 
     def _step_for(self, rows: int, format: Format) -> Step:
         return self._stepper.step_for(self._recipe(rows, format, rows), Step)

@@ -1,15 +1,16 @@
 """Seeded random nets from all the layers, and a comparison of every route with the reference."""
 
+import contextlib
 import copy
 import math
 
+import numba
 import numpy as np
 
 import jitnet as jn
 from jitnet.kernels.chunks import cut
 from jitnet.kernels.clock import new_clock
 from jitnet.kernels.dropout import dropout
-from jitnet.kernels.native import threads
 from tests import reference
 
 TOLERANCE = 2e-4  # of a layer's largest gradient, or of the largest output
@@ -167,12 +168,22 @@ def results_by_route(net, x, y):
     }
 
 
+@contextlib.contextmanager
+def one_thread():
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        yield
+    finally:
+        numba.set_num_threads(before)
+
+
 def check(seed):
     net, rows = random_net(seed)
     x, y, expected = well_posed_batch(net, rows, np.random.default_rng([seed, 1]))
     print(f"seed {seed}: {len(x)} rows through {net}")
     results = results_by_route(net, x, y)
-    with threads.borrow(2):  # while the pool is taken, everything runs serially
+    with one_thread():
         np.testing.assert_equal(results_by_route(net, x, y), results)
 
     learns = np.zeros(net.params.size, bool)

@@ -3,6 +3,7 @@
 import importlib
 import multiprocessing
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -196,11 +197,11 @@ def train_a_tiny_net():
     jn.Trainer(net, jn.Adam()).fit(X[:, :2], Y % 2, epochs=3)
     with pytest.raises(ValueError, match="not initialized"):
         numba.threading_layer()
-    return net.predict(X[:, :2]).shape
+    return len(sys._current_frames())  # one for each thread that Python has started
 
 
-def test_a_tiny_net_never_starts_the_thread_pool():
-    assert in_new_process(train_a_tiny_net, env=TWO_THREADS) == (len(X), 2)
+def test_a_tiny_net_starts_no_thread():
+    assert in_new_process(train_a_tiny_net, env=TWO_THREADS) == 1
 
 
 # Repeatability
