@@ -28,7 +28,7 @@ def info() -> None:
     """Print what a bug report or a benchmark should say about this installation."""
     thread_count = threads.available()
     try:
-        layer: str = threading_layer()
+        layer: str = threading_layer()  # type: ignore[no-untyped-call]
     except ValueError:  # the pool was not started
         layer = "none"
     facts = {

@@ -57,7 +57,7 @@ def resnet18(weights, image_shape):
     return net
 
 
-def pytorch_logits(torch, weights, images):
+def pytorch_features(torch, weights, images):
     F, own = torch.nn.functional, {k: torch.tensor(v).double() for k, v in weights.items()}
 
     def unit(x, conv, norm, stride):
@@ -74,28 +74,41 @@ def pytorch_logits(torch, weights, images):
         main = unit(main, f"{name}.conv2", f"{name}.bn2", 1)
         side = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride > 1 else x
         x = (main + side).relu()
-    return F.linear(x.mean((2, 3)), own["fc.weight"], own["fc.bias"]).numpy()
+    return x.mean((2, 3)).numpy()
 
 
 def test_the_logits_are_pytorchs(torch, weights, rng):
     blotches = rng.integers(0, 200, (3, 14, 14, 3)).repeat(16, axis=1).repeat(16, axis=2)
     images = (blotches + rng.integers(0, 56, blotches.shape)).astype(np.uint8)
-    net, expected = resnet18(weights, (224, 224, 3)), pytorch_logits(torch, weights, images)
+    net, features = resnet18(weights, (224, 224, 3)), pytorch_features(torch, weights, images)
+    expected = features @ weights["fc.weight"].T + weights["fc.bias"]
     assert net.params.size == 11_689_512
     for model in (net, jn.Predictor(net)):
         np.testing.assert_allclose(model.predict(images), expected, rtol=0, atol=1e-3)
         np.testing.assert_allclose(model.predict(images[1]), expected[1], rtol=0, atol=1e-3)
 
 
-def test_a_new_head_trains_on_the_frozen_body(weights):
-    def enlarged(digits):
-        return (15 * digits).repeat(4, axis=1).repeat(4, axis=2)[..., np.newaxis].repeat(3, axis=3)
-
-    (x, y), (x_test, y_test) = jn.datasets.digits()
+def test_a_new_head_trains_on_the_frozen_body_as_in_pytorch(torch, weights):
+    (digits, labels), _ = jn.datasets.digits()
+    x, y = (
+        np.kron(15 * digits[:128, ..., np.newaxis], np.ones((1, 6, 6, 3), np.uint8)),
+        labels[:128],
+    )
     body = resnet18(weights, (224, 224, 3)).layers[:-1]
-    net = jn.Net((32, 32, 3), [*body, jn.Dense(10)], loss="cross_entropy", seed=0)
+    net = jn.Net((48, 48, 3), [*body, jn.Dense(10, init=0.0)], loss="cross_entropy")
     for layer in net.layers[:-1]:
         layer.trainable = False
-    jn.Trainer(net, jn.Adam(5e-3)).fit(enlarged(x), y, epochs=3)
-    assert net.evaluate(enlarged(x_test), y_test).accuracy > 0.8
-    assert snapshot(jn.Net((32, 32, 3), net.layers[:-1])) == snapshot(jn.Net((32, 32, 3), body))
+    scores = jn.Trainer(net, jn.Adam(0.02), batch_size=32).fit(x, y, epochs=8, shuffle=False).scores
+
+    head, expected = torch.nn.Linear(512, 10, dtype=torch.float64), []
+    optimizer = torch.optim.Adam(map(torch.nn.init.zeros_, head.parameters()), 0.02)
+    features = torch.tensor(pytorch_features(torch, weights, x))
+    for inputs, targets in [*zip(features.split(32), torch.tensor(y).split(32), strict=True)] * 8:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(head(inputs), targets)
+        loss.backward()
+        optimizer.step()
+        expected.append(loss.item())
+    np.testing.assert_allclose(scores, expected, rtol=1e-3)
+    assert scores[-4:].mean() < scores[0] / 2
+    assert snapshot(jn.Net((48, 48, 3), net.layers[:-1])) == snapshot(jn.Net((48, 48, 3), body))
