@@ -11,26 +11,21 @@ from collections.abc import Callable, Sequence
 import llvmlite
 import numba
 import numpy as np
-from numba.np.ufunc.parallel import threading_layer
 from tqdm import tqdm
 
 import jitnet
 from jitnet import demo, kernels, terminal
-from jitnet.kernels import batches, driver
-from jitnet.kernels.jit import KERNELS, Kernel
+from jitnet.kernels.jit import KERNELS
 from jitnet.kernels.native import cache, target, threads
 
-# `fit` and `predict` run every other kernel's serial build, a chunk at a time.
-CALLED_IN_PARALLEL: list[Kernel[...]] = [driver.run_team, batches.probe_finite]
 
 
 def info() -> None:
     """Print what a bug report or a benchmark should say about this installation."""
-    thread_count = threads.available()
-    try:
-        layer: str = threading_layer()  # type: ignore[no-untyped-call]
-    except ValueError:  # the pool was not started
-        layer = "none"
+    threading_layer = "none"
+    if threads.is_allowed():
+        threads.launch_pool()
+        threading_layer = numba.threading_layer()
     facts = {
         "jitnet": jitnet.__version__,
         "python": f"{platform.python_version()} on {platform.platform()}",
@@ -39,8 +34,8 @@ def info() -> None:
         "llvmlite": llvmlite.__version__,
         "cpu": target.CPU,
         "vector width": f"{32 * target.LANES} bits ({target.LANES} float32 values)",
-        "threads": thread_count,
-        "threading layer": layer,
+        "threads": threads.available(),
+        "threading layer": threading_layer,
         "cache folder": cache.folder(),
     }
     for name, value in facts.items():
@@ -56,10 +51,8 @@ def warmup(*, all_builds: bool) -> None:
         importlib.import_module(module.name)  # which enters its kernels in KERNELS
 
     builds = [(kernel, False) for kernel in KERNELS.values()]
-    if not target.BOUNDS_CHECKED:  # which runs serial builds only
-        threads.available()  # a parallel build needs the pool to be running
-        wanted = KERNELS.values() if all_builds else CALLED_IN_PARALLEL
-        builds += [(kernel, True) for kernel in wanted if kernel.parallel]
+    if all_builds and not target.BOUNDS_CHECKED:  # which runs serial builds only
+        builds += [(kernel, True) for kernel in KERNELS.values() if kernel.parallel]
     token = terminal.wants_notices.set(False)  # the bar says it already
     for kernel, parallel in tqdm(builds, "compiling", unit="kernel", disable=None):
         kernel.build(parallel)

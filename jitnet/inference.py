@@ -31,7 +31,15 @@ class Workspace:
     def __init__(self, owner: "Inference", rows: int, scored: bool) -> None:
         shape, loss = owner.input_shape, owner.loss
         self.clock, self.key, self.prepared = new_clock(), (rows, scored), False
-        plan = Plan(owner.layers, rows, self.clock, train=False, gradients=False, fast=True)
+        plan = Plan(
+            owner.layers,
+            rows,
+            self.clock,
+            train=False,
+            gradients=False,
+            fast=True,
+            fixed_weights=owner.fixed,
+        )
         x = plan.signal(shape, gradient=False)
         self.port = plan.allocate(rows * x.size)
         self.staging, self.borrowing = self.port.reshape(rows, x.size), False

@@ -14,6 +14,7 @@ from jitnet.configured import Configured, Fixed
 from jitnet.engine.plan import Action, Plan, Signal
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.buffers import Floats
+from jitnet.kernels.fast import few_classes
 from jitnet.layers.base import assign
 from jitnet.layers.custom import read_only
 
@@ -53,6 +54,13 @@ class Loss(Configured):
     ) -> Action:
         """Return what fills `losses` and the gradient of z."""
         kernel, option = self._pass()
+        few = (
+            plan.fast
+            and not mask.size
+            and few_classes.applies(plan.samples.size, z.pixels, z.depth)
+        )
+        if few and kernel is kernels.cross_entropy:
+            kernel = few_classes.few_cross_entropy
         dz = plan.buffer(z.size) if z.dw is None else z.dw
         scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option)
         return kernel.bind(losses, dz, z.w, targets, weights, mask, scoring, plan.samples)

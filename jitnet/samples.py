@@ -55,7 +55,7 @@ def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
 def require_finite_quickly(array: Array, name: str) -> None:
     """`require_finite`, with a kernel to clear large float32 arrays at the speed of memory."""
     if array.size >= PROBED_FLOATS and is_flat_memory(array, np.float32):
-        chunks = cut(array.size, PROBED_FLOATS)
+        chunks = cut(array.size, array.size)  # one thread is nearly as quick as memory
         probes = np.zeros(chunks.last, np.float32)
         probe_finite(probes, array.reshape(-1), chunks)
         if not probes.any():

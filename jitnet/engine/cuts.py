@@ -9,10 +9,10 @@ from typing import NamedTuple
 from jitnet.kernels.chunks import Chunks, ceil_div, cut
 
 SERIAL_WORK = 5e6  # a whole step or prediction below this is not worth waking a thread for
-TASK_WORK = 2.5e6  # the least that is worth a task of its own
+TASK_WORK = 5e6  # the least that is worth a task of its own
 LARGE_TASK_WORK = 3e8  # a task this large can afford to be halved for a larger machine
 USUAL_TASKS, MOST_TASKS = 16, 64
-PRODUCT_ROWS = 32  # with fewer rows, a product spends its time fetching weights
+PRODUCT_ROWS = 48  # with fewer rows, a product spends its time fetching weights
 PARTIAL_ROWS = 128  # with fewer, adding up each chunk's own dW costs too much of the work
 CACHED_FLOATS = 48 * 1024  # a chunk's signal of this size stays in the L2 cache
 ELEMENT_WORK = 24  # what one element costs a pass that is bound by memory
@@ -63,18 +63,18 @@ class Cuts:
         self.samples = cut(rows, _even_size(rows, blocks))
 
     def _is_minor(self, cost: Cost) -> bool:
-        return self.serial or cost.work(self.rows) < TASK_WORK
+        return self.serial or cost.work(self.rows) < TASK_WORK / 4
 
     def product(self, cost: Cost) -> Chunks:
         """Cut a product that gives each sample its own outputs."""
         work, blocks = cost.work(self.rows), self.samples.last
-        tall = self.samples.size * cost.pixels >= PRODUCT_ROWS
+        enough = PRODUCT_ROWS if cost.weights <= 2 * CACHED_FLOATS else PARTIAL_ROWS
+        tall = self.samples.size * cost.pixels >= enough
         spread = blocks > 1 and blocks * 2 >= _task_count(work)
         if self._is_minor(cost) or (tall and spread):
             return self.samples
         tasks = max(_task_count(work), 2)
-        blocks = min(_power_of_two(self.rows * cost.pixels / PARTIAL_ROWS), tasks, self.rows)
-        return cut(self.rows, _even_size(self.rows, blocks), ceil_div(tasks, blocks))
+        return cut(self.rows, self.rows, tasks)
 
     def whole_samples(self, cost: Cost) -> Chunks:
         """Cut a product that cannot be shared within a sample."""
@@ -90,9 +90,22 @@ class Cuts:
         tall = blocks > 1 and self.samples.size * cost.pixels >= PARTIAL_ROWS
         if self.serial or tall or cost.weights * blocks <= 2 * SPAN_FLOATS:
             return self.samples
-        tasks = _task_count(cost.work(self.rows))
+        tasks = max(_task_count(cost.work(self.rows)), 2)
         parts = min(tasks, _power_of_two(cost.weights / 2048))
         return cut(self.rows, _even_size(self.rows, tasks // parts), parts)
+
+    def in_blocks(self, most: float) -> Chunks:
+        """Cut the samples into fewer, larger blocks than usual."""
+        return cut(self.rows, _even_size(self.rows, min(_power_of_two(most), MOST_TASKS)))
+
+    @staticmethod
+    def parts(most: float, blocks: int) -> int:
+        """Return how many parts to cut each of a few blocks into, so that two threads have work."""
+        return max(_power_of_two(min(most, USUAL_TASKS / blocks)), 2 // blocks)
+
+    def items(self, count: int, each: Cost) -> Chunks:
+        """Cut some other list than the samples, such as a layer's filters."""
+        return cut(count, _even_size(count, 1 if self.serial else _task_count(each.work(count))))
 
     def flat(self, size: int, streams: int = 1) -> Chunks:
         """Cut a pass over a flat buffer, which reads `streams` values for each element."""

@@ -45,6 +45,12 @@ class Signal:
     def pixels(self) -> int:
         return self.size // self.depth
 
+    @property
+    def gradient(self) -> Floats:
+        """`dw`, where the signal is known to have one."""
+        assert self.dw is not None
+        return self.dw
+
     def viewed_as(self, shape: Shape) -> "Signal":
         return Signal(shape, self.w, self.dw, self.spare)
 
@@ -59,6 +65,9 @@ class Wirable(Protocol):
 
     def _costs(self) -> list[Cost]: ...
     def _wire(self, plan: "Plan", x: Signal) -> Signal: ...
+    def _wire_together(
+        self, plan: "Plan", x: Signal, following: Sequence["Wirable"]
+    ) -> tuple[Signal, int] | None: ...
 
 
 class Plan:
@@ -71,13 +80,16 @@ class Plan:
         train: bool,
         gradients: bool,
         fast: bool,
+        fixed_weights: bool = False,
     ) -> None:
+        self.fixed_weights = fixed_weights  # so that the preparations will run only once
         self.rows, self.clock = rows, clock
         self.train, self.gradients, self.fast = train, gradients, fast
         self.cuts = Cuts(rows, [cost for layer in layers for cost in layer._costs()], gradients)
         self.samples = self.cuts.samples
         self.frozen = False
         self.preparations: list[Call] = []  # depend on the weights alone
+        self.conversions: list[Call] = []  # bring a route's summed gradient into the usual layout
         self.forward_actions: list[Action] = []
         self.backward_groups: list[list[Action]] = []
         self.chunk_floats: dict[int, int] = {}  # by id, the buffers that have a slot for each chunk
@@ -133,10 +145,13 @@ class Plan:
 
     def add(self, layers: Iterable[Wirable], x: Signal) -> Signal:
         """Add layers in a row, and return their output."""
-        frozen = self.frozen
-        for layer in layers:
+        frozen, waiting = self.frozen, list(layers)
+        while waiting:
+            layer = waiting.pop(0)
             self.frozen = frozen or not layer.trainable
-            x = layer._wire(self, x)
+            together = layer._wire_together(self, x, waiting) if self.fast and waiting else None
+            x, taken = together or (layer._wire(self, x), 0)
+            del waiting[:taken]
         self.frozen = frozen
         return x
 
@@ -182,7 +197,7 @@ class Plan:
     def backward_actions(self, *, skip_last: bool = False) -> list[Action]:
         groups = self.backward_groups[:-1] if skip_last else self.backward_groups
         in_order: list[Any] = [action for group in reversed(groups) for action in group]
-        return [*in_order, self._weight_gradients, self._partial_sums]
+        return [*in_order, self._weight_gradients, self._partial_sums, self.conversions]
 
     def before_activation(self, y: Signal, name: str | None) -> Signal:
         """If the last thing added is the named activation, take it out. Return the output then."""

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from jitnet.engine.plan import Action, Plan
 from jitnet.kernels import driver
 from jitnet.kernels.clock import HALT
-from jitnet.kernels.jit import Call
+from jitnet.kernels.crew import CREW
+from jitnet.kernels.jit import Call, Ready
 from jitnet.kernels.native import target, threads
 from jitnet.kernels.native.words import Word, address
 
@@ -103,16 +104,15 @@ class Script:
         widths = [sum(chain.chunks for chain in stage) for stage in stages]
         self.width = 1 if plan.cuts.serial else max(widths)
         self.board = np.zeros(driver.CLAIMS + driver.LINE * max(widths), np.int64)
-        self.driver_call = driver.run_alone.bind(
+        self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
             np.array(list(self._tasks(stages)), np.int64).ravel(),
             np.cumsum([0, *widths], dtype=np.int64),
             self.board,
             plan.clock,
         )
-        self.driver_words = self.driver_call.words()
-        self.driver_address = address(self.driver_words)
-        self.run_alone = driver.run_alone.build().entry
+        self._alone = driver.run_alone.bind(*self.tables).ready()
+        self._lead: Ready | None = None
 
     @staticmethod
     def _tasks(stages: list[list[Chain]]) -> Iterator[tuple[int, int, int]]:
@@ -128,14 +128,25 @@ class Script:
     def run(self, repeats: int) -> None:
         self.board[driver.REPEATS] = repeats
         if self.width == 1:
-            self.run_alone(self.driver_address, 0, 0)
+            self._alone()
         else:
-            with threads.borrow(self.width) as members:
-                self.board[driver.MEMBERS] = members
-                entry = driver.run_team.build(True).entry if members > 1 else self.run_alone
-                entry(self.driver_address, 0, 0)
+            crew, members = threads.borrow(self.width)
+            with crew:
+                self._run_with(members)
         if target.BOUNDS_CHECKED and self.board[driver.FAILED]:
             raise IndexError("a kernel went outside a buffer")
+
+    def _run_with(self, members: int) -> None:
+        if members == 1:
+            self._alone()
+            return
+        if self._lead is None:
+            self._join = driver.join_team.bind(*self.tables).ready()
+            invitation = CREW.notice, driver.join_team.build().address, address(self._join.words)
+            self._lead = driver.lead_team.bind(*self.tables, *invitation).ready()
+        self.board[driver.MEMBERS] = members
+        CREW.muster(members - 1)
+        self._lead()
 
 
 class Program:

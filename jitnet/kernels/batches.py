@@ -24,15 +24,16 @@ def gather_floats(
     """Copy rows of `width` values, and halt the program if any is not finite."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
-        probe = splat(0)
-        for sample in range(start, stop):
-            origin, row_probe = source_at(order, clock, sample, width, data.size), splat(0)
-            for i in range(0, width, LANES):
-                values = load(data, origin + i, width - i)
-                store(batch, sample * width + i, values, width - i)
-                row_probe += values * 0  # NaN for a NaN or an infinity
-            probe += row_probe
-        if lane_sum(probe) != 0:
+        in_one_piece = not order.size and (clock[CURSOR] + stop) * width <= data.size
+        rows = stop - start if in_one_piece else 1
+        even, odd = splat(0), splat(0)
+        for sample in range(start, stop, rows):
+            origin, count = source_at(order, clock, sample, width, data.size), rows * width
+            for i in range(0, count, LANES):
+                values = load(data, origin + i, count - i)
+                store(batch, sample * width + i, values, count - i)
+                even, odd = odd, even + values * 0  # NaN for a NaN or an infinity
+        if lane_sum(even + odd) != 0:
             halt(clock)
 
 

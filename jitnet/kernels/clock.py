@@ -15,7 +15,8 @@ TAKEN = 2  # steps taken in this run of the program
 CURSOR = 3  # where this batch starts in the order of the rows
 FIRST_ROW = 4  # where these rows start in the whole batch, when processes share one
 HALT = 5  # if not 0, the step of this run, from 1, after which the program stops
-CLOCK_SIZE = 6
+UPDATED = 6  # whether this run has written to the parameters
+CLOCK_SIZE = 7
 
 
 def new_clock(seed: int = 0) -> Ints:

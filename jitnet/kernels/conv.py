@@ -4,11 +4,9 @@ x: (n, height, width, depth), already padded.  z: (n, out_height, out_width, fil
 w: (size_y, size_x, depth / groups, filters).  b: (filters,), or empty.
 """
 
-from typing import NamedTuple
-
 from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import Kernel, njit, prange
+from jitnet.kernels.jit import njit, prange
 from jitnet.kernels.matmul import Finish, adding, multiply, overwriting
 from jitnet.kernels.matrix import Matrix, evenly, offset_of, transposed
 from jitnet.kernels.spans import clear, sum_rows
@@ -72,12 +70,3 @@ def conv_backward_weights(
             multiply(dW, transposed(X), dZ, overwriting(partials), part, chunks.parts)
         if part == 0 and size > taps * window.out_depth:
             sum_rows(partials[at + taps * window.out_depth : at + size], dz, dz_start, dz_stop)
-
-
-class Passes(NamedTuple):
-    forward: Kernel[...]
-    backward_input: Kernel[...]
-    backward_weights: Kernel[...]
-
-
-PASSES = Passes(conv_forward, conv_backward_input, conv_backward_weights)

@@ -7,7 +7,6 @@ Each works on one row of the output at a time, which stays in the L1 cache for a
 
 from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.conv import Passes
 from jitnet.kernels.jit import inline, njit, prange
 from jitnet.kernels.matmul import NO_FLOOR
 from jitnet.kernels.simd import LANES, at_least, load, splat, store
@@ -43,7 +42,7 @@ def depthwise_forward(
                     x_at, z_at = origin + channel, row * window.out_width * depth + channel
                     for _ in range(window.out_width):
                         total = load(z, z_at, count) if tap else bias
-                        total += weight * load(x, x_at, count)
+                        total = total + weight * load(x, x_at, count)
                         store(z, z_at, at_least(total, tap_floor), count)
                         x_at, z_at = x_at + window.stride_x * depth, z_at + depth
 
@@ -95,6 +94,3 @@ def depthwise_backward_weights(
                     add_to(partials, at + tap * depth + channel, total, count)
         if size > taps * depth:
             sum_rows(partials[at + taps * depth : at + size], dz, first_row * line, last_row * line)
-
-
-PASSES = Passes(depthwise_forward, depthwise_backward_input, depthwise_backward_weights)

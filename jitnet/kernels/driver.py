@@ -4,8 +4,8 @@ It knows kernels only by address, so it is compiled once for all architectures. 
 *stages*, which run in order. A stage is a set of *tasks*, which may run at the same time. A task is
 a run of consecutive kernel calls on one chunk, so that its data stays in one core's cache.
 
-A team of threads enters one parallel region for the whole run. Its members claim tasks and wait
-for tasks, so the first to arrive can finish the run alone if the system sidelines the others.
+The caller leads a team of threads through the whole run. Its members claim tasks and wait for tasks,
+never for each other, so the caller finishes the run alone if the system sidelines the rest.
 
 calls: (calls, 2), the addresses of a kernel's entry and of its arguments' words.
 tasks: (tasks, 3), the first call, the call after the last, and the chunk.
@@ -16,24 +16,21 @@ board: what the members share, each value on a cache line of its own.
 from jitnet.kernels.buffers import Ints
 from jitnet.kernels.chunks import share
 from jitnet.kernels.clock import HALT
-from jitnet.kernels.jit import inline, njit, prange
+from jitnet.kernels.crew import LINE, close_run, open_run, wait_a_moment
+from jitnet.kernels.jit import inline, njit
 from jitnet.kernels.native.machine import (
     atomic_add,
     atomic_load,
     atomic_max,
     call_entry,
     flush_denormals,
-    pause,
     restore_float_mode,
-    yield_core,
 )
 
-LINE = 8
 REPEATS, MEMBERS, FAILED = range(3)
 FINISHED = LINE  # how many tasks have been finished in this run
-ARRIVED = 2 * LINE  # how many members have joined
+ARRIVED = 2 * LINE  # how many helpers have joined
 CLAIMS = 3 * LINE  # for each task of a stage, the number of the last stage in which it was claimed
-SPINS_BEFORE_YIELDING = 500
 
 
 @inline
@@ -53,11 +50,8 @@ def claim(board: Ints, place: int, ticket: int) -> bool:
 def wait_for_tasks(board: Ints, due: int) -> None:
     spins = 0
     while atomic_load(board, FINISHED) < due:
+        wait_a_moment(spins)
         spins += 1
-        if spins < SPINS_BEFORE_YIELDING:
-            pause()
-        else:
-            yield_core()
 
 
 @njit()
@@ -72,10 +66,10 @@ def run_alone(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) 
 
 
 @njit()
-def take_part(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) -> None:
+def take_part(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints, member: int) -> None:
     """Do one member's share of every stage from the front, and then the others' from the back."""
     mode = flush_denormals()
-    member, ticket, due = atomic_add(board, ARRIVED, 1), 0, 0
+    ticket, due = 0, 0
     for repeat in range(board[REPEATS]):
         for stage in range(stages.size - 1):
             first, count = stages[stage], stages[stage + 1] - stages[stage]
@@ -97,9 +91,20 @@ def take_part(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) 
     restore_float_mode(mode)
 
 
-@njit(parallel=True)
-def run_team(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) -> None:
+@njit()
+def join_team(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) -> None:
+    member = 1 + atomic_add(board, ARRIVED, 1)
+    if member < board[MEMBERS]:
+        take_part(calls, tasks, stages, board, clock, member)
+
+
+@njit()
+def lead_team(
+    calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints, notice: Ints, entry: int, words: int
+) -> None:
+    """Be member 0, and invite the crew to make the call of `join_team` at `entry` and `words`."""
     for at in range(FINISHED, board.size, LINE):
         board[at] = 0
-    for _ in prange(board[MEMBERS]):
-        take_part(calls, tasks, stages, board, clock)
+    open_run(notice, entry, words)
+    take_part(calls, tasks, stages, board, clock, 0)
+    close_run(notice)

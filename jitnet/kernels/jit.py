@@ -26,7 +26,7 @@ from jitnet.kernels.native.primitive import declare, define
 from jitnet.kernels.native.words import Word, address, encode, numba_type
 from jitnet.terminal import announce_compiling
 
-__all__ = ["Call", "Kernel", "inline", "njit", "prange"]
+__all__ = ["Call", "Kernel", "Ready", "inline", "njit", "prange"]
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,8 +82,10 @@ class Kernel(Generic[P]):
         self.bind(*args, **kwargs).run()
 
     def build(self, parallel: bool = False) -> Build:
-        """Return the serial or the parallel build. The latter needs the pool to be running."""
+        """Return the serial or the parallel build."""
         if parallel not in self._builds:
+            if parallel:
+                threads.launch_pool()  # whose symbols the code is linked to
             with global_compiler_lock:
                 if parallel not in self._builds:
                     self._builds[parallel] = self._load_or_compile(parallel)
@@ -133,8 +135,9 @@ class Call(NamedTuple):
         pairs = self.kernel.parameters.items()
         return {name: list(encode(type_, self.arguments[name])) for name, type_ in pairs}
 
-    def words(self) -> Ints:
-        return np.array([word for words in self.encode().values() for word in words], np.int64)
+    def ready(self, parallel: bool = False) -> "Ready":
+        row = np.array([word for words in self.encode().values() for word in words], np.int64)
+        return Ready(self, self.kernel.build(parallel).entry, row)
 
     def run(self) -> None:
         """Make the call: on the thread pool, if there are several chunks and that is safe."""
@@ -142,11 +145,23 @@ class Call(NamedTuple):
             with np.errstate(all="ignore"):
                 self.kernel.function(**self.arguments)
             return
-        row, chunks = self.words(), self.arguments.get("chunks")
+        chunks = self.arguments.get("chunks")
         wanted = chunks.last - chunks.first if chunks and self.kernel.parallel else 1
-        with threads.borrow(wanted) as team_size:
-            if self.kernel.build(parallel=team_size > 1).entry(address(row), 0, 0):
+        pool, team_size = threads.borrow(wanted)
+        with pool:
+            if self.ready(parallel=team_size > 1)():
                 raise IndexError(f"{self.kernel.name} went outside a buffer")
+
+
+class Ready:
+    """A compiled call with its arguments encoded. Calling it returns 1 if the kernel raised."""
+
+    def __init__(self, call: Call, entry: Entry, words: Ints) -> None:
+        self.call, self.words = call, words  # both own memory that the kernel will read
+        self._entry, self._address = entry, address(words)
+
+    def __call__(self) -> int:
+        return self._entry(self._address, 0, 0)
 
 
 def njit(*, parallel: bool = False, variant: str = "") -> Callable[[Callable[P, None]], Kernel[P]]:

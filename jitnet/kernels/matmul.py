@@ -20,8 +20,8 @@ from jitnet.kernels.tile import add_outer, store_tile, tile_maker
 NO_FLOOR = -np.inf
 TALLEST_TILE = 8
 WIDEST_PANEL = 3 * LANES
-BLOCK_ROWS = 240
-BLOCK_TERMS = 256 if LANES <= 8 else 160  # a panel of this many rows fits the L1 cache
+BLOCK_ROWS = 264
+BLOCK_TERMS = 160  # a panel of this many rows fits the L1 cache, beside what streams through
 L1_FLOATS = 6 * 1024
 
 new_row_table = stack_array(np.int64, BLOCK_ROWS + TALLEST_TILE)
@@ -82,6 +82,7 @@ def _tile_loop(height: int, vectors: int) -> Kernel[[Block, Panel, Finish]]:
 # Each tile is as tall as the registers allow, beside one row of B and one value of A.
 multiply_one_vector = _tile_loop(TALLEST_TILE, 1)
 multiply_two_vectors = _tile_loop(6 if REGISTERS == 16 else TALLEST_TILE, 2)
+multiply_two_vectors_short = _tile_loop(4, 2)
 multiply_three_vectors = _tile_loop(4 if REGISTERS == 16 else TALLEST_TILE, 3)
 
 
@@ -91,9 +92,10 @@ def pack_panel(packed: Floats, b: Matrix, at: int, terms: int, width: int, step:
     values, row_step, column_step = b.values, b.rows.step, b.columns.step
     if column_step == 1:
         for term in range(terms):
-            for column in range(0, width, LANES):
-                vector = load(values, at + term * row_step + column, width - column)
-                store(packed, term * step + column, vector)
+            for column in range(0, WIDEST_PANEL, LANES):
+                if column < width:
+                    vector = load(values, at + term * row_step + column, width - column)
+                    store(packed, term * step + column, vector)
         return
     # B is a transpose: turn it a square at a time, and what is left over value by value.
     for column in range(0, width, LANES):
@@ -141,6 +143,8 @@ def multiply_block(
         panel_finish = Finish(bias, finish.floor, finish.add)
         if padded == LANES:
             multiply_one_vector(block, panel, panel_finish)
+        elif padded == 2 * LANES and block.rows <= 32 and -block.rows % 4 < -block.rows % 6:
+            multiply_two_vectors_short(block, panel, panel_finish)
         elif padded == 2 * LANES:
             multiply_two_vectors(block, panel, panel_finish)
         else:
@@ -148,25 +152,43 @@ def multiply_block(
         column += width
 
 
+@inline
+def even_blocks(total: int, most: int, unit: int) -> int:
+    """Return the size, in whole units, of the fewest equal blocks of at most `most`."""
+    return total if total <= most else ceil_div(total, ceil_div(total, most) * unit) * unit
+
+
+@inline
+def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int, int, int]:
+    """Return the top, bottom, left and right of a part. Parts are tall, since each packs its B."""
+    down, across = 1, 1
+    while down * across < parts:
+        width = columns // across
+        if width >= 4 * LANES and 2 * width >= rows // down:
+            across *= 2
+        else:
+            down *= 2
+    return share(rows, 4, part // across, down) + share(columns, 2 * LANES, part % across, across)
+
+
 @njit()
 def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
-    """Compute one of `parts` shares of C = A B, cut along C's longer side.
+    """Compute one of `parts` rectangles of C = A B. `parts` is a power of two.
 
     A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
     and under `finish.add` its rows may overlap.
     """
     top, bottom, left, right = 0, c.rows.count, 0, c.columns.count
-    if parts > 1 and right >= bottom:
-        left, right = share(right, 2 * LANES, part, parts)
-    elif parts > 1:
-        top, bottom = share(bottom, 4, part, parts)
+    if parts > 1:
+        top, bottom, left, right = rectangle(bottom, right, part, parts)
 
     c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
     all_terms = a.columns.count
-    block_terms = ceil_div(all_terms, ceil_div(all_terms, BLOCK_TERMS) * LANES) * LANES
+    block_terms = even_blocks(all_terms, BLOCK_TERMS, LANES)
+    block_rows = even_blocks(bottom - top, BLOCK_ROWS, 24)
     row = top
     while row < bottom:
-        rows = min(BLOCK_ROWS, bottom - row)
+        rows = min(block_rows, bottom - row)
         list_offsets(c_rows, c.rows, c.at, row, rows)
         list_offsets(a_rows, a.rows, a.at, row, rows)
         for spare in range(TALLEST_TILE):  # a short last tile computes its last row again

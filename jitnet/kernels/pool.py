@@ -4,12 +4,10 @@ x: (n, height, width, depth).  y: (n, out_height, out_width, depth).  Outputs ar
 Parallel over samples, because windows overlap only within one. Vectors run over channels.
 """
 
-import numpy as np
-
 from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, load, splat, store, where
+from jitnet.kernels.simd import LANES, Vector, at_least, load, splat, store, where
 from jitnet.kernels.spans import add_to, clear
 from jitnet.kernels.window import Window, input_at, output_at
 
@@ -23,9 +21,26 @@ def covered(window: Window, y: int, x: int) -> tuple[int, int, int, int]:
     return max(top, 0), bottom, max(left, 0), right
 
 
+@inline
+def largest(
+    x: Floats, at: int, rows: int, columns: int, window: Window, count: int
+) -> tuple[Vector, Vector]:
+    """Return the largest of some cells and its number. A NaN wins, and the first of equals."""
+    best, winner, cell = load(x, at, count), splat(0), splat(0)
+    for row in range(rows):
+        for column in range(columns):
+            value = load(x, at + (row * window.width + column) * window.depth, count)
+            wins = (value > best) | (value != value)
+            best, winner = where(wins, value, best), where(wins, cell, winner)
+            cell = cell + 1
+    return best, winner
+
+
 @njit(parallel=True)
-def max_pool_forward(y: Floats, winners: Floats, x: Floats, window: Window, chunks: Chunks) -> None:
-    """y = the largest value in each window. A NaN wins, and the first of equals.
+def max_pool_forward(
+    y: Floats, winners: Floats, x: Floats, floor: float, window: Window, chunks: Chunks
+) -> None:
+    """y = the largest value in each window, and at least `floor`.
 
     `winners`, unless empty, is shaped like y and gets the number of each winning cell.
     """
@@ -33,21 +48,23 @@ def max_pool_forward(y: Floats, winners: Floats, x: Floats, window: Window, chun
         first_row, last_row = span(chunks, chunk, window.out_height)
         for out_row in range(first_row, last_row):
             sample, out_y = divmod(out_row, window.out_height)
-            for out_x in range(window.out_width):
-                top, bottom, left, right = covered(window, out_y, out_x)
-                y_at = output_at(window, sample, out_y, out_x)
-                for channel in range(0, window.depth, LANES):
-                    count = window.depth - channel
-                    best, winner, cell = splat(-np.inf), splat(0), splat(0)
-                    for row in range(top, bottom):
-                        for column in range(left, right):
-                            value = load(x, input_at(window, sample, row, column) + channel, count)
-                            wins = (value > best) | (value != value)
-                            best, winner = where(wins, value, best), where(wins, cell, winner)
-                            cell = cell + 1
-                    store(y, y_at + channel, best, count)
+            for channel in range(0, window.depth, LANES):
+                count, y_at = window.depth - channel, output_at(window, sample, out_y, 0) + channel
+                for out_x in range(window.out_width):
+                    top, bottom, left, right = covered(window, out_y, out_x)
+                    x_at, rows, columns = (
+                        input_at(window, sample, top, left) + channel,
+                        bottom - top,
+                        right - left,
+                    )
+                    if rows == columns == 2 and count >= LANES:  # the usual case, unrolled
+                        best, winner = largest(x, x_at, 2, 2, window, LANES)
+                    else:
+                        best, winner = largest(x, x_at, rows, columns, window, count)
+                    store(y, y_at, at_least(best, floor), count)
                     if winners.size:
-                        store(winners, y_at + channel, winner, count)
+                        store(winners, y_at, winner, count)
+                    y_at += window.depth
 
 
 @njit(parallel=True)

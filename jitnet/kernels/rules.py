@@ -5,6 +5,7 @@ direction, which is multiplied by the learning rate and subtracted, and the new 
 Its `terms` are whatever depends on the step t alone, and are worked out once.
 """
 
+import math
 from typing import NamedTuple, TypeAlias
 
 from jitnet.kernels.jit import inline
@@ -33,8 +34,8 @@ def no_terms(hyper: Hyper, t: float) -> Terms:
 
 @inline
 def bias_terms(hyper: Hyper, t: float) -> Terms:
-    """The factors that make up for moments that started at 0."""
-    return 1 / (1 - hyper.beta1**t), 1 / (1 - hyper.beta2**t), 0.0
+    """The factors of m and of the root of v that make up for their having started at 0."""
+    return 1 / (1 - hyper.beta1**t), 1 / math.sqrt(1 - hyper.beta2**t), 0.0
 
 
 @inline
@@ -52,7 +53,7 @@ def nesterov(g: Vector, m: Vector, v: Vector, hyper: Hyper, terms: Terms) -> Mov
 @inline
 def adam(g: Vector, m: Vector, v: Vector, hyper: Hyper, terms: Terms) -> Move:
     m, v = blend(m, g, hyper.beta1), blend(v, g * g, hyper.beta2)
-    return m * terms[0] / (sqrt(v * terms[1]) + hyper.eps), m, v
+    return m * terms[0] / (sqrt(v) * terms[1] + hyper.eps), m, v
 
 
 @inline
@@ -79,7 +80,7 @@ def nadam_terms(hyper: Hyper, t: float) -> Terms:
 @inline
 def nadam(g: Vector, m: Vector, v: Vector, hyper: Hyper, terms: Terms) -> Move:
     m, v = blend(m, g, hyper.beta1), blend(v, g * g, hyper.beta2)
-    return (g * terms[0] + m * terms[1]) / (sqrt(v * terms[2]) + hyper.eps), m, v
+    return (g * terms[0] + m * terms[1]) / (sqrt(v) * terms[2] + hyper.eps), m, v
 
 
 @inline

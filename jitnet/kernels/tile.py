@@ -60,3 +60,35 @@ def store_tile(
         cells = c_rows[row] + c_column + np.arange(columns)
         sums = values[:columns] + c[cells] if add else values[:columns]
         c[cells] = np.where(sums < floor, floor, sums)
+
+
+# A strip is a tile one vector wide, whose vectors belong at scattered offsets of a buffer.
+
+
+def strip_loader(height: int) -> Callable[[Floats], Tile]:
+    """Return the function that reads the first `height` vectors of a buffer into a strip."""
+    strip_type = llvm.TileType(height, 1)
+
+    @primitive(strip_type, functools.partial(llvm.load_strip, strip_type))
+    def load_strip(values: Floats) -> Tile:
+        return values[: height * LANES].reshape(height, LANES).copy()
+
+    return load_strip
+
+
+@primitive(types.none, llvm.store_strip)
+def store_strip(strip: Tile, values: Floats) -> None:
+    values[np.arange(strip.size)] = strip.ravel()
+
+
+@primitive(lambda strip, *_: strip, llvm.add_gathered)
+def add_gathered(strip: Tile, factor: float, x: Floats, offsets: Ints, at: int) -> Tile:
+    """Return the strip plus `factor` times the vectors of x at `at + offsets`."""
+    return strip + factor * x[at + offsets[: len(strip), np.newaxis] + np.arange(LANES)]
+
+
+@primitive(types.none, llvm.scatter_scaled)
+def scatter_scaled(strip: Tile, factor: float, x: Floats, offsets: Ints, at: int) -> None:
+    """Add `factor` times the strip to the vectors of x at `at + offsets`, which may overlap."""
+    for vector, offset in zip(strip, offsets, strict=False):
+        x[at + offset + np.arange(LANES)] += factor * vector

@@ -6,28 +6,27 @@ bounds: (segments, 2), where each starts and stops.  factors: (segments, 3), its
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from jitnet.kernels import rules
 from jitnet.kernels.buffers import Doubles, Floats, Ints
 from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.clock import CURSOR, HALT, STEP, TAKEN, halt
+from jitnet.kernels.clock import CURSOR, HALT, STEP, TAKEN, UPDATED, halt
 from jitnet.kernels.functions import clip, sign
 from jitnet.kernels.jit import Kernel, inline, njit, prange
 from jitnet.kernels.rules import Hyper, Move, Terms
 from jitnet.kernels.simd import (
     LANES,
     Vector,
-    first_lanes,
     lane_sum,
     load,
     magnitude,
     splat,
     store,
-    where,
 )
 
 RATE, PENALTY, DECAY = range(3)
+Segment: TypeAlias = tuple[float, float, float, float, Terms]
 
 
 class Shaping(NamedTuple):
@@ -45,6 +44,9 @@ class Shaping(NamedTuple):
     decoupled_decay: float
     gain: float  # 1, or the batch's rows where the rule is to see the summed gradient
     early: float  # 1 if the penalty goes through the rule, 0 if it is added afterwards
+
+
+UNSHAPED = Shaping(0.0, 0.0, math.inf, math.inf, 0.0, 0.0, 1.0, 1.0)
 
 
 @inline
@@ -85,12 +87,12 @@ def gradient_squares(
 
 
 @inline
-def norm_clipping(squares: Doubles, limit: float) -> float:
+def norm_clipping(squares: Doubles, shaping: Shaping) -> float:
     """Return what scales the gradient down to the limit: NaN if its norm overflowed."""
     total = 0.0
     for chunk in range(squares.size):
         total += squares[chunk]
-    return min(1.0, limit / (math.sqrt(total) + 1e-6)) + total * 0
+    return min(1.0, shaping.clip_norm / (math.sqrt(total) + 1e-6)) + total * 0
 
 
 class Rule(NamedTuple):
@@ -108,6 +110,7 @@ def update_pass(
         params: Floats,
         first: Floats,
         second: Floats,
+        saved: Floats,
         penalties: Doubles,
         grads: Floats,
         bounds: Ints,
@@ -121,36 +124,51 @@ def update_pass(
     ) -> None:
         """Update the parameters and their `first` and `second` moments in place.
 
+        A run's first step keeps their old values, one after another, in `saved`.
         `penalties` gets each chunk's penalty before the step, or NaN if anything is not finite.
         """
+
+        def move(at: int, count: int, segment: Segment, is_shaped: bool, is_first: bool) -> Vector:
+            """Update one vector. Return its penalty, and a value that is finite if all of it is."""
+            lr, strength, decay, shrink, terms = segment
+            w, raw, m = load(params, at, count), load(grads, at, count), load(first, at, count)
+            v = load(second, at, count) if moments == 2 else splat(0)
+            if is_first:
+                store(saved, at, w, count)
+                store(saved, params.size + at, m, count)
+                if moments == 2:
+                    store(saved, 2 * params.size + at, v, count)
+            g, penalty = raw, splat(0)
+            if is_shaped:
+                g, slope = shaped(raw, w, strength, shaping)
+                g = g * shrink + (shaping.coupled_decay * decay) * w
+                penalty = 0.5 * (slope * w + (shaping.l1 * strength) * magnitude(w)) + raw * 0
+                late = slope * ((1 - shaping.early) / shaping.gain)
+                w = w - (lr * shaping.decoupled_decay * decay) * w - late
+            direction, m, v = rule(g, m, v, hyper, terms)
+            w = w - lr * direction
+            store(params, at, w, count)
+            store(first, at, m, count)
+            if moments == 2:
+                store(second, at, v, count)
+            return penalty, m + v + w
+
         for chunk in prange(chunks.first, chunks.last):
-            terms = step_terms(hyper, clock[STEP] + 1.0)
-            shrink = splat(norm_clipping(squares, shaping.clip_norm))
-            late = splat((1 - shaping.early) / shaping.gain)
-            penalty, probe = splat(0), splat(0)
-            for segment in range(bounds.size // 2):
-                start, stop = overlap(bounds, segment, chunks, chunk)
-                lr = rates[clock[TAKEN]] * factors[3 * segment + RATE] / shaping.gain
-                strength, decay = factors[3 * segment + PENALTY], factors[3 * segment + DECAY]
+            terms, shrink = step_terms(hyper, clock[STEP] + 1.0), norm_clipping(squares, shaping)
+            is_first, is_shaped = clock[TAKEN] == 0, shaping != UNSHAPED
+            total = splat(0)
+            for number in range(bounds.size // 2):
+                start, stop = overlap(bounds, number, chunks, chunk)
+                lr = rates[clock[TAKEN]] * factors[3 * number + RATE] / shaping.gain
+                strength, decay = factors[3 * number + PENALTY], factors[3 * number + DECAY]
+                segment = lr, strength, decay, shrink, terms
+                while start + LANES <= stop and not (is_shaped or is_first):  # the usual case
+                    _, probe = move(start, LANES, segment, False, False)
+                    total, start = total + probe * 0, start + LANES
                 for at in range(start, stop, LANES):
-                    count = stop - at
-                    w, gradient = load(params, at, count), load(grads, at, count)
-                    m = load(first, at, count)
-                    v = load(second, at, count) if moments == 2 else splat(0)
-
-                    g, slope = shaped(gradient, w, strength, shaping)
-                    g = g * shrink + (shaping.coupled_decay * decay) * w
-                    direction, m, v = rule(g, m, v, hyper, terms)
-                    direction = direction + (shaping.decoupled_decay * decay) * w
-                    moved = w - lr * direction - late * slope
-
-                    store(params, at, moved, count)
-                    store(first, at, m, count)
-                    if moments == 2:
-                        store(second, at, v, count)
-                    penalty += 0.5 * (slope * w + (shaping.l1 * strength) * magnitude(w))
-                    probe += where(first_lanes(count), gradient + moved + m + v, 0) * 0
-            penalties[chunk] = lane_sum(penalty + probe) / shaping.gain
+                    penalty, probe = move(at, stop - at, segment, is_shaped, is_first)
+                    total += penalty + probe * 0
+            penalties[chunk] = lane_sum(total) / shaping.gain
 
     return Rule(update, moments)
 
@@ -169,7 +187,7 @@ RMSPROP = update_pass(rules.rmsprop, rules.no_terms, moments=2)
 def finish_step(
     record: Doubles, clock: Ints, losses: Floats, penalties: Doubles, state: Floats, rows: int
 ) -> None:
-    """Record the step's mean loss and score, and advance the clock, or halt if either is not finite.
+    """Record the step's mean loss and score. Advance the clock, or halt if they are not finite.
 
     record: (steps, 2).  state: the layers' running statistics, which must be finite too.
     """
@@ -182,6 +200,7 @@ def finish_step(
         probe += load(state, at, state.size - at) * 0
     score = loss / rows + penalty + lane_sum(probe)
     record[2 * clock[TAKEN]], record[2 * clock[TAKEN] + 1] = loss / rows, score
+    clock[UPDATED] = 1
     if math.isfinite(score) and not clock[HALT]:
         clock[STEP] += 1
         clock[TAKEN] += 1

@@ -8,6 +8,7 @@ from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.dropout import dropout
+from jitnet.kernels.fast import few_classes
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.softmax import softmax_backward, softmax_forward
 from jitnet.layers.base import Layer, Layout
@@ -25,7 +26,9 @@ def activate(plan: Plan, x: Signal, name: str | None, alpha: float | None = None
         return x
     if name == "softmax":
         y = plan.output_over(x, in_place=True)
-        plan.forward(softmax_forward.bind(y.w, x.w, x.pixels, x.depth, plan.samples))
+        few = plan.fast and few_classes.applies(plan.samples.size, x.pixels, x.depth)
+        forward = few_classes.few_softmax_forward if few else softmax_forward
+        plan.forward(forward.bind(y.w, x.w, x.pixels, x.depth, plan.samples))
         backward = softmax_backward.bind(x.dw, y.dw, y.w, x.pixels, x.depth, plan.samples)
         y.spare = x.dw is None
     else:

@@ -15,7 +15,7 @@ from jitnet.arrays import as_numeric, require_finite
 from jitnet.configured import Configured
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plain import Tape, as_image
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine.plan import Plan, Signal, Wirable
 from jitnet.errors import DivergenceError
 from jitnet.kernels.buffers import NOTHING, Floats
 from jitnet.vol import Vol
@@ -88,6 +88,12 @@ class Layer(Configured):
     def _wire(self, plan: Plan, x: Signal) -> Signal:
         """Add this layer's forward and backward calls to a plan, and return its output."""
         raise NotImplementedError
+
+    def _wire_together(
+        self, plan: Plan, x: Signal, following: Sequence[Wirable]
+    ) -> tuple[Signal, int] | None:
+        """Add this layer and some that follow as one, if that is quicker. Say how many it took."""
+        return None
 
     def _costs(self) -> list[Cost]:
         return [Cost(max(math.prod(self.input_shape), math.prod(self.output_shape)))]

@@ -1,16 +1,21 @@
 """The convolution layer."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jitnet import arguments
 from jitnet.arguments import Pair, Shape
-from jitnet.engine.plan import Plan, Signal
-from jitnet.kernels import conv, depthwise
+from jitnet.engine.plan import Plan, Signal, Wirable
+from jitnet.engine.routes import winners
+from jitnet.engine.routes.choice import Route
+from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.layers.activation import activate
+from jitnet.layers.activation import Activation, activate
 from jitnet.layers.base import Layout
 from jitnet.layers.initializers import Init
-from jitnet.layers.resize import padded
+from jitnet.layers.pool import MaxPool, max_pool
+from jitnet.layers.resize import padded, padded_shape
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, slide
 from jitnet.layers.weighted import Weighted
 
@@ -51,23 +56,42 @@ class Conv(Weighted):
         return self._weighted_layout(output_shape(self._window), weight_shape, self.groups, rng)
 
     def _wire(self, plan: Plan, x: Signal) -> Signal:
-        x = padded(plan, x, self._margins)
-        window = self._window._replace(height=x.shape[0], width=x.shape[1], pad_top=0, pad_left=0)
+        route = Route(self._job(), self._margins, plan, x)
+        x = padded(plan, x, route.margins)
         z = plan.output(x, self.output_shape, has_params=True)
-        (w, b), (cost,), cuts = self._weights_and_bias(), self._costs(), plan.cuts
-        if 1 < self.groups == self.filters == window.depth:
-            passes = depthwise.PASSES
-            chunks = [plan.samples] * 3
-        else:
-            passes = conv.PASSES
-            chunks = [cuts.product(cost), cuts.whole_samples(cost), cuts.weight_gradient(cost)]
-
-        plan.forward(passes.forward.bind(z.w, x.w, w, b, NO_FLOOR, window, chunks[0]))
-        if x.dw is not None:
-            plan.backward(passes.backward_input.bind(x.dw, z.dw, w, window, chunks[1]))
-        if plan.learning:
-            partials = plan.partials(self._grads, chunks[2]), self._grads.size
-            plan.weight_gradient(
-                passes.backward_weights.bind(*partials, z.dw, x.w, window, chunks[2])
-            )
+        route.forward(x, z)
+        route.backward(x, z)
         return activate(plan, z, self.activation)
+
+    def _wire_together(
+        self, plan: Plan, x: Signal, following: Sequence[Wirable]
+    ) -> tuple[Signal, int] | None:
+        """Take in a max pool that follows, directly or after a ReLU."""
+        activation, taken = self.activation, 0
+        if activation is None and isinstance(following[0], Activation):
+            activation, taken = following[0].name, 1
+        pool = following[taken] if taken < len(following) else None
+        if activation not in (None, "relu") or not isinstance(pool, MaxPool):
+            return None
+        window = pool._covered_window()
+        route = Route(self._job(), self._margins, plan, x, window)
+        x, shape = padded(plan, x, route.margins), (window.height, window.width, self.filters)
+        z = (
+            plan.signal(shape, False)
+            if route.by_winners
+            else plan.output(x, shape, has_params=True)
+        )
+        route.forward(x, z)
+        route.backward(x, z)
+        # A ReLU and a maximum commute, and after the pool there is less to do.
+        y, winning_cells = max_pool(plan, z, window, gradient=route.by_winners)
+        if not route.by_winners:
+            return activate(plan, y, activation), taken + 1
+        floor = 0.0 if activation and plan.fold_relu(y) else NO_FLOOR
+        winners.backward(route.job, plan, x, y, winning_cells, window, floor)
+        return y, taken + 1
+
+    def _job(self) -> Convolution:
+        height, width, _ = padded_shape(self.input_shape, self._margins)
+        window = self._window._replace(height=height, width=width, pad_top=0, pad_left=0)
+        return Convolution(window, *self._weights_and_bias(), self._grads)

@@ -8,11 +8,15 @@ from jitnet import arguments
 from jitnet.arguments import Shape
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels.dense import dense_backward_input, dense_backward_weights, dense_forward
+from jitnet.kernels.fast import few_rows
 from jitnet.kernels.matmul import NO_FLOOR
 from jitnet.layers.activation import activate
 from jitnet.layers.base import Layout
 from jitnet.layers.initializers import Init
 from jitnet.layers.weighted import Weighted
+
+PLAIN = dense_forward, dense_backward_input, dense_backward_weights
+FEW_ROWS = few_rows.few_rows_forward, few_rows.few_rows_backward_input, few_rows.few_rows_backward_weights
 
 
 class Dense(Weighted):
@@ -30,12 +34,16 @@ class Dense(Weighted):
     def _wire(self, plan: Plan, x: Signal) -> Signal:
         z = plan.output(x, self.output_shape, has_params=True)
         (w, b), (cost,), sizes = self._weights_and_bias(), self._costs(), (x.size, self.units)
+        few = plan.fast and plan.rows <= few_rows.MOST_ROWS
+        forward, for_input, for_weights = FEW_ROWS if few else PLAIN
         chunks = plan.cuts.product(cost)
-        plan.forward(dense_forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, chunks))
+        narrow = few and self.units < chunks.parts * few_rows.NARROWEST_PART
+        own = plan.samples if narrow else chunks
+        plan.forward(forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, own))
         if x.dw is not None:
-            plan.backward(dense_backward_input.bind(x.dw, z.dw, w, *sizes, chunks))
+            plan.backward(for_input.bind(x.dw, z.gradient, w, *sizes, chunks))
         if plan.learning:
             chunks = plan.cuts.weight_gradient(cost)
             partials = plan.partials(self._grads, chunks), self._grads.size
-            plan.weight_gradient(dense_backward_weights.bind(*partials, z.dw, x.w, *sizes, chunks))
+            plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
         return activate(plan, z, self.activation)

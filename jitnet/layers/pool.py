@@ -7,7 +7,8 @@ from jitnet.arguments import Pair, Shape
 from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import pool
-from jitnet.kernels.buffers import NOTHING
+from jitnet.kernels.buffers import NOTHING, Floats
+from jitnet.kernels.matmul import NO_FLOOR
 from jitnet.kernels.window import Window
 from jitnet.layers.base import Layer, Layout
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, require_image, slide
@@ -30,18 +31,30 @@ class Pool(Fixed, Layer):
         return Layout(output_shape(self._window))
 
 
+def max_pool(
+    plan: Plan, x: Signal, window: Window, *, gradient: bool = False
+) -> tuple[Signal, Floats]:
+    """Return the output and the winning cells. `gradient`: the output needs one, even if x does not."""
+    y = plan.signal(output_shape(window), gradient or x.dw is not None)
+    winners = NOTHING if y.dw is None else plan.buffer(y.size)
+    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, NO_FLOOR, window, plan.samples))
+    if x.dw is not None:
+        plan.backward(pool.max_pool_backward.bind(x.dw, y.gradient, winners, window, plan.samples))
+    return y, winners
+
+
 class MaxPool(Pool):
     """The largest value of each window. The stride defaults to the size; padding is ignored."""
 
     def _wire(self, plan: Plan, x: Signal) -> Signal:
-        y = plan.output(x, self.output_shape)
-        winners = NOTHING if x.dw is None else plan.buffer(y.size)
-        plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, self._window, plan.samples))
-        if x.dw is not None:
-            plan.backward(
-                pool.max_pool_backward.bind(x.dw, y.dw, winners, self._window, plan.samples)
-            )
-        return y
+        return max_pool(plan, x, self._window)[0]
+
+    def _covered_window(self) -> Window:
+        """Return the window over only as much of the input as it reaches."""
+        w = self._window
+        height = (w.out_height - 1) * w.stride_y + w.size_y - w.pad_top
+        width = (w.out_width - 1) * w.stride_x + w.size_x - w.pad_left
+        return w._replace(height=min(height, w.height), width=min(width, w.width))
 
 
 def average(plan: Plan, x: Signal, window: Window, shape: Shape) -> Signal:

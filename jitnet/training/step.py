@@ -63,6 +63,12 @@ class Step:
             self.program.connect(self._order, order)
         self._lasting_data = data if data.lasting else None
 
+    def undo_updates(self) -> None:
+        """Put back the parameters and moments from before the last run's first update."""
+        for live, saved in zip(self._live, self._saved, strict=True):
+            for start, stop in self._bounds:
+                live[start:stop] = saved[start:stop]
+
     def _gradient(self, net: Net, recipe: Recipe) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses that they give."""
         plan, loss = self._plan, net._required_loss()
@@ -114,7 +120,9 @@ class Step:
             actions.append(
                 updates.gradient_squares.bind(squares, net._params, *gradient, shaping, spans)
             )
-        moved = net._params, moments[0], moments[-1], penalties
+        self._live, self._bounds = [net._params, *moments], bounds.reshape(-1, 2)
+        self._saved = np.empty((len(self._live), net._params.size), np.float32)
+        moved = net._params, moments[0], moments[-1], self._saved.ravel(), penalties
         settings = self.rates, clock, recipe.hyper, shaping
         return [
             *actions,

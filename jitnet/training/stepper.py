@@ -10,7 +10,7 @@ from jitnet.arguments import real
 from jitnet.engine.memory import require_memory
 from jitnet.errors import DivergenceError
 from jitnet.kernels.buffers import Doubles, Floats, Ints
-from jitnet.kernels.clock import HALT, STEP, TAKEN, new_clock
+from jitnet.kernels.clock import HALT, STEP, TAKEN, UPDATED, new_clock
 from jitnet.net import Net
 from jitnet.schedules import Rate
 from jitnet.training.data import Data
@@ -71,7 +71,7 @@ class Stepper:
         if most > 1 and step.seconds and step.program.is_compiled:
             count = max(min(most, MOST_STEPS, int(BURST_SECONDS / step.seconds)), 1)
         step.rates[:count] = self._rates(lr, count)
-        self.clock[TAKEN] = self.clock[HALT] = 0
+        self.clock[TAKEN] = self.clock[HALT] = self.clock[UPDATED] = 0
         self._save()
         try:
             step.connect(data, order)
@@ -80,10 +80,10 @@ class Stepper:
             step.seconds = (time.perf_counter() - started) / count
             finite = int(self.clock[TAKEN])
             if finite < count:
-                self._restore()
+                self._restore(step)
                 step.program.run(finite)
         except BaseException:
-            self._restore()
+            self._restore(step)
             raise
         finally:
             step.program.release()
@@ -110,15 +110,17 @@ class Stepper:
 
     def _save(self) -> None:
         if not self._saved:
-            live = self.net._params, self.net._state, self.moments, self.clock
+            live = self.net._state, self.clock  # the update itself saves what it overwrites
             self._saved = [(array, np.empty_like(array)) for array in live]
         for array, saved in self._saved:
             saved[...] = array
 
-    def _restore(self) -> None:
+    def _restore(self, step: Step) -> None:
         try:
+            if self.clock[UPDATED]:
+                step.undo_updates()
             for array, saved in self._saved:
                 array[...] = saved
         except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
-            self._restore()
+            self._restore(step)
             raise

@@ -42,7 +42,7 @@ def stack_array(dtype: type[np.generic], size: int) -> Callable[[], Any]:
 
 def _atomic(operation: str) -> Callable[..., ir.Value]:
     def emit(builder: ir.IRBuilder, array: Operand, at: Operand, value: Operand) -> ir.Value:
-        return builder.atomic_rmw(operation, array.pointer(at.integer), value.integer, "acq_rel")
+        return builder.atomic_rmw(operation, array.pointer(at.integer), value.integer, "seq_cst")
 
     return emit
 
@@ -62,7 +62,7 @@ def atomic_max(array: Ints, at: int, value: int) -> int:
     return before
 
 
-@primitive(types.int64, lambda b, array, at: b.load_atomic(array.pointer(at.integer), "acquire", 8))
+@primitive(types.int64, lambda b, array, at: b.load_atomic(array.pointer(at.integer), "seq_cst", 8))
 def atomic_load(array: Ints, at: int) -> int:
     return int(array[at])
 
@@ -108,7 +108,7 @@ def _emit_float_mode(builder: ir.IRBuilder, mode: Operand | None = None) -> ir.V
 
 @primitive(types.int64, _emit_float_mode)
 def flush_denormals() -> int:
-    """Make this thread count values under 1e-38 as 0, as x86 is slow on them. Return the old mode."""
+    """Have this thread take values under 1e-38, which are slow on x86, as 0. Return the mode."""
     return 0
 
 

@@ -1,8 +1,8 @@
-"""Safe use of Numba's thread pool.
+"""Who may use threads: Numba's pool for a single pass, or the crew for a whole program.
 
 The pool kills or hangs a forked child under OpenMP, and aborts the process when two Python
-threads enter it under workqueue. So one caller at a time holds it, and everyone else runs the
-serial builds, which give the same bits.
+threads enter it under workqueue. So one caller at a time has the threads, and everyone else runs
+the serial builds, which give the same bits.
 """
 
 import functools
@@ -10,11 +10,13 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numba
+from numba.core import config
+from numba.np.ufunc import parallel
 
 from jitnet.kernels.native import target
 
@@ -43,31 +45,34 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _launch() -> None:
-    """Start the pool, and undo what that does to multiprocessing and to PyTorch."""
+def launch_pool() -> None:
+    """Start Numba's pool, and undo what that does to multiprocessing and to PyTorch."""
     start_method = multiprocessing.get_start_method(allow_none=True)
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     torch_threads = torch.get_num_threads() if hasattr(torch, "get_num_threads") else None
     numba.get_num_threads()
     multiprocessing.set_start_method(start_method, force=True)
-    if torch is not None and torch_threads is not None:
+    if torch_threads is not None:
         torch.set_num_threads(torch_threads)
 
 
+def is_allowed() -> bool:
+    return not _serial_only
+
+
 def available() -> int:
-    """Return how many threads the pool would give this caller."""
+    """Return how many threads this caller may use, as Numba's settings say."""
     if _serial_only:
         return 1
-    _launch()
-    return int(numba.get_num_threads())
+    # Asking a pool that has not started would start it.
+    return int(numba.get_num_threads() if parallel._is_initialized else config.NUMBA_NUM_THREADS)
 
 
-@contextmanager
-def borrow(wanted: int) -> Iterator[int]:
-    """Hold the pool if it is free, and yield how many threads to use: 1 means stay out of it."""
+def borrow(wanted: int) -> tuple[AbstractContextManager[Any], int]:
+    """Return what to hold while using threads, and how many to use: 1 if another caller has them.
+
+    Unlike a bare acquire, a `with` cannot be left holding the lock by a Ctrl-C.
+    """
     if wanted <= 1 or _serial_only or _pool_lock.locked():
-        yield 1
-        return
-    # Unlike a bare acquire, `with` cannot be left holding the lock by a Ctrl-C.
-    with _pool_lock:
-        yield min(wanted, available())
+        return nullcontext(), 1
+    return _pool_lock, min(wanted, available())

@@ -29,6 +29,19 @@ def _row_start(builder: ir.IRBuilder, starts: Operand, first: Operand, row: int)
     return builder.load(starts.pointer(_plus(first, row)))
 
 
+def _multiply_add(builder: ir.IRBuilder, *terms: ir.Value) -> ir.Value:
+    return call_named(builder, f"llvm.fmuladd.{vectors.SUFFIX}", vectors.FLOATS, *terms)
+
+
+def _not_unrolled(builder: ir.IRBuilder, integer: ir.Value) -> ir.Value:
+    """Return the integer, through an empty instruction that LLVM may not duplicate.
+
+    The loop around it is then not unrolled, which would spill the tile from its registers.
+    """
+    nothing = ir.InlineAsm(ir.FunctionType(INT64, [INT64]), "", "=r,0")
+    return builder.call(nothing, [integer], attrs=("convergent", "nounwind", "readnone"))
+
+
 def repeat_row(type_: TileType, builder: ir.IRBuilder, values: Operand) -> ir.Value:
     tile = type_.llvm_type(None)
     for column in range(type_.width):
@@ -42,34 +55,94 @@ def add_outer(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Va
     a, a_rows, first, a_column, b, b_at = operands
     sums = tile.value
     b_row = [vectors.load(b, _plus(b_at, column * LANES)) for column in range(tile.type.width)]
-    for row in range(tile.type.height):
-        pointer = a.pointer(_row_start(builder, a_rows, first, row), a_column.integer)
+    starts = [_row_start(builder, a_rows, first, row) for row in range(tile.type.height)]
+    offset = _not_unrolled(builder, a_column.integer)
+    for row, start in enumerate(starts):
+        pointer = a.pointer(start, offset)
         factor = vectors.splat(builder, builder.load(pointer))
         for column, vector in enumerate(b_row):
-            terms = factor, vector, builder.extract_value(sums, [row, column])
-            total = call_named(builder, f"llvm.fmuladd.{vectors.SUFFIX}", vectors.FLOATS, *terms)
+            total = _multiply_add(
+                builder, factor, vector, builder.extract_value(sums, [row, column])
+            )
             sums = builder.insert_value(sums, total, [row, column])
     return sums
 
 
 def store_tile(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> None:
     c, c_rows, first, rows, c_column, columns, add, floor = operands
-    last_column = tile.type.width - 1
+    height, width = tile.type.height, tile.type.width
+    floors, is_added = vectors.as_vector(floor), add.cast(types.boolean)
 
-    def store_rows(adding: bool, last_count: Any) -> None:
-        for row in range(tile.type.height):
-            with builder.if_then(builder.icmp_signed("<", _plus(first, row), rows.integer), True):
-                start = _row_start(builder, c_rows, first, row)
-                for column in range(tile.type.width):
-                    at = builder.add(start, _plus(c_column, column * LANES))
-                    count = last_count if column == last_column else None
-                    vector = builder.extract_value(tile.value, [row, column])
-                    if adding:
-                        vector = builder.fadd(vector, vectors.load(c, at, count))
-                    vector = vectors.larger(builder, vector, vectors.as_vector(floor))
-                    vectors.store(c, at, vector, count)
+    def store_row(row: int, adding: bool, last_count: Any) -> None:
+        start = builder.add(_row_start(builder, c_rows, first, row), c_column.integer)
+        for column in range(width):
+            at = builder.add(start, INT64(column * LANES))
+            count = last_count if column == width - 1 else None
+            vector = builder.extract_value(tile.value, [row, column])
+            if adding:
+                vector = builder.fadd(vector, vectors.load(c, at, count))
+            vectors.store(c, at, vectors.larger(builder, vector, floors), count)
 
-    with builder.if_else(add.cast(types.boolean)) as branches:
-        for branch, adding in zip(branches, (True, False), strict=True):
-            with branch:
-                store_rows(adding, _plus(columns, -last_column * LANES))
+    def store_rows(at_edge: bool) -> None:
+        with builder.if_else(is_added) as branches:
+            for branch, adding in zip(branches, (True, False), strict=True):
+                with branch:
+                    for row in range(height):
+                        if not at_edge:
+                            store_row(row, adding, None)
+                            continue
+                        with builder.if_then(
+                            builder.icmp_signed("<", _plus(first, row), rows.integer)
+                        ):
+                            store_row(row, adding, _plus(columns, (1 - width) * LANES))
+
+    all_rows = builder.icmp_signed("<=", _plus(first, height), rows.integer)
+    all_columns = builder.icmp_signed("==", columns.integer, INT64(width * LANES))
+    with builder.if_else(builder.and_(all_rows, all_columns), likely=True) as (inside, at_edge):
+        with inside:
+            store_rows(at_edge=False)
+        with at_edge:
+            store_rows(at_edge=True)
+
+
+def load_strip(type_: TileType, builder: ir.IRBuilder, values: Operand) -> ir.Value:
+    strip = type_.llvm_type(None)
+    for row in range(type_.height):
+        strip = builder.insert_value(strip, vectors.load(values, INT64(row * LANES)), [row, 0])
+    return strip
+
+
+def store_strip(builder: ir.IRBuilder, strip: Operand, values: Operand) -> None:
+    for row in range(strip.type.height):
+        vectors.store(values, INT64(row * LANES), builder.extract_value(strip.value, [row, 0]))
+
+
+def _strip_pointers(strip: Operand, x: Operand, offsets: Operand, at: Operand) -> list[ir.Value]:
+    builder, pointers = x.builder, []
+    for row in range(strip.type.height):
+        offset = builder.load(offsets.pointer(INT64(row)))
+        # The table never changes, so its loads may be hoisted past the stores to x.
+        offset.set_metadata("invariant.load", builder.module.add_metadata([]))
+        pointer = x.pointer(offset, at.integer, reach=INT64(LANES))
+        pointers.append(builder.bitcast(pointer, vectors.FLOATS.as_pointer()))
+    return pointers
+
+
+def add_gathered(
+    builder: ir.IRBuilder, strip: Operand, factor: Operand, *place: Operand
+) -> ir.Value:
+    sums, factors = strip.value, vectors.as_vector(factor)
+    for row, pointer in enumerate(_strip_pointers(strip, *place)):
+        vector, before = builder.load(pointer, align=4), builder.extract_value(sums, [row, 0])
+        sums = builder.insert_value(sums, _multiply_add(builder, factors, vector, before), [row, 0])
+    return sums
+
+
+def scatter_scaled(builder: ir.IRBuilder, strip: Operand, factor: Operand, *place: Operand) -> None:
+    factors = vectors.as_vector(factor)
+    for row, pointer in enumerate(_strip_pointers(strip, *place)):
+        vector, before = (
+            builder.extract_value(strip.value, [row, 0]),
+            builder.load(pointer, align=4),
+        )
+        builder.store(_multiply_add(builder, factors, vector, before), pointer, align=4)

@@ -71,7 +71,9 @@ def _decode(context: Any, builder: ir.IRBuilder, type_: Any, next_word: Callable
     if isinstance(type_, types.Float):
         double = builder.bitcast(next_word(), ir.DoubleType())
         return context.cast(builder, double, types.float64, type_)
-    return context.cast(builder, next_word(), types.int64, type_)
+    if isinstance(type_, types.Boolean):
+        return builder.icmp_signed("!=", next_word(), INT64(0))
+    return next_word()
 
 
 ENTRY_TYPE = ir.FunctionType(INT64, [INT64.as_pointer(), INT64, INT64])

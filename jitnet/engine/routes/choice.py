@@ -1,0 +1,52 @@
+"""Choosing the quickest route for a convolution, alone or together with the max pool after it."""
+
+from jitnet.arguments import Margins
+from jitnet.engine.plan import Plan, Signal
+from jitnet.engine.routes import direct, winners
+from jitnet.engine.routes.direct import Convolution
+from jitnet.engine.routes.winograd import Winograd
+from jitnet.kernels.window import Window
+
+
+class Route:
+    """Pad the input by `margins`, then call `forward`, and `backward` unless `by_winners`."""
+
+    def __init__(
+        self, job: Convolution, margins: Margins, plan: Plan, x: Signal, pool: Window | None = None
+    ) -> None:
+        products = (x.dw is not None) + plan.learning  # of the backward pass
+        if pool is not None:  # outputs that no window of the pool covers are not computed
+            job = job._replace(
+                window=job.window._replace(out_height=pool.height, out_width=pool.width)
+            )
+        winograd = Winograd(job, plan) if plan.fast and Winograd.fits(job) else None
+        if winograd and winograd.cycles(1, backward=False) > 0.9 * direct.cycles(job, plan, 1):
+            winograd = None
+
+        cycles = direct.cycles(job, plan, products)
+        self._winograd_backward = False
+        if winograd and (quicker := winograd.cycles(products, backward=True)) < cycles:
+            self._winograd_backward, cycles = True, quicker
+        self.by_winners = False
+        if pool is not None and plan.learning and winners.fits(job, pool):
+            through_pool = 4 * plan.rows * job.cost.outputs / winners.LANES
+            self.by_winners = winners.cycles(job, plan, pool, products) < cycles + through_pool
+
+        rows, columns = winograd.spare_cells() if winograd else (0, 0)
+        rows += winners.spare_rows(job.window) if self.by_winners else 0
+        self.job, self.margins = job.padded_further(margins, rows, columns)
+        self._plan, self._winograd = plan, winograd and Winograd(self.job, plan)
+
+    def forward(self, x: Signal, z: Signal) -> None:
+        if self._winograd:
+            self._winograd.forward(x, z)
+        else:
+            direct.forward(self.job, self._plan, x, z)
+
+    def backward(self, x: Signal, z: Signal) -> None:
+        if z.dw is None:
+            return
+        if self._winograd and self._winograd_backward:
+            self._winograd.backward(x, z)
+        else:
+            direct.backward(self.job, self._plan, x, z)

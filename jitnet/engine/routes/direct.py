@@ -1,0 +1,68 @@
+"""Convolution by the plain passes, which serve any shape."""
+
+from typing import NamedTuple
+
+from jitnet.arguments import Margins
+from jitnet.engine.cuts import Cost
+from jitnet.engine.plan import Plan, Signal
+from jitnet.kernels import conv, depthwise
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import ceil_div
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.simd import LANES
+from jitnet.kernels.window import Window
+
+
+class Convolution(NamedTuple):
+    """What a route is given. The window is over the input as it is after padding."""
+
+    window: Window
+    w: Floats
+    b: Floats
+    grads: Floats
+
+    @property
+    def pixels(self) -> int:
+        return self.window.out_height * self.window.out_width
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.pixels * self.window.out_depth, self.pixels, self.w.size)
+
+    def padded_further(
+        self, margins: Margins, rows: int, columns: int
+    ) -> tuple["Convolution", Margins]:
+        """Add rows of zeros below the input, and columns on its right."""
+        (top, bottom), (left, right), window = *margins, self.window
+        grown = window._replace(height=window.height + rows, width=window.width + columns)
+        return self._replace(window=grown), ((top, bottom + rows), (left, right + columns))
+
+
+def cycles(job: Convolution, plan: Plan, products: int) -> float:
+    window = job.window
+    taps = job.w.size // window.out_depth
+    return products * plan.rows * job.pixels * (taps + 8) * ceil_div(window.out_depth, LANES) / 2
+
+
+def _is_depthwise(window: Window) -> bool:
+    return 1 < window.groups == window.depth == window.out_depth
+
+
+def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
+    kernel, chunks = conv.conv_forward, plan.cuts.product(job.cost)
+    if _is_depthwise(job.window):
+        kernel, chunks = depthwise.depthwise_forward, plan.samples
+    plan.forward(kernel.bind(z.w, x.w, job.w, job.b, NO_FLOOR, job.window, chunks))
+
+
+def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
+    for_input, input_chunks = conv.conv_backward_input, plan.cuts.whole_samples(job.cost)
+    for_weights, chunks = conv.conv_backward_weights, plan.cuts.weight_gradient(job.cost)
+    if _is_depthwise(job.window):
+        for_input, input_chunks = depthwise.depthwise_backward_input, plan.samples
+        for_weights, chunks = depthwise.depthwise_backward_weights, plan.samples
+    if x.dw is not None:
+        plan.backward(for_input.bind(x.dw, z.gradient, job.w, job.window, input_chunks))
+    if plan.learning:
+        partials = plan.partials(job.grads, chunks), job.grads.size
+        plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, job.window, chunks))

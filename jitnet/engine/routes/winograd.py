@@ -1,0 +1,109 @@
+"""The Winograd route of a convolution."""
+
+import math
+
+from jitnet.engine.cuts import CACHED_FLOATS, Cost
+from jitnet.engine.plan import Plan, Signal
+from jitnet.engine.routes.direct import Convolution
+from jitnet.kernels.buffers import NOTHING, Floats
+from jitnet.kernels.chunks import Chunks, ceil_div, cut
+from jitnet.kernels.fast import winograd as kernels
+from jitnet.kernels.fast.winograd import POINTS, plane_size, tile_side, tiles_per_sample
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.simd import LANES
+
+TRANSFORM_CYCLES = 110  # for one vector of channels of one tile
+FETCH_CYCLES = 3  # for one vector of U from beyond the L2 cache
+FEWEST_TILES = 24  # in a chunk, so that U is worth fetching
+FEWEST_CHUNKS = 4
+
+
+class Winograd:
+    def __init__(self, job: Convolution, plan: Plan) -> None:
+        self.job, self.plan, window = job, plan, job.window
+        self.tiles = tiles_per_sample(window)
+        self.chunks = plan.samples
+        if plan.samples.size * self.tiles < FEWEST_TILES and not plan.cuts.serial:
+            blocks = max(plan.rows * self.tiles // FEWEST_TILES, FEWEST_CHUNKS)
+            self.chunks = plan.cuts.in_blocks(blocks)
+
+    @staticmethod
+    def fits(job: Convolution) -> bool:
+        window = job.window
+        steps = window.stride_y, window.stride_x, window.dilation_y, window.dilation_x
+        return window.size_y == window.size_x in (3, 5) and max(*steps, window.groups) == 1
+
+    def spare_cells(self) -> tuple[int, int]:
+        """Return the rows and columns that the input lacks for whole tiles."""
+        window = self.job.window
+        side = tile_side(window)
+        rows = ceil_div(window.out_height, side) * side + window.size_y - 1 - window.height
+        columns = ceil_div(window.out_width, side) * side + window.size_x - 1 - window.width
+        return max(rows, 0), max(columns, 0)
+
+    def _forward_chunks(self) -> Chunks:
+        """Share a sample's tiles among threads, if there are too few samples."""
+        chunks = self.chunks
+        if self.plan.cuts.serial or chunks.last >= FEWEST_CHUNKS:
+            return chunks
+        parts = self.plan.cuts.parts(chunks.size * self.tiles / FEWEST_TILES, chunks.last)
+        return cut(chunks.total, chunks.size, parts)
+
+    def _batch(self, chunks: Chunks) -> int:
+        """Return how many tiles to take at a time: what the cache holds, but enough to pay for U."""
+        window = self.job.window
+        most = max(
+            2 * CACHED_FLOATS // (POINTS * (window.depth + window.out_depth)), 2 * FEWEST_TILES
+        )
+        tiles = ceil_div(chunks.size * self.tiles, chunks.parts)
+        return ceil_div(tiles, 12 * max(round(tiles / most), 1)) * 12  # whole register tiles
+
+    def cycles(self, products: int, *, backward: bool) -> float:
+        window, chunks = self.job.window, self.chunks if backward else self._forward_chunks()
+        inputs, outputs = ceil_div(window.depth, LANES), ceil_div(window.out_depth, LANES)
+        u_vectors, batch = POINTS * window.depth * outputs, self._batch(chunks)
+        multiplying = POINTS * (window.depth + 6) * outputs / 2
+        each_tile = (
+            products * (multiplying + TRANSFORM_CYCLES * inputs) + TRANSFORM_CYCLES * outputs
+        )
+        tiles = self.plan.rows * self.tiles
+        fetches = products * math.ceil(tiles / batch) + (2 * chunks.last if backward else 0)
+        if not self.plan.fixed_weights:
+            fetches += 3
+        return tiles * each_tile + fetches * (FETCH_CYCLES * u_vectors + 100 * POINTS)
+
+    def _by_channel(self) -> Chunks:
+        depth = self.job.window.depth
+        return self.plan.cuts.items(depth, Cost(POINTS * self.job.window.out_depth))
+
+    def _scratch(self, chunks: Chunks) -> tuple[Floats, Floats]:
+        window, batch = self.job.window, self._batch(chunks)
+        v = self.plan.scratch(POINTS * plane_size(batch, window.depth), chunks)
+        return v, self.plan.scratch(POINTS * plane_size(batch, window.out_depth), chunks)
+
+    def forward(self, x: Signal, z: Signal) -> None:
+        plan, (window, w, b, _), chunks = self.plan, self.job, self._forward_chunks()
+        self.u = plan.allocate(POINTS * plane_size(window.depth, window.out_depth))
+        plan.preparations.append(
+            kernels.winograd_filters.bind(self.u, w, window, self._by_channel())
+        )
+        settings = NO_FLOOR, window, self._batch(chunks), chunks
+        plan.forward(
+            kernels.winograd_forward.bind(z.w, *self._scratch(chunks), x.w, self.u, b, *settings)
+        )
+
+    def backward(self, x: Signal, z: Signal) -> None:
+        plan, (window, w, b, grads), chunks = self.plan, self.job, self.chunks
+        du = db = NOTHING
+        if plan.learning:
+            total = plan.allocate(self.u.size)
+            du = plan.partials(total, chunks)
+            db = plan.partials(grads[w.size :], chunks) if b.size else NOTHING
+            plan.conversions.append(
+                kernels.winograd_filter_gradient.bind(
+                    grads[: w.size], total, window, self._by_channel()
+                )
+            )
+        outputs = NOTHING if x.dw is None else x.dw, du, db, *self._scratch(chunks)
+        settings = window, self._batch(chunks), chunks
+        plan.backward(kernels.winograd_backward.bind(*outputs, z.gradient, x.w, self.u, *settings))

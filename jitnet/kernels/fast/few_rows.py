@@ -1,0 +1,93 @@
+"""The dense passes for a batch of only a few samples.
+
+Each weight is then used only a few times, so the time goes on fetching W. These passes read it
+once, in the order in which it lies in memory. Their arguments are the plain passes'.
+"""
+
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import Chunks, share, span
+from jitnet.kernels.jit import inline, njit, prange
+from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.simd import LANES, Vector, at_least, lane_sum, load, splat, store
+from jitnet.kernels.spans import sum_rows
+
+MOST_ROWS = 3
+NARROWEST_PART = 128  # of a row of W, for a thread to fetch it without its neighbours
+GROUP = 4  # rows of W that are read side by side
+
+
+@inline
+def group_rows(first: int, last: int) -> tuple[int, int, int, int]:
+    """Return the rows of a group. A short group repeats its last one."""
+    return first, min(first + 1, last - 1), min(first + 2, last - 1), min(first + 3, last - 1)
+
+
+@inline
+def factor(x: Floats, at: int, row: int, rows: int) -> Vector:
+    return splat(x[at + row]) if row < rows else splat(0)
+
+
+@njit(parallel=True)
+def few_rows_forward(
+    z: Floats, x: Floats, w: Floats, b: Floats, floor: float, inputs: int, units: int, chunks: Chunks
+) -> None:
+    """z = b + the sum of W's rows, each times its input. Parallel over samples and units."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        left, right = share(units, 2 * LANES, chunk % chunks.parts, chunks.parts)
+        for first in range(0, inputs, GROUP):
+            i, j, k, m = group_rows(first, inputs)
+            group_floor = splat(floor if m == inputs - 1 else NO_FLOOR)
+            for sample in range(start, stop):
+                at = sample * inputs
+                xi, xj = factor(x, at, first, inputs), factor(x, at, first + 1, inputs)
+                xk, xm = factor(x, at, first + 2, inputs), factor(x, at, first + 3, inputs)
+                so_far = z[sample * units :] if first else b
+                for unit in range(left, right, LANES):
+                    n = right - unit
+                    total = load(so_far, unit, n) if so_far.size else splat(0)
+                    total += xi * load(w, i * units + unit, n) + xj * load(w, j * units + unit, n)
+                    total += xk * load(w, k * units + unit, n) + xm * load(w, m * units + unit, n)
+                    store(z, sample * units + unit, at_least(total, group_floor), n)
+
+
+@njit(parallel=True)
+def few_rows_backward_input(
+    dx: Floats, dz: Floats, w: Floats, inputs: int, units: int, chunks: Chunks
+) -> None:
+    """dx[i] = the dot product of dz with row i of W. Parallel over samples and inputs."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        top, bottom = share(inputs, GROUP, chunk % chunks.parts, chunks.parts)
+        for first in range(top, bottom, GROUP):
+            i, j, k, m = group_rows(first, bottom)
+            for sample in range(start, stop):
+                di, dj, dk, dm = splat(0), splat(0), splat(0), splat(0)
+                for unit in range(0, units, LANES):
+                    n = units - unit
+                    d = load(dz, sample * units + unit, n)
+                    di, dj = di + d * load(w, i * units + unit, n), dj + d * load(w, j * units + unit, n)
+                    dk, dm = dk + d * load(w, k * units + unit, n), dm + d * load(w, m * units + unit, n)
+                at = sample * inputs
+                dx[at + i], dx[at + j] = lane_sum(di), lane_sum(dj)
+                dx[at + k], dx[at + m] = lane_sum(dk), lane_sum(dm)
+
+
+@njit(parallel=True)
+def few_rows_backward_weights(
+    partials: Floats, size: int, dz: Floats, x: Floats, inputs: int, units: int, chunks: Chunks
+) -> None:
+    """Row i of dW = the sum over samples of x[i] * dz. Parallel over samples and inputs."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        at, part = chunk // chunks.parts * size, chunk % chunks.parts
+        top, bottom = share(inputs, GROUP, part, chunks.parts)
+        for row in range(top, bottom):
+            for sample in range(start, stop):
+                value = splat(x[sample * inputs + row])
+                for unit in range(0, units, LANES):
+                    n, to = units - unit, at + row * units + unit
+                    so_far = load(partials, to, n) if sample > start else splat(0)
+                    store(partials, to, so_far + value * load(dz, sample * units + unit, n), n)
+        if part == 0 and size > inputs * units:
+            sum_rows(partials[at + inputs * units : at + size], dz, start * units, stop * units)
