@@ -19,7 +19,6 @@ from jitnet.kernels.jit import KERNELS
 from jitnet.kernels.native import cache, target, threads
 
 
-
 def info() -> None:
     """Print what a bug report or a benchmark should say about this installation."""
     threading_layer = "none"

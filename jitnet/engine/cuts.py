@@ -63,7 +63,14 @@ class Cuts:
         self.samples = cut(rows, _even_size(rows, blocks))
 
     def _is_minor(self, cost: Cost) -> bool:
-        return self.serial or cost.work(self.rows) < TASK_WORK / 4
+        least = TASK_WORK / 4 if self.samples.last > 1 else TASK_WORK / 8
+        return self.serial or cost.work(self.rows) < least
+
+    def image_rows(self, floats: int) -> Chunks:
+        """Cut a pass over images. A lone one is shared too, among the cores that made it."""
+        if self.serial or self.samples.last > 1 or self.rows * floats < SPAN_FLOATS / 4:
+            return self.samples
+        return cut(self.rows, self.rows, self.parts(self.rows * floats / SPAN_FLOATS, 1))
 
     def product(self, cost: Cost) -> Chunks:
         """Cut a product that gives each sample its own outputs."""

@@ -163,7 +163,7 @@ class Plan:
         self.backward_groups.append(list(actions))
 
     def partials(self, gradient: Floats, chunks: Chunks) -> Floats:
-        """Return a copy of `gradient` for each block of samples. They are summed into it at last."""
+        """Return a copy of `gradient` for each block of samples, to be summed into it."""
         blocks = chunks.last // chunks.parts
         if blocks == 1:
             return gradient

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jitnet.engine.plan import Action, Plan
 from jitnet.kernels import driver
 from jitnet.kernels.clock import HALT
-from jitnet.kernels.crew import CREW
+from jitnet.kernels.crew import CREW, LINE
 from jitnet.kernels.jit import Call, Ready
 from jitnet.kernels.native import target, threads
 from jitnet.kernels.native.words import Word, address
@@ -103,7 +103,7 @@ class Script:
         rows = address(self.words) + self.words.strides[0] * np.array(starts)
         widths = [sum(chain.chunks for chain in stage) for stage in stages]
         self.width = 1 if plan.cuts.serial else max(widths)
-        self.board = np.zeros(driver.CLAIMS + driver.LINE * max(widths), np.int64)
+        self.board = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
         self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
             np.array(list(self._tasks(stages)), np.int64).ravel(),
@@ -164,7 +164,9 @@ class Program:
         staged = [[] if callable(group[0]) else stages_of(group, plan) for group in groups]
         slides = sliding_buffers(list(itertools.chain(*staged)), plan)
         for group, stages in zip(groups, staged, strict=True):
-            self._parts += [Script(stages, slides, plan)] if stages else filter(callable, group)
+            self._parts += (
+                [Script(stages, slides, plan)] if stages else [a for a in group if callable(a)]
+            )
 
     @property
     def is_compiled(self) -> bool:

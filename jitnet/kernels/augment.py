@@ -4,7 +4,7 @@ from jitnet.kernels.buffers import Floats, Ints
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.clock import FIRST_ROW, scramble, stream_key
 from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.resize import Frame, reframe_image
+from jitnet.kernels.resize import Frame, reframe_rows
 from jitnet.kernels.simd import LANES, load, store
 
 
@@ -34,8 +34,7 @@ def augment(
             key = scramble(stream_key(clock, stream), clock[FIRST_ROW] + sample)
             top = shift_y - scramble(key, 0) % (height - out_height + 2 * shift_y + 1)
             left = shift_x - scramble(key, 1) % (width - out_width + 2 * shift_x + 1)
-            reframe_image(
-                y, x, sample, Frame(height, width, depth, out_height, out_width, top, left)
-            )
+            window = Frame(height, width, depth, out_height, out_width, top, left)
+            reframe_rows(y, x, window, sample * out_height, (sample + 1) * out_height)
             if flip and scramble(key, 2) % 2:
                 mirror_rows(y, sample * out_height, (sample + 1) * out_height, out_width, depth)

@@ -99,7 +99,10 @@ def batch_norm_coefficients(table: Floats, statistics: Floats, params: Floats, n
 def batch_norm_gradient_sums(
     sums: Floats, dy: Floats, x: Floats, statistics: Floats, norm: Norm, chunks: Chunks
 ) -> None:
-    """Give each chunk two rows of `sums`: sum(dy * (x - mean)) and sum(dy). Parallel over samples."""
+    """Give each chunk two rows of `sums`: sum(dy * (x - mean)) and sum(dy).
+
+    Parallel over samples.
+    """
     for chunk in prange(chunks.first, chunks.last):
         depth, row = norm.depth, 2 * chunk * norm.depth
         start, stop = span(chunks, chunk, norm.pixels * depth)

@@ -12,8 +12,8 @@ from jitnet.kernels.jit import inline
 class Chunks(NamedTuple):
     """Chunks `first` to `last` of `total` items, which are samples unless a pass says otherwise.
 
-    The items are cut into blocks of `size`. Where a block is still too much for one thread, a
-    matrix product cuts it again into `parts`, and each part of each block is a chunk.
+    The items are cut into blocks of `size`. Where a block is still too much for one thread, some
+    passes cut it again into `parts`, and each part of each block is a chunk.
     """
 
     first: int
@@ -38,6 +38,14 @@ def span(chunks: Chunks, chunk: int, width: int) -> tuple[int, int]:
     """Return where a chunk's items start and stop, counting `width` for each."""
     start = chunk // chunks.parts * chunks.size
     return start * width, min(start + chunks.size, chunks.total) * width
+
+
+@inline
+def own_span(chunks: Chunks, chunk: int, width: int) -> tuple[int, int]:
+    """Like `span`, but only as much of it as falls to this chunk's part."""
+    start, stop = span(chunks, chunk, width)
+    first, last = share(stop - start, 1, chunk % chunks.parts, chunks.parts)
+    return start + first, start + last
 
 
 @inline

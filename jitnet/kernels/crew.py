@@ -79,7 +79,10 @@ class Crew:
         """Have this many helpers look out for a run."""
         self.notice[WANTED] = helpers = 0 if self._dismissed else helpers
         while len(self._alarms) < helpers:
-            alarm, work = threading.Lock(), help_until_idle.bind(self.notice, len(self._alarms)).ready()
+            alarm, work = (
+                threading.Lock(),
+                help_until_idle.bind(self.notice, len(self._alarms)).ready(),
+            )
             alarm.acquire()
             try:
                 # Not a `threading.Thread`, which programs would take for one of theirs to wait for.
@@ -102,7 +105,11 @@ class Crew:
         """Get the helpers out of compiled code, before the interpreter frees it."""
         self._dismissed, self.notice[WANTED] = True, 0
         deadline = time.monotonic() + 0.1
-        while threads.is_allowed() and len(self._asleep) < len(self._alarms) and time.monotonic() < deadline:
+        while (
+            threads.is_allowed()
+            and len(self._asleep) < len(self._alarms)
+            and time.monotonic() < deadline
+        ):
             time.sleep(0.001)
 
 

@@ -4,8 +4,8 @@ It knows kernels only by address, so it is compiled once for all architectures. 
 *stages*, which run in order. A stage is a set of *tasks*, which may run at the same time. A task is
 a run of consecutive kernel calls on one chunk, so that its data stays in one core's cache.
 
-The caller leads a team of threads through the whole run. Its members claim tasks and wait for tasks,
-never for each other, so the caller finishes the run alone if the system sidelines the rest.
+The caller leads a team of threads through the whole run. Its members claim tasks and wait for
+tasks, never for each other, so the caller finishes the run alone if the system sidelines the rest.
 
 calls: (calls, 2), the addresses of a kernel's entry and of its arguments' words.
 tasks: (tasks, 3), the first call, the call after the last, and the chunk.
@@ -66,7 +66,9 @@ def run_alone(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) 
 
 
 @njit()
-def take_part(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints, member: int) -> None:
+def take_part(
+    calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints, member: int
+) -> None:
     """Do one member's share of every stage from the front, and then the others' from the back."""
     mode = flush_denormals()
     ticket, due = 0, 0
@@ -100,7 +102,14 @@ def join_team(calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints) 
 
 @njit()
 def lead_team(
-    calls: Ints, tasks: Ints, stages: Ints, board: Ints, clock: Ints, notice: Ints, entry: int, words: int
+    calls: Ints,
+    tasks: Ints,
+    stages: Ints,
+    board: Ints,
+    clock: Ints,
+    notice: Ints,
+    entry: int,
+    words: int,
 ) -> None:
     """Be member 0, and invite the crew to make the call of `join_team` at `entry` and `words`."""
     for at in range(FINISHED, board.size, LINE):

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numba import float32
 
 from jitnet.kernels import functions as fn
 from jitnet.kernels.buffers import Floats
@@ -71,7 +72,7 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
             first_sample, last_sample = span(chunks, chunk, 1)
             for sample in range(first_sample, last_sample):
                 weight = weights[sample] * per_pixel if weights.size else per_pixel
-                gain, total = np.float32(weight * per_row), 0.0
+                gain, total = float32(weight * per_row), 0.0
                 for pixel in range(sample * pixels, (sample + 1) * pixels):
                     start, stop = pixel * depth, (pixel + 1) * depth
                     total += row_loss(dz, z, targets, mask, start, stop, gain, option)

@@ -63,7 +63,7 @@ def lrn_backward(
     response: Response,
     chunks: Chunks,
 ) -> None:
-    """dx = dy / base**beta - 2 alpha beta x * mean(dy y / base over the channels that x is near)."""
+    """dx = dy / base**beta - 2 alpha beta x * mean(dy y / base over the channels x is near)."""
     for chunk in prange(chunks.first, chunks.last):
         pixels, depth, size, alpha, beta, _ = response
         line = chunk * (depth + size - 1)

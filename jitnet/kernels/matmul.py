@@ -7,12 +7,13 @@ vectors' worth of B's columns stays in the L1 cache while register tiles run dow
 from typing import NamedTuple
 
 import numpy as np
+from numba import float32
 
 from jitnet.kernels.buffers import Floats, Ints
 from jitnet.kernels.chunks import ceil_div, share
 from jitnet.kernels.jit import Kernel, inline, njit
 from jitnet.kernels.matrix import Matrix, list_offsets
-from jitnet.kernels.native.machine import stack_array
+from jitnet.kernels.native.machine import prefetch, stack_array
 from jitnet.kernels.native.target import REGISTERS
 from jitnet.kernels.simd import LANES, load, load_strided, store, transpose_square
 from jitnet.kernels.tile import add_outer, store_tile, tile_maker
@@ -21,7 +22,7 @@ NO_FLOOR = -np.inf
 TALLEST_TILE = 8
 WIDEST_PANEL = 3 * LANES
 BLOCK_ROWS = 264
-BLOCK_TERMS = 160  # a panel of this many rows fits the L1 cache, beside what streams through
+BLOCK_TERMS = 256 if LANES <= 8 else 128  # a panel of this many rows fits the L1 cache
 L1_FLOATS = 6 * 1024
 
 new_row_table = stack_array(np.int64, BLOCK_ROWS + TALLEST_TILE)
@@ -69,6 +70,10 @@ def _tile_loop(height: int, vectors: int) -> Kernel[[Block, Panel, Finish]]:
         c, c_rows, a, a_rows, a_columns, rows, terms = block
         b, b_start, b_step, column, width = panel
         for row in range(0, rows, height):
+            if terms >= 64 and row + height <= rows:  # long enough for C to arrive meanwhile
+                for i in range(height):
+                    prefetch(c, c_rows[row + i] + column)
+                    prefetch(c, c_rows[row + i] + column + width - 1)
             tile = new_tile(finish.bias)
             b_at = b_start
             for term in range(terms):
@@ -184,7 +189,9 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: 
 
     c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
     all_terms = a.columns.count
-    block_terms = even_blocks(all_terms, BLOCK_TERMS, LANES)
+    # Where A is a transpose, each of its terms takes a cache line of its own.
+    most_terms = BLOCK_TERMS if a.columns.step == 1 else BLOCK_TERMS // 2
+    block_terms = even_blocks(all_terms, most_terms, LANES)
     block_rows = even_blocks(bottom - top, BLOCK_ROWS, 24)
     row = top
     while row < bottom:
@@ -200,7 +207,7 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: 
             list_offsets(a_columns, a.columns, 0, term, terms)
             block = Block(c.values, c_rows, a.values, a_rows, a_columns, rows, terms)
             bias = finish.bias if term == 0 else finish.bias[:0]
-            floor = finish.floor if term + terms == all_terms else np.float32(NO_FLOOR)
+            floor = finish.floor if term + terms == all_terms else float32(NO_FLOOR)
             block_finish = Finish(bias, floor, finish.add or term > 0)
             multiply_block(block, b, b.at + term * b.rows.step, left, right, block_finish)
             term += terms
@@ -210,10 +217,10 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: 
 @inline
 def overwriting(any_buffer: Floats) -> Finish:
     """The finish for C = A B. It needs a buffer only to cut an empty bias from."""
-    return Finish(any_buffer[:0], np.float32(NO_FLOOR), False)
+    return Finish(any_buffer[:0], float32(NO_FLOOR), False)
 
 
 @inline
 def adding(any_buffer: Floats, add: bool) -> Finish:
     """The finish for C += A B, or for C = A B unless `add`."""
-    return Finish(any_buffer[:0], np.float32(NO_FLOOR), add)
+    return Finish(any_buffer[:0], float32(NO_FLOOR), add)

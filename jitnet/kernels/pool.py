@@ -5,7 +5,7 @@ Parallel over samples, because windows overlap only within one. Vectors run over
 """
 
 from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.chunks import Chunks, own_span, span
 from jitnet.kernels.jit import inline, njit, prange
 from jitnet.kernels.simd import LANES, Vector, at_least, load, splat, store, where
 from jitnet.kernels.spans import add_to, clear
@@ -45,7 +45,7 @@ def max_pool_forward(
     `winners`, unless empty, is shaped like y and gets the number of each winning cell.
     """
     for chunk in prange(chunks.first, chunks.last):
-        first_row, last_row = span(chunks, chunk, window.out_height)
+        first_row, last_row = own_span(chunks, chunk, window.out_height)
         for out_row in range(first_row, last_row):
             sample, out_y = divmod(out_row, window.out_height)
             for channel in range(0, window.depth, LANES):

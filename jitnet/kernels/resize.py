@@ -7,7 +7,7 @@ Parallel over samples.
 from typing import NamedTuple
 
 from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
+from jitnet.kernels.chunks import Chunks, own_span, span
 from jitnet.kernels.jit import njit, prange
 from jitnet.kernels.simd import LANES, load, splat, store
 from jitnet.kernels.spans import clear, copy
@@ -25,7 +25,7 @@ class Frame(NamedTuple):
     left: int
 
     def inverse(self) -> "Frame":
-        """Return the frame of the backward pass: cropping is padding's gradient, and the reverse."""
+        """Return the backward pass's frame: cropping is padding's gradient, and the reverse."""
         height, width, depth, out_height, out_width, top, left = self
         return Frame(out_height, out_width, depth, height, width, -top, -left)
 
@@ -39,27 +39,30 @@ class Zoom(NamedTuple):
 
 
 @njit()
-def reframe_image(y: Floats, x: Floats, sample: int, frame: Frame) -> None:
+def reframe_rows(y: Floats, x: Floats, frame: Frame, first_row: int, last_row: int) -> None:
+    """Fill some rows of y, counted through the batch."""
     height, width, depth, out_height, out_width, top, left = frame
-    y_at, x_at = sample * out_height * out_width * depth, sample * height * width * depth
-    first_column, last_column = max(left, 0), min(left + width, out_width)
-    count = max(last_column - first_column, 0) * depth
-    written = y_at
-    for row in range(max(top, 0), min(top + height, out_height) if count else 0):
-        at = y_at + (row * out_width + first_column) * depth
-        clear(y, written, at)
-        copy(y, at, x, x_at + ((row - top) * width + first_column - left) * depth, count)
-        written = at + count
-    clear(y, written, y_at + out_height * out_width * depth)
+    first_column, line = max(left, 0), out_width * depth
+    count = (min(left + width, out_width) - first_column) * depth
+    sample, row = divmod(first_row, out_height)
+    written = first_row * line
+    for out_row in range(first_row, last_row):
+        if count > 0 and 0 <= row - top < height:
+            y_at = out_row * line + first_column * depth
+            clear(y, written, y_at)
+            x_at = ((sample * height + row - top) * width + first_column - left) * depth
+            copy(y, y_at, x, x_at, count)
+            written = y_at + count
+        sample, row = (sample, row + 1) if row + 1 < out_height else (sample + 1, 0)
+    clear(y, written, last_row * line)
 
 
 @njit(parallel=True)
 def reframe(y: Floats, x: Floats, frame: Frame, chunks: Chunks) -> None:
     """y[row, column] = x[row - top, column - left], or 0 where that is outside x."""
     for chunk in prange(chunks.first, chunks.last):
-        start, stop = span(chunks, chunk, 1)
-        for sample in range(start, stop):
-            reframe_image(y, x, sample, frame)
+        first_row, last_row = own_span(chunks, chunk, frame.out_height)
+        reframe_rows(y, x, frame, first_row, last_row)
 
 
 @njit(parallel=True)

@@ -24,22 +24,24 @@ def activate(plan: Plan, x: Signal, name: str | None, alpha: float | None = None
     """Add an activation to a plan, as one forward call at most and one group of backward calls."""
     if name is None:
         return x
-    if name == "softmax":
-        y = plan.output_over(x, in_place=True)
+    passes = ACTIVATIONS.get(name)
+    in_place = passes is None or passes.in_place
+    y, backward = plan.output_over(x, in_place=in_place), []
+    if passes is None:
         few = plan.fast and few_classes.applies(plan.samples.size, x.pixels, x.depth)
         forward = few_classes.few_softmax_forward if few else softmax_forward
-        plan.forward(forward.bind(y.w, x.w, x.pixels, x.depth, plan.samples))
-        backward = softmax_backward.bind(x.dw, y.dw, y.w, x.pixels, x.depth, plan.samples)
-        y.spare = x.dw is None
+        sizes = x.pixels, x.depth, plan.samples
+        plan.forward(forward.bind(y.w, x.w, *sizes))
+        if x.dw is not None:
+            backward = [softmax_backward.bind(x.dw, y.gradient, y.w, *sizes)]
     else:
-        passes = ACTIVATIONS[name]
-        alpha = (passes.alpha or 0.0) if alpha is None else alpha
-        y = plan.output_over(x, in_place=passes.in_place)
+        shared = (passes.alpha or 0.0) if alpha is None else alpha, x.size, plan.samples
         if not (name == "relu" and y.w is x.w and plan.fold_relu(x)):
-            plan.forward(passes.forward.bind(y.w, x.w, alpha, x.size, plan.samples))
-        backward = passes.backward.bind(x.dw, y.dw, x.w, y.w, alpha, x.size, plan.samples)
-        y.spare = x.dw is None or not passes.in_place
-    plan.backward(*([] if x.dw is None else [backward]))
+            plan.forward(passes.forward.bind(y.w, x.w, *shared))
+        if x.dw is not None:
+            backward = [passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared)]
+    plan.backward(*backward)
+    y.spare = x.dw is None or not in_place
     y.activated_from = name, x
     return y
 
@@ -73,7 +75,7 @@ class Maxout(Fixed, Layer):
         winners, sizes = plan.buffer(y.size), (x.pixels, x.depth, self.group, plan.samples)
         plan.forward(maxout_forward.bind(y.w, winners, x.w, *sizes))
         if x.dw is not None:
-            plan.backward(maxout_backward.bind(x.dw, y.dw, winners, *sizes))
+            plan.backward(maxout_backward.bind(x.gradient, y.gradient, winners, *sizes))
         return y
 
 
@@ -90,5 +92,5 @@ class Dropout(Fixed, Layer):
         mask = self.rate, plan.clock, plan.new_stream(), x.size, plan.samples
         plan.forward(dropout.bind(y.w, x.w, *mask))
         if x.dw is not None:
-            plan.backward(dropout.bind(x.dw, y.dw, *mask))
+            plan.backward(dropout.bind(x.gradient, y.gradient, *mask))
         return y

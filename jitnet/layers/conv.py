@@ -45,8 +45,15 @@ class Conv(Weighted):
         super().__init__(activation, init, bias)
 
     def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        options = {"filters": self.filters, "dilation": self.dilation, "groups": self.groups}
-        self._window, self._margins = slide(shape, self.size, self.stride, self.pad, **options)
+        self._window, self._margins = slide(
+            shape,
+            self.size,
+            self.stride,
+            self.pad,
+            filters=self.filters,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
         if shape[2] % self.groups or self.filters % self.groups:
             raise ValueError(
                 f"{self.groups} groups must divide both its {shape[2]} input channels "

@@ -54,12 +54,14 @@ class BatchNorm(Fixed, Layer):
         plan.forward(affine_forward.bind(y.w, x.w, table, NO_FLOOR, x.pixels, x.depth, samples))
 
         if x.dw is not None and from_batch:
-            plan.backward(bn.batch_norm_backward.bind(x.dw, y.dw, x.w, back_table, norm, samples))
+            plan.backward(
+                bn.batch_norm_backward.bind(x.dw, y.gradient, x.w, back_table, norm, samples)
+            )
         elif x.dw is not None:
-            plan.backward(affine_backward.bind(x.dw, y.dw, table, x.pixels, x.depth, samples))
+            plan.backward(affine_backward.bind(x.dw, y.gradient, table, x.pixels, x.depth, samples))
         if plan.learning:
             plan.backward(
-                bn.batch_norm_gradient_sums.bind(sums, y.dw, x.w, moments, norm, samples),
+                bn.batch_norm_gradient_sums.bind(sums, y.gradient, x.w, moments, norm, samples),
                 bn.batch_norm_backward_params.bind(
                     self._grads, back_table, sums, moments, self._params, norm, samples
                 ),
@@ -87,7 +89,7 @@ class LayerNorm(Fixed, Layer):
             partials = plan.scratch(self._grads.size, samples)
             if plan.learning:
                 partials = plan.partials(self._grads, samples)
-            plan.backward(layer_norm_backward.bind(dx, partials, y.dw, x.w, moments, *shared))
+            plan.backward(layer_norm_backward.bind(dx, partials, y.gradient, x.w, moments, *shared))
         return y
 
 
@@ -108,6 +110,6 @@ class LRN(Fixed, Layer):
         shared = Response(x.pixels, x.depth, self.size, self.alpha, self.beta, self.k), plan.samples
         plan.forward(lrn_forward.bind(y.w, bases, lines, x.w, *shared))
         if x.dw is not None:
-            plan.backward(lrn_backward.bind(x.dw, lines, y.dw, x.w, y.w, bases, *shared))
+            plan.backward(lrn_backward.bind(x.dw, lines, y.gradient, x.w, y.w, bases, *shared))
             y.spare = False
         return y

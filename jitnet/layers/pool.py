@@ -34,10 +34,11 @@ class Pool(Fixed, Layer):
 def max_pool(
     plan: Plan, x: Signal, window: Window, *, gradient: bool = False
 ) -> tuple[Signal, Floats]:
-    """Return the output and the winning cells. `gradient`: the output needs one, even if x does not."""
+    """Return the output and the winning cells. `gradient`: give it one, even if x has none."""
     y = plan.signal(output_shape(window), gradient or x.dw is not None)
     winners = NOTHING if y.dw is None else plan.buffer(y.size)
-    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, NO_FLOOR, window, plan.samples))
+    chunks = plan.cuts.image_rows(x.size)
+    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, NO_FLOOR, window, chunks))
     if x.dw is not None:
         plan.backward(pool.max_pool_backward.bind(x.dw, y.gradient, winners, window, plan.samples))
     return y, winners
@@ -61,7 +62,7 @@ def average(plan: Plan, x: Signal, window: Window, shape: Shape) -> Signal:
     y = plan.output(x, shape)
     plan.forward(pool.avg_pool_forward.bind(y.w, x.w, window, plan.samples))
     if x.dw is not None:
-        plan.backward(pool.avg_pool_backward.bind(x.dw, y.dw, window, plan.samples))
+        plan.backward(pool.avg_pool_backward.bind(x.dw, y.gradient, window, plan.samples))
     return y
 
 

@@ -37,7 +37,7 @@ def _scaled(plan: Plan, x: Signal, table: Floats) -> Signal:
     y, sizes = plan.output_over(x, in_place=True), (x.pixels, x.depth, plan.samples)
     plan.forward(affine.affine_forward.bind(y.w, x.w, table, NO_FLOOR, *sizes))
     if x.dw is not None:
-        plan.backward(affine.affine_backward.bind(x.dw, y.dw, table, *sizes))
+        plan.backward(affine.affine_backward.bind(x.dw, y.gradient, table, *sizes))
     return y
 
 

@@ -77,8 +77,9 @@ class Residual(Fixed, Layer):
 
     def _wire(self, plan: Plan, x: Signal) -> Signal:
         # Both branches read x. Each has its own gradient of it, and the two are added at the end.
-        main_dw = None if x.dw is None else plan.buffer(x.size)
+        main_dw = None
         if x.dw is not None:
+            main_dw = plan.buffer(x.size)
             plan.backward(add_forward.bind(x.dw, x.dw, main_dw, NO_FLOOR, x.size, plan.samples))
         main = plan.add(self._main, Signal(x.shape, x.w, main_dw, spare=False))
         side = plan.add(self._side, Signal(x.shape, x.w, x.dw, spare=False))
@@ -88,5 +89,5 @@ class Residual(Fixed, Layer):
         if needed:
             y.dw = needed.pop(0) if plan.fast else plan.buffer(y.size)
         plan.forward(add_forward.bind(y.w, main.w, side.w, NO_FLOOR, y.size, plan.samples))
-        plan.backward(*(add_backward.bind(dw, y.dw, y.size, plan.samples) for dw in needed))
+        plan.backward(*(add_backward.bind(dw, y.gradient, y.size, plan.samples) for dw in needed))
         return activate(plan, y, self.activation)

@@ -24,9 +24,9 @@ def padded(plan: Plan, x: Signal, margins: Margins) -> Signal:
         return x.viewed_as(x.shape)
     y = plan.output(x, padded_shape(x.shape, margins))
     frame = Frame(*require_image(x.shape), y.shape[0], y.shape[1], margins[0][0], margins[1][0])
-    plan.forward(reframe.bind(y.w, x.w, frame, plan.samples))
+    plan.forward(reframe.bind(y.w, x.w, frame, plan.cuts.image_rows(y.size)))
     if x.dw is not None:
-        plan.backward(reframe.bind(x.dw, y.dw, frame.inverse(), plan.samples))
+        plan.backward(reframe.bind(x.dw, y.gradient, frame.inverse(), plan.samples))
     return y
 
 
@@ -74,7 +74,7 @@ class Upsample(Fixed, Layer):
         y, zoom = plan.output(x, self.output_shape), Zoom(*require_image(x.shape), *self.factor)
         plan.forward(upsample_forward.bind(y.w, x.w, zoom, plan.samples))
         if x.dw is not None:
-            plan.backward(upsample_backward.bind(x.dw, y.dw, zoom, plan.samples))
+            plan.backward(upsample_backward.bind(x.dw, y.gradient, zoom, plan.samples))
         return y
 
 

@@ -5,6 +5,7 @@ from jitnet.engine.plan import Plan, Signal
 from jitnet.engine.routes import direct, winners
 from jitnet.engine.routes.direct import Convolution
 from jitnet.engine.routes.winograd import Winograd
+from jitnet.kernels.simd import LANES
 from jitnet.kernels.window import Window
 
 
@@ -29,7 +30,7 @@ class Route:
             self._winograd_backward, cycles = True, quicker
         self.by_winners = False
         if pool is not None and plan.learning and winners.fits(job, pool):
-            through_pool = 4 * plan.rows * job.cost.outputs / winners.LANES
+            through_pool = 4 * plan.rows * job.cost.outputs / LANES
             self.by_winners = winners.cycles(job, plan, pool, products) < cycles + through_pool
 
         rows, columns = winograd.spare_cells() if winograd else (0, 0)

@@ -27,7 +27,7 @@ def fits(job: Convolution, pool: Window) -> bool:
 
 
 def spare_rows(window: Window) -> int:
-    """Return how many rows the input needs below it, so that no vector runs into the next sample."""
+    """Return the rows to add below the input, so that no vector runs into the next sample."""
     return (
         ceil_div(LANES, window.width * window.depth) if window.size_x * window.depth % LANES else 0
     )
@@ -81,5 +81,6 @@ def backward(
     band = min(max(BAND_FLOATS // max(floats_per_pixel, 1), SMALLEST_BAND), LARGEST_BAND)
     outputs = NOTHING if x.dw is None else x.dw, plan.partials(total, chunks), total.size
     inputs = y.gradient, y.w, winners, x.w, rows, offsets, cells
-    plan.backward(kernels.winners_backward.bind(*outputs, *inputs, floor, fields, band, chunks))
+    arguments = *outputs, *inputs, floor, fields, band, chunks
+    plan.backward(kernels.winners_backward.bind(*arguments))
     y.spare = False

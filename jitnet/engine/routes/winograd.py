@@ -50,7 +50,7 @@ class Winograd:
         return cut(chunks.total, chunks.size, parts)
 
     def _batch(self, chunks: Chunks) -> int:
-        """Return how many tiles to take at a time: what the cache holds, but enough to pay for U."""
+        """Return how many tiles to take at a time: what fits the cache, but enough to pay for U."""
         window = self.job.window
         most = max(
             2 * CACHED_FLOATS // (POINTS * (window.depth + window.out_depth)), 2 * FEWEST_TILES
@@ -87,10 +87,9 @@ class Winograd:
         plan.preparations.append(
             kernels.winograd_filters.bind(self.u, w, window, self._by_channel())
         )
+        v, m = self._scratch(chunks)
         settings = NO_FLOOR, window, self._batch(chunks), chunks
-        plan.forward(
-            kernels.winograd_forward.bind(z.w, *self._scratch(chunks), x.w, self.u, b, *settings)
-        )
+        plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, b, *settings))
 
     def backward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, grads), chunks = self.plan, self.job, self.chunks

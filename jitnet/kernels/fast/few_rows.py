@@ -1,7 +1,8 @@
 """The dense passes for a batch of only a few samples.
 
 Each weight is then used only a few times, so the time goes on fetching W. These passes read it
-once, in the order in which it lies in memory. Their arguments are the plain passes'.
+once, in the order in which it lies in memory, and all cut it by rows, as the update does, so that
+each core keeps the same weights in its cache. Their arguments are the plain passes'.
 """
 
 from jitnet.kernels.buffers import Floats
@@ -9,10 +10,9 @@ from jitnet.kernels.chunks import Chunks, share, span
 from jitnet.kernels.jit import inline, njit, prange
 from jitnet.kernels.matmul import NO_FLOOR
 from jitnet.kernels.simd import LANES, Vector, at_least, lane_sum, load, splat, store
-from jitnet.kernels.spans import sum_rows
+from jitnet.kernels.spans import clear, copy, sum_rows
 
 MOST_ROWS = 3
-NARROWEST_PART = 128  # of a row of W, for a thread to fetch it without its neighbours
 GROUP = 4  # rows of W that are read side by side
 
 
@@ -29,26 +29,42 @@ def factor(x: Floats, at: int, row: int, rows: int) -> Vector:
 
 @njit(parallel=True)
 def few_rows_forward(
-    z: Floats, x: Floats, w: Floats, b: Floats, floor: float, inputs: int, units: int, chunks: Chunks
+    z: Floats,
+    x: Floats,
+    w: Floats,
+    b: Floats,
+    floor: float,
+    inputs: int,
+    units: int,
+    chunks: Chunks,
 ) -> None:
-    """z = b + the sum of W's rows, each times its input. Parallel over samples and units."""
+    """z = b + the sum of W's rows, each times its input. Parallel over samples and inputs.
+
+    With several parts, z has a copy for each, to be added up afterwards, and there is no floor.
+    """
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
-        left, right = share(units, 2 * LANES, chunk % chunks.parts, chunks.parts)
-        for first in range(0, inputs, GROUP):
-            i, j, k, m = group_rows(first, inputs)
+        part = chunk % chunks.parts
+        top, bottom = share(inputs, GROUP, part, chunks.parts)
+        origin = z.size // chunks.parts * part
+        for sample in range(start, stop):
+            at = origin + sample * units
+            if b.size and part == 0:
+                copy(z, at, b, 0, units)
+            else:
+                clear(z, at, at + units)
+        for first in range(top, bottom, GROUP):
+            i, j, k, m = group_rows(first, bottom)
             group_floor = splat(floor if m == inputs - 1 else NO_FLOOR)
             for sample in range(start, stop):
-                at = sample * inputs
-                xi, xj = factor(x, at, first, inputs), factor(x, at, first + 1, inputs)
-                xk, xm = factor(x, at, first + 2, inputs), factor(x, at, first + 3, inputs)
-                so_far = z[sample * units :] if first else b
-                for unit in range(left, right, LANES):
-                    n = right - unit
-                    total = load(so_far, unit, n) if so_far.size else splat(0)
-                    total += xi * load(w, i * units + unit, n) + xj * load(w, j * units + unit, n)
+                x_at, at = sample * inputs, origin + sample * units
+                xi, xj = factor(x, x_at, first, bottom), factor(x, x_at, first + 1, bottom)
+                xk, xm = factor(x, x_at, first + 2, bottom), factor(x, x_at, first + 3, bottom)
+                for unit in range(0, units, LANES):
+                    n = units - unit
+                    total = xi * load(w, i * units + unit, n) + xj * load(w, j * units + unit, n)
                     total += xk * load(w, k * units + unit, n) + xm * load(w, m * units + unit, n)
-                    store(z, sample * units + unit, at_least(total, group_floor), n)
+                    store(z, at + unit, at_least(total + load(z, at + unit, n), group_floor), n)
 
 
 @njit(parallel=True)
@@ -66,8 +82,14 @@ def few_rows_backward_input(
                 for unit in range(0, units, LANES):
                     n = units - unit
                     d = load(dz, sample * units + unit, n)
-                    di, dj = di + d * load(w, i * units + unit, n), dj + d * load(w, j * units + unit, n)
-                    dk, dm = dk + d * load(w, k * units + unit, n), dm + d * load(w, m * units + unit, n)
+                    di, dj = (
+                        di + d * load(w, i * units + unit, n),
+                        dj + d * load(w, j * units + unit, n),
+                    )
+                    dk, dm = (
+                        dk + d * load(w, k * units + unit, n),
+                        dm + d * load(w, m * units + unit, n),
+                    )
                 at = sample * inputs
                 dx[at + i], dx[at + j] = lane_sum(di), lane_sum(dj)
                 dx[at + k], dx[at + m] = lane_sum(dk), lane_sum(dm)

@@ -13,6 +13,7 @@ padded input needs a spare vector after each sample. `taps` says where each weig
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint32, uint64
 
 from jitnet.kernels.buffers import Floats, Ints
 from jitnet.kernels.chunks import Chunks, span
@@ -92,17 +93,17 @@ def winners_of_chunk(
         list_offsets(field_corners, pixels, origin, first, count)
         band_at = (start * fields.out_height * fields.out_width + first) * filters
         for f in range(filters):
-            live, db = np.uint64(0), np.float32(0)
+            live, db = uint64(0), np.float32(0)
             for phase in range(APART):
                 for pixel in range(phase, count, APART):
-                    at = np.uint64(band_at + pixel * filters + f)
-                    corners[live] = field_corners[np.uint64(pixel)] + cells[np.uint32(winners[at])]
+                    at = uint64(band_at + pixel * filters + f)
+                    corners[live] = field_corners[uint64(pixel)] + cells[uint32(winners[at])]
                     gradients[live] = dy[at]
-                    live += np.uint64(y[at] != floor)  # no branch: it could not be predicted
+                    live += uint64(y[at] != floor)  # no branch: it could not be predicted
             for i in range(live):
                 db += gradients[i]
             partial[filters * width + f] += db
-            found = Winners(corners, gradients, np.int64(live))
+            found = Winners(corners, gradients, int64(live))
             for vector in range(0, offsets.size, LONG_STRIP):
                 at = f * width + vector * LANES
                 if offsets.size - vector >= LONG_STRIP:
@@ -155,7 +156,7 @@ def weights_by_filter(
         start, stop = span(chunks, chunk, 1)
         for tap in range(taps.size):
             for f in range(start, stop):
-                rows[np.uint64(f * width + taps[tap])] = w[np.uint64(tap * filters + f)]
+                rows[uint64(f * width + taps[tap])] = w[uint64(tap * filters + f)]
 
 
 @njit(parallel=True)
@@ -167,6 +168,6 @@ def gradient_by_tap(
         start, stop = span(chunks, chunk, 1)
         for tap in range(taps.size):
             for f in range(start, stop):
-                grads[np.uint64(tap * filters + f)] = rows[np.uint64(f * width + taps[tap])]
+                grads[uint64(tap * filters + f)] = rows[uint64(f * width + taps[tap])]
         for f in range(start, stop if grads.size > taps.size * filters else start):
             grads[taps.size * filters + f] = rows[filters * width + f]

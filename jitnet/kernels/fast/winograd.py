@@ -9,8 +9,9 @@ the result is carried back to a 4x4 tile of outputs (2x2 for a 5x5 filter):
 That takes 36 multiplications in the place of 144 (or 100). Each step is linear, so the backward
 pass is the same steps transposed. The points are 0, ±P, ±Q and infinity.
 
-x is padded to whole tiles. U: (36, depth, filters).  V: (36, tiles, depth).  M: (36, tiles, filters).
-In these three, a row is rounded up to whole vectors. V and M hold one batch of tiles of a chunk.
+x is padded to whole tiles. V and M hold one batch of the tiles of a chunk.
+U: (36, depth, filters).  V: (36, tiles, depth).  M: (36, tiles, filters).  Their rows are rounded
+up to whole vectors.
 """
 
 from collections.abc import Callable

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 
-from jitnet.kernels.buffers import Ints
+from jitnet.kernels.buffers import Floats, Ints
 from jitnet.kernels.native import linking
 from jitnet.kernels.native.primitive import INT32, INT64, Operand, call_named, primitive, wrap_array
 from jitnet.kernels.native.target import IS_X86
@@ -65,6 +65,17 @@ def atomic_max(array: Ints, at: int, value: int) -> int:
 @primitive(types.int64, lambda b, array, at: b.load_atomic(array.pointer(at.integer), "seq_cst", 8))
 def atomic_load(array: Ints, at: int) -> int:
     return int(array[at])
+
+
+def _emit_prefetch(builder: ir.IRBuilder, array: Operand, at: Operand) -> None:
+    pointer = builder.bitcast(array.pointer(at.integer), cgutils.voidptr_t)
+    for_writing, into_l1, data = INT32(1), INT32(3), INT32(1)
+    call_named(builder, "llvm.prefetch.p0", VOID, pointer, for_writing, into_l1, data)
+
+
+@primitive(types.none, _emit_prefetch)
+def prefetch(array: Floats, at: int) -> None:
+    """Start fetching an element that will soon be written."""
 
 
 def _emit_pause(builder: ir.IRBuilder) -> None:
