@@ -167,18 +167,19 @@ def even_blocks(total: int, most: int, unit: int) -> int:
 def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int, int, int]:
     """Return the top, bottom, left and right of a part. Parts are tall, since each packs its B."""
     down, across = 1, 1
-    while down * across < parts:
+    while parts % (2 * down * across) == 0:
         width = columns // across
         if width >= 4 * LANES and 2 * width >= rows // down:
             across *= 2
         else:
             down *= 2
+    down = parts // across
     return share(rows, 4, part // across, down) + share(columns, 2 * LANES, part % across, across)
 
 
 @njit()
 def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
-    """Compute one of `parts` rectangles of C = A B. `parts` is a power of two.
+    """Compute one of `parts` rectangles of C = A B.
 
     A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
     and under `finish.add` its rows may overlap.

@@ -34,7 +34,7 @@ def test_max_pool(seed, chunks, down, across, depth):
     winners, dx = bench.output(dy.size), bench.output(x.size)
     for kept in (NOTHING, winners):
         y = bench.output(dy.size)
-        bench.run(pool.max_pool_forward, y, kept, bench.input(x), window, chunks)
+        bench.run(pool.max_pool_forward, y, kept, bench.input(x), -np.inf, window, chunks)
         assert_close(y, expected, 0)
     bench.run(pool.max_pool_backward, dx, bench.input(dy), winners, window, chunks)
     assert_close(dx, backward(dy))

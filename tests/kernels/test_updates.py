@@ -50,13 +50,20 @@ amounts, limits = st.sampled_from([0.0, 0.25]), st.sampled_from([math.inf, 1.0])
 shapings = st.tuples(
     st.tuples(amounts, amounts, limits, limits, amounts, amounts),
     st.sampled_from([(1.0, 1.0), (3.0, 0.0)]),
-).map(lambda parts: Shaping(*parts[0], *parts[1]))
+).map(lambda parts: Shaping(*parts[0], *parts[1])) | st.just(updates.UNSHAPED)
 
 
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=settings().max_examples // 3)
-@given(seeds, st.tuples(depths, depths, depths), depths, shapings, st.sampled_from([1, 2, 500]))
-def test_update(name, seed, sizes, span, shaping, t):
+@given(
+    seeds,
+    st.tuples(depths, depths, depths),
+    depths,
+    shapings,
+    st.sampled_from([1, 2, 500]),
+    st.booleans(),
+)
+def test_update(name, seed, sizes, span, shaping, t, is_first):
     """Three arrays, of which the middle one is frozen."""
     bench, chunks = Bench(seed, parallel=name in ("SGD", "ADAM")), cut(sum(sizes), span)
     w, gradient, m, v = bench.normal(4, sum(sizes))
@@ -74,13 +81,17 @@ def test_update(name, seed, sizes, span, shaping, t):
     penalty = (strength * (l1 * abs(w) + l2 * w**2 / 2)).sum() / gain
 
     arrays, clock = [bench.writable(array) for array in (w, m, v)], new_clock()
-    clock[STEP], clock[TAKEN] = t - 1, 1
+    clock[STEP], clock[TAKEN] = t - 1, 0 if is_first else 1
     bounds = np.cumsum([0, *sizes], dtype=np.int64)
     source = bench.input(gradient), bounds, bench.input(factors[[0, 2]])
     squares, penalties = (bench.output(chunks.last, dtype=np.float64) for _ in range(2))
     bench.run(updates.gradient_squares, squares, arrays[0], *source, shaping, chunks)
-    options = bench.input([np.nan, LR]), clock, HYPER, shaping
-    bench.run(getattr(updates, name).update, *arrays, penalties, *source, squares, *options, chunks)
+    options = bench.input([LR, np.nan] if is_first else [np.nan, LR]), clock, HYPER, shaping
+    update, moments = getattr(updates, name)
+    saved = bench.output(1 + moments, w.size)
+    bench.run(update, *arrays, saved, penalties, *source, squares, *options, chunks)
+    before = np.where(trained & is_first, [w, m, v][: 1 + moments], np.nan)
+    np.testing.assert_array_equal(saved, before.ravel())
     for array, values in zip(arrays, expected, strict=True):
         assert_close(array, values)
     assert penalties.sum() == pytest.approx(penalty, rel=1e-5)

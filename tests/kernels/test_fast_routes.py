@@ -1,0 +1,142 @@
+"""Each fast route against the plain passes, forced onto shapes where it would not be chosen."""
+
+import copy
+import math
+from contextlib import ExitStack
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import jitnet as jn
+from jitnet.engine import cuts
+from jitnet.engine.plan import Plan
+from jitnet.engine.program import calls_in
+from jitnet.engine.routes import winners
+from jitnet.engine.routes.winograd import Winograd
+from jitnet.kernels.clock import new_clock
+from jitnet.kernels.native.target import JIT_DISABLED
+from jitnet.kernels.simd import LANES
+from tests.kernels.harness import batches, depths, seeds
+from tests.reference import assert_close
+
+sides = st.integers(1, 6 if JIT_DISABLED else 19)
+small = st.integers(1, 3)
+pairs = st.tuples(small, small)
+
+
+def forcing(*, winograd=False, by_winners=False, shared=False):
+    """Make routes free or endless, and with `shared`, cut even the smallest work into chunks."""
+    stack = ExitStack()
+    for route, chosen in ((Winograd, winograd), (winners, by_winners)):
+        stack.enter_context(mock.patch.object(route, "cycles", return_value=0 if chosen else 1e99))
+    if shared:
+        stack.enter_context(
+            mock.patch.multiple(cuts, SERIAL_WORK=0, TASK_WORK=2000, SPAN_FLOATS=64)
+        )
+    return stack
+
+
+def kernels_of(net, rows):
+    plan = Plan(net.layers, rows, new_clock(), train=True, gradients=True, fast=True)
+    plan.add(net.layers, plan.signal(net.input_shape, gradient=False))
+    actions = plan.forward_actions + plan.backward_actions()
+    return {call.kernel.name for action in actions for call in calls_in(action)}
+
+
+def random_net(shape, layers, seed, loss="mse"):
+    try:
+        net = jn.Net(shape, layers, loss=loss, seed=seed)
+    except ValueError:  # a window does not fit
+        assume(False)
+    net.params[:] += np.random.default_rng(seed).normal(0, 0.1, net.params.size)
+    return net
+
+
+def assert_like_plain(net, rows, kernel):
+    assert kernel is None or kernel in kernels_of(net, rows)
+    rng, fast = np.random.default_rng(net.seed), copy.deepcopy(net)
+    x, y = rng.normal(size=(rows, *net.input_shape)), rng.random((rows, *net.output_shape))
+    y = y / y.sum(axis=1, keepdims=True) if net.loss.task == "classes" else y
+    gradient, score = net.gradient_and_score(x, y)
+    assert jn.Trainer(fast, jn.SGD(0.0)).step(x, y) == pytest.approx(score, rel=2e-5)
+    for layer, expected in zip(fast.layers, gradient, strict=True):
+        for name in layer.grads if layer.trainable else ():
+            assert_close(layer.grads[name], expected[name], 2e-5, scale=abs(gradient.flat).max())
+    if net.loss.task == "values":
+        assert_close(
+            jn.Predictor(fast).predict(x), np.asarray(net.forward(x)).reshape(y.shape), 2e-5
+        )
+
+
+@given(st.data(), seeds, batches, st.sampled_from([3, 5]), st.booleans(), st.booleans())
+def test_winograd(data, seed, rows, size, bias, shared):
+    shape, filters = data.draw(st.tuples(sides, sides, depths)), data.draw(depths)
+    conv = jn.Conv(filters, size, pad=data.draw(st.sampled_from([0, 1, "same"])), bias=bias)
+    # With a layer before it, it needs dx. Frozen, it needs nothing else.
+    before, conv.trainable = data.draw(st.sampled_from([(0, True), (1, True), (1, False)]))
+    net = random_net(shape, [jn.Conv(shape[2], 1)] * before + [conv], seed)
+    with forcing(winograd=True, shared=shared):
+        assert_like_plain(net, rows, "winograd_backward")
+
+
+@given(st.data(), seeds, batches, st.sampled_from([None, "relu"]), st.booleans(), st.booleans())
+def test_winners(data, seed, rows, activation, bias, shared):
+    shape, filters = data.draw(st.tuples(sides, sides, depths)), data.draw(depths)
+    stride, dilation = data.draw(st.sampled_from([(1, 1), ((2, 1), 1), (2, (2, 1))]))
+    options = {"stride": stride, "dilation": dilation, "activation": activation, "bias": bias}
+    conv = jn.Conv(filters, data.draw(pairs), pad=data.draw(st.integers(0, 2)), **options)
+    pool = jn.MaxPool(data.draw(pairs), stride=data.draw(st.none() | pairs))
+    net = random_net(shape, [jn.Conv(shape[2], 1)] * data.draw(st.booleans()) + [conv, pool], seed)
+    with forcing(by_winners=True, shared=shared):
+        assert_like_plain(net, rows, "winners_backward")
+
+
+@given(seeds, st.tuples(sides, sides, small), st.booleans(), st.booleans(), st.integers(0, 1))
+def test_a_pool_that_leaves_out_the_last_rows_and_columns(seed, shape, winograd, by_winners, pad):
+    layers = [jn.Conv(5, 1), jn.Conv(9, 3, pad=1), jn.Activation("relu"), jn.MaxPool(3, pad=pad)]
+    with forcing(winograd=winograd, by_winners=by_winners, shared=True):
+        assert_like_plain(random_net(shape, layers, seed), 2, None)
+
+
+@given(seeds, small, depths, depths, st.booleans(), st.booleans())
+def test_few_rows(seed, rows, inputs, units, bias, shared):
+    layers = [jn.Dense(units, activation="relu", bias=bias), jn.Dense(inputs, bias=bias)]
+    with forcing(shared=shared):
+        assert_like_plain(random_net(inputs, layers, seed), rows, "few_rows_backward_input")
+
+
+@given(seeds, st.integers(LANES, 3 * LANES), st.integers(2, 32), st.sampled_from([0, 0.2]))
+def test_few_classes(seed, rows, classes, smoothing):
+    loss = jn.losses.CrossEntropy(label_smoothing=smoothing)
+    net = random_net(3, [jn.Dense(classes)], seed, loss)
+    assert_like_plain(net, rows, None)
+    x = np.random.default_rng(seed).normal(0, 30, (rows, 3))
+    logits = net.activations(x)[0].astype(np.float64)
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    assert_close(net.predict(x), powers / powers.sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "kernel"),
+    [
+        ((14, 14, 64), [jn.Conv(64, 3, pad=1)], "winograd_backward"),
+        ((14, 14, 1), [jn.Conv(64, 3, pad=1)], "conv_backward_weights"),
+        ((14, 14, 64), [jn.Conv(64, 3, stride=2)], "conv_backward_weights"),
+        ((14, 14, 8), [jn.Conv(16, 5, activation="relu"), jn.MaxPool(3)], "winners_backward"),
+    ],
+)
+def test_the_estimates_choose_the_route_that_suits_a_shape(shape, layers, kernel):
+    assert kernel in kernels_of(jn.Net(shape, layers), 64)
+
+
+def test_large_work_is_cut_for_many_cores():
+    def chunks(rows, work_per_row):
+        return cuts.Cuts(rows, [cuts.Cost(1000, 1000, work_per_row // 2000)], True).samples.last
+
+    assert [chunks(64, work) for work in (4000, 10**6, 2 * 10**8)] == [1, 16, 64]
+    wide = cuts.Cost(4096, 1, 4096 * 4096)
+    assert cuts.Cuts(1024, [wide], True).weight_gradient(wide)[1:] == (64, 1024, 1024, 64)
+    assert math.log2(cuts.Cuts(1, [wide], False).product(wide).last) >= 4
