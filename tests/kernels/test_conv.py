@@ -10,6 +10,15 @@ from jitnet.kernels.window import Window
 from tests.kernels.harness import Bench, blocks, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 
+PASSES = {
+    "conv": (conv.conv_forward, conv.conv_backward_input, conv.conv_backward_weights),
+    "depthwise": (
+        depthwise.depthwise_forward,
+        depthwise.depthwise_backward_input,
+        depthwise.depthwise_backward_weights,
+    ),
+}
+
 
 def pairs(values):
     return st.tuples(values, values)
@@ -24,7 +33,8 @@ geometries = st.tuples(
 )
 
 
-def check(passes, seed, chunks, geometry, groups, channels, filters, bias, relu):
+def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu):
+    forward, backward_input, backward_weights = PASSES[kind]
     bench, (size, stride, dilation, slack) = Bench(seed), geometry
     height, width = (np.subtract(size, 1) * dilation + 1 + slack).tolist()
     x = bench.normal(chunks.total, height, width, groups * channels)
@@ -38,16 +48,16 @@ def check(passes, seed, chunks, geometry, groups, channels, filters, bias, relu)
     x, w, b, dz = map(bench.input, (x, w, b, dz))
 
     z, floor = bench.output(dz.size), 0.0 if relu else NO_FLOOR
-    bench.run(passes.forward, z, x, w, b, floor, window, chunks)
+    bench.run(forward, z, x, w, b, floor, window, chunks)
     assert_close(z, np.maximum(expected, floor), scale=1 + abs(expected).max())
 
     dx = bench.output(x.size)
-    bench.run(passes.backward_input, dx, dz, w, window, cut(chunks.total, chunks.size))
+    bench.run(backward_input, dx, dz, w, window, cut(chunks.total, chunks.size))
     assert_close(dx, expected_dx)
 
     count = w.size + b.size
     partials = bench.output(blocks(chunks), count)
-    bench.run(passes.backward_weights, partials, count, dz, x, window, chunks)
+    bench.run(backward_weights, partials, count, dz, x, window, chunks)
     assert_close(summed(partials, chunks), np.append(expected_dw, expected_db)[:count])
 
 
@@ -64,9 +74,9 @@ def check(passes, seed, chunks, geometry, groups, channels, filters, bias, relu)
 @example(0, cut(2, 2), ((1, 1), (1, 1), (1, 1), (11, 12)), 1, 3, 2, True, False)
 @example(0, cut(1, 1, 2), ((7, 7), (2, 2), (1, 1), (1, 2)), 1, 6, 2, False, True)
 def test_conv(seed, chunks, geometry, groups, channels, filters, bias, relu):
-    check(conv.PASSES, seed, chunks, geometry, groups, channels, filters, bias, relu)
+    check("conv", seed, chunks, geometry, groups, channels, filters, bias, relu)
 
 
 @given(seeds, cuts(), geometries, depths, st.booleans(), st.booleans())
 def test_depthwise(seed, chunks, geometry, depth, bias, relu):
-    check(depthwise.PASSES, seed, chunks, geometry, depth, 1, 1, bias, relu)
+    check("depthwise", seed, chunks, geometry, depth, 1, 1, bias, relu)

@@ -12,11 +12,12 @@ from tests.reference import assert_close, layers
 sizes = st.integers(1, 12 if JIT_DISABLED else 70)
 
 
-@given(seeds, sizes, sizes, sizes, sizes, st.integers(1, 4), st.booleans(), st.booleans())
+@given(seeds, sizes, sizes, sizes, sizes, st.integers(1, 8), st.booleans(), st.booleans())
 # Past the edge of a cache block in each direction.
 @example(0, BLOCK_ROWS + 19, 3, 2, 1000, 1, True, True)
 @example(0, 2, BLOCK_TERMS + 7, 3, 1000, 2, True, True)
 @example(0, 2, 3, max(BLOCK_TERMS, 3 * WIDEST_PANEL) + 5, 1000, 3, True, False)
+@example(0, 9, 5 * WIDEST_PANEL, 5 * WIDEST_PANEL, 1000, 4, True, False)
 def test_dense(seed, n, inputs, units, block, parts, bias, relu):
     bench, chunks = Bench(seed), cut(n, block, parts)
     x, w, dz = bench.normal(n, inputs), bench.normal(inputs, units), bench.normal(n, units)

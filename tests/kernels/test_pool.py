@@ -1,9 +1,11 @@
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels import pool
 from jitnet.kernels.buffers import NOTHING
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.matmul import NO_FLOOR
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.window import Window
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
@@ -24,7 +26,8 @@ def pooled(operation, x, size, stride, pads):
     return y, backward, window
 
 
-@given(seeds, cuts(), axes(), axes(), depths)
+@given(seeds, cuts(parts=3), axes(), axes(), depths)
+@example(0, cut(1, 1), (4, 2, 2, (0, 0)), (5, 2, 2, (0, 1)), 17)
 def test_max_pool(seed, chunks, down, across, depth):
     bench, (image, *geometry) = Bench(seed), zip(down, across, strict=True)
     x = bench.normal(chunks.total, *image, depth).round() - 1  # with ties, and mostly below zero
@@ -32,11 +35,12 @@ def test_max_pool(seed, chunks, down, across, depth):
     dy = bench.normal(*expected.shape)
 
     winners, dx = bench.output(dy.size), bench.output(x.size)
-    for kept in (NOTHING, winners):
+    for kept, floor in ((NOTHING, 0.0), (winners, NO_FLOOR)):
         y = bench.output(dy.size)
-        bench.run(pool.max_pool_forward, y, kept, bench.input(x), -np.inf, window, chunks)
-        assert_close(y, expected, 0)
-    bench.run(pool.max_pool_backward, dx, bench.input(dy), winners, window, chunks)
+        bench.run(pool.max_pool_forward, y, kept, bench.input(x), floor, window, chunks)
+        assert_close(y, np.maximum(expected, floor), 0)
+    samples = cut(chunks.total, chunks.size)
+    bench.run(pool.max_pool_backward, dx, bench.input(dy), winners, window, samples)
     assert_close(dx, backward(dy))
 
 
