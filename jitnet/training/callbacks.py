@@ -202,10 +202,14 @@ class CSVLogger(Callback):
 
     def _header(self) -> list[str]:
         with open(self.path, newline="", encoding="utf-8-sig", errors="replace") as file:
-            first_line = file.readline()
-        if first_line and not re.match(r'"?epoch"?,', first_line):
-            raise ValueError(f"{self.path} holds something other than a log; choose another path.")
-        return next(csv.reader([first_line]))
+            first_line = file.readline(csv.field_size_limit())
+        header = [name.strip() for name in next(csv.reader([first_line.replace("\0", "")]))]
+        if first_line and "epoch" not in header:
+            raise ValueError(
+                f"{self.path} holds something other than a log, whose first line has "
+                '"epoch" among names between commas; choose another path.'
+            )
+        return header
 
     def _ends_a_line(self) -> bool:
         with open(self.path, "rb") as file:

@@ -149,7 +149,9 @@ def test_the_csv_log_is_continued_and_gains_columns(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("text", ['\ufeff"epoch","lr","loss"\r\n7,1,2\r\n', "epoch,loss,lr\n7,2,1"])
+@pytest.mark.parametrize(
+    "text", ['\ufeff"epoch","lr","loss"\r\n7,1,2\r\n', "loss , epoch,lr\n2,7,1"]
+)
 def test_a_log_that_an_editor_has_saved_is_continued(tmp_path, text):
     path = tmp_path / "log.csv"
     path.write_bytes(text.encode())
