@@ -198,6 +198,12 @@ def test_labels_come_back_under_early_stopping(names, tmp_path):
     assert jn.load(tmp_path / "net.safetensors").classify(X).tolist() == model.predict(X).tolist()
 
 
+def test_dates_serve_as_labels():
+    y = np.datetime64("2020-01-01") + LABELS
+    model = small(learning_rate_init=0.05, max_iter=40).fit(X, y)
+    assert (model.predict(X) == y).mean() > 0.9
+
+
 def test_a_dataframes_columns_are_checked_by_the_estimator_and_its_net():
     pandas = pytest.importorskip("pandas", reason="pandas is not installed")
     frame = pandas.DataFrame(X, columns=list("abcde"))
@@ -218,6 +224,14 @@ def test_sparse_rows_train_as_dense_ones_do(solver, monkeypatch):
     np.testing.assert_allclose(
         packed.predict_proba(sparse.coo_array(x)), dense.predict_proba(x), 1e-5
     )
+
+
+@pytest.mark.parametrize("features", [5, 3000])
+def test_a_row_gets_the_same_bits_alone_and_among_others(features):
+    x = np.random.default_rng(0).standard_normal((70, features), np.float32)
+    model = small(NetRegressor, max_iter=1).fit(x, x[:, 0])
+    for rows in (1, 2, 3, 9):
+        assert (model.predict(x[:rows]) == model.predict(x)[:rows]).all()
 
 
 def test_confident_probabilities_keep_their_digits():
@@ -324,6 +338,12 @@ def test_layers_of_ones_own_are_copied_and_get_an_output_layer():
     assert (clone(model).fit(x[::2], y[::2]).net_.params == model.net_.params).all()
 
 
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_a_standardize_layer_learns_from_the_data(solver):
+    model = small(layers=[jn.Standardize()], solver=solver, learning_rate_init=0.1, max_iter=40)
+    assert model.fit(1000 + 50 * X, LABELS).score(1000 + 50 * X, LABELS) > 0.9
+
+
 # Bad input
 
 
@@ -337,6 +357,7 @@ def test_layers_of_ones_own_are_copied_and_get_an_output_layer():
         ({"batch_size": "all"}, "batch_size"),
         ({"dropout": 1}, "dropout"),
         ({"dropout": 0.1, "solver": "lbfgs"}, "random"),
+        ({"layers": [jn.Residual([jn.Dropout(0.1)])], "solver": "lbfgs"}, "random"),
         ({"dropout": 0.1, "layers": []}, "among them"),
         ({"layers": [jn.Dense]}, "entry 0 must be a layer"),
         ({"loss": "mse"}, "loss must be one of"),

@@ -16,7 +16,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jitnet.arguments import choice
-from jitnet.inference import Inference
+from jitnet.inference import Inference, Workspace
 from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
@@ -26,6 +26,7 @@ from jitnet.sklearn.settings import Settings, dense_layers
 from jitnet.sklearn.solvers import Minibatches, as_objective, lbfgs
 
 FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
+FEWEST_ROWS = 8
 OUT_OF_ITERATIONS = 1  # a status of SciPy's
 
 
@@ -35,6 +36,11 @@ class RawOutputs(Inference):
     def __init__(self, net: Net) -> None:
         super().__init__(net.layers, net.input_shape, None)
         self.net = net
+
+    def _take(self, rows: int, scored: bool) -> Workspace:
+        # Fewer rows take a route that rounds differently, and scikit-learn asks that a row's
+        # prediction not depend on the rows that come with it.
+        return super()._take(max(rows, FEWEST_ROWS), scored)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.net,)

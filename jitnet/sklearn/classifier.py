@@ -122,7 +122,8 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
 
     def _start(self) -> None:
         super()._start()
-        if not self._multilabel:
+        are_dates = self.classes_.dtype.kind in "mM"  # a Net holds only text and numbers
+        if not (self._multilabel or are_dates):
             self.net_.classes = self.classes_
         link = self._loss()._link or "identity"
         self.out_activation_ = "logistic" if link == "sigmoid" else link

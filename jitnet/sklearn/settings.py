@@ -73,8 +73,12 @@ class Settings:
             whole(self.n_iter_no_change, "n_iter_no_change")
         if self.dropout and self.layers is not None:
             raise ValueError("dropout does not apply to `layers`; put jn.Dropout among them.")
-        if self.dropout and self.solver == "lbfgs":
+        if self.solver == "lbfgs" and self._drops():
             raise ValueError('dropout makes the loss random, which solver="lbfgs" cannot follow.')
+
+    def _drops(self) -> bool:
+        parts = (part for layer in self._hidden_layers() for part in layer._walk())
+        return any(isinstance(part, Dropout) and part.rate > 0 for part in parts)
 
     def _hidden_sizes(self) -> list[int]:
         given: Any = self.hidden_layer_sizes

@@ -94,6 +94,7 @@ def lbfgs(net: Net, settings: Settings, rows: Rows, penalty: float) -> Any:
     """Leave the net at the best point that L-BFGS finds, and return SciPy's result."""
     x, y, weights = rows.dense()
     standing = Trainer(net, SGD(lr=0))  # its step moves nothing, but leaves the weighted gradient
+    standing.fit(x, y, epochs=0, progress=False)  # from which a Standardize layer learns
 
     def score_and_gradient(params: Doubles) -> tuple[float, Doubles]:
         net.params = params
