@@ -109,3 +109,21 @@ def test_a_step_counts_only_if_all_is_finite(spoiled):
     else:
         assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [1, 1, 2, 0]
         assert record.tolist() == [1.5, 2.0]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("l2", [0.0, 0.1])
+def test_where_a_run_starts_changes_no_bit(name, l2):
+    """How many steps go into one run depends on the time they take, so it must not show."""
+    size, results = 203, []
+    for taken in (0, 1):
+        bench, clock = Bench(0, parallel=False), new_clock()
+        clock[STEP], clock[TAKEN] = 5, taken
+        *arrays, gradient = map(bench.writable, abs(bench.normal(4, size)))
+        outputs = bench.output(3, size), bench.output(1, dtype=np.float64)
+        source = gradient, np.array([0, size], np.int64), bench.input([1, 1, 1]), np.zeros(0)
+        settings = Hyper(0.9, 0.999, 1e-8, 4e-3), updates.UNSHAPED._replace(l2=l2)
+        options = bench.input([0.1, 0.1]), clock, *settings, cut(size, size)
+        bench.run(getattr(updates, name).update, *arrays, *outputs, *source, *options)
+        results.append(arrays)
+    np.testing.assert_array_equal(*results)
