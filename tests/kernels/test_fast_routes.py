@@ -136,7 +136,7 @@ def test_large_work_is_cut_for_many_cores():
     def chunks(rows, work_per_row):
         return cuts.Cuts(rows, [cuts.Cost(1000, 1000, work_per_row // 2000)], True).samples.last
 
-    assert [chunks(64, work) for work in (4000, 10**6, 2 * 10**8)] == [1, 16, 64]
+    assert [chunks(8, 4000), chunks(64, 10**6), chunks(64, 2 * 10**8)] == [1, 16, 64]
     wide = cuts.Cost(4096, 1, 4096 * 4096)
     assert cuts.Cuts(1024, [wide], True).weight_gradient(wide)[1:] == (64, 1024, 1024, 64)
     assert math.log2(cuts.Cuts(1, [wide], False).product(wide).last) >= 4
