@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from jitnet.arguments import Shape
 from jitnet.arrays import as_numeric, require_finite
+from jitnet.engine.program import run_on_crew
 from jitnet.kernels.batches import probe_finite
 from jitnet.kernels.chunks import cut
 
@@ -55,9 +56,9 @@ def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
 def require_finite_quickly(array: Array, name: str) -> None:
     """`require_finite`, with a kernel to clear large float32 arrays at the speed of memory."""
     if array.size >= PROBED_FLOATS and is_flat_memory(array, np.float32):
-        chunks = cut(array.size, array.size)  # one thread is nearly as quick as memory
+        chunks = cut(array.size, 4 * PROBED_FLOATS)
         probes = np.zeros(chunks.last, np.float32)
-        probe_finite(probes, array.reshape(-1), chunks)
+        run_on_crew(probe_finite.bind(probes, array.reshape(-1), chunks))
         if not probes.any():
             return
     require_finite(array, name)

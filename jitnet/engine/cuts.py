@@ -41,6 +41,11 @@ def _task_count(work: float) -> int:
     return _power_of_two(min(work / TASK_WORK, most))
 
 
+def _part_count(work: float) -> int:
+    """Parts of one product are larger than other tasks, since each fetches its operands anew."""
+    return max(min(_task_count(work), _power_of_two(work / (2 * TASK_WORK))), 2)
+
+
 def _even_size(total: int, blocks: int) -> int:
     return ceil_div(total, min(blocks, total))
 
@@ -80,8 +85,7 @@ class Cuts:
         spread = blocks > 1 and blocks * 2 >= _task_count(work)
         if self._is_minor(cost) or (tall and spread):
             return self.samples
-        tasks = max(_task_count(work), 2)
-        return cut(self.rows, self.rows, tasks)
+        return cut(self.rows, self.rows, _part_count(work))
 
     def whole_samples(self, cost: Cost) -> Chunks:
         """Cut a product that cannot be shared within a sample."""
@@ -97,7 +101,7 @@ class Cuts:
         tall = blocks > 1 and self.samples.size * cost.pixels >= PARTIAL_ROWS
         if self.serial or tall or cost.weights * blocks <= 2 * SPAN_FLOATS:
             return self.samples
-        tasks = max(_task_count(cost.work(self.rows)), 2)
+        tasks = _part_count(cost.work(self.rows))
         parts = min(tasks, _power_of_two(cost.weights / 2048))
         return cut(self.rows, _even_size(self.rows, tasks // parts), parts)
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from jitnet.engine.plan import Action, Plan
 from jitnet.kernels import driver
-from jitnet.kernels.clock import HALT
+from jitnet.kernels.buffers import Ints
+from jitnet.kernels.clock import HALT, new_clock
 from jitnet.kernels.crew import CREW, LINE
 from jitnet.kernels.jit import Call, Ready
 from jitnet.kernels.native import target, threads
@@ -82,7 +83,9 @@ def sliding_buffers(stages: list[list[Chain]], plan: Plan) -> dict[int, int]:
 class Script:
     """Stages with no Python between them, as one call of the driver."""
 
-    def __init__(self, stages: list[list[Chain]], slides: dict[int, int], plan: Plan) -> None:
+    def __init__(
+        self, stages: list[list[Chain]], slides: dict[int, int], clock: Ints, serial: bool
+    ) -> None:
         self.calls = [call for stage in stages for chain in stage for call in chain.calls]
         self.places: dict[int, list[int]] = defaultdict(list)  # by id, where a buffer is in `words`
         words: list[Word] = []
@@ -102,14 +105,14 @@ class Script:
         entries = [call.kernel.build().address for call in self.calls]
         rows = address(self.words) + self.words.strides[0] * np.array(starts)
         widths = [sum(chain.chunks for chain in stage) for stage in stages]
-        self.width = 1 if plan.cuts.serial else max(widths)
+        self.width = 1 if serial else max(widths)
         self.board = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
         self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
             np.array(list(self._tasks(stages)), np.int64).ravel(),
             np.cumsum([0, *widths], dtype=np.int64),
             self.board,
-            plan.clock,
+            clock,
         )
         self._alone = driver.run_alone.bind(*self.tables).ready()
         self._lead: Ready | None = None
@@ -149,6 +152,14 @@ class Script:
         self._lead()
 
 
+def run_on_crew(call: Call) -> None:
+    """Run one pass's chunks as a program would, with no parallel build to compile."""
+    if target.JIT_DISABLED:
+        call.run()
+    else:
+        Script([[chain_of(call)]], {}, new_clock(), serial=False).run(1)
+
+
 class Program:
     """Runs actions in order. It stops at the end of a round in which a kernel has set HALT."""
 
@@ -165,7 +176,9 @@ class Program:
         slides = sliding_buffers(list(itertools.chain(*staged)), plan)
         for group, stages in zip(groups, staged, strict=True):
             self._parts += (
-                [Script(stages, slides, plan)] if stages else [a for a in group if callable(a)]
+                [Script(stages, slides, plan.clock, plan.cuts.serial)]
+                if stages
+                else [a for a in group if callable(a)]
             )
 
     @property
