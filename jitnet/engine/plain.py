@@ -67,6 +67,10 @@ class Tape:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | dict.fromkeys(("passes", "input", "output", "_key"))
 
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.clock = np.array(self.clock, np.int64)  # it may have come on read-only memory
+
     def forward(
         self,
         layers: Sequence[Wirable],

@@ -171,6 +171,12 @@ class Layer(Configured):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_owned": False}
 
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        # joblib and Ray hand over arrays on read-only memory, and kernels write regardless.
+        for name in ("_params", "_grads", "_state"):
+            vars(self)[name] = np.require(getattr(self, name), np.float32, ["C", "A", "W"])
+
     def __copy__(self: LayerT) -> LayerT:
         return copy.deepcopy(self)  # two layers must never share a tape or children
 

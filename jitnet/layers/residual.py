@@ -50,7 +50,7 @@ class Residual(Fixed, Layer):
         return super().__getstate__() | {"_given": []}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+        super().__setstate__(attributes)
         self._own_children()
 
     def _own_children(self) -> None:
