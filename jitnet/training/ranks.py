@@ -106,7 +106,10 @@ class Ranks:
         host, cores = socket.gethostname(), _cores()
         places = self.exchange(Purpose.MAKING_A_TRAINER, (host, cores))
         rivals = sum(1 for its_host, its_cores in places if its_host == host and its_cores & cores)
-        numba.set_num_threads(min(threads.available(), max(len(cores) // rivals, 1)))
+        share = max(len(cores) // rivals, 1)
+        if threads.available() > share:
+            threads.launch_pool()  # or Numba would, and fix multiprocessing's start method
+            numba.set_num_threads(share)
 
     # Ending
 
