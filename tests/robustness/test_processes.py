@@ -225,3 +225,20 @@ def test_two_nets_of_one_seed_agree_in_turn_interleaved_and_on_two_threads():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(train, threaded))
     assert len(set(map(bits_of, in_turn + interleaved + threaded))) == 1
+
+
+@pytest.mark.parametrize("l2", [0, 0.01])
+@pytest.mark.parametrize("name", ["SGD", "Nesterov", "Adam", "NAdam", "Adadelta", "RMSprop"])
+def test_the_bits_do_not_depend_on_how_many_steps_run_in_one_call(name, l2):
+    """That number follows the wall clock, so it differs from one run to the next."""
+
+    class EachStep(jn.Callback):
+        def on_step_end(self, trainer, score):
+            pass
+
+    def bits(callbacks):
+        trainer = jn.Trainer(new_trainer(8).net, getattr(jn, name)(0.01), l2=l2)
+        trainer.fit(X, Y, epochs=2, callbacks=callbacks)
+        return bits_of(trainer)
+
+    assert bits([]) == bits([EachStep()])
