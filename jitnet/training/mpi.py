@@ -167,6 +167,8 @@ def fingerprint(*arrays: Array) -> str:
 
 
 class SharedFit(Fit):
+    """A fit that goes one step at a time, and in which the ranks take each decision together."""
+
     def __init__(
         self, trainer: "Trainer", epochs: int, callbacks: list[Callback], progress: bool | None
     ) -> None:
@@ -226,13 +228,15 @@ class SharedFit(Fit):
             self.validation = own if span.stop > span.start else None
 
     def _validate(self) -> dict[str, float]:
-        rows, outcome = len(self.validation[0]) if self.validation else 0, cast(Any, None)
+        rows = len(self.validation[0]) if self.validation else 0
+        outcome: dict[str, float] | str
         try:
             outcome = super()._validate()
         except DivergenceError as error:
             outcome = f"Validating on rank {self.ranks.rank}: {error}"
         answers = self.ranks.exchange(Purpose.VALIDATING, (rows, outcome))
-        total, logs = sum(rows for rows, _ in answers), dict[str, float]()
+        total = sum(rows for rows, _ in answers)
+        logs: dict[str, float] = {}
         for rows, outcome in answers:
             if isinstance(outcome, str):
                 raise DivergenceError(outcome, self.trainer.steps)
