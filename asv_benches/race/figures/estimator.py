@@ -11,7 +11,7 @@ import jitnet as jn
 from ..timing import seconds_taken
 
 EPOCHS = 50
-ROUNDS = 3
+ROUNDS = 5
 SETTINGS = {
     "defaults": {},
     "batch_size=32": {"batch_size": 32},
