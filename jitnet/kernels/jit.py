@@ -17,11 +17,10 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 from numba import prange
 from numba.core import types
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from jitnet.kernels.buffers import Ints
-from jitnet.kernels.native import cache, linking, target, threads
+from jitnet.kernels.native import cache, compiler, linking, target, threads
 from jitnet.kernels.native.primitive import declare, define
 from jitnet.kernels.native.words import Word, address, encode, numba_type
 from jitnet.terminal import announce_compiling
@@ -33,7 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Entry = Callable[[int, int, int], int]
 
 OPTIONS: dict[str, Any] = {
-    "fastmath": {"contract"},  # fused multiply-adds; full fastmath would delete the NaN checks
+    "fastmath": False,  # it would delete the NaN checks, and let two builds round differently
     "error_model": "numpy",  # no test for zero before a division
     "_nrt": False,  # no reference counts, and no way to allocate
     "no_cpython_wrapper": True,
@@ -86,7 +85,7 @@ class Kernel(Generic[P]):
         if parallel not in self._builds:
             if parallel:
                 threads.launch_pool()  # whose symbols the code is linked to
-            with global_compiler_lock:
+            with compiler.borrow():
                 if parallel not in self._builds:
                     self._builds[parallel] = self._load_or_compile(parallel)
         return self._builds[parallel]

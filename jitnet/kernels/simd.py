@@ -37,6 +37,7 @@ def _emit_store(builder: Any, array: Any, at: Any, vector: Any, count: Any = Non
 
 @primitive(vector_type, lanewise(lambda builder, vector: vector))
 def splat(value: Any) -> Vector:
+    """Make a vector of a number. A product, which otherwise waits for a sum, is multiplied out."""
     return np.full(LANES, value, np.float32)
 
 

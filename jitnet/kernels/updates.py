@@ -24,6 +24,7 @@ from jitnet.kernels.simd import (
     splat,
     store,
 )
+from jitnet.kernels.spans import copy
 
 RATE, PENALTY, DECAY = range(3)
 Segment: TypeAlias = tuple[float, float, float, float, Terms]
@@ -128,16 +129,11 @@ def update_pass(
         `penalties` gets each chunk's penalty before the step, or NaN if anything is not finite.
         """
 
-        def move(at: int, count: int, segment: Segment, is_shaped: bool, is_first: bool) -> Vector:
+        def move(at: int, count: int, segment: Segment, is_shaped: bool) -> Vector:
             """Update one vector. Return its penalty, and a value that is finite if all of it is."""
             lr, strength, decay, shrink, terms = segment
             w, raw, m = load(params, at, count), load(grads, at, count), load(first, at, count)
             v = load(second, at, count) if moments == 2 else splat(0)
-            if is_first:
-                store(saved, at, w, count)
-                store(saved, params.size + at, m, count)
-                if moments == 2:
-                    store(saved, 2 * params.size + at, v, count)
             g, penalty = raw, splat(0)
             if is_shaped:
                 g, slope = shaped(raw, w, strength, shaping)
@@ -162,11 +158,16 @@ def update_pass(
                 lr = rates[clock[TAKEN]] * factors[3 * number + RATE] / shaping.gain
                 strength, decay = factors[3 * number + PENALTY], factors[3 * number + DECAY]
                 segment = lr, strength, decay, shrink, terms
-                while start + LANES <= stop and not (is_shaped or is_first):  # the usual case
-                    _, probe = move(start, LANES, segment, False, False)
+                if is_first:
+                    copy(saved, start, params, start, stop - start)
+                    copy(saved, params.size + start, first, start, stop - start)
+                    if moments == 2:
+                        copy(saved, 2 * params.size + start, second, start, stop - start)
+                while start + LANES <= stop and not is_shaped:  # the usual case
+                    _, probe = move(start, LANES, segment, False)
                     total, start = total + probe * 0, start + LANES
                 for at in range(start, stop, LANES):
-                    penalty, probe = move(at, stop - at, segment, is_shaped, is_first)
+                    penalty, probe = move(at, stop - at, segment, is_shaped)
                     total += penalty + probe * 0
             penalties[chunk] = lane_sum(total) / shaping.gain
 

@@ -32,7 +32,7 @@ from jitnet.kernels.window import Window, input_at, output_at
 SIDE, POINTS = 6, 36
 P, Q = 5 / 8, 3 / 2  # these lose fewer digits than the textbook's 1 and 2
 PP, QQ = P * P, Q * Q
-# What interpolation divides the value at each point by.
+# What interpolation multiplies the value at each point by.
 AT_ZERO, AT_P, AT_Q = 1 / (PP * QQ), 1 / (2 * PP * (PP - QQ)), 1 / (2 * QQ * (QQ - PP))
 
 Line: TypeAlias = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
@@ -64,7 +64,7 @@ def spread_transposed(v: Line, terms: int) -> Line:
     """B v."""
     even_p, odd_p, even_q, odd_q = v[1] + v[2], P * (v[1] - v[2]), v[3] + v[4], Q * (v[3] - v[4])
     return (
-        PP * QQ * v[0],
+        splat(PP * QQ * v[0]),
         PP * QQ * v[5] - QQ * odd_p - PP * odd_q,
         -(PP + QQ) * v[0] - QQ * even_p - PP * even_q,
         odd_p + odd_q - (PP + QQ) * v[5],
@@ -107,7 +107,8 @@ def evaluate_transposed(m: Line, terms: int) -> Line:
 
 @inline
 def weigh(v: Line) -> Line:
-    return AT_ZERO * v[0], AT_P * v[1], AT_P * v[2], AT_Q * v[3], AT_Q * v[4], v[5]
+    at_zero, at_p, at_q = splat(AT_ZERO * v[0]), splat(AT_P * v[1]), splat(AT_Q * v[3])
+    return at_zero, at_p, splat(AT_P * v[2]), at_q, splat(AT_Q * v[4]), v[5]
 
 
 @inline

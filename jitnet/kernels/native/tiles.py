@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba.core import types
 
 from jitnet.kernels.native import vectors
-from jitnet.kernels.native.primitive import INT64, Operand, call_named
+from jitnet.kernels.native.primitive import INT64, Operand
 from jitnet.kernels.native.target import LANES
 
 
@@ -27,10 +27,6 @@ def _plus(operand: Operand, amount: int) -> ir.Value:
 
 def _row_start(builder: ir.IRBuilder, starts: Operand, first: Operand, row: int) -> ir.Value:
     return builder.load(starts.pointer(_plus(first, row)))
-
-
-def _multiply_add(builder: ir.IRBuilder, *terms: ir.Value) -> ir.Value:
-    return call_named(builder, f"llvm.fmuladd.{vectors.SUFFIX}", vectors.FLOATS, *terms)
 
 
 def _not_unrolled(builder: ir.IRBuilder, integer: ir.Value) -> ir.Value:
@@ -61,7 +57,7 @@ def add_outer(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Va
         pointer = a.pointer(start, offset)
         factor = vectors.splat(builder, builder.load(pointer))
         for column, vector in enumerate(b_row):
-            total = _multiply_add(
+            total = vectors.multiply_add(
                 builder, factor, vector, builder.extract_value(sums, [row, column])
             )
             sums = builder.insert_value(sums, total, [row, column])
@@ -134,7 +130,9 @@ def add_gathered(
     sums, factors = strip.value, vectors.as_vector(factor)
     for row, pointer in enumerate(_strip_pointers(strip, *place)):
         vector, before = builder.load(pointer, align=4), builder.extract_value(sums, [row, 0])
-        sums = builder.insert_value(sums, _multiply_add(builder, factors, vector, before), [row, 0])
+        sums = builder.insert_value(
+            sums, vectors.multiply_add(builder, factors, vector, before), [row, 0]
+        )
     return sums
 
 
@@ -145,4 +143,4 @@ def scatter_scaled(builder: ir.IRBuilder, strip: Operand, factor: Operand, *plac
             builder.extract_value(strip.value, [row, 0]),
             builder.load(pointer, align=4),
         )
-        builder.store(_multiply_add(builder, factors, vector, before), pointer, align=4)
+        builder.store(vectors.multiply_add(builder, factors, vector, before), pointer, align=4)

@@ -6,7 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import models, register_model
+from numba.core.typeconv import Conversion
+from numba.extending import lower_cast, models, register_model
 
 from jitnet.kernels.native.primitive import FLOAT, INT32, INT64, Operand, call_named
 from jitnet.kernels.native.primitive import declare as declare_type
@@ -35,7 +36,20 @@ def model_in_registers(type_class: type[RegisterType]) -> None:
     register_model(type_class)(Model)
 
 
+class ProductType(RegisterType):
+    """Two factors, not yet multiplied, so that a sum with them can be one fused multiply-add.
+
+    LLVM would fuse too, if allowed, but it chooses anew in each copy of a loop. The serial and
+    parallel builds of a pass would then round differently.
+    """
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if other == vector_type else None
+
+
 model_in_registers(RegisterType)
+model_in_registers(ProductType)
+product_type = ProductType(f"Product{LANES}", ir.ArrayType(FLOATS, 2))
 vector_type = RegisterType(f"Vector{LANES}", FLOATS)
 mask_type = RegisterType(f"Mask{LANES}", ir.VectorType(ir.IntType(1), LANES))
 
@@ -50,10 +64,19 @@ def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     return pick_lanes(builder, builder.insert_element(empty, scalar, INT32(0)), empty, [0] * LANES)
 
 
+def _factors(builder: ir.IRBuilder, product: ir.Value) -> list[ir.Value]:
+    return [builder.extract_value(product, which) for which in (0, 1)]
+
+
+@lower_cast(product_type, vector_type)  # type: ignore[untyped-decorator]
+def _multiplied(context: Any, builder: ir.IRBuilder, old: Any, new: Any, product: Any) -> ir.Value:
+    return builder.fmul(*_factors(builder, product))
+
+
 def as_vector(operand: Operand) -> ir.Value:
     """Return a vector as it is, and a number of any type as float32 in every lane."""
     if isinstance(operand.type, RegisterType):
-        return operand.value
+        return operand.cast(vector_type) if operand.type == product_type else operand.value
     return splat(operand.builder, operand.cast(types.float32))
 
 
@@ -66,30 +89,51 @@ def intrinsic(name: str) -> Emitter:
 
 
 def _add_operator(function: Any, result: RegisterType, emit: Emitter, arity: int = 2) -> None:
-    declare_type(function, lambda *args: result if {vector_type, mask_type} & {*args} else None)
-    define_code(function, lanewise(emit), *[RegisterType] * arity)
+    def result_type(*args: Any) -> RegisterType | None:
+        return result if any(isinstance(arg, RegisterType) for arg in args) else None
+
+    declare_type(function, result_type)
+    define_code(function, emit, *[RegisterType] * arity)
     if arity == 2:
-        define_code(function, lanewise(emit), RegisterType, types.Number)
-        define_code(function, lanewise(emit), types.Number, RegisterType)
+        define_code(function, emit, RegisterType, types.Number)
+        define_code(function, emit, types.Number, RegisterType)
 
 
-def _arithmetic(name: str) -> Emitter:
-    return lambda builder, left, right: getattr(builder, name)(left, right, flags=["contract"])
+def multiply_add(builder: ir.IRBuilder, *terms: ir.Value) -> ir.Value:
+    return call_named(builder, f"llvm.fmuladd.{SUFFIX}", FLOATS, *terms)
+
+
+def _sum(sign: Emitter) -> Emitter:
+    def emit(builder: ir.IRBuilder, left: Operand, right: Operand) -> ir.Value:
+        if right.type == product_type:
+            a, b = _factors(builder, right.value)
+            return multiply_add(builder, sign(builder, a), b, as_vector(left))
+        term = sign(builder, as_vector(right))
+        if left.type == product_type:
+            return multiply_add(builder, *_factors(builder, left.value), term)
+        return builder.fadd(as_vector(left), term)
+
+    return emit
 
 
 def _comparison(sign: str) -> Emitter:
     compare = ir.IRBuilder.fcmp_unordered if sign == "!=" else ir.IRBuilder.fcmp_ordered
-    return lambda builder, left, right: compare(builder, sign, left, right)
+    return lanewise(lambda builder, left, right: compare(builder, sign, left, right))
 
 
-for _name, _code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _add_operator(getattr(operator, _name), vector_type, _arithmetic(_code))
-    _add_operator(getattr(operator, f"i{_name}"), vector_type, _arithmetic(_code))
-for _name, _code in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _add_operator(getattr(operator, _name), mask_type, _comparison(_code))
-_add_operator(operator.and_, mask_type, ir.IRBuilder.and_)
-_add_operator(operator.or_, mask_type, ir.IRBuilder.or_)
-_add_operator(operator.neg, vector_type, ir.IRBuilder.fneg, arity=1)
+for _name, _result, _emit in (
+    ("add", vector_type, _sum(lambda builder, vector: vector)),
+    ("sub", vector_type, _sum(ir.IRBuilder.fneg)),
+    ("mul", product_type, lanewise(lambda builder, *pair: cgutils.pack_array(builder, pair))),
+    ("truediv", vector_type, lanewise(ir.IRBuilder.fdiv)),
+):
+    _add_operator(getattr(operator, _name), _result, _emit)
+    _add_operator(getattr(operator, f"i{_name}"), _result, _emit)
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _add_operator(getattr(operator, _name), mask_type, _comparison(_sign))
+_add_operator(operator.and_, mask_type, lanewise(ir.IRBuilder.and_))
+_add_operator(operator.or_, mask_type, lanewise(ir.IRBuilder.or_))
+_add_operator(operator.neg, vector_type, lanewise(ir.IRBuilder.fneg), arity=1)
 
 
 def _at_most_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
@@ -177,9 +221,10 @@ def load_strided(builder: ir.IRBuilder, *place: Operand) -> ir.Value:
 
 
 def store_strided(builder: ir.IRBuilder, vector: Operand, *place: Operand) -> None:
+    values = as_vector(vector)
     # Backwards, so that the last lane that counts overwrites the spare ones.
     for lane, pointer in reversed(list(enumerate(_strided_pointers(*place)))):
-        builder.store(builder.extract_element(vector.value, INT32(lane)), pointer)
+        builder.store(builder.extract_element(values, INT32(lane)), pointer)
 
 
 def larger(builder: ir.IRBuilder, value: ir.Value, floor: ir.Value) -> ir.Value:
