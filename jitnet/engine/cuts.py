@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jitnet.kernels.chunks import Chunks, ceil_div, cut
 
-SERIAL_WORK = 5e6  # a whole step or prediction below this is not worth waking a thread for
+SERIAL_WORK = 2.5e6  # a prediction below this is not worth a second thread
 TASK_WORK = 5e6  # the least that is worth a task of its own
 LARGE_TASK_WORK = 3e8  # a task this large can afford to be halved for a larger machine
 USUAL_TASKS, MOST_TASKS = 16, 64
@@ -55,7 +55,8 @@ class Cuts:
 
     def __init__(self, rows: int, costs: Sequence[Cost], gradients: bool) -> None:
         work = sum(cost.work(rows) for cost in costs) * (3 if gradients else 1)
-        self.rows, self.serial = rows, work < SERIAL_WORK
+        # A step must be larger: its threads also hand each other gradients and weights.
+        self.rows, self.serial = rows, work < SERIAL_WORK * (2 if gradients else 1)
         blocks = 1
         if not self.serial:
             blocks = max(_task_count(work), 2)

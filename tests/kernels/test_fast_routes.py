@@ -14,7 +14,7 @@ import jitnet as jn
 from jitnet.engine import cuts
 from jitnet.engine.plan import Plan
 from jitnet.engine.program import calls_in
-from jitnet.engine.routes import winners
+from jitnet.engine.routes import dense, winners
 from jitnet.engine.routes.winograd import Winograd
 from jitnet.kernels.clock import new_clock
 from jitnet.kernels.native.target import JIT_DISABLED
@@ -106,6 +106,15 @@ def test_few_rows(seed, rows, inputs, units, bias, shared):
     layers = [jn.Dense(units, activation="relu", bias=bias), jn.Dense(inputs, bias=bias)]
     with forcing(shared=shared):
         assert_like_plain(random_net(inputs, layers, seed), rows, "few_rows_backward_input")
+
+
+@given(seeds, st.integers(4, 12) | st.just(100), depths, depths, st.booleans(), st.booleans())
+def test_packed_weights(seed, rows, inputs, units, bias, shared):
+    net = random_net(inputs, [jn.Dense(units, activation="relu", bias=bias)], seed)
+    x, predictor = np.random.default_rng(seed).normal(size=(rows, inputs)), jn.Predictor(net)
+    with forcing(shared=shared), mock.patch.object(dense, "_suits_packing", return_value=True):
+        outputs = predictor.predict(x)
+    assert_close(outputs, net.activations(x)[0])
 
 
 @given(seeds, st.integers(LANES, 3 * LANES), st.integers(2, 32), st.sampled_from([0, 0.2]))

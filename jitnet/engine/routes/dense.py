@@ -1,0 +1,60 @@
+"""The routes of a dense layer: plain, for a few rows, or on weights packed for serving."""
+
+from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS, Cost
+from jitnet.engine.plan import Plan, Signal
+from jitnet.kernels import dense
+from jitnet.kernels.buffers import Floats
+from jitnet.kernels.chunks import cut
+from jitnet.kernels.fast import few_rows, packed
+from jitnet.kernels.matmul import L1_FLOATS, NO_FLOOR
+from jitnet.kernels.spans import sum_partials
+
+
+def _has_few_rows(plan: Plan) -> bool:
+    return plan.fast and plan.rows <= few_rows.MOST_ROWS
+
+
+def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
+    """Every strip of W meets all of a block's inputs, so those must stay in the cache."""
+    block = plan.samples
+    tall = block.last == 1 or block.size >= PRODUCT_ROWS
+    return (
+        plan.fixed_weights
+        and w.size > L1_FLOATS
+        and tall
+        and block.size * x.size <= 2 * CACHED_FLOATS
+    )
+
+
+def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
+    cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
+    chunks = plan.cuts.product(cost)
+    if _has_few_rows(plan):
+        parts = plan.allocate(chunks.parts * z.w.size) if chunks.parts > 1 else z.w
+        plan.forward(few_rows.few_rows_forward.bind(parts, x.w, w, b, NO_FLOOR, *sizes, chunks))
+        if parts is not z.w:
+            plan.forward(sum_partials.bind(z.w, parts, cut(z.w.size, z.w.size)))
+    elif _suits_packing(plan, x, w):
+        # With nothing left to pack, the usual blocks of samples are worth products of their own.
+        chunks = plan.samples if plan.samples.last > 1 else chunks
+        panels = plan.allocate(packed.packed_size(*sizes))
+        plan.preparations.append(packed.pack_weights.bind(panels, w, *sizes))
+        plan.forward(packed.packed_forward.bind(z.w, x.w, panels, b, NO_FLOOR, *sizes, chunks))
+    else:
+        plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, chunks))
+
+
+def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None:
+    cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
+    for_input, for_weights = dense.dense_backward_input, dense.dense_backward_weights
+    if _has_few_rows(plan):
+        for_input, for_weights = (
+            few_rows.few_rows_backward_input,
+            few_rows.few_rows_backward_weights,
+        )
+    if x.dw is not None:
+        plan.backward(for_input.bind(x.dw, z.gradient, w, *sizes, plan.cuts.product(cost)))
+    if plan.learning:
+        chunks = plan.cuts.weight_gradient(cost)
+        partials = plan.partials(grads, chunks), grads.size
+        plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
