@@ -51,6 +51,10 @@ class Data(NamedTuple):
         yield self.x, np.uint8 if self.format.bytes else np.float32
         yield from ((array, np.float32) for array in self[1:4])
 
+    def is_flat(self) -> bool:
+        """Tell whether the kernels can read the arrays as they are."""
+        return all(is_flat_memory(array, dtype) for array, dtype in self._dtypes())
+
     def converted(self, rows: slice | Ints = slice(None)) -> "Data":
         """Return some rows as the kernels read them."""
         x, y, weights, mask, format, _ = self
@@ -68,7 +72,7 @@ class Data(NamedTuple):
         An empty order means in turn. Every block but the last is a whole number of batches.
         """
         total = order.size or len(self.x)
-        if all(is_flat_memory(array, dtype) for array, dtype in self._dtypes()):
+        if self.is_flat():
             yield self, order, total
             return
         width = sum(array.size for array in self[:4]) // len(self.x)

@@ -7,6 +7,7 @@ the whole batch's gradient, and each makes the same update to its own copy of th
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -44,6 +45,9 @@ class SharedStep(Step):
         self._ranks = ranks
         super().__init__(net, recipe, moments, clock)
 
+    def burst_length(self, most: int) -> int:
+        return most  # the ranks have agreed on it
+
     def _gradient(self, net: Net, recipe: Recipe) -> tuple[list[Action], Floats]:
         own_actions, own_losses = (
             super()._gradient(net, recipe) if recipe.own_rows else ([], NOTHING)
@@ -68,6 +72,21 @@ class SharedStep(Step):
         return [partial(np.copyto, state_before, net._state), *own_actions, pool], loss
 
 
+def shared_step(trainer: "Trainer", ranks: Ranks, rows: int, format: Format, own_rows: int) -> Step:
+    recipe = trainer._recipe(rows, format, own_rows)
+    return trainer._stepper.step_for(recipe, partial(SharedStep, ranks))
+
+
+@contextmanager
+def rows_from(first_row: int, clock: Ints) -> Iterator[None]:
+    """Tell dropout and augmentation where this rank's rows start in the whole batch."""
+    clock[FIRST_ROW] = first_row
+    try:
+        yield
+    finally:
+        clock[FIRST_ROW] = 0  # a saved trainer may go on alone
+
+
 def take_step(
     trainer: "Trainer",
     ranks: Ranks,
@@ -76,13 +95,11 @@ def take_step(
     report: Callable[[Doubles], None] | None = None,
 ) -> float:
     """Step on the batch that is every rank's rows, one after another. Return its score."""
-    stepper, recipe = trainer._stepper, trainer._recipe(sum(rows_by_rank), own.format, len(own.x))
-    step = stepper.step_for(recipe, partial(SharedStep, ranks))
-    stepper.clock[CURSOR], stepper.clock[FIRST_ROW] = 0, sum(rows_by_rank[: ranks.rank])
-    try:
+    step = shared_step(trainer, ranks, sum(rows_by_rank), own.format, len(own.x))
+    stepper = trainer._stepper
+    stepper.clock[CURSOR] = 0
+    with rows_from(sum(rows_by_rank[: ranks.rank]), stepper.clock):
         stepper.burst(step, own.converted(), IN_TURN, trainer.optimizer.lr, report=report)
-    finally:
-        stepper.clock[FIRST_ROW] = 0  # a saved trainer may go on alone
     return float(step.record[0, 1])
 
 
@@ -167,7 +184,7 @@ def fingerprint(*arrays: Array) -> str:
 
 
 class SharedFit(Fit):
-    """A fit that goes one step at a time, and in which the ranks take each decision together."""
+    """A fit in which the ranks take each decision together."""
 
     def __init__(
         self, trainer: "Trainer", epochs: int, callbacks: list[Callback], progress: bool | None
@@ -197,12 +214,26 @@ class SharedFit(Fit):
         return True
 
     def _epoch_on_arrays(self, data: Data, order: Ints) -> None:
-        rows, batch_size, ranks = len(data.x), self.trainer.batch_size, self.ranks
-        spans = (
-            shares(start, min(start + batch_size, rows), ranks.size)[ranks.rank]
-            for start in range(0, rows, batch_size)
-        )
-        self._epoch_on_batches(data.converted(order[s] if order.size else s) for s in spans)
+        """Take bursts of as many steps as every rank can afford."""
+        trainer, ranks, clock = self.trainer, self.ranks, self.trainer._stepper.clock
+        batch_size, in_place = trainer.batch_size, data.is_flat()
+        while left := len(data.x) - self.rows:
+            size = min(batch_size, left)
+            own = shares(self.rows, self.rows + size, ranks.size)[ranks.rank]
+            step = shared_step(trainer, ranks, size, data.format, own.stop - own.start)
+            most = step.affordable(left // size) if in_place and not self.step_callbacks else 1
+            mosts, stopping = ranks.roll_call(Purpose.TAKING_A_STEP, most, trainer._stopping)
+            if stopping.any() and self.rows:
+                return
+            source = data, order
+            if not in_place:
+                source = data.converted(order[own] if order.size else own), IN_TURN
+            # A step moves the cursor by the whole batch, and so to this rank's rows of the next.
+            clock[CURSOR] = own.start if in_place else 0
+            with rows_from(own.start - self.rows, clock):
+                lr, report = trainer.optimizer.lr, partial(self._record, size)
+                trainer._stepper.burst(step, *source, lr, int(mosts.min()), report)
+            self._end_burst(float(step.record[0, 1]))
 
     def _epoch_on_batches(self, batches: Iterator[Data]) -> None:
         """Step until every rank's batches have ended, or any rank has been told to stop."""

@@ -16,6 +16,7 @@ from jitnet.training.augment import Augment
 from jitnet.training.data import Data, Format
 
 MOST_STEPS = 4096  # in one run of the program
+BURST_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 
 
 class Recipe(NamedTuple):
@@ -49,6 +50,13 @@ class Step:
         gradient, losses = self._gradient(net, recipe)
         self.program = Program([*gradient, *self._update(net, recipe, moments, losses)], self._plan)
         net._grads[:] = 0  # a frozen layer's are never written
+
+    def affordable(self, most: int) -> int:
+        """Return how many steps, up to `most`, fit in the time of one burst."""
+        return max(min(most, MOST_STEPS, int(BURST_SECONDS / (self.seconds or np.inf))), 1)
+
+    def burst_length(self, most: int) -> int:
+        return self.affordable(most) if self.program.is_compiled else 1
 
     def connect(self, data: Data, order: Ints) -> None:
         """Have the program read this data, until it is released."""

@@ -14,9 +14,8 @@ from jitnet.kernels.clock import HALT, STEP, TAKEN, UPDATED, new_clock
 from jitnet.net import Net
 from jitnet.schedules import Rate
 from jitnet.training.data import Data
-from jitnet.training.step import MOST_STEPS, Recipe, Step
+from jitnet.training.step import Recipe, Step
 
-BURST_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 KEPT_PROGRAMS = 4
 
 
@@ -67,9 +66,7 @@ class Stepper:
         report: Callable[[Doubles], None] | None = None,
     ) -> None:
         """Take up to `most` steps from the clock's cursor, and report their (loss, score) rows."""
-        count = 1
-        if most > 1 and step.seconds and step.program.is_compiled:
-            count = max(min(most, MOST_STEPS, int(BURST_SECONDS / step.seconds)), 1)
+        count = step.burst_length(most) if most > 1 else 1
         step.rates[:count] = self._rates(lr, count)
         self.clock[TAKEN] = self.clock[HALT] = self.clock[UPDATED] = 0
         self._save()

@@ -47,6 +47,17 @@ def dropout_and_validation(comm):
     return outcome(trainer)
 
 
+def bursts_on_arrays_read_in_place(comm):
+    trainer, x = new_trainer(comm), X.astype(np.float32)
+    trainer.fit(x, Y, epochs=2)
+    trainer.fit(np.asfortranarray(x) if rank_of(comm) else x, Y)  # only rank 0 could burst
+    x[25] = 3e38
+    with pytest.raises(jn.DivergenceError, match="step 18"):
+        trainer.fit(x, Y, shuffle=False)
+    trainer.fit(x[:25], Y[:25], shuffle=False)
+    return outcome(trainer)
+
+
 def augmented_images(comm):
     layers = [jn.Standardize(), jn.Conv(4, 3, activation="relu"), jn.MaxPool(2), jn.Dense(3)]
     trainer = new_trainer(comm, layers, (6, 6, 2), augment=jn.Augment(crop=True, flip=True))
@@ -144,6 +155,7 @@ def a_communicator_of_one(comm):
 
 SCENARIOS = [
     dropout_and_validation,
+    bursts_on_arrays_read_in_place,
     augmented_images,
     dl4j_convention_and_a_frozen_layer,
     own_batches_and_own_validation,
