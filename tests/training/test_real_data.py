@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import jitnet as jn
+from jitnet import demo
 from jitnet.datasets.images import DEBIAN_FOLDER
 
 
@@ -42,3 +43,15 @@ def test_a_small_conv_net_learns_fashion_mnist_in_five_epochs():
         *train, epochs=5, validation=test
     )
     assert net.evaluate(*test).accuracy == history["val_accuracy"][-1] >= 0.87
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DEBIAN_FOLDER.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.parametrize(("recipe", "least"), [("demo", 0.91), ("manual", 0.93)])
+def test_the_fashion_mnist_recipes(recipe, least, capsys):
+    if recipe == "demo":
+        demo.run("fashion-mnist")
+    else:
+        page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
+        exec(page.split("```py\n")[1].split("```")[0], {})
+    assert float(capsys.readouterr().out.split()[-1]) >= least
