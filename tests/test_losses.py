@@ -124,6 +124,29 @@ def test_a_final_link_is_merged_with_its_loss(loss, link):
     assert_close(results[1:], [results[0]] * 2, 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("loss", "link", "shape"),
+    [("binary_cross_entropy", "sigmoid", (3, 1, 1)), ("cross_entropy", "softmax", (1, 1, 3))],
+)
+def test_a_link_is_merged_through_reshapes(loss, link, shape):
+    x, y = blobs()
+    targets, results = np.eye(3)[y], []
+    for activation in (None, link):
+        layers = [jn.Dense(3, activation=activation), jn.Reshape(3), jn.Reshape(shape)]
+        net = jn.Net(5, layers, loss=loss, seed=0)
+        gradient, score = net.gradient_and_score(x, targets)
+        scores = jn.Trainer(net, jn.SGD(0.5)).fit(x, targets, epochs=3).scores
+        results.append([score, *gradient.flat, *scores, *net.predict(x).flat])
+    assert_close(*results, 1e-6)
+
+
+def test_a_softmax_over_other_channels_is_not_merged():
+    layers = [jn.Activation("softmax"), jn.Reshape((1, 2, 2))]
+    x = np.array([[1.0, 2, 3, 5]])
+    expected = softmax(softmax(x).reshape(1, 1, 2, 2))
+    assert_close(jn.Net(4, layers, loss="cross_entropy").predict(x), expected)
+
+
 def test_a_log_rate_is_evaluated_as_a_rate():
     net, counts = jn.Net(1, [], loss=losses.Poisson(log_input=True)), np.array([1, 4, 9])
     assert net.evaluate(np.log(counts), counts).mae < 1e-5

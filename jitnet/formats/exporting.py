@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.kernels.buffers import Doubles
-from jitnet.layers import Activation, Layer, Standardize
+from jitnet.layers import Activation, Layer, Reshape, Standardize
 from jitnet.layers.base import blaming
 from jitnet.net import Net
 
@@ -25,9 +25,13 @@ def export_row(
 def closing_activation(net: Net) -> str | None:
     """Return the activation that `predict` adds for the loss, unless the net ends in it."""
     link = net.loss._link if net.loss else None
-    last = net.layers[-1] if net.layers else None
-    own = last.name if isinstance(last, Activation) else getattr(last, "activation", None)
-    return None if own == link else link
+    if link is None:
+        return None
+    for last in reversed(net.layers):
+        if not (isinstance(last, Reshape) and last._commutes_with(link)):
+            own = last.name if isinstance(last, Activation) else getattr(last, "activation", None)
+            return None if own == link else link
+    return link
 
 
 def mean_and_std(layer: Standardize) -> tuple[Doubles, Doubles]:

@@ -90,4 +90,11 @@ class Reshape(Fixed, Layer):
         return Layout(self.shape)
 
     def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return x.viewed_as(self.shape)
+        y = x.viewed_as(self.shape)
+        if x.activated_from and self._commutes_with(x.activated_from[0]):
+            name, source = x.activated_from  # so that a loss can still merge with it
+            y.activated_from = name, source.viewed_as(self.shape)
+        return y
+
+    def _commutes_with(self, activation: str) -> bool:
+        return activation != "softmax" or self.shape[-1] == self.input_shape[-1]

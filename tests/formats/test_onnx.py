@@ -91,6 +91,16 @@ def test_the_losses_activation_is_applied_once(path, shape, merged, loss, link):
     assert_agrees(jn.Net(shape, [last], loss=loss, seed=0), path)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 4), (2, 1, 2)])
+@pytest.mark.parametrize(
+    ("loss", "link"), [("cross_entropy", "softmax"), ("binary_cross_entropy", "sigmoid")]
+)
+def test_the_losses_activation_before_a_reshape(path, shape, loss, link):
+    net = jn.Net(3, [jn.Dense(4, activation=link), jn.Reshape(shape)], loss=loss, seed=0)
+    x = nets.inputs(net)
+    np.testing.assert_allclose(run(net, path, x), net.predict(x), atol=1e-5, strict=True)
+
+
 def test_ones_own_layer_is_refused_by_name(path):
     class Mine(jn.Dense):
         pass
