@@ -66,15 +66,22 @@ def require_finite_quickly(array: Array, name: str) -> None:
 
 def column_names(x: object) -> tuple[str, ...] | None:
     """Return a DataFrame's column names, unless they are only positions."""
-    columns = getattr(x, "columns", None)
-    if columns is None or all(isinstance(name, int | np.integer) for name in columns):
+    return _names(getattr(x, "columns", None))
+
+
+def _names(labels: Any) -> tuple[str, ...] | None:
+    if labels is None or all(isinstance(label, int | np.integer) for label in labels):
         return None
-    return tuple(map(str, columns))
+    return tuple(map(str, labels))
 
 
-def require_columns(x: object, expected: tuple[str, ...] | None, name: str = "x") -> None:
-    given = column_names(x) if expected else None
-    if expected is None or given is None or given == expected:
+def require_columns(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> None:
+    if not expected:
+        return
+    # A Series is one row of a frame, except to a net with one input, for which it is the column.
+    is_row = hasattr(type(x), "iloc") and x.shape == (len(expected),) and len(expected) > 1
+    given = _names(x.index) if is_row else column_names(x)
+    if given is None or given == expected:
         return
     missing = [column for column in expected if column not in given]
     extra = [column for column in given if column not in expected]

@@ -225,6 +225,31 @@ def test_bad_classes(classes, message):
         mlp(classes=classes)
 
 
+def test_the_names_in_one_row_of_a_frame_are_checked():
+    pandas = pytest.importorskip("pandas")
+    net, (x, y) = mlp(), blobs()
+    frame = pandas.DataFrame(x, columns=[*"abcde"])
+    jn.Trainer(net, jn.SGD(0.1)).fit(frame, y)
+    for model in (net, jn.Predictor(net)):
+        for row in (frame.iloc[0], pandas.Series(x[0])):
+            assert np.array_equal(model.predict(row), model.predict(x[0]))
+        with pytest.raises(ValueError, match="in another order"):
+            model.predict(frame.iloc[0][[*"bacde"]])
+
+    line = jn.Net(1, [jn.Dense(1)], loss="mse")
+    jn.Trainer(line, jn.SGD(0.1)).fit(frame[["a"]], y)
+    assert line.predict(pandas.Series([2.0], index=["monday"])).shape == (1, 1)
+
+
+def test_a_series_of_class_weights_goes_by_its_labels():
+    pandas = pytest.importorskip("pandas")
+    by_label, in_order = mlp(), mlp()
+    weights = pandas.Series({2: 5.0, 0: 0.5, 1: 2.0})
+    jn.Trainer(by_label, jn.SGD(0.1)).fit(*blobs(), class_weight=weights)
+    jn.Trainer(in_order, jn.SGD(0.1)).fit(*blobs(), class_weight=[0.5, 2, 5])
+    assert np.array_equal(by_label.params, in_order.params)
+
+
 def test_column_names_are_kept_and_checked():
     pandas = pytest.importorskip("pandas")
     net, (x, y) = mlp(), blobs()

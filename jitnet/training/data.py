@@ -153,6 +153,8 @@ def _class_weights(given: Any, targets: Targets, net: Net, classes: Classes | No
             )
             yield rows if shape[-1] > 1 else np.hstack([1 - rows, rows])
 
+    if hasattr(type(given), "iloc"):  # a Series, as from value_counts, goes by its labels
+        given = given.to_dict()
     if isinstance(given, str):
         arguments.choice(given, "class_weight", ["balanced"])
         counts = np.sum([rows.sum(axis=0, dtype=np.float64) for rows in shares()], axis=0)
