@@ -88,6 +88,11 @@ class Net:
         vars(self).update(attributes)
         self._take_layers()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trainable":  # as Keras users write; it would freeze nothing
+            raise AttributeError("A Net has no trainable; set it on each of net.layers.")
+        super().__setattr__(name, value)
+
     def __copy__(self) -> "Net":
         return copy.deepcopy(self)  # a layer can live in only one net's buffers
 

@@ -48,6 +48,15 @@ CHECKS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("l1", "l2"), functools.partial(arguments.real, least=0)),
     **dict.fromkeys(("clip_norm", "clip_value"), _limit),
 }
+# What people who come from ConvNetJS or PyTorch try to set on a trainer.
+SET_ELSEWHERE = {
+    "lr": "trainer.optimizer.lr",
+    "learning_rate": "trainer.optimizer.lr",
+    "momentum": "trainer.optimizer.momentum",
+    "weight_decay": "trainer.optimizer.weight_decay",
+    "l1_decay": "trainer.l1, to l1_decay / batch_size",
+    "l2_decay": "trainer.l2, to l2_decay / batch_size",
+}
 
 
 class Trainer:
@@ -95,6 +104,8 @@ class Trainer:
         return vars(self) | {"_comm": None, "_ranks": None, "_tray": None}
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in SET_ELSEWHERE:  # it would change nothing
+            raise AttributeError(f"A Trainer has no {name}; set {SET_ELSEWHERE[name]}.")
         if name == "augment" and value is not None:
             if not isinstance(value, Augment):
                 raise TypeError(f"augment must be a jn.Augment, got {value!r}.")

@@ -185,6 +185,9 @@ def test_a_bad_option_of_fit_changes_nothing(options, message):
         (lambda: jn.Adam(betas=(0.9, 1)), "Adam: betas must be at least 0 and below 1"),
         (lambda: setattr(jn.Adam(), "lr", np.nan), "Adam: lr must be finite"),
         (lambda: setattr(jn.Adam(), "learning_rate", 1), "no setting 'learning_rate', only lr"),
+        (lambda: setattr(jn.Trainer(mlp(), jn.SGD()), "lr", 1), "set trainer.optimizer.lr"),
+        (lambda: setattr(jn.Trainer(mlp(), jn.SGD()), "l2_decay", 1), "set trainer.l2"),
+        (lambda: setattr(mlp(), "trainable", False), "set it on each of net.layers"),
         (lambda: jn.Trainer(mlp(), jn.SGD(lambda step: -1)).step(*blobs()), "rate at step 0"),
     ],
 )
