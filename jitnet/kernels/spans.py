@@ -29,6 +29,9 @@ def add_to(target: Floats, at: int, vector: Floats, count: int) -> None:
 def sum_rows(sums: Floats, values: Floats, start: int, stop: int) -> None:
     """Overwrite `sums` with the sum of the rows, each as long as it, from `start` to `stop`."""
     width = sums.size
+    if stop - start == width:
+        copy(sums, 0, values, start, width)
+        return
     clear(sums, 0, width)
     # A few rows at a time, which stay in the cache while each of their vectors is summed.
     for top in range(start, stop, SUMMED_ROWS * width):

@@ -188,8 +188,9 @@ class Fit:
 
     def _record(self, batch_size: int, record: Doubles) -> None:
         self.rows += batch_size * len(record)
-        for loss in record[:, 0].tolist():  # one by one, so that the bursts' lengths do not show
-            self.summed_loss += batch_size * loss
+        # Added one by one, so that the bursts' lengths do not show in the rounding.
+        terms = np.concatenate([[self.summed_loss], batch_size * record[:, 0]])
+        self.summed_loss = float(terms.cumsum()[-1])
         self.trainer.history._scores.frombytes(record[:, 1].tobytes())
         self.progress.advance(len(record), self.epoch + 1, self.epochs)
 

@@ -1,17 +1,22 @@
-"""The routes of a dense layer: plain, for a few rows, or on weights packed for serving."""
+"""The routes of a dense layer: plain, for a few rows or units, or on weights packed for serving."""
 
 from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS, Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import dense
 from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.fast import few_rows, packed
+from jitnet.kernels.chunks import Chunks, cut
+from jitnet.kernels.fast import few_rows, few_units, packed
 from jitnet.kernels.matmul import L1_FLOATS, NO_FLOOR
 from jitnet.kernels.spans import sum_partials
 
 
 def _has_few_rows(plan: Plan) -> bool:
     return plan.fast and plan.rows <= few_rows.MOST_ROWS
+
+
+def _has_few_units(plan: Plan, z: Signal, *cuts: Chunks) -> bool:
+    whole = all(chunks.parts == 1 for chunks in cuts)
+    return _has_few_rows(plan) and z.size <= few_units.MOST_UNITS and whole
 
 
 def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
@@ -29,7 +34,9 @@ def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
 def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     chunks = plan.cuts.product(cost)
-    if _has_few_rows(plan):
+    if _has_few_units(plan, z, chunks):
+        plan.forward(few_units.few_units_forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, chunks))
+    elif _has_few_rows(plan):
         parts = plan.allocate(chunks.parts * z.w.size) if chunks.parts > 1 else z.w
         plan.forward(few_rows.few_rows_forward.bind(parts, x.w, w, b, NO_FLOOR, *sizes, chunks))
         if parts is not z.w:
@@ -46,15 +53,16 @@ def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
 
 def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
+    input_chunks, chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
     for_input, for_weights = dense.dense_backward_input, dense.dense_backward_weights
-    if _has_few_rows(plan):
-        for_input, for_weights = (
-            few_rows.few_rows_backward_input,
-            few_rows.few_rows_backward_weights,
-        )
+    if _has_few_units(plan, z, input_chunks, chunks):
+        for_input = few_units.few_units_backward_input
+        for_weights = few_units.few_units_backward_weights
+    elif _has_few_rows(plan):
+        for_input = few_rows.few_rows_backward_input
+        for_weights = few_rows.few_rows_backward_weights
     if x.dw is not None:
-        plan.backward(for_input.bind(x.dw, z.gradient, w, *sizes, plan.cuts.product(cost)))
+        plan.backward(for_input.bind(x.dw, z.gradient, w, *sizes, input_chunks))
     if plan.learning:
-        chunks = plan.cuts.weight_gradient(cost)
         partials = plan.partials(grads, chunks), grads.size
         plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))

@@ -203,28 +203,56 @@ def load_bytes(builder: ir.IRBuilder, array: Operand, at: Operand) -> ir.Value:
     return builder.sitofp(builder.zext(builder.load(pointer, align=1), INTS), FLOATS)
 
 
-def _strided_pointers(array: Operand, at: Operand, step: Operand, count: Operand) -> list[Any]:
-    """Return one address for each lane. Spare lanes repeat the last that counts."""
-    builder = array.builder
+def _each_strided(
+    visit: Callable[[list[ir.Value]], None],
+    array: Operand,
+    at: Operand,
+    step: Operand,
+    count: Operand,
+) -> None:
+    """Emit `visit` on one address for each lane. Spare lanes repeat the last that counts."""
+    builder, lanes = array.builder, [INT64(lane) for lane in range(LANES)]
+
+    def pointers(lanes: list[ir.Value]) -> list[ir.Value]:
+        return [array.pointer(at.integer, builder.mul(lane, step.integer)) for lane in lanes]
+
     last = builder.sub(count.integer, INT64(1))
-    lanes = [
-        builder.select(builder.icmp_signed("<", i, last), i, last) for i in map(INT64, range(LANES))
-    ]
-    return [array.pointer(at.integer, builder.mul(lane, step.integer)) for lane in lanes]
+    with builder.if_else(builder.icmp_signed(">=", last, lanes[-1]), likely=True) as (
+        whole,
+        partial,
+    ):
+        with whole:
+            visit(pointers(lanes))
+        with partial:
+            visit(
+                pointers(
+                    [builder.select(builder.icmp_signed("<", i, last), i, last) for i in lanes]
+                )
+            )
 
 
 def load_strided(builder: ir.IRBuilder, *place: Operand) -> ir.Value:
-    vector = FLOATS(None)
-    for lane, pointer in enumerate(_strided_pointers(*place)):
-        vector = builder.insert_element(vector, builder.load(pointer), INT32(lane))
-    return vector
+    result = cgutils.alloca_once(builder, FLOATS)
+
+    def gather(pointers: list[ir.Value]) -> None:
+        vector = FLOATS(None)
+        for lane, pointer in enumerate(pointers):
+            vector = builder.insert_element(vector, builder.load(pointer), INT32(lane))
+        builder.store(vector, result)
+
+    _each_strided(gather, *place)
+    return builder.load(result)
 
 
 def store_strided(builder: ir.IRBuilder, vector: Operand, *place: Operand) -> None:
     values = as_vector(vector)
-    # Backwards, so that the last lane that counts overwrites the spare ones.
-    for lane, pointer in reversed(list(enumerate(_strided_pointers(*place)))):
-        builder.store(builder.extract_element(values, INT32(lane)), pointer)
+
+    def scatter(pointers: list[ir.Value]) -> None:
+        # Backwards, so that the last lane that counts overwrites the spare ones.
+        for lane, pointer in reversed(list(enumerate(pointers))):
+            builder.store(builder.extract_element(values, INT32(lane)), pointer)
+
+    _each_strided(scatter, *place)
 
 
 def larger(builder: ir.IRBuilder, value: ir.Value, floor: ir.Value) -> ir.Value:
