@@ -36,7 +36,8 @@ def conv_backward_input(dx: Floats, dz: Floats, w: Floats, window: Window, chunk
     """
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
-        one_to_one = window.size_y * window.size_x * window.stride_y * window.stride_x == 1
+        same_size = window.out_height == window.height and window.out_width == window.width
+        one_to_one = same_size and window.size_y * window.size_x == 1
         if not one_to_one:
             clear(dx, input_at(window, start, 0, 0), input_at(window, stop, 0, 0))
         for group in range(window.groups):

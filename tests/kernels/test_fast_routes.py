@@ -156,3 +156,15 @@ def test_large_work_is_cut_for_many_cores():
     wide = cuts.Cost(4096, 1, 4096 * 4096)
     assert cuts.Cuts(1024, [wide], True).weight_gradient(wide)[1:] == (64, 1024, 1024, 64)
     assert math.log2(cuts.Cuts(1, [wide], False).product(wide).last) >= 4
+
+
+def test_cells_that_a_pool_leaves_out_keep_no_gradient_from_the_last_step():
+    layers = [jn.Conv(3, 1), jn.BatchNorm(), jn.Conv(4, 1), jn.MaxPool(2)]
+    net, rng = jn.Net((3, 3, 2), layers, loss="mse", seed=0), np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 3, 3, 2)), rng.normal(size=(2, 1, 1, 4))
+    expected = net.gradient_and_score(x, y, train=True)[0].flat
+    trainer = jn.Trainer(net, jn.SGD(0.0))
+    with forcing():
+        for _ in range(2):
+            trainer.step(x, y)
+            assert_close(net.grads, expected, 2e-5)

@@ -52,7 +52,11 @@ def _user_cache() -> str:
 @functools.cache
 def folder() -> Path:
     """Return where this version's kernels are kept for this CPU. It may not exist yet."""
-    return Path(numba.config.CACHE_DIR or _user_cache(), "jitnet", "kernels", FINGERPRINT)
+    root = numba.config.CACHE_DIR or _user_cache()
+    # Without a home, "~" would be a folder in the working one, which anybody may have filled.
+    if not numba.config.CACHE_DIR and root.startswith("~"):
+        root = KERNEL_SOURCES / "__pycache__"
+    return Path(root, "jitnet", "kernels", FINGERPRINT)
 
 
 def read(name: str) -> Any | None:
