@@ -8,7 +8,10 @@ from jitnet.kernels.buffers import Bytes, Floats, Ints
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.clock import CURSOR, halt
 from jitnet.kernels.jit import inline, njit, prange
+from jitnet.kernels.native.machine import prefetch
 from jitnet.kernels.simd import LANES, lane_numbers, lane_sum, load, load_bytes, splat, store, where
+
+ROWS_AHEAD = 64
 
 
 @inline
@@ -29,6 +32,11 @@ def gather_floats(
         even, odd = splat(0), splat(0)
         for sample in range(start, stop, rows):
             origin, count = source_at(order, clock, sample, width, data.size), rows * width
+            if clock[CURSOR] + sample + ROWS_AHEAD < order.size:  # shuffled rows cannot be foreseen
+                ahead = source_at(order, clock, sample + ROWS_AHEAD, width, data.size)
+                prefetch(data, ahead)
+                prefetch(data, ahead + width // 2)
+                prefetch(data, ahead + width - 1)
             for i in range(0, count, LANES):
                 values = load(data, origin + i, count - i)
                 store(batch, sample * width + i, values, count - i)

@@ -47,7 +47,11 @@ class Shaping(NamedTuple):
     early: float  # 1 if the penalty goes through the rule, 0 if it is added afterwards
 
 
-UNSHAPED = Shaping(0.0, 0.0, math.inf, math.inf, 0.0, 0.0, 1.0, 1.0)
+@inline
+def needs_shaping(shaping: Shaping) -> bool:
+    """Tell whether there is more to do than to scale the gradient and apply the rule."""
+    terms = shaping.l1 + shaping.l2 + shaping.coupled_decay + shaping.decoupled_decay
+    return terms > 0 or shaping.clip_value < math.inf or shaping.gain != 1
 
 
 @inline
@@ -76,15 +80,16 @@ def gradient_squares(
 ) -> None:
     """Overwrite `squares` with each chunk's share of the squared norm that clipping looks at."""
     for chunk in prange(chunks.first, chunks.last):
-        total = splat(0)
+        even, odd, is_shaped = splat(0), splat(0), needs_shaping(shaping)
         for segment in range(bounds.size // 2):
             start, stop = overlap(bounds, segment, chunks, chunk)
             strength = factors[3 * segment + PENALTY]
             for at in range(start, stop, LANES):
-                count = stop - at
-                g, _ = shaped(load(grads, at, count), load(params, at, count), strength, shaping)
-                total += g * g
-        squares[chunk] = lane_sum(total)
+                g = load(grads, at, stop - at)
+                if is_shaped:
+                    g = splat(shaped(g, load(params, at, stop - at), strength, shaping)[0])
+                even, odd = odd, even + g * g
+        squares[chunk] = lane_sum(even + odd)
 
 
 @inline
@@ -134,7 +139,7 @@ def update_pass(
             lr, strength, decay, shrink, terms = segment
             w, raw, m = load(params, at, count), load(grads, at, count), load(first, at, count)
             v = load(second, at, count) if moments == 2 else splat(0)
-            g, penalty = raw, splat(0)
+            g, penalty = splat(raw * shrink), splat(0)
             if is_shaped:
                 g, slope = shaped(raw, w, strength, shaping)
                 g = g * shrink + (shaping.coupled_decay * decay) * w
@@ -151,7 +156,7 @@ def update_pass(
 
         for chunk in prange(chunks.first, chunks.last):
             terms, shrink = step_terms(hyper, clock[STEP] + 1.0), norm_clipping(squares, shaping)
-            is_first, is_shaped = clock[TAKEN] == 0, shaping != UNSHAPED
+            is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
             total = splat(0)
             for number in range(bounds.size // 2):
                 start, stop = overlap(bounds, number, chunks, chunk)

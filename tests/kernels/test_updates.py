@@ -50,7 +50,9 @@ amounts, limits = st.sampled_from([0.0, 0.25]), st.sampled_from([math.inf, 1.0])
 shapings = st.tuples(
     st.tuples(amounts, amounts, limits, limits, amounts, amounts),
     st.sampled_from([(1.0, 1.0), (3.0, 0.0)]),
-).map(lambda parts: Shaping(*parts[0], *parts[1])) | st.just(updates.UNSHAPED)
+).map(lambda parts: Shaping(*parts[0], *parts[1])) | limits.map(
+    lambda norm: Shaping(0.0, 0.0, math.inf, norm, 0.0, 0.0, 1.0, 1.0)
+)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -122,7 +124,7 @@ def test_where_a_run_starts_changes_no_bit(name, l2):
         *arrays, gradient = map(bench.writable, abs(bench.normal(4, size)))
         outputs = bench.output(3, size), bench.output(1, dtype=np.float64)
         source = gradient, np.array([0, size], np.int64), bench.input([1, 1, 1]), np.zeros(0)
-        settings = Hyper(0.9, 0.999, 1e-8, 4e-3), updates.UNSHAPED._replace(l2=l2)
+        settings = Hyper(0.9, 0.999, 1e-8, 4e-3), Shaping(0, l2, math.inf, math.inf, 0, 0, 1, 1)
         options = bench.input([0.1, 0.1]), clock, *settings, cut(size, size)
         bench.run(getattr(updates, name).update, *arrays, *outputs, *source, *options)
         results.append(arrays)

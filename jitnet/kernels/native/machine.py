@@ -69,13 +69,13 @@ def atomic_load(array: Ints, at: int) -> int:
 
 def _emit_prefetch(builder: ir.IRBuilder, array: Operand, at: Operand) -> None:
     pointer = builder.bitcast(array.pointer(at.integer), cgutils.voidptr_t)
-    for_writing, into_l1, data = INT32(1), INT32(3), INT32(1)
-    call_named(builder, "llvm.prefetch.p0", VOID, pointer, for_writing, into_l1, data)
+    for_reading, into_l1, data = INT32(0), INT32(3), INT32(1)
+    call_named(builder, "llvm.prefetch.p0", VOID, pointer, for_reading, into_l1, data)
 
 
 @primitive(types.none, _emit_prefetch)
 def prefetch(array: Floats, at: int) -> None:
-    """Start fetching an element that will soon be written."""
+    """Start fetching an element that will soon be needed."""
 
 
 def _emit_pause(builder: ir.IRBuilder) -> None:
