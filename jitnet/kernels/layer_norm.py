@@ -67,11 +67,12 @@ def layer_norm_backward(
                 gradient = load(dy, at + channel, count)
                 add_to(partials, row + channel, gradient * normal, count)
                 add_to(partials, row + depth + channel, gradient, count)
-                g = gradient * load(params, channel, count)
+                g = splat(gradient * load(params, channel, count))
                 total, products = total + g, products + g * normal
             mean_g, mean_product = splat(lane_sum(total) / depth), splat(lane_sum(products) / depth)
             for channel in range(0, depth, LANES):
                 count = depth - channel
                 normal = (load(x, at + channel, count) - mean) * shrink
-                g = load(dy, at + channel, count) * load(params, channel, count)
+                # Rounded as it was in the mean, so that for one channel the two cancel exactly.
+                g = splat(load(dy, at + channel, count) * load(params, channel, count))
                 store(dx, at + channel, (g - mean_g - normal * mean_product) * shrink, count)

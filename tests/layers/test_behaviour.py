@@ -112,3 +112,11 @@ def test_a_residual_shows_its_layers_and_their_arrays():
     assert (block.layers, block.shortcut) == ([main], [side])
     assert list(block.params) == ["layers.0.W", "layers.0.b", "shortcut.0.W"]
     assert np.shares_memory(block.params["shortcut.0.W"], side.params["W"])
+
+
+def test_a_layer_norm_over_one_channel_passes_no_gradient_down(rng):
+    layer, vol = jn.LayerNorm().build((2, 3, 1)), jn.Vol(3, 2, 1, std=1, seed=0)
+    layer.params["gamma"] = [1.1]
+    layer.forward(vol).dw = rng.normal(size=6)
+    layer.backward()
+    assert not vol.dw.any()
