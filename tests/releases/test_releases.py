@@ -1,0 +1,62 @@
+"""What each release pickled opens whole, and a seed gives the net that it gave then."""
+
+import copy
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from tests.reference import assert_close
+from tests.releases import samples
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+PICKLES = [path for folder in RELEASES for path in sorted(folder.glob("*.pickle"))]
+
+pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+
+
+def assert_whole(path, thing):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    for got, wanted in zip(samples.results_of(path.stem, thing), expected, strict=True):
+        if isinstance(wanted, str):
+            assert got == wanted
+        else:
+            assert_close(np.ravel(got), wanted)
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_pickle_opens_whole_and_survives_another_round(path):
+    thing = pickle.loads(path.read_bytes())
+    for again in (pickle.loads(pickle.dumps(thing)), copy.deepcopy(thing), thing):
+        assert_whole(path, again)
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("mmap_mode", [None, "r"])
+def test_an_estimator_kept_by_joblib_opens_whole(folder, mmap_mode):
+    path = folder / "classifier.joblib"
+    assert_whole(path, pytest.importorskip("joblib").load(path, mmap_mode))
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("name", samples.SEEDED)
+def test_a_seed_gives_the_same_weights_masks_and_order(folder, name):
+    results = samples.seeded_results(samples.SEEDED[name]())
+    with np.load(folder / "seeded.npz") as expected:
+        np.testing.assert_array_equal(results["first"], expected[f"{name}.first"])
+        for key, values in results.items():
+            assert_close(values, expected[f"{name}.{key}"])
+
+
+def test_the_first_release_is_pinned_with_every_layer():
+    assert {"net", "trainer", "predictor", "classifier", "regressor"} <= {
+        path.stem for path in PICKLES if path.parent.name == "0.1.0"
+    }
+    printed = repr(samples.image_net())
+    assert {name for name in jn.layers.__all__ if f"{name}(" not in printed} == {
+        "CustomLayer",
+        "Layer",
+    }
