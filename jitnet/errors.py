@@ -1,4 +1,7 @@
-"""The exceptions that jitnet adds to Python's own."""
+"""The exceptions that jitnet adds to Python's own, and its warnings."""
+
+import inspect
+import warnings
 
 __all__ = ["DivergenceError", "FormatError"]
 
@@ -16,3 +19,11 @@ class DivergenceError(ArithmeticError):
     def __init__(self, message: str, step: int | None = None) -> None:
         super().__init__(message)
         self.step = step
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn in the name of the nearest caller outside jitnet."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "jitnet":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -94,7 +94,7 @@ def _own_net(model: Layer | Net, x: ArrayLike | None, seed: int) -> Net:
     if not isinstance(model, Layer):
         raise TypeError(f"check_gradients takes a layer or a Net, got {type(model).__name__}.")
     shape = model.input_shape if model._shapes or x is None else np.shape(x)[1:]
-    return Net(shape, [copy.deepcopy(model)], seed=seed)
+    return Net(shape, [copy.deepcopy(model)], seed=seed, weights="keep")
 
 
 def _values_and_gradients(

@@ -25,17 +25,18 @@ class Gradient(tuple[Views, ...]):
 
 
 class Segment(NamedTuple):
-    """One trainable array's place in the flat buffers, and the multipliers that apply to it."""
+    """One array's place in the flat buffers, and the multipliers that apply to it."""
 
     start: int
     stop: int
+    trainable: bool
     rate: float
-    penalty: float  # 0 unless the array is a W
+    penalty: float  # 0 unless the array is a trainable W
     decay: float
 
 
 def segments(layers: Iterable[Layer]) -> list[Segment]:
-    """List the arrays that training changes. A layer's settings reach all that it contains."""
+    """List the arrays of parameters. A layer's settings reach all that it contains."""
     found, start = [], 0
 
     def visit(layer: Layer, trainable: bool, rate: float, penalty: float) -> None:
@@ -44,8 +45,8 @@ def segments(layers: Iterable[Layer]) -> list[Segment]:
         rate, penalty = rate * layer.lr_multiplier, penalty * layer.penalty_multiplier
         for name, shape in layer._param_shapes.items():
             stop = start + math.prod(shape)
-            if trainable:
-                found.append(Segment(start, stop, rate, penalty if name == "W" else 0.0, penalty))
+            strength = penalty if name == "W" and trainable else 0.0
+            found.append(Segment(start, stop, trainable, rate, strength, penalty))
             start = stop
         for child in layer._children().values():
             visit(child, trainable, rate, penalty)
@@ -60,7 +61,7 @@ def add_penalty(
 ) -> float:
     """Add the slope of l1 sum(|W|) + l2 / 2 sum(W²) to a gradient, and return its value."""
     value = 0.0
-    for start, stop, _, strength, _ in segments(layers) if l1 or l2 else ():
+    for start, stop, _, _, strength, _ in segments(layers) if l1 or l2 else ():
         weights = params[start:stop].astype(np.float64)
         grads[start:stop] += strength * (l1 * np.sign(weights) + l2 * weights)
         value += strength * float(l1 * np.abs(weights).sum() + l2 / 2 * np.square(weights).sum())

@@ -39,6 +39,7 @@ class Workspace:
             gradients=False,
             fast=True,
             fixed_weights=owner.fixed,
+            winograd=owner.winograd,
         )
         x = plan.signal(shape, gradient=False)
         self.port = plan.allocate(rows * x.size)
@@ -77,8 +78,15 @@ class Inference:
     """A pool of workspaces. `fixed` says that the weights never change, so are prepared once."""
 
     def __init__(
-        self, layers: Sequence[Layer], input_shape: Shape, loss: Loss | None, *, fixed: bool = False
+        self,
+        layers: Sequence[Layer],
+        input_shape: Shape,
+        loss: Loss | None,
+        *,
+        fixed: bool = False,
+        winograd: bool = True,
     ) -> None:
+        self.winograd = winograd
         self.layers, self.input_shape, self.loss, self.fixed = layers, input_shape, loss, fixed
         self.output_shape = layers[-1].output_shape if layers else input_shape
         floats = math.prod(input_shape) + sum(c.outputs for each in layers for c in each._costs())

@@ -3,6 +3,7 @@
 import copy
 import math
 import threading
+import uuid
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -15,13 +16,13 @@ from jitnet.arrays import as_numeric, require_finite
 from jitnet.engine import memory
 from jitnet.engine.plain import PlainPasses, Tape
 from jitnet.engine.program import run_plainly
-from jitnet.errors import DivergenceError
+from jitnet.errors import DivergenceError, warn
 from jitnet.gradient import Gradient, add_penalty
 from jitnet.inference import Inference
 from jitnet.kernels.buffers import NOTHING, Floats
 from jitnet.kernels.clock import new_clock
-from jitnet.layers.base import Layer, assign, kept_finite, restored_on_error
-from jitnet.layers.rows import adopted, as_layers, build_row, require_distinct
+from jitnet.layers.base import FOREIGN_SETTINGS, Layer, assign, kept_finite, restored_on_error
+from jitnet.layers.rows import adopted, as_layers, build_row, require_distinct, wants_fresh_weights
 from jitnet.losses import MSE, Loss, as_loss
 from jitnet.samples import Array, as_samples, require_columns, require_rows, serves_for
 from jitnet.tables import html_table, text_table
@@ -36,7 +37,11 @@ class Net:
 
     `classes` are the labels that the outputs stand for. `seed` drives the first weights, shuffling,
     dropout and augmentation. A free layer is adopted; one that another Net owns is copied.
+    Layers that have weights "keep" them, or start "fresh", as `weights` says.
+    With `winograd=False`, convolutions are slower, and no output feels a pixel outside its window.
     """
+
+    _winograd, _is_trained = True, False
 
     def __init__(
         self,
@@ -46,15 +51,23 @@ class Net:
         loss: str | Loss | None = None,
         classes: Iterable[Hashable] | None = None,
         seed: int | None = None,
+        weights: str | None = None,
+        winograd: bool = True,
     ) -> None:
+        self._winograd = arguments.flag(winograd, "winograd")
         self._input_shape = arguments.shape(input_shape, "input_shape")
         self._loss, self._seed = as_loss(loss), arguments.seed(seed, "seed")
         self.columns: tuple[str, ...] | None = None
         self._single = False  # whether the last `forward` was given one sample with no batch axis
         given = as_layers(layers, "layers")
         require_distinct(given, "Net")
+        fresh = wants_fresh_weights(given, weights)
         self._layers = adopted(given)
         with restored_on_error(self._layers):
+            for part in (part for layer in self._layers for part in layer._walk()):
+                part._trained_in = None
+                if fresh:
+                    part._shapes = None
             shape = build_row(self._layers, self._input_shape, np.random.default_rng(self._seed))
             if self._loss and self._loss.task == "classes" and shape[-1] < 2:
                 raise ValueError(
@@ -77,8 +90,19 @@ class Net:
             own = slice(at, at := at + part._params.size)
             own_state = slice(state_at, state_at := state_at + part._state.size)
             part._move_into(self._params[own], self._grads[own], self._state[own_state])
-        self._inference = Inference(self._layers, self._input_shape, self._loss)
+        self._inference = self._new_inference(self._loss)
         self._training_lock = threading.Lock()
+
+    def _new_inference(self, loss: Loss | None) -> Inference:
+        return Inference(self._layers, self._input_shape, loss, winograd=self._winograd)
+
+    def _note_training(self) -> None:
+        """Mark the layers, so that a later net of the very same ones can warn of their weights."""
+        weighted = [part for part in self._parts if part._params.size]
+        mark = uuid.uuid4().hex, len(weighted)
+        for part in weighted:
+            part._trained_in = mark
+        self._is_trained = True
 
     def __getstate__(self) -> dict[str, Any]:
         rebuilt = ("_parts", "_params", "_grads", "_state", "_inference", "_training_lock")
@@ -91,6 +115,8 @@ class Net:
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainable":  # as Keras users write; it would freeze nothing
             raise AttributeError("A Net has no trainable; set it on each of net.layers.")
+        if name in FOREIGN_SETTINGS:
+            warn(f"Net.{name} changes nothing; set trainable on each of net.layers.")
         super().__setattr__(name, value)
 
     def __copy__(self) -> "Net":
@@ -119,6 +145,16 @@ class Net:
         return self._seed
 
     @property
+    def winograd(self) -> bool:
+        """Whether `fit` and `predict` may convolve by Winograd's method. It is saved."""
+        return self._winograd
+
+    @winograd.setter
+    def winograd(self, allowed: bool) -> None:
+        self._winograd = arguments.flag(allowed, "winograd")
+        self._inference = self._new_inference(self._loss)
+
+    @property
     def classes(self) -> Classes | None:
         return self._classes
 
@@ -136,6 +172,8 @@ class Net:
         array = as_numeric(values, "params")
         require_finite(array, "params")
         assign(self._params, array, "params")
+        if not self._is_trained and self._grads.any():  # a loop of the user's own
+            self._note_training()
 
     @property
     def grads(self) -> Floats:
@@ -211,9 +249,7 @@ class Net:
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> Any:
         """Return an `Evaluation`, a `MultiLabelEvaluation` or a `RegressionEvaluation`."""
-        inference = (
-            self._inference if self._loss else Inference(self._layers, self._input_shape, MSE())
-        )
+        inference = self._inference if self._loss else self._new_inference(MSE())
         samples, targets = self._labelled(x, y, self._loss)
         evaluation = scoring.new_evaluation(inference, targets, self._classes, curves=True)
         scoring.score(inference, samples, targets, evaluation)

@@ -25,7 +25,14 @@ class Predictor:
     def __init__(self, net: Net) -> None:
         if not isinstance(net, Net):
             raise TypeError(f"Predictor takes a Net, got {type(net).__name__}.")
-        snapshot = Net(net.input_shape, _folded(net.layers), loss=net.loss, seed=0)
+        snapshot = Net(
+            net.input_shape,
+            _folded(net.layers),
+            loss=net.loss,
+            seed=0,
+            weights="keep",
+            winograd=net.winograd,
+        )
         snapshot.columns = net.columns
         for part in snapshot._parts:
             if isinstance(part, Standardize) and not part._is_learned:
@@ -45,7 +52,9 @@ class Predictor:
 
     def __setstate__(self, net: Net) -> None:
         self._net, self._columns, self._input_shape = net, net.columns, net.input_shape
-        self._inference = Inference(net.layers, net.input_shape, net.loss, fixed=True)
+        self._inference = Inference(
+            net.layers, net.input_shape, net.loss, fixed=True, winograd=net.winograd
+        )
 
 
 def _folded(layers: Sequence[Layer]) -> list[Layer]:

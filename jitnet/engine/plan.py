@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from jitnet.arguments import Shape
 from jitnet.engine import memory
 from jitnet.engine.cuts import Cost, Cuts
-from jitnet.kernels.buffers import Floats, Ints
+from jitnet.kernels.buffers import Doubles, Floats, Ints
 from jitnet.kernels.chunks import Chunks
 from jitnet.kernels.jit import Call
 from jitnet.kernels.spans import sum_partials
@@ -81,7 +83,9 @@ class Plan:
         gradients: bool,
         fast: bool,
         fixed_weights: bool = False,
+        winograd: bool = True,
     ) -> None:
+        self.winograd = winograd
         self.fixed_weights = fixed_weights  # so that the preparations will run only once
         self.rows, self.clock = rows, clock
         self.train, self.gradients, self.fast = train, gradients, fast
@@ -96,13 +100,13 @@ class Plan:
         self._buffers: list[Floats] = []
         self._weight_gradients: list[Call] = []
         self._partial_sums: list[Call] = []
-        self._streams = self._floats = 0
+        self._streams = self.floats = 0
 
     # Buffers
 
     def allocate(self, size: int) -> Floats:
-        self._floats += size
-        memory.require_memory(self._floats, f"The buffers for a batch of {self.rows}")
+        self.floats += size
+        memory.require_memory(self.floats, f"The buffers for a batch of {self.rows}")
         self._buffers.append(memory.zeros(size))
         return self._buffers[-1]
 
@@ -111,6 +115,10 @@ class Plan:
         buffer = self.allocate(size * chunks.last)
         self.chunk_floats[id(buffer)] = size
         return buffer
+
+    def totals(self, size: int, chunks: Chunks) -> Doubles:
+        """Allocate `size` sums in float64 for each chunk."""
+        return self.allocate(2 * size * chunks.last).view(np.float64)
 
     def buffer(self, width: int) -> Floats:
         """Allocate `width` values for each sample."""

@@ -7,8 +7,6 @@ sum within each chunk, combine the chunks into a table of coefficients, and appl
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from jitnet.kernels.affine import (
     CENTER,
     OFFSET,
@@ -18,10 +16,10 @@ from jitnet.kernels.affine import (
     set_coefficient,
     wrapped,
 )
-from jitnet.kernels.buffers import Floats
+from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, load, splat, store
+from jitnet.kernels.simd import LANES, load, splat, store, wide
 from jitnet.kernels.spans import SUMMED_ROWS, add_to, clear, copy
 
 
@@ -33,11 +31,11 @@ class Norm(NamedTuple):
 
 
 @njit(parallel=True)
-def batch_norm_sums(sums: Floats, x: Floats, norm: Norm, chunks: Chunks) -> None:
+def batch_norm_sums(sums: Doubles, x: Floats, norm: Norm, chunks: Chunks) -> None:
     """Give each chunk three rows of `sums`: an origin, sum(x - origin) and sum((x - origin)²).
 
     The origin is the chunk's first pixel, which keeps a large mean from swamping the variance.
-    Parallel over samples.
+    It may itself be an outlier, so all is in float64. Parallel over samples.
     """
     for chunk in prange(chunks.first, chunks.last):
         depth, row = norm.depth, 3 * chunk * norm.depth
@@ -47,8 +45,8 @@ def batch_norm_sums(sums: Floats, x: Floats, norm: Norm, chunks: Chunks) -> None
         for top in range(start, stop, SUMMED_ROWS * depth):
             bottom = min(top + SUMMED_ROWS * depth, stop)
             for channel in range(0, depth, LANES):
-                count, total, squares = depth - channel, splat(0), splat(0)
-                origin = load(x, start + channel, count)
+                count, total, squares = depth - channel, wide(0), wide(0)
+                origin = load(sums, row + channel, count)
                 for at in range(top + channel, bottom, depth):
                     deviation = load(x, at, count) - origin
                     total, squares = total + deviation, squares + deviation * deviation
@@ -58,7 +56,7 @@ def batch_norm_sums(sums: Floats, x: Floats, norm: Norm, chunks: Chunks) -> None
 
 @njit()
 def batch_norm_statistics(
-    batch: Floats, stored: Floats, sums: Floats, norm: Norm, samples: Chunks
+    batch: Floats, stored: Floats, sums: Doubles, norm: Norm, samples: Chunks
 ) -> None:
     """Combine the chunks' sums into the `batch`'s mean and variance, and blend those into `stored`.
 
@@ -66,11 +64,11 @@ def batch_norm_statistics(
     """
     depth, cells = norm.depth, samples.total * norm.pixels
     for channel in range(depth):
-        total, squares = 0.0, 0.0  # about the first chunk's origin, in float64
+        total, squares = 0.0, 0.0  # about the first chunk's origin
         for chunk in range(samples.last):
             start, stop = span(samples, chunk, norm.pixels)
             at = 3 * chunk * depth + channel
-            shift, chunk_total = np.float64(sums[at]) - sums[channel], sums[at + depth]
+            shift, chunk_total = sums[at] - sums[channel], sums[at + depth]
             total += chunk_total + (stop - start) * shift
             squares += sums[at + 2 * depth] + shift * (2 * chunk_total + (stop - start) * shift)
         mean, spread = sums[channel] + total / cells, abs(squares - total * total / cells)
@@ -97,7 +95,7 @@ def batch_norm_coefficients(table: Floats, statistics: Floats, params: Floats, n
 
 @njit(parallel=True)
 def batch_norm_gradient_sums(
-    sums: Floats, dy: Floats, x: Floats, statistics: Floats, norm: Norm, chunks: Chunks
+    sums: Doubles, dy: Floats, x: Floats, statistics: Floats, norm: Norm, chunks: Chunks
 ) -> None:
     """Give each chunk two rows of `sums`: sum(dy * (x - mean)) and sum(dy).
 
@@ -124,7 +122,7 @@ def batch_norm_gradient_sums(
 def batch_norm_backward_params(
     grads: Floats,
     table: Floats,
-    sums: Floats,
+    sums: Doubles,
     statistics: Floats,
     params: Floats,
     norm: Norm,

@@ -5,12 +5,12 @@ w: (size_y, size_x, depth).  b: (depth,), or empty.  All passes are parallel ove
 Each works on one row of the output at a time, which stays in the L1 cache for all the taps.
 """
 
-from jitnet.kernels.buffers import Floats
+from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.jit import inline, njit, prange
 from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.simd import LANES, at_least, load, splat, store
-from jitnet.kernels.spans import add_to, clear, sum_rows
+from jitnet.kernels.simd import LANES, at_least, load, splat, store, wide
+from jitnet.kernels.spans import add_to, clear, copy, sum_rows
 from jitnet.kernels.window import Window, input_at
 
 
@@ -71,26 +71,34 @@ def depthwise_backward_input(
 
 @njit(parallel=True)
 def depthwise_backward_weights(
-    partials: Floats, size: int, dz: Floats, x: Floats, window: Window, chunks: Chunks
+    partials: Floats,
+    size: int,
+    sums: Doubles,
+    dz: Floats,
+    x: Floats,
+    window: Window,
+    chunks: Chunks,
 ) -> None:
     """dw[tap] = the sum over pixels of x[pixel + tap] * dz[pixel], and db = the sum of dz.
 
     Each chunk overwrites its own `size` values of `partials`: dw, then db if there is room for it.
+    It adds up dw in the same place of `sums`.
     """
     for chunk in prange(chunks.first, chunks.last):
         depth, taps, at = window.depth, window.size_y * window.size_x, chunk * size
-        clear(partials, at, at + size)
+        clear(sums, at, at + taps * depth)
         first_row, last_row = span(chunks, chunk, window.out_height)
         line = window.out_width * depth
         for row in range(first_row, last_row):
             for tap in range(taps):
                 origin = tap_at(window, row, tap)
                 for channel in range(0, depth, LANES):
-                    count, total = depth - channel, splat(0)
+                    count, total = depth - channel, wide(0)
                     x_at, z_at = origin + channel, row * line + channel
                     for _ in range(window.out_width):
                         total += load(x, x_at, count) * load(dz, z_at, count)
                         x_at, z_at = x_at + window.stride_x * depth, z_at + depth
-                    add_to(partials, at + tap * depth + channel, total, count)
+                    add_to(sums, at + tap * depth + channel, total, count)
+        copy(partials, at, sums, at, taps * depth)
         if size > taps * depth:
             sum_rows(partials[at + taps * depth : at + size], dz, first_row * line, last_row * line)

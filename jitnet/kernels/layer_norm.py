@@ -7,11 +7,11 @@ and 1 / std.  Outputs are overwritten. Parallel over samples.
 import math
 
 from jitnet.kernels.batch_norm import Norm
-from jitnet.kernels.buffers import Floats
+from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import LANES, first_lanes, lane_sum, load, splat, store, where
-from jitnet.kernels.spans import add_to, clear
+from jitnet.kernels.simd import LANES, first_lanes, lane_sum, load, splat, store, where, wide
+from jitnet.kernels.spans import add_to, clear, copy
 
 
 @njit(parallel=True)
@@ -22,7 +22,7 @@ def layer_norm_forward(
         depth = norm.depth
         first_pixel, last_pixel = span(chunks, chunk, norm.pixels)
         for pixel in range(first_pixel, last_pixel):
-            at, total, squares = pixel * depth, splat(0), splat(0)
+            at, total, squares = pixel * depth, wide(0), wide(0)
             for channel in range(0, depth, LANES):
                 total += load(x, at + channel, depth - channel)
             mean = lane_sum(total) / depth
@@ -43,6 +43,7 @@ def layer_norm_forward(
 def layer_norm_backward(
     dx: Floats,
     partials: Floats,
+    sums: Doubles,
     dy: Floats,
     x: Floats,
     moments: Floats,
@@ -53,20 +54,21 @@ def layer_norm_backward(
     """With g = dy * gamma: dx = (g - mean(g) - x̂ mean(g x̂)) / std.
 
     Each chunk has two rows of `partials`: dgamma = sum(dy * x̂) and dbeta = sum(dy).
+    It adds them up in the same rows of `sums`.
     """
     for chunk in prange(chunks.first, chunks.last):
         depth, row = norm.depth, 2 * chunk * norm.depth
-        clear(partials, row, row + 2 * depth)
+        clear(sums, row, row + 2 * depth)
         first_pixel, last_pixel = span(chunks, chunk, norm.pixels)
         for pixel in range(first_pixel, last_pixel):
-            at, total, products = pixel * depth, splat(0), splat(0)
+            at, total, products = pixel * depth, wide(0), wide(0)
             mean, shrink = moments[2 * pixel], moments[2 * pixel + 1]
             for channel in range(0, depth, LANES):
                 count = depth - channel
                 normal = (load(x, at + channel, count) - mean) * shrink
                 gradient = load(dy, at + channel, count)
-                add_to(partials, row + channel, gradient * normal, count)
-                add_to(partials, row + depth + channel, gradient, count)
+                add_to(sums, row + channel, gradient * normal, count)
+                add_to(sums, row + depth + channel, gradient, count)
                 g = splat(gradient * load(params, channel, count))
                 total, products = total + g, products + g * normal
             mean_g, mean_product = splat(lane_sum(total) / depth), splat(lane_sum(products) / depth)
@@ -76,3 +78,4 @@ def layer_norm_backward(
                 # Rounded as it was in the mean, so that for one channel the two cancel exactly.
                 g = splat(load(dy, at + channel, count) * load(params, channel, count))
                 store(dx, at + channel, (g - mean_g - normal * mean_product) * shrink, count)
+        copy(partials, row, sums, row, 2 * depth)

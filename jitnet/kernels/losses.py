@@ -27,6 +27,7 @@ from jitnet.kernels.simd import (
     splat,
     store,
     where,
+    wide,
 )
 from jitnet.kernels.softmax import softmax_terms
 
@@ -95,7 +96,7 @@ def cross_entropy(
     """With p = softmax(z): loss = -sum(t log p), and dz = p sum(t) - t, or p - t for one label."""
     top, total = softmax_terms(z, start, stop)
     kept, spread = splat(1) - smoothing, splat(smoothing) / (stop - start)
-    masses, gaps = splat(0), splat(0)
+    masses, gaps = wide(0), wide(0)
     for at in range(start, stop, LANES):
         count = stop - at
         target = (load(t, at, count) * kept + spread) * counted(mask, at, count)
@@ -123,7 +124,7 @@ def svm(
     picked = splat(0)
     for at in range(start, stop, LANES):
         picked += load(t, at, stop - at) * load(z, at, stop - at)
-    bar, excesses, violations = lane_sum(picked) - margin, splat(0), splat(0)
+    bar, excesses, violations = lane_sum(picked) - margin, wide(0), wide(0)
     for at in range(start, stop, LANES):
         count = stop - at
         wrong = (1 - load(t, at, count)) * counted(mask, at, count)
@@ -142,7 +143,7 @@ def cosine(
     dz: Floats, z: Floats, t: Floats, mask: Floats, start: int, stop: int, gain: float, _: float
 ) -> float:
     """loss = 1 - cos(z, t), and dz = cos * z / |z|² - t / (|z| |t|)."""
-    zt, zz, tt = splat(0), splat(0), splat(0)
+    zt, zz, tt = wide(0), wide(0), wide(0)
     for at in range(start, stop, LANES):
         output, target = load(z, at, stop - at), load(t, at, stop - at)
         share = counted(mask, at, stop - at)
@@ -174,7 +175,7 @@ def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:
             gain: float,
             option: float,
         ) -> float:
-            each, total = splat(1) / (stop - start if mean else 1), splat(0)
+            each, total = splat(1) / (stop - start if mean else 1), wide(0)
             for at in range(start, stop, LANES):
                 count = stop - at
                 value, slope = formula(load(z, at, count), load(t, at, count), option)

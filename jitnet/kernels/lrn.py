@@ -11,7 +11,7 @@ from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import Chunks, span
 from jitnet.kernels.functions import exp, log
 from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, Vector, load, splat, store
+from jitnet.kernels.simd import LANES, Vector, load, splat, store, wide
 from jitnet.kernels.spans import clear
 
 
@@ -26,10 +26,10 @@ class Response(NamedTuple):
 
 @inline
 def neighbour_mean(lines: Floats, at: int, size: int, count: int) -> Vector:
-    total = splat(0)
+    total = wide(0)
     for neighbour in range(size):
         total += load(lines, at + neighbour, count)
-    return total / size
+    return splat(total) / size
 
 
 @njit(parallel=True)

@@ -12,10 +12,10 @@ from numba import float32
 from jitnet.kernels.buffers import Floats, Ints
 from jitnet.kernels.chunks import ceil_div, share
 from jitnet.kernels.jit import Kernel, inline, njit
-from jitnet.kernels.matrix import Matrix, list_offsets
+from jitnet.kernels.matrix import Matrix, list_offsets, offset_of
 from jitnet.kernels.native.machine import prefetch, stack_array
 from jitnet.kernels.native.target import REGISTERS
-from jitnet.kernels.simd import LANES, load, load_strided, store, transpose_square
+from jitnet.kernels.simd import LANES, at_least, load, load_strided, store, transpose_square
 from jitnet.kernels.tile import add_outer, store_tile, tile_maker
 
 NO_FLOOR = -np.inf
@@ -24,11 +24,14 @@ WIDEST_PANEL = 3 * LANES
 BLOCK_ROWS = 264
 BLOCK_TERMS = 256 if LANES <= 8 else 128  # a panel of this many rows fits the L1 cache
 L1_FLOATS = 6 * 1024
+MOST_TERMS = 256 * BLOCK_TERMS  # so that a sum in float32 has at most 512 blocks
+TOTALS_ROWS, TOTALS_COLUMNS = 72, 96
 
 new_row_table = stack_array(np.int64, BLOCK_ROWS + TALLEST_TILE)
 new_column_table = stack_array(np.int64, BLOCK_TERMS)
 new_panel = stack_array(np.float32, BLOCK_TERMS * WIDEST_PANEL)
 new_panel_row = stack_array(np.float32, WIDEST_PANEL)
+new_totals = stack_array(np.float64, TOTALS_ROWS * TOTALS_COLUMNS)
 
 
 class Finish(NamedTuple):
@@ -37,6 +40,17 @@ class Finish(NamedTuple):
     bias: Floats  # one value for each column, or empty
     floor: float  # 0 makes a ReLU
     add: bool
+
+
+class Part(NamedTuple):
+    """A rectangle of C, and a stretch of the terms of its sums."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+    first_term: int
+    last_term: int
 
 
 class Block(NamedTuple):
@@ -178,21 +192,12 @@ def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int,
 
 
 @njit()
-def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
-    """Compute one of `parts` rectangles of C = A B.
-
-    A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
-    and under `finish.add` its rows may overlap.
-    """
-    top, bottom, left, right = 0, c.rows.count, 0, c.columns.count
-    if parts > 1:
-        top, bottom, left, right = rectangle(bottom, right, part, parts)
-
+def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
+    top, bottom, left, right, first_term, last_term = part
     c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
-    all_terms = a.columns.count
     # Where A is a transpose, each of its terms takes a cache line of its own.
     most_terms = BLOCK_TERMS if a.columns.step == 1 else BLOCK_TERMS // 2
-    block_terms = even_blocks(all_terms, most_terms, LANES)
+    block_terms = even_blocks(last_term - first_term, most_terms, LANES)
     block_rows = even_blocks(bottom - top, BLOCK_ROWS, 24)
     row = top
     while row < bottom:
@@ -202,17 +207,55 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: 
         for spare in range(TALLEST_TILE):  # a short last tile computes its last row again
             a_rows[rows + spare] = a_rows[rows - 1]
 
-        term = 0
-        while term < all_terms:
-            terms = min(block_terms, all_terms - term)
+        term = first_term
+        while term < last_term:
+            terms = min(block_terms, last_term - term)
             list_offsets(a_columns, a.columns, 0, term, terms)
             block = Block(c.values, c_rows, a.values, a_rows, a_columns, rows, terms)
             bias = finish.bias if term == 0 else finish.bias[:0]
-            floor = finish.floor if term + terms == all_terms else float32(NO_FLOOR)
-            block_finish = Finish(bias, floor, finish.add or term > 0)
+            floor = finish.floor if term + terms == last_term else float32(NO_FLOOR)
+            block_finish = Finish(bias, floor, finish.add or term > first_term)
             multiply_block(block, b, b.at + term * b.rows.step, left, right, block_finish)
             term += terms
         row += rows
+
+
+@njit()
+def multiply_long_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
+    """Take very long sums a stretch at a time, and add up the stretches in float64."""
+    top, bottom, left, right, _, terms = part
+    totals, unfloored = new_totals(), Finish(finish.bias, float32(NO_FLOOR), False)
+    for row in range(top, bottom, TOTALS_ROWS):
+        for column in range(left, right, TOTALS_COLUMNS):
+            rows, columns = min(TOTALS_ROWS, bottom - row), min(TOTALS_COLUMNS, right - column)
+            totals[:] = 0
+            for term in range(0, terms, MOST_TERMS):
+                last = min(term + MOST_TERMS, terms)
+                stretch = Part(row, row + rows, column, column + columns, term, last)
+                multiply_part(c, a, b, unfloored, stretch)
+                for i in range(rows):
+                    c_at = c.at + offset_of(c.rows, row + i) + column
+                    for j in range(0, columns, LANES):
+                        total = load(totals, i * TOTALS_COLUMNS + j)
+                        total = total + load(c.values, c_at + j, columns - j)
+                        store(totals, i * TOTALS_COLUMNS + j, total)
+                        store(c.values, c_at + j, at_least(total, finish.floor), columns - j)
+
+
+@njit()
+def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
+    """Compute one of `parts` rectangles of C = A B.
+
+    A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
+    and under `finish.add` its rows may overlap.
+    """
+    top, bottom, left, right, terms = 0, c.rows.count, 0, c.columns.count, a.columns.count
+    if parts > 1:
+        top, bottom, left, right = rectangle(bottom, right, part, parts)
+    if terms <= MOST_TERMS or finish.add:
+        multiply_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
+    else:
+        multiply_long_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
 
 
 @inline

@@ -7,7 +7,7 @@ Parallel over samples, because windows overlap only within one. Vectors run over
 from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import Chunks, own_span, span
 from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, Vector, at_least, load, splat, store, where
+from jitnet.kernels.simd import LANES, Vector, at_least, load, splat, store, where, wide
 from jitnet.kernels.spans import add_to, clear
 from jitnet.kernels.window import Window, input_at, output_at
 
@@ -106,7 +106,7 @@ def avg_pool_forward(y: Floats, x: Floats, window: Window, chunks: Chunks) -> No
                     (bottom - top) * (right - left),
                 )
                 for channel in range(0, window.depth, LANES):
-                    count, total = window.depth - channel, splat(0)
+                    count, total = window.depth - channel, wide(0)
                     for row in range(top, bottom):
                         for column in range(left, right):
                             total += load(x, input_at(window, sample, row, column) + channel, count)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import Chunks, own_span, span
 from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import LANES, load, splat, store
+from jitnet.kernels.simd import LANES, load, store, wide
 from jitnet.kernels.spans import clear, copy
 
 
@@ -88,7 +88,7 @@ def upsample_backward(dx: Floats, dy: Floats, zoom: Zoom, chunks: Chunks) -> Non
         for pixel in range(first_pixel, last_pixel):
             row, column = divmod(pixel, width)
             for channel in range(0, depth, LANES):
-                total = splat(0)
+                total = wide(0)
                 for out_row in range(row * factor_y, (row + 1) * factor_y):
                     block_at = (out_row * width + column) * factor_x * depth + channel
                     for across in range(factor_x):

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple, TypeAlias
 
 from jitnet.kernels.jit import inline
-from jitnet.kernels.simd import Vector, at_least, magnitude, splat, sqrt
+from jitnet.kernels.simd import Vector, at_least, magnitude, sqrt
 
 Terms: TypeAlias = tuple[float, float, float]
 Move: TypeAlias = tuple[Vector, Vector, Vector]
@@ -24,7 +24,7 @@ class Hyper(NamedTuple):
 
 @inline
 def blend(old: Vector, new: Vector, keep: float) -> Vector:
-    return keep * old + (splat(1) - keep) * new
+    return keep * old + (1 - keep) * new
 
 
 @inline

@@ -3,6 +3,9 @@
 Inside a kernel they add, multiply and compare like small NumPy arrays, and a plain number stands
 for itself in every lane. Each function's body says what it does; `native.vectors` has the LLVM.
 A `count` is how many values are left in a row: only the first `min(count, LANES)` are touched.
+
+A float32 sum drifts as it grows, and after 2**24 like terms it stops. So a sum whose length the
+user decides is kept in a `wide` vector, of float64, or in a buffer of `Doubles`.
 """
 
 from typing import Any, TypeAlias
@@ -10,11 +13,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba.core import types
 
-from jitnet.kernels.buffers import Bytes, Floats
+from jitnet.kernels.buffers import Bytes, Doubles, Floats
 from jitnet.kernels.native import vectors as llvm
 from jitnet.kernels.native.primitive import primitive
 from jitnet.kernels.native.target import LANES as LANES
-from jitnet.kernels.native.vectors import lanewise, mask_type, vector_type
+from jitnet.kernels.native.vectors import lanewise, mask_type, vector_type, wide_type
 
 Vector: TypeAlias = Any
 Mask: TypeAlias = Any
@@ -27,12 +30,17 @@ def _lanes(array: Any, at: int, count: int, step: int = 1) -> Any:
     return at + step * np.arange(min(count, LANES))
 
 
+def _type_of_lanes(vector: Any) -> Any:
+    return types.float64 if vector == wide_type else types.float32
+
+
 def _emit_load(builder: Any, array: Any, at: Any, count: Any = None) -> Any:
     return llvm.load(array, at.integer, count and count.integer)
 
 
 def _emit_store(builder: Any, array: Any, at: Any, vector: Any, count: Any = None) -> None:
-    llvm.store(array, at.integer, llvm.as_vector(vector), count and count.integer)
+    convert = llvm.as_wide if llvm.type_loaded_from(array.type) == wide_type else llvm.as_vector
+    llvm.store(array, at.integer, convert(vector), count and count.integer)
 
 
 @primitive(vector_type, lanewise(lambda builder, vector: vector))
@@ -41,17 +49,23 @@ def splat(value: Any) -> Vector:
     return np.full(LANES, value, np.float32)
 
 
-@primitive(vector_type, _emit_load)
-def load(array: Floats, at: int, count: int = LANES) -> Vector:
-    """Read a vector. Lanes past `count` are 0."""
-    vector = splat(0)
+@primitive(wide_type, lambda builder, value: llvm.as_wide(value))
+def wide(value: Any) -> Vector:
+    """Make a vector of float64. Arithmetic with it stays so, and any other use rounds it."""
+    return splat(value).astype(np.float64)
+
+
+@primitive(llvm.type_loaded_from, _emit_load)
+def load(array: Floats | Doubles, at: int, count: int = LANES) -> Vector:
+    """Read a vector, which is wide if the array is. Lanes past `count` are 0."""
+    vector = np.zeros(LANES, array.dtype)
     vector[:count] = array[_lanes(array, at, count)]
     return vector
 
 
 @primitive(types.none, _emit_store)
-def store(array: Floats, at: int, vector: Vector, count: int = LANES) -> None:
-    array[_lanes(array, at, count)] = splat(vector)[:count]
+def store(array: Floats | Doubles, at: int, vector: Vector, count: int = LANES) -> None:
+    array[_lanes(array, at, count)] = np.full(LANES, vector, array.dtype)[:count]
 
 
 @primitive(vector_type, llvm.load_bytes)
@@ -117,12 +131,12 @@ def sqrt(vector: Vector) -> Vector:
     return np.sqrt(splat(vector))
 
 
-@primitive(types.float32, llvm.reduction(lambda builder, left, right: builder.fadd(left, right)))
+@primitive(_type_of_lanes, llvm.reduction(lambda builder, left, right: builder.fadd(left, right)))
 def lane_sum(vector: Vector) -> Any:
     return vector.sum()
 
 
-@primitive(types.float32, llvm.reduction(llvm.larger))
+@primitive(_type_of_lanes, llvm.reduction(llvm.larger))
 def lane_max(vector: Vector) -> Any:
     """Return the largest lane. A NaN may or may not win."""
     return vector.max()

@@ -16,6 +16,7 @@ from jitnet.kernels.simd import (
     splat,
     store,
     where,
+    wide,
 )
 
 
@@ -25,10 +26,10 @@ def softmax_terms(x: Floats, start: int, stop: int) -> tuple[np.float32, np.floa
     tops = splat(-np.inf)
     for at in range(start, stop, LANES):
         tops = at_least(tops, where(first_lanes(stop - at), load(x, at, stop - at), -np.inf))
-    top, sums = lane_max(tops), splat(0)
+    top, sums = lane_max(tops), wide(0)
     for at in range(start, stop, LANES):
         sums += where(first_lanes(stop - at), exp(load(x, at, stop - at) - top), 0)
-    return top, lane_sum(sums)
+    return top, np.float32(lane_sum(sums))
 
 
 @njit(parallel=True)
@@ -52,7 +53,7 @@ def softmax_backward(
         first_pixel, last_pixel = span(chunks, chunk, pixels)
         for pixel in range(first_pixel, last_pixel):
             start, stop = pixel * depth, (pixel + 1) * depth
-            products = splat(0)
+            products = wide(0)
             for at in range(start, stop, LANES):
                 products += load(y, at, stop - at) * load(dy, at, stop - at)
             expected = lane_sum(products)

@@ -76,9 +76,9 @@ def strip_loader(height: int) -> Callable[[Floats], Tile]:
     return load_strip
 
 
-@primitive(types.none, llvm.store_strip)
-def store_strip(strip: Tile, values: Floats) -> None:
-    values[np.arange(strip.size)] = strip.ravel()
+@primitive(types.none, llvm.add_strip)
+def add_strip(strip: Tile, values: Floats) -> None:
+    values[np.arange(strip.size)] += strip.ravel()
 
 
 @primitive(lambda strip, *_: strip, llvm.add_gathered)

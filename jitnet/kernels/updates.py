@@ -1,7 +1,9 @@
 """One optimizer step as one pass over the flat buffers: penalty, clipping, rule and write.
 
 Items are parameters. Only those inside a *segment* are touched; a frozen layer has none.
-bounds: (segments, 2), where each starts and stops.  factors: (segments, 3), its multipliers.
+bounds: (segments, 3), where each starts and stops, and how many steps it has missed while frozen.
+factors: (segments, 3), its multipliers.  settings: the fields of a `Shaping` and then of a `Hyper`,
+in a buffer so that they may change between steps, and in float64 so that 1 - beta keeps its digits.
 """
 
 import math
@@ -23,11 +25,12 @@ from jitnet.kernels.simd import (
     magnitude,
     splat,
     store,
+    wide,
 )
 from jitnet.kernels.spans import copy
 
+START, STOP, MISSED = range(3)
 RATE, PENALTY, DECAY = range(3)
-Segment: TypeAlias = tuple[float, float, float, float, Terms]
 
 
 class Shaping(NamedTuple):
@@ -47,6 +50,14 @@ class Shaping(NamedTuple):
     early: float  # 1 if the penalty goes through the rule, 0 if it is added afterwards
 
 
+Segment: TypeAlias = tuple[float, float, float, float, Terms, Shaping, Hyper]
+
+
+@inline
+def unpacked(s: Doubles) -> tuple[Shaping, Hyper]:
+    return Shaping(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]), Hyper(s[8], s[9], s[10], s[11])
+
+
 @inline
 def needs_shaping(shaping: Shaping) -> bool:
     """Tell whether there is more to do than to scale the gradient and apply the rule."""
@@ -57,7 +68,7 @@ def needs_shaping(shaping: Shaping) -> bool:
 @inline
 def overlap(bounds: Ints, segment: int, chunks: Chunks, chunk: int) -> tuple[int, int]:
     start, stop = span(chunks, chunk, 1)
-    return max(start, bounds[2 * segment]), min(stop, bounds[2 * segment + 1])
+    return max(start, bounds[3 * segment + START]), min(stop, bounds[3 * segment + STOP])
 
 
 @inline
@@ -75,21 +86,22 @@ def gradient_squares(
     grads: Floats,
     bounds: Ints,
     factors: Floats,
-    shaping: Shaping,
+    settings: Doubles,
     chunks: Chunks,
 ) -> None:
     """Overwrite `squares` with each chunk's share of the squared norm that clipping looks at."""
     for chunk in prange(chunks.first, chunks.last):
-        even, odd, is_shaped = splat(0), splat(0), needs_shaping(shaping)
-        for segment in range(bounds.size // 2):
+        shaping, _ = unpacked(settings)
+        total, is_shaped = wide(0), needs_shaping(shaping)
+        for segment in range(bounds.size // 3):
             start, stop = overlap(bounds, segment, chunks, chunk)
             strength = factors[3 * segment + PENALTY]
             for at in range(start, stop, LANES):
                 g = load(grads, at, stop - at)
                 if is_shaped:
                     g = splat(shaped(g, load(params, at, stop - at), strength, shaping)[0])
-                even, odd = odd, even + g * g
-        squares[chunk] = lane_sum(even + odd)
+                total += g * g
+        squares[chunk] = lane_sum(total)
 
 
 @inline
@@ -124,8 +136,7 @@ def update_pass(
         squares: Doubles,
         rates: Floats,
         clock: Ints,
-        hyper: Hyper,
-        shaping: Shaping,
+        settings: Doubles,
         chunks: Chunks,
     ) -> None:
         """Update the parameters and their `first` and `second` moments in place.
@@ -136,7 +147,7 @@ def update_pass(
 
         def move(at: int, count: int, segment: Segment, is_shaped: bool) -> Vector:
             """Update one vector. Return its penalty, and a value that is finite if all of it is."""
-            lr, strength, decay, shrink, terms = segment
+            lr, strength, decay, shrink, terms, shaping, hyper = segment
             w, raw, m = load(params, at, count), load(grads, at, count), load(first, at, count)
             v = load(second, at, count) if moments == 2 else splat(0)
             g, penalty = splat(raw * shrink), splat(0)
@@ -155,14 +166,18 @@ def update_pass(
             return penalty, m + v + w
 
         for chunk in prange(chunks.first, chunks.last):
-            terms, shrink = step_terms(hyper, clock[STEP] + 1.0), norm_clipping(squares, shaping)
+            shaping, hyper = unpacked(settings)
             is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
-            total = splat(0)
-            for number in range(bounds.size // 2):
+            shrink, total, probes = norm_clipping(squares, shaping), wide(0), splat(0)
+            t, terms = 0.0, (0.0, 0.0, 0.0)
+            for number in range(bounds.size // 3):
                 start, stop = overlap(bounds, number, chunks, chunk)
+                own_step = clock[STEP] - bounds[3 * number + MISSED] + 1.0
+                if start < stop and own_step != t:  # powers are slow, and t is seldom new
+                    t, terms = own_step, step_terms(hyper, own_step)
                 lr = rates[clock[TAKEN]] * factors[3 * number + RATE] / shaping.gain
                 strength, decay = factors[3 * number + PENALTY], factors[3 * number + DECAY]
-                segment = lr, strength, decay, shrink, terms
+                segment = lr, strength, decay, shrink, terms, shaping, hyper
                 if is_first:
                     copy(saved, start, params, start, stop - start)
                     copy(saved, params.size + start, first, start, stop - start)
@@ -170,11 +185,11 @@ def update_pass(
                         copy(saved, 2 * params.size + start, second, start, stop - start)
                 while start + LANES <= stop and not is_shaped:  # the usual case
                     _, probe = move(start, LANES, segment, False)
-                    total, start = total + probe * 0, start + LANES
+                    probes, start = probes + probe * 0, start + LANES
                 for at in range(start, stop, LANES):
                     penalty, probe = move(at, stop - at, segment, is_shaped)
                     total += penalty + probe * 0
-            penalties[chunk] = lane_sum(total) / shaping.gain
+            penalties[chunk] = lane_sum(total + probes) / shaping.gain
 
     return Rule(update, moments)
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,15 +13,17 @@ import numpy as np
 from jitnet import arguments
 from jitnet.arguments import Shape
 from jitnet.arrays import as_numeric, require_finite
-from jitnet.configured import Configured
+from jitnet.configured import Configured, constructor_defaults
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plain import Tape, as_image
 from jitnet.engine.plan import Plan, Signal, Wirable
-from jitnet.errors import DivergenceError
+from jitnet.errors import DivergenceError, warn
 from jitnet.kernels.buffers import NOTHING, Floats
 from jitnet.vol import Vol
 
 LayerT = TypeVar("LayerT", bound="Layer")
+SETTINGS = "trainable", "lr_multiplier", "penalty_multiplier"
+FOREIGN_SETTINGS = "requires_grad", "requires_grad_", "frozen"  # other libraries' `trainable`
 
 
 def assign(target: Floats, values: Any, name: str) -> None:
@@ -39,6 +42,14 @@ class Views(dict[str, Floats]):
         ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int)
         pieces = zip(shapes.items(), np.split(flat, ends), strict=False)
         return cls({name: piece.reshape(shape) for (name, shape), piece in pieces})
+
+    def __missing__(self, name: str) -> Floats:
+        if not self:
+            raise KeyError(
+                f"There is no {name!r}: the layer has no such arrays, or is not built yet. "
+                "Put it in a Net or call build, and then set them."
+            )
+        raise KeyError(f"There is no {name!r}, only {', '.join(map(repr, self))}.")
 
     def __setitem__(self, name: str, values: Any) -> None:
         assign(self[name], values, name)
@@ -79,6 +90,8 @@ class Layer(Configured):
     _state: Floats = NOTHING
     _tape: Tape | None = None
     _owned = False
+    _trained_in: tuple[str, int] | None = None  # a token of that net, and its layers with weights
+    _copies: tuple["weakref.ref[Layer]", ...] = ()  # those that other nets have made of it
 
     # What each kind of layer provides
 
@@ -134,7 +147,7 @@ class Layer(Configured):
         rng = np.random.default_rng(arguments.seed(seed, f"{kind}: seed"))
         with restored_on_error([self]), blaming(kind):
             for layer in self._walk():
-                layer._shapes = None
+                layer._shapes = layer._trained_in = None
             self._build(shape, rng)
         return self
 
@@ -166,10 +179,24 @@ class Layer(Configured):
             value = arguments.flag(value, f"{type(self).__name__}.trainable")
         elif name in ("lr_multiplier", "penalty_multiplier"):
             value = arguments.real(value, f"{type(self).__name__}.{name}", least=0)
+        elif name in FOREIGN_SETTINGS and name not in constructor_defaults(type(self)):
+            message = f"{type(self).__name__}.{name} changes nothing; set trainable instead."
+            warn(message)
+        if name in SETTINGS and any(getattr(ref(), name, value) != value for ref in self._copies):
+            warn(
+                f"A newer net has a copy of this {type(self).__name__}, which {name} does not "
+                f"reach. To change that net, set {name} on its own layer, in its `layers`."
+            )
         super().__setattr__(name, value)
 
+    def _copy_for_another(self: LayerT) -> LayerT:
+        made = copy.deepcopy(self)
+        for part, its_copy in zip(self._walk(), made._walk(), strict=True):
+            part._copies = (*(ref for ref in part._copies if ref()), weakref.ref(its_copy))
+        return made
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_owned": False}
+        return vars(self) | {"_owned": False, "_copies": ()}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)

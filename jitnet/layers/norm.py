@@ -40,7 +40,7 @@ class BatchNorm(Fixed, Layer):
         y = plan.output_over(x, in_place=False, has_params=True)
         norm, samples = Norm(x.pixels, x.depth, self.eps, self.momentum), plan.samples
         table, back_table = (plan.allocate(coefficients_size(x.depth)) for _ in range(2))
-        sums = plan.allocate(3 * x.depth * samples.last)
+        sums = plan.totals(3 * x.depth, samples)
         from_batch = plan.train and not plan.frozen and plan.rows * x.pixels > 1
         moments = plan.allocate(2 * x.depth) if from_batch else self._state
 
@@ -89,7 +89,8 @@ class LayerNorm(Fixed, Layer):
             partials = plan.scratch(self._grads.size, samples)
             if plan.learning:
                 partials = plan.partials(self._grads, samples)
-            plan.backward(layer_norm_backward.bind(dx, partials, y.gradient, x.w, moments, *shared))
+            outputs = dx, partials, plan.totals(self._grads.size, samples)
+            plan.backward(layer_norm_backward.bind(*outputs, y.gradient, x.w, moments, *shared))
         return y
 
 

@@ -49,14 +49,14 @@ class Rescale(Fixed, Layer):
         self.offset = _per_channel(offset, "Rescale: offset")
 
     def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        scale = _for_depth(self.scale, "scale", shape[-1])
-        self._table = affine.constant_coefficients(
-            scale, _for_depth(self.offset, "offset", shape[-1])
-        )
+        self._by_channel(shape[-1])
         return Layout(shape)
 
+    def _by_channel(self, depth: int) -> tuple[Floats, Floats]:
+        return _for_depth(self.scale, "scale", depth), _for_depth(self.offset, "offset", depth)
+
     def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return _scaled(plan, x, self._table)
+        return _scaled(plan, x, affine.constant_coefficients(*self._by_channel(x.depth)))
 
 
 class Standardize(Fixed, Layer):

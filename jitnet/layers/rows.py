@@ -1,12 +1,13 @@
 """Layers in a row, as a Net and a Residual hold them."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from jitnet import arguments
 from jitnet.arguments import Shape
+from jitnet.errors import warn
 from jitnet.layers.base import Layer, blaming
 
 
@@ -41,7 +42,23 @@ def require_distinct(layers: Sequence[Layer], owner: str) -> None:
 
 def adopted(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     """Return the free layers themselves, and copies of those that have an owner."""
-    return tuple(copy.deepcopy(layer) if layer._owned else layer for layer in layers)
+    return tuple(layer._copy_for_another() if layer._owned else layer for layer in layers)
+
+
+def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:
+    """Read the `weights` option. Without it, warn of layers that are all of one trained net."""
+    if weights is not None:
+        return arguments.choice(weights, "weights", ["keep", "fresh"]) == "fresh"
+    # A layer that is yet to be built may be a new head.
+    parts = (part for layer in layers for part in layer._walk())
+    marks = [part._trained_in for part in parts if part._params.size or not part._shapes]
+    if marks and marks[0] and marks == [marks[0]] * marks[0][1]:
+        warn(
+            "These are the very layers that another net has trained, and they keep what they have "
+            'learned. Pass weights="fresh" to start anew, as each fold of a cross-validation must, '
+            'or weights="keep" to go on from there.'
+        )
+    return False
 
 
 def build_row(layers: Sequence[Layer], shape: Shape, rng: np.random.Generator) -> Shape:

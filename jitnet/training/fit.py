@@ -127,7 +127,9 @@ class Fit:
     def _learn_standardization(self, x: Array) -> None:
         for number, layer in enumerate(self.net.layers):
             if isinstance(layer, Standardize) and not layer._is_learned:
-                before = Inference(self.net.layers[:number], self.net.input_shape, None)
+                before = Inference(
+                    self.net.layers[:number], self.net.input_shape, None, winograd=self.net.winograd
+                )
                 layer._learn(outputs for _, outputs, _ in before.slabs(x))
 
     # The loop

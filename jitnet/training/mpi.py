@@ -26,6 +26,7 @@ from jitnet.training.data import Data, Format, checked_data
 from jitnet.training.fit import Fit
 from jitnet.training.ranks import Disagreement, Purpose, Ranks, ranks_of
 from jitnet.training.step import Recipe, Step
+from jitnet.training.update import Update
 
 if TYPE_CHECKING:
     from jitnet.training.trainer import Trainer
@@ -41,9 +42,9 @@ SETTINGS = ("batch_size", "l1", "l2", "clip_norm", "clip_value", "augment", "con
 class SharedStep(Step):
     """A step with an all-reduce between its gradient and its update."""
 
-    def __init__(self, ranks: Ranks, net: Net, recipe: Recipe, moments: Floats, clock: Ints):
+    def __init__(self, ranks: Ranks, net: Net, recipe: Recipe, update: Update, clock: Ints):
         self._ranks = ranks
-        super().__init__(net, recipe, moments, clock)
+        super().__init__(net, recipe, update, clock)
 
     def burst_length(self, most: int) -> int:
         return most  # the ranks have agreed on it
@@ -142,7 +143,7 @@ def agree(trainer: "Trainer", ranks: Ranks, purpose: Purpose, **facts: object) -
     net, stepper = trainer.net, trainer._stepper
     settings = {name: getattr(trainer, name) for name in SETTINGS}
     settings |= {"net": net, "classes": net.classes, "optimizer": trainer.optimizer}
-    settings["layer settings"] = trainer._layer_settings()
+    settings["layer settings"] = net.winograd, trainer._layer_settings()
     # A function prints with its address, which is each process's own.
     texts = {
         name: re.sub(" at 0x\\w+", "", repr(fact)) for name, fact in (settings | facts).items()
@@ -159,8 +160,16 @@ def agree(trainer: "Trainer", ranks: Ranks, purpose: Purpose, **facts: object) -
                     f"and rank {rank} has {its_texts.get(name)}."
                 )
     if any(answer[1:] != answers[0][1:] for answer in answers):
-        for values in (net._params, net._state, stepper.moments, stepper.clock):
+        missed_steps = stepper.update.missed_steps
+        for values in (
+            net._params,
+            net._state,
+            stepper.update.moments,
+            stepper.clock,
+            missed_steps,
+        ):
             ranks.broadcast(values)
+        stepper.update.resume(trainer.steps, missed_steps)
         net._seed = net._tape.clock[SEED] = seed
         trainer._epochs = epochs
 

@@ -6,16 +6,14 @@ import numpy as np
 
 from jitnet.engine.plan import Action, Plan, Signal
 from jitnet.engine.program import Program
-from jitnet.gradient import segments
-from jitnet.kernels import batches, updates
+from jitnet.kernels import batches
 from jitnet.kernels.buffers import NOTHING, Floats, Ints
-from jitnet.kernels.rules import Hyper
 from jitnet.net import Net
 from jitnet.samples import Array
 from jitnet.training.augment import Augment
 from jitnet.training.data import Data, Format
+from jitnet.training.update import MOST_STEPS, Update
 
-MOST_STEPS = 4096  # in one run of the program
 BURST_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 
 
@@ -24,23 +22,21 @@ class Recipe(NamedTuple):
 
     rows: int
     format: Format
-    rule: updates.Rule
-    hyper: Hyper
-    shaping: updates.Shaping
+    clips_norm: bool
     augment: Augment | None
-    layer_settings: tuple[tuple[bool, float, float], ...]  # only tells one recipe from another
+    net_settings: tuple[bool, ...]  # only tells one recipe from another
     own_rows: int  # fewer than `rows` when processes share the batch
 
 
 def training_plan(net: Net, rows: int, clock: Ints) -> Plan:
-    return Plan(net.layers, rows, clock, train=True, gradients=True, fast=True)
+    return Plan(
+        net.layers, rows, clock, train=True, gradients=True, fast=True, winograd=net.winograd
+    )
 
 
 class Step:
-    """Its step number i reads `rates[i]`, and writes the loss and the score to `record[i]`."""
-
-    def __init__(self, net: Net, recipe: Recipe, moments: Floats, clock: Ints) -> None:
-        self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
+    def __init__(self, net: Net, recipe: Recipe, update: Update, clock: Ints) -> None:
+        self.record = update.record
         self.seconds: float | None = None  # what one step took, when last timed
         self._order, self._was_ordered = np.zeros(0, np.int64), False
         self._lasting_data: Data | None = None
@@ -48,8 +44,10 @@ class Step:
         self._ports: list[Array] = [np.zeros(0, t) for t in (x_type, *[np.float32] * 3)]
         self._plan = training_plan(net, recipe.own_rows or 1, clock)
         gradient, losses = self._gradient(net, recipe)
-        self.program = Program([*gradient, *self._update(net, recipe, moments, losses)], self._plan)
-        net._grads[:] = 0  # a frozen layer's are never written
+        # Cut by the whole batch, so that processes which share it all round alike.
+        spans = training_plan(net, recipe.rows, clock).cuts.flat(net._params.size, streams=2)
+        ending = update.actions(losses, recipe.rows, spans, recipe.clips_norm)
+        self.program = Program([*gradient, *ending], self._plan)
 
     def affordable(self, most: int) -> int:
         """Return how many steps, up to `most`, fit in the time of one burst."""
@@ -70,12 +68,6 @@ class Step:
             self._was_ordered = True
             self.program.connect(self._order, order)
         self._lasting_data = data if data.lasting else None
-
-    def undo_updates(self) -> None:
-        """Put back the parameters and moments from before the last run's first update."""
-        for live, saved in zip(self._live, self._saved, strict=True):
-            for start, stop in self._bounds:
-                live[start:stop] = saved[start:stop]
 
     def _gradient(self, net: Net, recipe: Recipe) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses that they give."""
@@ -110,32 +102,3 @@ class Step:
             targets = self._gathered(1, z.size)
         weights = self._gathered(2, 1) if format.weighted else NOTHING
         return targets, weights, self._gathered(3, z.size) if format.masked else NOTHING
-
-    def _update(self, net: Net, recipe: Recipe, moments: Floats, losses: Floats) -> list[Action]:
-        trained, clock, shaping = segments(net.layers), self._plan.clock, recipe.shaping
-        if not trained:
-            raise ValueError("There is nothing to train: no trainable layer has parameters.")
-        bounds = np.array([segment[:2] for segment in trained], np.int64).ravel()
-        factors = np.array([segment[2:] for segment in trained], np.float32).ravel()
-        # Cut by the whole batch, so that processes which share it all round alike.
-        spans = training_plan(net, recipe.rows, clock).cuts.flat(net._params.size, streams=2)
-        penalties, squares = np.zeros(spans.last), np.zeros(0)
-        gradient = net._grads, bounds, factors
-
-        actions: list[Action] = []
-        if shaping.clip_norm < np.inf:
-            squares = np.zeros(spans.last)
-            actions.append(
-                updates.gradient_squares.bind(squares, net._params, *gradient, shaping, spans)
-            )
-        self._live, self._bounds = [net._params, *moments], bounds.reshape(-1, 2)
-        self._saved = np.empty((len(self._live), net._params.size), np.float32)
-        moved = net._params, moments[0], moments[-1], self._saved.ravel(), penalties
-        settings = self.rates, clock, recipe.hyper, shaping
-        return [
-            *actions,
-            recipe.rule.update.bind(*moved, *gradient, squares, *settings, spans),
-            updates.finish_step.bind(
-                self.record.ravel(), clock, losses, penalties, net._state, recipe.rows
-            ),
-        ]

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from jitnet.arguments import real
-from jitnet.engine.memory import require_memory
 from jitnet.errors import DivergenceError
-from jitnet.kernels.buffers import Doubles, Floats, Ints
+from jitnet.kernels.buffers import Doubles, Ints
 from jitnet.kernels.clock import HALT, STEP, TAKEN, UPDATED, new_clock
+from jitnet.kernels.updates import Rule
 from jitnet.net import Net
 from jitnet.schedules import Rate
 from jitnet.training.data import Data
 from jitnet.training.step import Recipe, Step
+from jitnet.training.update import Update
 
-KEPT_PROGRAMS = 4
+# Programs for other batch sizes are kept: a few in any case, and more while they are small.
+KEPT_PROGRAMS, KEPT_FLOATS = 4, 16 << 20
+PROGRAM_FLOATS = 1 << 14  # about what one takes beside its buffers
 
 
 class Stepper:
@@ -27,32 +30,25 @@ class Stepper:
     taken again, which gives the same bits. The usual case thus pays nothing for each step.
     """
 
-    def __init__(self, net: Net, moments: int) -> None:
-        size = net._params.size  # held as weights, gradients and moments, and again when saved
-        require_memory((3 + 2 * moments) * size, f"Training a net of {size:,} parameters")
+    def __init__(self, net: Net, rule: Rule) -> None:
         self.net, self.clock = net, new_clock(net.seed)
-        self.moments: Floats = np.zeros((moments, size), np.float32)
+        self.update = Update(net, rule, self.clock)
         self._steps: dict[Recipe, Step] = {}
         self._saved: list[tuple[Any, Any]] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_steps": {}, "_saved": []}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        # joblib maps arrays read-only, and a kernel would write to them regardless.
-        self.moments, self.clock = (
-            np.array(self.moments, np.float32),
-            np.array(self.clock, np.int64),
-        )
 
     def forget_programs(self) -> None:
         self._steps.clear()
 
     def step_for(self, recipe: Recipe, new_step: Callable[..., Step]) -> Step:
-        step = self._steps.pop(recipe, None) or new_step(self.net, recipe, self.moments, self.clock)
-        self._steps[recipe] = step
-        if len(self._steps) > KEPT_PROGRAMS:
+        if step := self._steps.pop(recipe, None):
+            self._steps[recipe] = step
+            return step
+        self._steps[recipe] = step = new_step(self.net, recipe, self.update, self.clock)
+        while (
+            len(self._steps) > KEPT_PROGRAMS
+            and sum(kept.program.plan.floats + PROGRAM_FLOATS for kept in self._steps.values())
+            > KEPT_FLOATS
+        ):
             del self._steps[next(iter(self._steps))]
         return step
 
@@ -67,7 +63,7 @@ class Stepper:
     ) -> None:
         """Take up to `most` steps from the clock's cursor, and report their (loss, score) rows."""
         count = step.burst_length(most) if most > 1 else 1
-        step.rates[:count] = self._rates(lr, count)
+        self.update.rates[:count] = self._rates(lr, count)
         self.clock[TAKEN] = self.clock[HALT] = self.clock[UPDATED] = 0
         self._save()
         try:
@@ -77,13 +73,15 @@ class Stepper:
             step.seconds = (time.perf_counter() - started) / count
             finite = int(self.clock[TAKEN])
             if finite < count:
-                self._restore(step)
+                self._restore()
                 step.program.run(finite)
         except BaseException:
-            self._restore(step)
+            self._restore()
             raise
         finally:
             step.program.release()
+        if finite and not self.net._is_trained:
+            self.net._note_training()
         if report:
             report(step.record[:finite])
         if finite < count:
@@ -112,12 +110,12 @@ class Stepper:
         for array, saved in self._saved:
             saved[...] = array
 
-    def _restore(self, step: Step) -> None:
+    def _restore(self) -> None:
         try:
             if self.clock[UPDATED]:
-                step.undo_updates()
+                self.update.undo()
             for array, saved in self._saved:
                 array[...] = saved
         except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
-            self._restore(step)
+            self._restore()
             raise

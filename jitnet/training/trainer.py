@@ -24,6 +24,7 @@ from jitnet.training.optimizers import Optimizer
 from jitnet.training.step import Recipe, Step
 from jitnet.training.stepper import Stepper
 from jitnet.training.tray import Tray
+from jitnet.training.update import Settings
 
 if TYPE_CHECKING:
     from jitnet.training.ranks import Ranks
@@ -96,12 +97,23 @@ class Trainer:
         self.batch_size, self.l1, self.l2, self.convention = batch_size, l1, l2, convention
         self.clip_norm, self.clip_value, self.augment = clip_norm, clip_value, augment
         self.history = History()  # of the last `fit`, even one that an exception ended
-        self._stepper = Stepper(net, optimizer._rule.moments)
+        self._stepper = Stepper(net, optimizer._rule)
         self._epochs, self._stopping = 0, False
         self.comm = comm
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_comm": None, "_ranks": None, "_tray": None}
+        rebuilt, update = ("_comm", "_ranks", "_tray", "_stepper"), self._stepper.update
+        kept = {name: value for name, value in vars(self).items() if name not in rebuilt}
+        return kept | {"_progress": (update.moments, self.steps, update.missed_steps)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        if old := vars(self).get("_stepper"):  # as the first release pickled it
+            self._progress = old.moments, int(old.clock[STEP]), None
+        moments, *counts = vars(self).pop("_progress")
+        self._stepper = Stepper(self._net, self._optimizer._rule)
+        self._stepper.update.moments[...] = moments
+        self._stepper.update.resume(*counts)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in SET_ELSEWHERE:  # it would change nothing
@@ -194,11 +206,11 @@ class Trainer:
             plain = sample_weight is None and mask is None and self.augment is None
             if plain and tray and tray.take(x, y):
                 try:
-                    return float(self._step_on(tray.data).record[0, 1])
+                    return float(self._step_on(tray.data, len(x)).record[0, 1])
                 except DivergenceError:
                     pass  # Nothing has changed. The long way tells bad data from divergence.
             data = checked_data(net, net.classes, self.augment, x, y, sample_weight, mask)
-            step = self._step_on(data.converted())
+            step = self._step_on(data.converted(), len(data.x))
             if plain and step.program.is_compiled:  # a user's layer must never see a NaN
                 self._tray = Tray.after(net, x, y, data)
             return float(step.record[0, 1])
@@ -214,8 +226,8 @@ class Trainer:
             raise RuntimeError("This net is already being trained, by another thread or by fit.")
         return lock
 
-    def _step_on(self, batch: Data) -> Step:
-        step = self._step_for(len(batch.x), batch.format)
+    def _step_on(self, batch: Data, rows: int) -> Step:
+        step = self._step_for(rows, batch.format)
         self._stepper.clock[CURSOR] = 0
         self._stepper.burst(step, batch, IN_TURN, self._optimizer.lr)
         return step
@@ -235,8 +247,10 @@ class Trainer:
             gain=1 if standard else rows,
             early=1 if standard else 0,
         )
-        rule = optimizer._rule, optimizer._hyper()
-        return Recipe(rows, format, *rule, shaping, self.augment, self._layer_settings(), own_rows)
+        layers = self._layer_settings()
+        self._stepper.update.adopt(Settings(shaping, optimizer._hyper(), layers))
+        flags = self._net.winograd, *[layer[0] for layer in layers]
+        return Recipe(rows, format, self.clip_norm is not None, self.augment, flags, own_rows)
 
     def _layer_settings(self) -> tuple[tuple[bool, float, float], ...]:
         return tuple(

@@ -57,7 +57,8 @@ def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu):
 
     count = w.size + b.size
     partials = bench.output(blocks(chunks), count)
-    bench.run(backward_weights, partials, count, dz, x, window, chunks)
+    sums = [bench.output(partials.size, dtype=np.float64)] * (kind == "depthwise")
+    bench.run(backward_weights, partials, count, *sums, dz, x, window, chunks)
     assert_close(summed(partials, chunks), np.append(expected_dw, expected_db)[:count])
 
 

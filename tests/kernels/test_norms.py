@@ -28,7 +28,7 @@ def test_batch_norm(seed, chunks, pixels, depth, mean):
     tolerance = 1e-3 if mean else 2e-5  # float32 holds a mean of 1000 only to 3e-5
 
     norm, (x, dy, params) = bn.Norm(pixels, depth, EPS, MOMENTUM), map(bench.input, (x, dy, params))
-    sums, moments = bench.output(chunks.last, 3, depth), bench.output(2, depth)
+    sums, moments = bench.output(chunks.last, 3, depth, dtype=np.float64), bench.output(2, depth)
     state, table = bench.writable(old_state), bench.output(affine.coefficients_size(depth))
     y, dx, grads = bench.output(*shape), bench.output(*shape), bench.output(2, depth)
     bench.run(bn.batch_norm_sums, sums, x, norm, chunks)
@@ -79,7 +79,8 @@ def test_layer_norm(seed, chunks, pixels, depth):
     y, dx = bench.output(*shape), bench.output(*shape)
     moments, partials = bench.output(chunks.total, pixels, 2), bench.output(chunks.last, 2, depth)
     bench.run(layer_norm_forward, y, moments, x, params, norm, chunks)
-    bench.run(layer_norm_backward, dx, partials, dy, x, moments, params, norm, chunks)
+    sums = bench.output(partials.size, dtype=np.float64)
+    bench.run(layer_norm_backward, dx, partials, sums, dy, x, moments, params, norm, chunks)
     assert_close(y, expected)
     assert_close(dx, expected_dx, scale=1 + abs(expected_dx).max())
     assert_close(summed(partials, chunks), expected_grads)

@@ -66,7 +66,7 @@ shapings = st.tuples(
     st.booleans(),
 )
 def test_update(name, seed, sizes, span, shaping, t, is_first):
-    """Three arrays, of which the middle one is frozen."""
+    """Three arrays, of which the middle one is frozen, and the first was for three steps."""
     bench, chunks = Bench(seed, parallel=name in ("SGD", "ADAM")), cut(sum(sizes), span)
     w, gradient, m, v = bench.normal(4, sum(sizes))
     m, v, trained = abs(m), abs(v), np.repeat([True, False, True], sizes)
@@ -77,18 +77,21 @@ def test_update(name, seed, sizes, span, shaping, t, is_first):
     slope = strength * (l1 * np.sign(w) + l2 * w)
     g = np.clip(gain * gradient + early * slope, -clip_value, clip_value) * trained
     g = g * min(1, clip_norm / (np.linalg.norm(g) + 1e-6)) + coupled * decay * w
-    direction, *moments = rule(name, g, m, v, t)
+    late, punctual = (np.array(rule(name, g, m, v, step)) for step in (t, t + 3))
+    direction, *moments = np.where(np.arange(w.size) < sizes[0], late, punctual)
     moved = w - (LR * rate * (direction + decoupled * decay * w) + (1 - early) * slope) / gain
     expected = np.where(trained, [moved, *moments], [w, m, v])
     penalty = (strength * (l1 * abs(w) + l2 * w**2 / 2)).sum() / gain
 
     arrays, clock = [bench.writable(array) for array in (w, m, v)], new_clock()
-    clock[STEP], clock[TAKEN] = t - 1, 0 if is_first else 1
-    bounds = np.cumsum([0, *sizes], dtype=np.int64)
+    clock[STEP], clock[TAKEN] = t + 2, 0 if is_first else 1
+    ends = np.cumsum(sizes)
+    bounds = np.array([0, ends[0], 3, ends[1], ends[2], 0], np.int64)
+    values = bench.input([*shaping, *HYPER], np.float64)
     source = bench.input(gradient), bounds, bench.input(factors[[0, 2]])
     squares, penalties = (bench.output(chunks.last, dtype=np.float64) for _ in range(2))
-    bench.run(updates.gradient_squares, squares, arrays[0], *source, shaping, chunks)
-    options = bench.input([LR, np.nan] if is_first else [np.nan, LR]), clock, HYPER, shaping
+    bench.run(updates.gradient_squares, squares, arrays[0], *source, values, chunks)
+    options = bench.input([LR, np.nan] if is_first else [np.nan, LR]), clock, values
     update, moments = getattr(updates, name)
     saved = bench.output(1 + moments, w.size)
     bench.run(update, *arrays, saved, penalties, *source, squares, *options, chunks)
@@ -123,9 +126,9 @@ def test_where_a_run_starts_changes_no_bit(name, l2):
         clock[STEP], clock[TAKEN] = 5, taken
         *arrays, gradient = map(bench.writable, abs(bench.normal(4, size)))
         outputs = bench.output(3, size), bench.output(1, dtype=np.float64)
-        source = gradient, np.array([0, size], np.int64), bench.input([1, 1, 1]), np.zeros(0)
-        settings = Hyper(0.9, 0.999, 1e-8, 4e-3), Shaping(0, l2, math.inf, math.inf, 0, 0, 1, 1)
-        options = bench.input([0.1, 0.1]), clock, *settings, cut(size, size)
+        source = gradient, np.array([0, size, 0], np.int64), bench.input([1, 1, 1]), np.zeros(0)
+        settings = [*Shaping(0, l2, math.inf, math.inf, 0, 0, 1, 1), *Hyper(0.9, 0.999, 1e-8, 4e-3)]
+        options = bench.input([0.1, 0.1]), clock, np.array(settings), cut(size, size)
         bench.run(getattr(updates, name).update, *arrays, *outputs, *source, *options)
         results.append(arrays)
     np.testing.assert_array_equal(*results)

@@ -2,7 +2,10 @@
 
 import copy
 import json
+import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +52,16 @@ def test_a_seed_gives_the_same_weights_masks_and_order(folder, name):
         np.testing.assert_array_equal(results["first"], expected[f"{name}.first"])
         for key, values in results.items():
             assert_close(values, expected[f"{name}.{key}"])
+
+
+def test_nothing_pickled_depends_on_the_cpu():
+    script = "import pickle, sys; print(*pickle.load(sys.stdin.buffer).predict([1, 2, 3]))"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script],
+        input=pickle.dumps(jn.Net(3, [jn.Rescale(2, 1)])),
+        env=os.environ | {"NUMBA_CPU_NAME": "generic"},
+    )
+    assert printed.split() == [b"3.0", b"5.0", b"7.0"]
 
 
 def test_the_first_release_is_pinned_with_every_layer():

@@ -187,8 +187,8 @@ def check(seed):
         np.testing.assert_equal(results_by_route(net, x, y), results)
 
     learns = np.zeros(net.params.size, bool)
-    for start, stop, *_ in jn.gradient.segments(net.layers):
-        learns[start:stop] = True
+    for start, stop, trainable, *_ in jn.gradient.segments(net.layers):
+        learns[start:stop] = trainable
     scales = gradient_scales(net, expected.grads)
     states = [expected.state.get(part, part.state) for part in net._parts if part._state.size]
     state = np.concatenate([[], *(values for each in states for values in each.values())])

@@ -20,16 +20,18 @@ class Route:
             job = job._replace(
                 window=job.window._replace(out_height=pool.height, out_width=pool.width)
             )
-        winograd = Winograd(job, plan) if plan.fast and Winograd.fits(job) else None
+        allowed = plan.fast and plan.winograd and Winograd.fits(job)
+        winograd = Winograd(job, plan) if allowed else None
         if winograd and winograd.cycles(1, backward=False) > 0.9 * direct.cycles(job, plan, 1):
             winograd = None
 
         cycles = direct.cycles(job, plan, products)
         self._winograd_backward = False
-        if winograd and (quicker := winograd.cycles(products, backward=True)) < cycles:
+        accurate = winograd and winograd.has_short_sums()
+        if winograd and accurate and (quicker := winograd.cycles(products, backward=True)) < cycles:
             self._winograd_backward, cycles = True, quicker
         self.by_winners = False
-        if pool is not None and plan.learning and winners.fits(job, pool):
+        if pool is not None and plan.learning and winners.fits(job, plan, pool):
             through_pool = 4 * plan.rows * job.cost.outputs / LANES
             self.by_winners = winners.cycles(job, plan, pool, products) < cycles + through_pool
 

@@ -4,19 +4,21 @@ from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS, Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import dense
 from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, cut
+from jitnet.kernels.chunks import Chunks, ceil_div, cut
 from jitnet.kernels.fast import few_rows, few_units, packed
 from jitnet.kernels.matmul import L1_FLOATS, NO_FLOOR
-from jitnet.kernels.spans import sum_partials
+from jitnet.kernels.simd import LANES
+from jitnet.kernels.spans import MOST_ADDITIONS, sum_partials
 
 
-def _has_few_rows(plan: Plan) -> bool:
-    return plan.fast and plan.rows <= few_rows.MOST_ROWS
+def _has_few_rows(plan: Plan, additions: float) -> bool:
+    """`additions` is the length of the longest sum that the route would take in float32."""
+    return plan.fast and plan.rows <= few_rows.MOST_ROWS and additions <= MOST_ADDITIONS
 
 
-def _has_few_units(plan: Plan, z: Signal, *cuts: Chunks) -> bool:
+def _has_few_units(plan: Plan, x: Signal, z: Signal, *cuts: Chunks) -> bool:
     whole = all(chunks.parts == 1 for chunks in cuts)
-    return _has_few_rows(plan) and z.size <= few_units.MOST_UNITS and whole
+    return _has_few_rows(plan, x.size / LANES) and z.size <= few_units.MOST_UNITS and whole
 
 
 def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
@@ -34,9 +36,10 @@ def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
 def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     chunks = plan.cuts.product(cost)
-    if _has_few_units(plan, z, chunks):
+    if _has_few_units(plan, x, z, chunks):
         plan.forward(few_units.few_units_forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, chunks))
-    elif _has_few_rows(plan):
+    elif _has_few_rows(plan, short_parts := ceil_div(x.size, few_rows.GROUP * MOST_ADDITIONS)):
+        chunks = chunks if short_parts <= chunks.parts else cut(plan.rows, plan.rows, short_parts)
         parts = plan.allocate(chunks.parts * z.w.size) if chunks.parts > 1 else z.w
         plan.forward(few_rows.few_rows_forward.bind(parts, x.w, w, b, NO_FLOOR, *sizes, chunks))
         if parts is not z.w:
@@ -55,10 +58,10 @@ def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     input_chunks, chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
     for_input, for_weights = dense.dense_backward_input, dense.dense_backward_weights
-    if _has_few_units(plan, z, input_chunks, chunks):
+    if _has_few_units(plan, x, z, input_chunks, chunks):
         for_input = few_units.few_units_backward_input
         for_weights = few_units.few_units_backward_weights
-    elif _has_few_rows(plan):
+    elif _has_few_rows(plan, z.size / LANES):
         for_input = few_rows.few_rows_backward_input
         for_weights = few_rows.few_rows_backward_weights
     if x.dw is not None:

@@ -57,12 +57,18 @@ def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
 
 def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     for_input, input_chunks = conv.conv_backward_input, plan.cuts.whole_samples(job.cost)
-    for_weights, chunks = conv.conv_backward_weights, plan.cuts.weight_gradient(job.cost)
+    chunks = plan.cuts.weight_gradient(job.cost)
     if _is_depthwise(job.window):
         for_input, input_chunks = depthwise.depthwise_backward_input, plan.samples
-        for_weights, chunks = depthwise.depthwise_backward_weights, plan.samples
+        chunks = plan.samples
     if x.dw is not None:
         plan.backward(for_input.bind(x.dw, z.gradient, job.w, job.window, input_chunks))
     if plan.learning:
         partials = plan.partials(job.grads, chunks), job.grads.size
-        plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, job.window, chunks))
+        inputs = z.gradient, x.w, job.window, chunks
+        if _is_depthwise(job.window):
+            sums = plan.totals(job.grads.size, chunks)
+            call = depthwise.depthwise_backward_weights.bind(*partials, sums, *inputs)
+        else:
+            call = conv.conv_backward_weights.bind(*partials, *inputs)
+        plan.weight_gradient(call)

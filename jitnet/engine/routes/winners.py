@@ -10,20 +10,28 @@ from jitnet.kernels.chunks import ceil_div
 from jitnet.kernels.fast import winners as kernels
 from jitnet.kernels.fast.winners import LARGEST_BAND, SHORT_STRIP
 from jitnet.kernels.simd import LANES
+from jitnet.kernels.spans import MOST_ADDITIONS
 from jitnet.kernels.window import Window
 
 BAND_FLOATS = 3 * 1024
 SMALLEST_BAND = 48
 
 
-def fits(job: Convolution, pool: Window) -> bool:
+def fits(job: Convolution, plan: Plan, pool: Window) -> bool:
     window = job.window
     unpadded = (
         pool.pad_top == pool.pad_left == 0
         and (pool.out_height - 1) * pool.stride_y + pool.size_y <= pool.height
         and (pool.out_width - 1) * pool.stride_x + pool.size_x <= pool.width
     )
-    return unpadded and window.dilation_x == window.groups == 1
+    # The pass adds to dw once for each band of a chunk's pooled pixels.
+    bands = plan.samples.size * pool.out_height * pool.out_width / _band(window, pool)
+    return unpadded and window.dilation_x == window.groups == 1 and bands <= MOST_ADDITIONS
+
+
+def _band(window: Window, pool: Window) -> int:
+    each = window.height * window.width * window.depth // (pool.out_height * pool.out_width)
+    return min(max(BAND_FLOATS // max(each, 1), SMALLEST_BAND), LARGEST_BAND)
 
 
 def spare_rows(window: Window) -> int:
@@ -77,10 +85,8 @@ def backward(
         stride_y=window.stride_y * pool.stride_y,
         stride_x=window.stride_x * pool.stride_x,
     )
-    floats_per_pixel = window.height * window.width * window.depth // y.pixels
-    band = min(max(BAND_FLOATS // max(floats_per_pixel, 1), SMALLEST_BAND), LARGEST_BAND)
     outputs = NOTHING if x.dw is None else x.dw, plan.partials(total, chunks), total.size
     inputs = y.gradient, y.w, winners, x.w, rows, offsets, cells
-    arguments = *outputs, *inputs, floor, fields, band, chunks
+    arguments = *outputs, *inputs, floor, fields, _band(window, pool), chunks
     plan.backward(kernels.winners_backward.bind(*arguments))
     y.spare = False

@@ -11,6 +11,7 @@ from jitnet.kernels.fast import winograd as kernels
 from jitnet.kernels.fast.winograd import POINTS, plane_size, tile_side, tiles_per_sample
 from jitnet.kernels.matmul import NO_FLOOR
 from jitnet.kernels.simd import LANES
+from jitnet.kernels.spans import MOST_ADDITIONS
 
 TRANSFORM_CYCLES = 110  # for one vector of channels of one tile
 FETCH_CYCLES = 3  # for one vector of U from beyond the L2 cache
@@ -32,6 +33,10 @@ class Winograd:
         window = job.window
         steps = window.stride_y, window.stride_x, window.dilation_y, window.dilation_x
         return window.size_y == window.size_x in (3, 5) and max(*steps, window.groups) == 1
+
+    def has_short_sums(self) -> bool:
+        """The backward pass adds to dU once for each batch of a chunk's tiles."""
+        return self.chunks.size * self.tiles <= MOST_ADDITIONS * self._batch(self.chunks)
 
     def spare_cells(self) -> tuple[int, int]:
         """Return the rows and columns that the input lacks for whole tiles."""

@@ -40,16 +40,18 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
         "net": {
             **{
                 name: encode(getattr(net, name), name)
-                for name in ("input_shape", "layers", "loss", "classes", "seed")
+                for name in ("input_shape", "layers", "loss", "classes", "seed", "winograd")
             },
             "columns": None if net.columns is None else [str(name) for name in net.columns],
             "training_passes": int(net._tape.clock[STEP]) + 1,
         }
     }
     if isinstance(model, Trainer):
-        tensors[MOMENTS] = model._stepper.moments
+        update = model._stepper.update
+        tensors[MOMENTS] = update.moments
         names = "optimizer", *SETTINGS, "steps", "epochs"
         description["trainer"] = {name: encode(getattr(model, name), name) for name in names}
+        description["trainer"]["missed_steps"] = update.missed_steps.tolist()
     return description, tensors
 
 
@@ -62,6 +64,7 @@ def restore_net(description: Record, tensors: Tensors, custom: Mapping[str, Any]
 
     loss, classes = (decoder.decode(record.get(name)) for name in ("loss", "classes"))
     net = Net(input_shape, layers, loss=loss, classes=classes, seed=field(record, "seed", int))
+    net.winograd = field(record, "winograd", bool, True)
     columns = field(record, "columns", list, None)
     net.columns = None if columns is None else tuple(map(str, columns))
     net._tape.clock[STEP] = _count(record, "training_passes") - 1
@@ -83,8 +86,11 @@ def restore_trainer(description: Record, tensors: Tensors, custom: Mapping[str, 
     net = restore_net(description, tensors, custom)
     optimizer = decoder.decode(field(record, "optimizer", dict))
     trainer = Trainer(net, optimizer, **{key: decoder.decode(record.get(key)) for key in SETTINGS})
-    _fill(trainer._stepper.moments, tensors, MOMENTS)
-    trainer._stepper.clock[STEP] = _count(record, "steps")
+    update, steps = trainer._stepper.update, _count(record, "steps")
+    _fill(update.moments, tensors, MOMENTS)
+    if (missed := field(record, "missed_steps", list, None)) is not None:
+        missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
+    update.resume(steps, missed)
     trainer._epochs = _count(record, "epochs")
     return trainer
 

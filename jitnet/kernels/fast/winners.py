@@ -22,7 +22,7 @@ from jitnet.kernels.matrix import list_offsets
 from jitnet.kernels.native.machine import stack_array
 from jitnet.kernels.simd import LANES
 from jitnet.kernels.spans import clear
-from jitnet.kernels.tile import add_gathered, scatter_scaled, store_strip, strip_loader
+from jitnet.kernels.tile import add_gathered, add_strip, scatter_scaled, strip_loader, tile_maker
 from jitnet.kernels.window import Window, patches
 
 SHORT_STRIP, LONG_STRIP = 5, 10  # vectors of a filter that are held in registers
@@ -32,6 +32,7 @@ APART = (
 )
 
 new_corners = stack_array(np.int64, LARGEST_BAND)
+new_vector = stack_array(np.float32, LANES)
 new_gradients = stack_array(np.float32, LARGEST_BAND)
 
 
@@ -41,21 +42,22 @@ class Winners(NamedTuple):
     corners: Ints
     gradients: Floats
     size: int
+    zeros: Floats  # one vector of them
 
 
 def _strip_loop(height: int) -> Kernel[[Floats, Floats, Floats, Floats, Ints, Winners]]:
-    load_strip = strip_loader(height)
+    load_strip, new_strip = strip_loader(height), tile_maker(height, 1)
 
     @njit(variant=str(height))
     def visit_winners(
         dx: Floats, dw: Floats, x: Floats, w: Floats, offsets: Ints, winners: Winners
     ) -> None:
         """dw, w and offsets start at one strip of a filter."""
-        corners, gradients, size = winners
-        sums = load_strip(dw)
+        corners, gradients, size, _ = winners
+        sums = new_strip(winners.zeros)
         for i in range(size):
             sums = add_gathered(sums, gradients[i], x, offsets, corners[i])
-        store_strip(sums, dw)
+        add_strip(sums, dw)
         if dx.size:
             weights = load_strip(w)
             for i in range(size):
@@ -87,6 +89,8 @@ def winners_of_chunk(
 ) -> None:
     filters, width = fields.out_depth, offsets.size * LANES
     field_corners, corners, gradients = new_corners(), new_corners(), new_gradients()
+    zeros = new_vector()
+    clear(zeros, 0, LANES)
     _, origin, pixels, _ = patches(x, fields, start, stop, 0)
     for first in range(0, pixels.count, band):  # a band's part of x and dx stays in the cache
         count = min(band, pixels.count - first)
@@ -103,7 +107,7 @@ def winners_of_chunk(
             for i in range(live):
                 db += gradients[i]
             partial[filters * width + f] += db
-            found = Winners(corners, gradients, int64(live))
+            found = Winners(corners, gradients, int64(live), zeros)
             for vector in range(0, offsets.size, LONG_STRIP):
                 at = f * width + vector * LANES
                 if offsets.size - vector >= LONG_STRIP:

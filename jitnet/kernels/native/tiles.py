@@ -108,9 +108,10 @@ def load_strip(type_: TileType, builder: ir.IRBuilder, values: Operand) -> ir.Va
     return strip
 
 
-def store_strip(builder: ir.IRBuilder, strip: Operand, values: Operand) -> None:
+def add_strip(builder: ir.IRBuilder, strip: Operand, values: Operand) -> None:
     for row in range(strip.type.height):
-        vectors.store(values, INT64(row * LANES), builder.extract_value(strip.value, [row, 0]))
+        at, vector = INT64(row * LANES), builder.extract_value(strip.value, [row, 0])
+        vectors.store(values, at, builder.fadd(vectors.load(values, at), vector))
 
 
 def _strip_pointers(strip: Operand, x: Operand, offsets: Operand, at: Operand) -> list[ir.Value]:

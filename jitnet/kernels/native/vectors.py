@@ -15,6 +15,7 @@ from jitnet.kernels.native.primitive import define as define_code
 from jitnet.kernels.native.target import FEATURES, LANES
 
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
+DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 LANE_NUMBERS = ir.Constant(INTS, list(range(LANES)))
 SUFFIX = f"v{LANES}f32"
 Emitter = Callable[..., Any]
@@ -51,6 +52,7 @@ model_in_registers(RegisterType)
 model_in_registers(ProductType)
 product_type = ProductType(f"Product{LANES}", ir.ArrayType(FLOATS, 2))
 vector_type = RegisterType(f"Vector{LANES}", FLOATS)
+wide_type = RegisterType(f"Wide{LANES}", DOUBLES)
 mask_type = RegisterType(f"Mask{LANES}", ir.VectorType(ir.IntType(1), LANES))
 
 
@@ -74,10 +76,18 @@ def _multiplied(context: Any, builder: ir.IRBuilder, old: Any, new: Any, product
 
 
 def as_vector(operand: Operand) -> ir.Value:
-    """Return a vector as it is, and a number of any type as float32 in every lane."""
+    """Return a vector in float32, and a number of any type as float32 in every lane."""
+    if operand.type == wide_type:
+        return operand.builder.fptrunc(operand.value, FLOATS)
     if isinstance(operand.type, RegisterType):
         return operand.cast(vector_type) if operand.type == product_type else operand.value
     return splat(operand.builder, operand.cast(types.float32))
+
+
+def as_wide(operand: Operand) -> ir.Value:
+    if operand.type == wide_type:
+        return operand.value
+    return operand.builder.fpext(as_vector(operand), DOUBLES)
 
 
 def lanewise(emit: Emitter) -> Emitter:
@@ -88,9 +98,20 @@ def intrinsic(name: str) -> Emitter:
     return lanewise(lambda b, *vectors: call_named(b, f"llvm.{name}.{SUFFIX}", FLOATS, *vectors))
 
 
-def _add_operator(function: Any, result: RegisterType, emit: Emitter, arity: int = 2) -> None:
+def _add_operator(
+    function: Any, result: RegisterType, narrow: Emitter, wide: Any = None, arity: int = 2
+) -> None:
+    """`wide` is the instruction to use when an operand is in float64, as the result then is."""
+
     def result_type(*args: Any) -> RegisterType | None:
+        if wide and wide_type in args:
+            return wide_type
         return result if any(isinstance(arg, RegisterType) for arg in args) else None
+
+    def emit(builder: ir.IRBuilder, *operands: Operand) -> ir.Value:
+        if wide and any(operand.type == wide_type for operand in operands):
+            return wide(builder, *map(as_wide, operands))
+        return narrow(builder, *operands)
 
     declare_type(function, result_type)
     define_code(function, emit, *[RegisterType] * arity)
@@ -127,8 +148,9 @@ for _name, _result, _emit in (
     ("mul", product_type, lanewise(lambda builder, *pair: cgutils.pack_array(builder, pair))),
     ("truediv", vector_type, lanewise(ir.IRBuilder.fdiv)),
 ):
-    _add_operator(getattr(operator, _name), _result, _emit)
-    _add_operator(getattr(operator, f"i{_name}"), _result, _emit)
+    _wide = getattr(ir.IRBuilder, "f" + _name.removeprefix("true"))
+    _add_operator(getattr(operator, _name), _result, _emit, _wide)
+    _add_operator(getattr(operator, f"i{_name}"), _result, _emit, _wide)
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _add_operator(getattr(operator, _name), mask_type, _comparison(_sign))
 _add_operator(operator.and_, mask_type, lanewise(ir.IRBuilder.and_))
@@ -145,24 +167,31 @@ def first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
     return builder.icmp_signed("<", LANE_NUMBERS, splat(builder, count))
 
 
+def type_loaded_from(array: Any, *_: Any) -> RegisterType:
+    return wide_type if array.dtype == types.float64 else vector_type
+
+
+def _masked(action: str, array: Operand) -> str:
+    return f"llvm.masked.{action}.v{LANES}f{array.type.dtype.bitwidth}.p0"
+
+
 def _vector_pointer(array: Operand, at: ir.Value, count: ir.Value) -> ir.Value:
     pointer = array.pointer(at, reach=_at_most_lanes(array.builder, count))
-    return array.builder.bitcast(pointer, FLOATS.as_pointer())
+    return array.builder.bitcast(pointer, type_loaded_from(array.type).llvm_type.as_pointer())
 
 
 def load(array: Operand, at: ir.Value, count: ir.Value | None = None) -> ir.Value:
-    builder = array.builder
+    builder, vector = array.builder, type_loaded_from(array.type).llvm_type
     if count is None:
         return builder.load(_vector_pointer(array, at, INT64(LANES)), align=4)
-    pointer, result = _vector_pointer(array, at, count), cgutils.alloca_once(builder, FLOATS)
+    pointer, result = _vector_pointer(array, at, count), cgutils.alloca_once(builder, vector)
     is_whole = builder.icmp_signed(">=", count, INT64(LANES))
     with builder.if_else(is_whole, likely=True) as (whole, partial):
         with whole:
             builder.store(builder.load(pointer, align=4), result)
         with partial:
-            operands = pointer, INT32(4), first_lanes(builder, count), FLOATS(None)
-            masked = call_named(builder, f"llvm.masked.load.{SUFFIX}.p0", FLOATS, *operands)
-            builder.store(masked, result)
+            operands = pointer, INT32(4), first_lanes(builder, count), vector(None)
+            builder.store(call_named(builder, _masked("load", array), vector, *operands), result)
     return builder.load(result)
 
 
@@ -177,16 +206,17 @@ def store(array: Operand, at: ir.Value, vector: ir.Value, count: ir.Value | None
         with whole:
             builder.store(vector, pointer, align=4)
         with partial:
-            _store_partly(builder, pointer, vector, count)
+            _store_partly(array, pointer, vector, count)
 
 
-def _store_partly(builder: ir.IRBuilder, pointer: Any, vector: Any, count: Any) -> None:
+def _store_partly(array: Operand, pointer: Any, vector: Any, count: Any) -> None:
+    builder = array.builder
     if "+avx512f" in FEATURES:
         operands = vector, pointer, INT32(4), first_lanes(builder, count)
-        call_named(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), *operands)
+        call_named(builder, _masked("store", array), ir.VoidType(), *operands)
         return
     # AVX's masked store is microcoded on AMD. A half, a quarter and an eighth are quicker.
-    pointer, size = builder.bitcast(pointer, FLOAT.as_pointer()), LANES
+    pointer, size = builder.bitcast(pointer, vector.type.element.as_pointer()), LANES
     while size := size // 2:
         low = pick_lanes(builder, vector, vector, list(range(size)))
         high = pick_lanes(builder, vector, vector, list(range(size, 2 * size)))
@@ -260,14 +290,14 @@ def larger(builder: ir.IRBuilder, value: ir.Value, floor: ir.Value) -> ir.Value:
 
 
 def reduction(combine: Emitter) -> Emitter:
-    def emit(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
-        size = LANES
+    def emit(builder: ir.IRBuilder, operand: Operand) -> ir.Value:
+        vector, size = operand.value if operand.type == wide_type else as_vector(operand), LANES
         while size := size // 2:
             swapped = pick_lanes(builder, vector, vector, [lane ^ size for lane in range(LANES)])
             vector = combine(builder, vector, swapped)
         return builder.extract_element(vector, INT32(0))
 
-    return lanewise(emit)
+    return emit
 
 
 def _ints(value: int) -> ir.Constant:

@@ -1,0 +1,102 @@
+"""The end of a step: the optimizer's memory, and the tables that its pass reads."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.engine.memory import require_memory
+from jitnet.engine.plan import Action
+from jitnet.gradient import segments
+from jitnet.kernels import updates
+from jitnet.kernels.buffers import Doubles, Floats, Ints
+from jitnet.kernels.chunks import Chunks
+from jitnet.kernels.clock import STEP
+from jitnet.kernels.rules import Hyper
+from jitnet.kernels.updates import MISSED, START, STOP, Shaping
+from jitnet.net import Net
+
+MOST_STEPS = 4096  # in one run of a program
+
+
+class Settings(NamedTuple):
+    """What may change between two steps without a new program."""
+
+    shaping: Shaping
+    hyper: Hyper
+    layers: tuple[tuple[bool, float, float], ...]  # each one's `trainable` and multipliers
+
+
+class Update:
+    """All of a Trainer's programs end in this.
+
+    Step i of a run reads `rates[i]`, and writes its loss and its score to `record[i]`.
+    """
+
+    def __init__(self, net: Net, rule: updates.Rule, clock: Ints) -> None:
+        size = net._params.size  # held as weights, gradients and moments, and again when saved
+        require_memory((3 + 2 * rule.moments) * size, f"Training a net of {size:,} parameters")
+        self._net, self._rule, self._clock = net, rule, clock
+        self.moments: Floats = np.zeros((rule.moments, size), np.float32)
+        self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
+        self._saved = np.empty((1 + rule.moments, size), np.float32)
+        count = len(segments(net.layers))
+        self._bounds = np.zeros((count, 3), np.int64)
+        self._factors = np.zeros((count, 3), np.float32)
+        self._values: Doubles = np.zeros(len(Shaping._fields + Hyper._fields))
+        self._adopted: Settings | None = None
+        self._frozen, self._counted_until = np.zeros(count, bool), 0
+
+    @property
+    def missed_steps(self) -> Ints:
+        """For each array of parameters, how many of the steps so far it has spent frozen."""
+        recent = self._frozen * (int(self._clock[STEP]) - self._counted_until)
+        return np.asarray(self._bounds[:, MISSED] + recent)
+
+    def resume(self, steps: int, missed_steps: Any = None) -> None:
+        """Go on from saved counts, once the moments are in place."""
+        if missed_steps is None:  # unrecorded, but an array without moments has never moved
+            arrays = segments(self._net.layers)
+            unmoved = [not (a.trainable or self.moments[:, a.start : a.stop].any()) for a in arrays]
+            missed_steps = steps * np.array(unmoved, np.int64)
+        self._clock[STEP] = self._counted_until = steps
+        self._bounds[:, MISSED] = missed_steps
+
+    def adopt(self, settings: Settings) -> None:
+        if settings == self._adopted:
+            return
+        self._values[:] = (*settings.shaping, *settings.hyper)
+        if self._adopted is None or settings.layers != self._adopted.layers:
+            arrays = segments(self._net.layers)
+            if not any(array.trainable for array in arrays):
+                raise ValueError("There is nothing to train: no trainable layer has parameters.")
+            self.resume(int(self._clock[STEP]), self.missed_steps)
+            for number, (start, stop, trainable, *factors) in enumerate(arrays):
+                self._bounds[number, [START, STOP]] = start, stop if trainable else start
+                self._factors[number], self._frozen[number] = factors, not trainable
+                if not trainable:
+                    self._net._grads[start:stop] = 0  # no pass will write them
+        self._adopted = settings
+
+    def actions(self, losses: Floats, rows: int, spans: Chunks, clips_norm: bool) -> list[Action]:
+        net, clock = self._net, self._clock
+        penalties, squares = np.zeros(spans.last), np.zeros(spans.last if clips_norm else 0)
+        gradient = net._grads, self._bounds.ravel(), self._factors.ravel()
+        moved = net._params, self.moments[0], self.moments[-1], self._saved.ravel(), penalties
+        measure = updates.gradient_squares.bind(
+            squares, net._params, *gradient, self._values, spans
+        )
+        return [
+            *[measure] * clips_norm,
+            self._rule.update.bind(
+                *moved, *gradient, squares, self.rates, clock, self._values, spans
+            ),
+            updates.finish_step.bind(
+                self.record.ravel(), clock, losses, penalties, net._state, rows
+            ),
+        ]
+
+    def undo(self) -> None:
+        """Put back the parameters and moments from before the last run's first update."""
+        for live, saved in zip([self._net._params, *self.moments], self._saved, strict=True):
+            for start, stop, _ in self._bounds:
+                live[start:stop] = saved[start:stop]
