@@ -32,11 +32,13 @@ def require_writable(path: str) -> None:
         pass
 
 
-def write_atomically(path: str, content: bytes) -> None:
+@contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place of `path` once it is whole."""
     with _draft_for(path) as (file, target):
         with suppress(OSError):  # there is no old file, or this disk has no modes
             shutil.copymode(target, file.name)
-        file.write(content)
+        yield file
         file.flush()
         os.fsync(file.fileno())
         file.close()

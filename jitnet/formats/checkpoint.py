@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from jitnet import arguments
 from jitnet.errors import FormatError
-from jitnet.formats.atomic import require_writable, write_atomically
+from jitnet.formats.atomic import replacing, require_writable
 from jitnet.formats.native import container, models
-from jitnet.formats.reading import Path, Record, as_path, content_of, field
+from jitnet.formats.reading import Path, Record, as_path, field, opened
 from jitnet.training.callbacks import Callback, Logs, Watch
 from jitnet.training.trainer import Trainer
 
@@ -69,12 +69,13 @@ class Checkpoint(Callback):
         self._unsaved = False
         if _writes(trainer):
             description, tensors = models.describe(trainer)
-            write_atomically(self.path, container.pack(description | notes, tensors))
+            with replacing(self.path) as file:
+                container.write(file, description | notes, tensors)
 
     def _best_in_file(self, trainer: Trainer) -> Record:
         """Return {monitor: value} if the file is from an earlier part of this trainer's run."""
-        with suppress(FileNotFoundError, FormatError), content_of(self.path) as content:
-            description, _ = container.unpack(content)
+        with suppress(FileNotFoundError, FormatError), opened(self.path) as (_, file):
+            description = container.read(file)[0]
             if field(field(description, "net", dict), "seed", int) == trainer.net.seed:
                 best = field(description, "best", dict, {})
                 return {name: field(best, name, float) for name in best}

@@ -7,13 +7,12 @@ from typing import Any
 from jitnet import arguments
 from jitnet.arguments import Shape
 from jitnet.formats import onnx
-from jitnet.formats.atomic import write_atomically
+from jitnet.formats.atomic import replacing
 from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
 from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
-from jitnet.formats.reading import Path, as_path, content_of, warn_of
-from jitnet.formats.sniffing import format_of
+from jitnet.formats.reading import Path, as_path, opened, warn_of
 from jitnet.layers.base import blaming
 from jitnet.net import Net
 from jitnet.training.trainer import Trainer
@@ -35,13 +34,13 @@ def save(net_or_trainer: Net | Trainer, path: Path) -> None:
     name = as_path(path)
     suffix = os.path.splitext(name)[1].lower()
     with blaming(f"Cannot save {name}"):
-        if suffix == ".safetensors":
-            content = container.pack(*models.describe(model))
-        elif suffix in EXPORTERS:
-            content = EXPORTERS[suffix](model.net if isinstance(model, Trainer) else model)
-        else:
+        if suffix != ".safetensors" and suffix not in EXPORTERS:
             raise ValueError("its suffix must be .safetensors, .json (ConvNetJS) or .onnx.")
-    write_atomically(name, content)
+        with replacing(name) as file:
+            if suffix in EXPORTERS:
+                file.write(EXPORTERS[suffix](model.net if isinstance(model, Trainer) else model))
+            else:
+                container.write(file, *models.describe(model))
 
 
 def load(
@@ -58,14 +57,14 @@ def load(
     shape = None if input_shape is None else arguments.shape(input_shape, "input_shape")
     supplied = _checked_custom(custom)
     notes: list[str] = []
-    with content_of(path) as content:
-        match format_of(content):
+    with opened(path) as (kind, file):
+        match kind:
             case "native":
-                net = models.restore_net(*container.unpack(content), supplied)
+                net = models.restore_net(*container.read(file), supplied)
             case "dl4j":
-                net = archive.read(content, shape, notes)
+                net = archive.read(file, shape, notes)
             case "convnetjs":
-                net = convnetjs_reader.read(content, notes)
+                net = convnetjs_reader.read(file.read(), notes)
         if shape not in (None, net.input_shape):
             raise ValueError(f"its net takes {net.input_shape}, but input_shape is {shape}.")
     warn_of(notes, path)
@@ -77,10 +76,10 @@ def load_trainer(
 ) -> Trainer:
     """Return the Trainer in a native file, which goes on exactly as the saved one would have."""
     supplied = _checked_custom(custom)
-    with content_of(path) as content:
-        if format_of(content) != "native":
+    with opened(path) as (kind, file):
+        if kind != "native":
             raise ValueError("it is not a native .safetensors file, so it holds no Trainer.")
-        trainer = models.restore_trainer(*container.unpack(content), supplied)
+        trainer = models.restore_trainer(*container.read(file), supplied)
     if comm is not None:
         trainer.comm = comm
     return trainer

@@ -68,7 +68,9 @@ class Survey:
 
     def _weightless_layout(self, trial: Layer) -> Layout:
         if isinstance(trial, Weighted):
-            vars(trial)["init"] = lambda shape, rng: self._claim_weights(shape)
+            vars(trial)["_weighted_layout"] = lambda output_shape, weight_shape, *_: Layout(
+                output_shape, {"W": self._claim_weights(weight_shape)}
+            )
         elif isinstance(trial, BatchNorm | LayerNorm):
             self._claim_weights(self.shape[-1:])
         return trial._layout(self.shape, np.random.default_rng(0))

@@ -1,19 +1,20 @@
-"""What all readers share: a file's bytes, its JSON, and errors that name the file."""
+"""What all readers share: an open file, its JSON, and errors that name the file."""
 
+import io
 import json
 import os
 import reprlib
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.errors import FormatError
 from jitnet.formats import limits
-from jitnet.formats.sniffing import HEAD_BYTES, format_of
+from jitnet.formats.sniffing import HEAD_BYTES, Format, format_of
 from jitnet.kernels.buffers import Floats
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -37,17 +38,16 @@ def as_path(path: Any) -> str:
 
 
 @contextmanager
-def content_of(path: Path) -> Iterator[bytes]:
-    """Yield a model file's bytes. Whatever is then found wrong with them becomes a FormatError."""
+def opened(path: Path) -> Iterator[tuple[Format, BinaryIO]]:
+    """Yield a model's format and its file. What is then found wrong becomes a FormatError."""
     name = as_path(path)
     try:
         with open(name, "rb") as file:
-            is_json = format_of(file.peek(HEAD_BYTES)) == "convnetjs"
-            most = limits.MOST_JSON_BYTES if is_json else limits.MOST_FILE_BYTES
+            kind = format_of(file.peek(HEAD_BYTES))
+            most = limits.MOST_JSON_BYTES if kind == "convnetjs" else limits.MOST_FILE_BYTES
             limits.require_at_most(os.fstat(file.fileno()).st_size, most, "bytes")
-            content = file.read()
-        yield content
-    except (ValueError, TypeError, OverflowError, MemoryError) as error:
+            yield kind, file if file.seekable() else io.BytesIO(file.read())  # as from a pipe
+    except (ValueError, TypeError, OverflowError) as error:
         raise FormatError(f"{name}: {error}") from error
 
 

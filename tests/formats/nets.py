@@ -66,11 +66,18 @@ def inputs(net, rows=3):
     return np.random.default_rng(5).normal(size=(rows, *net.input_shape)).astype(np.float32)
 
 
+def packed(description, tensors):
+    file = io.BytesIO()
+    container.write(file, description, tensors)
+    return file.getvalue()
+
+
 def rewrite(path, change):
     """Apply `change(description, tensors)` to a native file, and give it a fitting checksum."""
-    description, tensors = container.unpack(path.read_bytes())
+    description, stored = container.read(io.BytesIO(path.read_bytes()))
+    tensors = {name: tensor.read() for name, tensor in stored.items()}
     change(description, tensors)
-    path.write_bytes(container.pack(description, tensors))
+    path.write_bytes(packed(description, tensors))
 
 
 def vol(values, sy=1, sx=1):

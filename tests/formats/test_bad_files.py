@@ -11,7 +11,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.formats import limits
-from jitnet.formats.native import container, models
+from jitnet.formats.native import models
 from tests.formats import nets
 from tests.formats.nets import convnetjs_layer, dl4j_layer
 
@@ -43,7 +43,7 @@ def native_file(*layers):
     description, tensors = models.describe(jn.Net((2, 2, 1), []))
     settings = {"trainable": True, "lr_multiplier": 1, "penalty_multiplier": 1}
     description["net"]["layers"] = [{"class": c, "config": o, **settings} for c, o in layers]
-    return container.pack(description, tensors | {"spare": np.zeros(9, np.float32)})
+    return nets.packed(description, tensors | {"spare": np.zeros(9, np.float32)})
 
 
 TOO_MUCH = {
@@ -125,7 +125,7 @@ def native_sample():
     description, tensors = models.describe(
         jn.Trainer(nets.every_layer(), optimizer, augment=jn.Augment(flip=True))
     )
-    return description, lambda document: container.pack(document, tensors)
+    return description, lambda document: nets.packed(document, tensors)
 
 
 def convnetjs_sample():
@@ -200,6 +200,18 @@ def outcome(path, content, load):
 
 
 SAMPLES = {native_sample: jn.load_trainer, convnetjs_sample: jn.load, dl4j_sample: jn.load}
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_a_good_file_is_not_blamed_for_a_lack_of_memory(path, monkeypatch, sample):
+    def exhausted(*args, **options):
+        raise MemoryError
+
+    document, write = sample()
+    path.write_bytes(write(document))
+    monkeypatch.setattr(jn.Net, "__init__", exhausted)
+    with pytest.raises(MemoryError):
+        SAMPLES[sample](path)
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -16,12 +16,11 @@ from jitnet.formats.reading import (
     Path,
     Record,
     as_weights,
-    content_of,
     field,
+    opened,
     parse_json,
     warn_of,
 )
-from jitnet.formats.sniffing import format_of
 from jitnet.kernels.buffers import Floats
 from jitnet.kernels.chunks import ceil_div
 from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
@@ -34,7 +33,10 @@ OUTPUT_SIDES = "out_sy", "out_sx", "out_depth"
 def load_ensemble(path: Path) -> list[Net]:
     """Return the nets of a MagicNet file, best first. MagicNet predicts the mean of theirs."""
     notes: list[str] = []
-    with content_of(path) as content:
+    with opened(path) as (kind, file):
+        if kind != "convnetjs":
+            raise ValueError("it is no ConvNetJS file; open it with load.")
+        content = file.read()
         document, nets, reader = _document(content), [], Reader(len(content), notes)
         for number, record in enumerate(field(document, "nets", list, [document])):
             with blaming(f"net {number}"):
@@ -57,8 +59,6 @@ def read(content: bytes, notes: list[str]) -> Net:
 
 
 def _document(content: bytes) -> Record:
-    if format_of(content) != "convnetjs":
-        raise ValueError("it is no ConvNetJS file; open it with load.")
     document = parse_json(content, limits.MOST_JSON_BYTES)
     if isinstance(document, str):  # stringified twice, on its way through a page or a server
         document = parse_json(document, limits.MOST_JSON_BYTES)

@@ -4,6 +4,7 @@ import io
 import posixpath
 import zipfile
 import zlib
+from typing import BinaryIO
 
 from jitnet.arguments import Shape
 from jitnet.formats import limits
@@ -18,9 +19,10 @@ ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError
 ENCRYPTED = 0x1
 
 
-def read(content: bytes, input_shape: Shape | None, notes: list[str]) -> Net:
+def read(file: BinaryIO, input_shape: Shape | None, notes: list[str]) -> Net:
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        # In memory, a false size or offset is harmless. The bytes are freed before a net is built.
+        with io.BytesIO(file.read()) as content, zipfile.ZipFile(content) as archive:
             settings = _entry(archive, "configuration.json")
             coefficients = _entry(archive, "coefficients.bin")
             _require_plain(archive)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet import arguments
 from jitnet.formats.limits import Survey
-from jitnet.formats.native.container import Tensors
+from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder
 from jitnet.formats.reading import Record, field
 from jitnet.kernels.buffers import Floats
@@ -55,7 +55,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     return description, tensors
 
 
-def restore_net(description: Record, tensors: Tensors, custom: Mapping[str, Any]) -> Net:
+def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str, Any]) -> Net:
     record, decoder = field(description, "net", dict), Decoder(tensors, custom)
     decoder.require_custom(record)
     input_shape = arguments.shape(field(record, "input_shape", list), "input_shape")
@@ -78,7 +78,9 @@ def restore_net(description: Record, tensors: Tensors, custom: Mapping[str, Any]
     return net
 
 
-def restore_trainer(description: Record, tensors: Tensors, custom: Mapping[str, Any]) -> Trainer:
+def restore_trainer(
+    description: Record, tensors: StoredTensors, custom: Mapping[str, Any]
+) -> Trainer:
     record, decoder = field(description, "trainer", dict, None), Decoder(tensors, custom)
     if record is None:
         raise ValueError("it holds a Net and no Trainer. Open it with load, or save the Trainer.")
@@ -99,7 +101,7 @@ def _count(record: Record, name: str) -> int:
     return arguments.whole(field(record, name, int), name, least=0, most=MOST_STEPS)
 
 
-def _fill(target: Floats, tensors: Tensors, name: str) -> None:
+def _fill(target: Floats, tensors: StoredTensors, name: str) -> None:
     if name not in tensors:
         raise ValueError(f"its tensor {name!r} is missing.")
     found = tensors[name]
@@ -108,4 +110,4 @@ def _fill(target: Floats, tensors: Tensors, name: str) -> None:
             f"its tensor {name!r} is {found.dtype} of shape {found.shape}, "
             f"but must be float32 of shape {target.shape}."
         )
-    target[...] = found
+    found.read(out=target)

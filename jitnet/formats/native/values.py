@@ -13,7 +13,7 @@ import numpy as np
 
 from jitnet import arguments, layers, losses, schedules
 from jitnet.configured import Configured, constructor_defaults
-from jitnet.formats.native.container import Tensors
+from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
 from jitnet.layers.weighted import Weighted
 from jitnet.training import optimizers
@@ -136,7 +136,7 @@ def custom_names(encoded: Any) -> Iterator[str]:
 class Decoder:
     """Reads what an `Encoder` wrote."""
 
-    def __init__(self, tensors: Tensors, custom: Mapping[str, Any]) -> None:
+    def __init__(self, tensors: StoredTensors, custom: Mapping[str, Any]) -> None:
         self._tensors, self._custom = tensors, custom
 
     def require_custom(self, encoded: Any) -> None:
@@ -160,7 +160,7 @@ class Decoder:
         if "custom" in encoded:
             return self._custom[encoded["custom"]]
         if "tensor" in encoded and field(encoded, "tensor", str) in self._tensors:
-            return self._tensors[encoded["tensor"]]
+            return self._tensors[encoded["tensor"]].read()
         for container in (list, dict):
             if container.__name__ in encoded:
                 return container(self.decode(field(encoded, container.__name__, list)))
