@@ -33,8 +33,11 @@ def require_writable(path: str) -> None:
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[BinaryIO]:
-    """Yield a new file, which takes the place of `path` once it is whole."""
+def replacing(path: str, spare: str | None = None) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place of `path` once it is whole.
+
+    Windows raises PermissionError while the old file is open. The new one is then left as `spare`.
+    """
     with _draft_for(path) as (file, target):
         with suppress(OSError):  # there is no old file, or this disk has no modes
             shutil.copymode(target, file.name)
@@ -42,4 +45,9 @@ def replacing(path: str) -> Iterator[BinaryIO]:
         file.flush()
         os.fsync(file.fileno())
         file.close()
-        os.replace(file.name, target)
+        try:
+            os.replace(file.name, target)
+        except PermissionError:
+            if spare:
+                os.rename(file.name, spare)
+            raise

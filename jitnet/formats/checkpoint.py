@@ -1,5 +1,7 @@
 """The callback that saves a Trainer as it goes."""
 
+import os
+import warnings
 from contextlib import suppress
 
 from jitnet import arguments
@@ -16,6 +18,9 @@ class Checkpoint(Callback):
 
     The latest is written after `every` epochs, and when `fit` ends. The best is judged by
     `monitor` and `mode`, as in `EarlyStopping`; a resumed run has to beat the file's best.
+
+    While another program keeps the file from being replaced, the Trainer waits in a spare file
+    beside it, which a warning names.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Checkpoint(Callback):
         self._watch = Watch(monitor, mode)
         self._earlier: Record = {}
         self._unsaved = False
+        self._spare: str | None = None
 
     def on_fit_begin(self, trainer: Trainer) -> None:
         self._watch, self._unsaved = Watch(self.monitor, self.mode), False
@@ -50,6 +56,7 @@ class Checkpoint(Callback):
             self._earlier = self._best_in_file(trainer) if resumed else {}
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
+        self._move_spare_into_place()
         if self.keep == "latest":
             self._unsaved = True
             if trainer.epochs % self.every == 0:
@@ -62,19 +69,48 @@ class Checkpoint(Callback):
             self._write(trainer, {"best": {name: float(logs[name])}})
 
     def on_fit_end(self, trainer: Trainer) -> None:
+        self._move_spare_into_place()
         if self._unsaved:
             self._write(trainer, {})
 
     def _write(self, trainer: Trainer, notes: Record) -> None:
         self._unsaved = False
-        if _writes(trainer):
-            description, tensors = models.describe(trainer)
-            with replacing(self.path) as file:
+        if not _writes(trainer):
+            return
+        description, tensors = models.describe(trainer)
+        stem = os.path.splitext(os.path.realpath(self.path))[0]
+        spare = f"{stem}.spare-{os.urandom(4).hex()}.safetensors"
+        try:
+            with replacing(self.path, spare) as file:
                 container.write(file, description | notes, tensors)
+        except PermissionError:
+            if not os.path.exists(spare):
+                raise
+            self._supersede_spare(spare)
+            warnings.warn(
+                f"Checkpoint: {self.path} cannot be replaced; another program may have it open. "
+                f"Until it can, epoch {trainer.epochs} is kept in {spare}.",
+                stacklevel=2,
+            )
+        else:
+            self._supersede_spare(None)
+
+    def _supersede_spare(self, newer: str | None) -> None:
+        if self._spare:
+            with suppress(OSError):
+                os.remove(self._spare)
+        self._spare = newer
+
+    def _move_spare_into_place(self) -> None:
+        if self._spare:
+            with suppress(PermissionError, FileNotFoundError):  # still open, or moved by the user
+                os.replace(self._spare, os.path.realpath(self.path))
+                self._spare = None
 
     def _best_in_file(self, trainer: Trainer) -> Record:
         """Return {monitor: value} if the file is from an earlier part of this trainer's run."""
-        with suppress(FileNotFoundError, FormatError), opened(self.path) as (_, file):
+        newest = self._spare if self._spare and os.path.exists(self._spare) else self.path
+        with suppress(FileNotFoundError, FormatError), opened(newest) as (_, file):
             description = container.read(file)[0]
             if field(field(description, "net", dict), "seed", int) == trainer.net.seed:
                 best = field(description, "best", dict, {})

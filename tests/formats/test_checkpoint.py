@@ -1,3 +1,5 @@
+import errno
+import os
 import types
 
 import numpy as np
@@ -50,6 +52,65 @@ def test_a_resumed_run_must_beat_the_files_best_and_a_new_run_need_not(path):
     assert best_after(resumed, 2) == 2
     assert best_after(resumed, 1) == 5
     assert best_after(new_trainer(), 1) == 1
+
+
+@pytest.fixture
+def reader(monkeypatch):
+    """Refuse to replace files, as Windows does, while `has_it_open`."""
+    reader, replace = types.SimpleNamespace(has_it_open=True), os.replace
+
+    def refusing(source, target):
+        if reader.has_it_open and str(target).endswith(".safetensors"):
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refusing)
+    return reader
+
+
+@pytest.mark.parametrize("closed_after", [2, 3, 4])
+@pytest.mark.parametrize(("keep", "epoch"), [("latest", 4), ("best", 2)])
+def test_an_open_file_is_replaced_at_the_next_chance(path, reader, keep, epoch, closed_after):
+    in_file = {}
+
+    def look_and_close(trainer, logs):
+        in_file[trainer.epochs] = path.exists()
+        reader.has_it_open = trainer.epochs < closed_after
+
+    callbacks = [logging("loss", [2, 1, 4, 3]), jn.Checkpoint(path, keep=keep), look_and_close]
+    with pytest.warns(UserWarning, match="another program may have it open"):
+        new_trainer().fit(*nets.data(), epochs=4, callbacks=callbacks)
+    expected = new_trainer()
+    expected.fit(*nets.data(), epochs=epoch)
+    assert np.array_equal(jn.load(path).params, expected.net.params)
+    assert in_file == {number: number > closed_after for number in range(1, 5)}
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_file_that_stays_open_leaves_the_spare_that_the_warning_names(path, reader):
+    path.write_bytes(b"old")
+    trainer = new_trainer()
+    with pytest.warns(UserWarning) as caught:
+        trainer.fit(*nets.data(), epochs=3, callbacks=[jn.Checkpoint(path)])
+    (spare,) = set(path.parent.iterdir()) - {path}
+    assert f"epoch 3 is kept in {spare.resolve()}" in str(caught[-1].message)
+    assert np.array_equal(jn.load_trainer(spare).net.params, trainer.net.params)
+    assert path.read_bytes() == b"old"
+
+
+def test_a_later_fit_must_beat_the_best_in_the_spare(path, reader):
+    trainer, callbacks = new_trainer(), [logging("loss", [1, 2]), jn.Checkpoint(path, keep="best")]
+    with pytest.warns(UserWarning):
+        trainer.fit(*nets.data(), callbacks=callbacks)
+    reader.has_it_open = False
+    trainer.fit(*nets.data(), callbacks=callbacks)
+    assert jn.load_trainer(path).epochs == 1
+
+
+def test_save_raises_for_an_open_file(path, reader):
+    with pytest.raises(PermissionError, match=r"model\.safetensors"):
+        jn.save(new_trainer(), path)
+    assert not list(path.parent.iterdir())
 
 
 def test_a_bad_path_fails_before_the_first_step(tmp_path):
