@@ -1,12 +1,15 @@
 """Telling a file's format from its first bytes."""
 
 import json
+import re
 from typing import Literal, TypeAlias
 
 Format: TypeAlias = Literal["native", "dl4j", "convnetjs"]
 
 HEAD_BYTES = 4096
+PYTORCH = "a PyTorch file, which is never unpickled; export the model with torch.onnx.export"
 OTHER_FORMATS = {
+    b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": PYTORCH,  # before 1.6; later ones are zips
     b"\x89HDF": "an HDF5 file, such as Keras writes",
     b"\x80": "a pickle, which could run code and is never opened",
     b"\x93NUMPY": "a NumPy array",
@@ -27,9 +30,12 @@ def format_of(content: bytes) -> Format:
     if head.startswith(b"PK"):
         return "dl4j"
     text = head.decode(json.detect_encoding(head), errors="replace")
-    if text.lstrip()[:1] in ("{", "[", '"', ""):
+    if re.match(r"""\s*([{[]|"(?!use strict)|$)""", text):
         return "convnetjs"
     for start, description in OTHER_FORMATS.items():
         if head.startswith(start):
             raise ValueError(f"it is {description}.")
-    raise ValueError(f"it is not a jitnet, ConvNetJS or DL4J model: it starts with {head[:16]!r}.")
+    raise ValueError(
+        f"it is not a jitnet, ConvNetJS or DL4J model: it starts with {head[:16]!r}. If it is a "
+        "script that calls ConvNetJS's fromJSON({...}), cut that argument out into its own file."
+    )

@@ -11,6 +11,7 @@ from jitnet.formats import limits
 from jitnet.formats.dl4j import nd4j
 from jitnet.formats.dl4j.network import Converter
 from jitnet.formats.reading import as_weights, parse_json
+from jitnet.formats.sniffing import PYTORCH
 from jitnet.layers.base import blaming
 from jitnet.net import Net
 
@@ -23,6 +24,8 @@ def read(file: BinaryIO, input_shape: Shape | None, notes: list[str]) -> Net:
     try:
         # In memory, a false size or offset is harmless. The bytes are freed before a net is built.
         with io.BytesIO(file.read()) as content, zipfile.ZipFile(content) as archive:
+            if "data.pkl" in map(posixpath.basename, archive.namelist()):
+                raise ValueError(f"it is {PYTORCH}.")
             settings = _entry(archive, "configuration.json")
             coefficients = _entry(archive, "coefficients.bin")
             _require_plain(archive)
