@@ -8,8 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jitnet.datasets import read_csv
-from jitnet.datasets.tabular import text
+from jitnet.datasets.tabular import layout, text
 from jitnet.errors import FormatError
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 HEADER = "length,width,Species\n"
 BODY = "5.1,-3.5,setosa\n4.9,3,café\n0.75,1e3,setosa\n"
@@ -39,6 +41,7 @@ def quoted(content, between=","):
 FORMS = {
     "clean": lambda s: s,
     "no final newline": str.rstrip,
+    "gzip": lambda s: gzip.compress(s.encode(), mtime=0),
     "crlf": lambda s: s.replace("\n", "\r\n"),
     "cr": lambda s: s.replace("\n", "\r"),
     "doubled cr": lambda s: s.replace("\n", "\r\r\n"),
@@ -120,6 +123,17 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, delimiter, quoting):
         ("1.250;0\n0.5;1", {}, [[1.25], [0.5]], [0, 1]),
         ("1.250;0", {"decimal": ","}, [[1250]], [0]),
         ('"1,234.5",0', {}, [[1234.5]], [0]),
+        ("a,b,c\nTRUE,False,1\nFALSE,True,0", {}, [[1, 0], [0, 1]], [1, 0]),
+        ("a,b,c\nTrue,False,x\nFalse,True,y", {}, [[1, 0], [0, 1]], ["x", "y"]),
+        ("1,TRUE\n2,FALSE", {}, [[1], [2]], ["TRUE", "FALSE"]),
+        ("true,guess\n1,2", {}, [[1]], [2]),
+        ('"a" "b"\n"1" 5.5 "x y"\n"2" 7 "z"', {"label": "b"}, [[5.5], [7]], ["x y", "z"]),
+        ('"a" "b"\n"Mazda RX4" 21 6\n"Valiant" 18 4', {"drop": 0}, [[21], [18]], [6, 4]),
+        ("a\tb\n1\t\t2\n3\t4", {"delimiter": " "}, [[1], [3]], [2, 4]),
+        ("1,9007199254740993\n2,9007199254740992", {}, [[1], [2]], [2**53 + 1, 2**53]),
+        ("1,1e20", {}, [[1]], [float(np.float32(1e20))]),
+        ("1,2,3,a\n4,5,6,b", {}, [[1, 2, 3], [4, 5, 6]], ["a", "b"]),
+        ("1,$0-$9\n2,$$", {}, [[1], [2]], ["$0-$9", "$$"]),
         ("1:2", {"delimiter": ":"}, [[1]], [2]),
         ("1,кот".encode("cp1251"), {"encoding": "cp1251"}, [[1]], ["кот"]),
     ],
@@ -128,6 +142,31 @@ def test_columns_and_options(read, content, options, x, y):
     got_x, got_y = read(content, **options)
     assert (got_x.tolist(), got_y.tolist()) == (x, y)
     assert got_y.dtype.kind == np.array(y).dtype.kind
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "x", "y"),
+    [
+        ("Unnamed: 0,a,b\n0,5,6\n1,7,8", "drop=", {"drop": "Unnamed: 0"}, [[5], [7]], [6, 8]),
+        ("400,410,420,species\n1,2,3,a", "line 1 .*header=", {"header": True}, [[1, 2, 3]], ["a"]),
+        ("1,$250000", r"'\$250000' are read as classes", {"text_labels": True}, [[1]], ["$250000"]),
+        ("1;2,5 €", "classes", {"text_labels": True}, [[1]], ["2,5 €"]),
+        ("1,5%", "classes", {"text_labels": True}, [[1]], ["5%"]),
+        (f"1,{2**63 + 1}", "beyond int64", {"text_labels": True}, [[1]], [str(2**63 + 1)]),
+    ],
+)
+def test_a_doubt_is_a_warning_that_an_option_settles(read, content, message, options, x, y):
+    with pytest.warns(UserWarning, match=rf"table\.csv.*{message}"):
+        read(content)
+    assert [array.tolist() for array in read(content, **options)] == [x, y]
+
+
+def test_dropping_by_name_reads_each_heading_a_few_times(read, monkeypatch):
+    names, looks, name = [f"c{i}" for i in range(400)], [], layout.Layout.name
+    monkeypatch.setattr(layout.Layout, "name", lambda *args: looks.append(1) or name(*args))
+    x, _ = read(",".join(names) + "\n" + ",".join(map(str, range(400))), drop=names[::2])
+    assert x.tolist() == [list(range(1, 399, 2))]
+    assert len(looks) < 5 * len(names)
 
 
 def test_no_label(read):
@@ -174,6 +213,7 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ("1.234;0\n2.345;1", {}, "line 1, column 1: .*decimal="),
         ("1,5;0\n2.5;1", {}, "line 2, column 1: .*decimal mark"),
         ("0,1,2\n" + "0.5,1.5,1\n" * 3, {}, "line 1: .*header=True"),
+        ("0,1,2\n" + "True,False,1\n" * 3, {}, "line 1: .*header=True"),
         ("400,410,label\n1,2,a", {}, "line 1: .*header=True"),
         ("400,410,wine\n" + "1,2,red\n" * 10, {}, "line 1: .*header=True"),
         (",a,b\n9,5,6\n4,7,8", {}, "line 1, column 1: .*drop=0"),
@@ -187,7 +227,9 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ('1,a\n2,"b\n3,c', {}, "line 2: a quote is unclosed"),
         ("", {}, "empty"),
         (HEADER, {}, "no row with a number"),
-        (gzip.compress(b"1,2"), {}, "gzip"),
+        (gzip.compress(b"1,2", mtime=0)[:-1], {}, "gzip data is damaged"),
+        ("a\tb\n1\t\t2\n3\t4\n5\t6", {}, "line 2, column 3: .*delimiter=' '"),
+        ("a,b\n7,5,6\n3,7,8", {}, "line 1, column 1: .*no heading"),
         (b"PK\x03\x04", {}, "Excel"),
         (b"1,2\n3,4\0", {}, "line 2: a zero byte"),
         ("1,é\n".encode() + b"2,\xe9\n", {}, "line 2: this is not utf-8"),
@@ -221,6 +263,12 @@ def test_limits(read, monkeypatch, limit):
     monkeypatch.setattr(text, limit, 10)
     with pytest.raises(FormatError, match="limit"):
         read(CLEAN)
+
+
+def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_BYTES", 1000)
+    with pytest.raises(FormatError, match="limit"):
+        read(gzip.compress(b"1,2\n" * 1000))
 
 
 def test_a_row_costs_its_bytes_and_no_python_objects(read):

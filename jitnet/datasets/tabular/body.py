@@ -54,9 +54,29 @@ class Body:
             y_blocks.append(self._codes(rows) if self._as_text else numbers[:, features:].copy())
         x, y = np.concatenate(x_blocks), np.concatenate(y_blocks)
         if self._as_text:
+            if not self._verbatim and (amount := next(filter(numerals.is_amount, self._names), "")):
+                self._text.doubt(
+                    f"labels such as {amount!r} are read as classes; remove the sign if they are "
+                    "numbers, or else pass text_labels=True"
+                )
             return x, np.array(self._names)[y]
-        whole = np.all((y == np.floor(y)) & (np.abs(y) < _LARGEST_EXACT_INTEGER))
-        return x, y.astype(np.int64 if whole else np.float32)
+        if np.any(y != np.floor(y)):
+            return x, y.astype(np.float32)
+        if np.all(np.abs(y) < _LARGEST_EXACT_INTEGER):
+            return x, y.astype(np.int64)
+        return x, self._long_labels(y)
+
+    def _long_labels(self, rounded: NDArray[Any]) -> NDArray[Any]:
+        """Read whole labels again, as integers, since float64 has lost their last digits."""
+        rows = self._text.rows(self._first_line)
+        cells = (row.cells[column] for row in rows for column in self._roles.labels)
+        try:
+            return np.fromiter(map(int, cells), np.int64).reshape(rounded.shape)
+        except OverflowError:
+            self._text.doubt("labels beyond int64 are rounded; pass text_labels=True for classes")
+        except ValueError:
+            pass  # They are written as floats, such as 1e20.
+        return rounded.astype(np.float32)
 
     def _find_mark(self) -> str:
         if self._text.delimiter == "," and not self._text.contains('"'):

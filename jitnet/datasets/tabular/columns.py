@@ -1,12 +1,14 @@
 """Decide what each column of a table is: a feature, a label, or left out."""
 
 import reprlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from jitnet.datasets.tabular.layout import Layout, cell_at, folded
-from jitnet.datasets.tabular.numerals import has_mark, is_number
+from jitnet.datasets.tabular.numerals import TRUTH_VALUES, has_mark, is_number, parse_plain
 from jitnet.datasets.tabular.text import CsvText
 
 Column = int | str
@@ -26,9 +28,11 @@ class Roles(NamedTuple):
 def assign_roles(
     text: CsvText, layout: Layout, labels: Sequence[Column], drop: Sequence[Column]
 ) -> Roles:
-    label_columns = [_position(text, layout, column) for column in labels]
-    chosen = label_columns + [_position(text, layout, column) for column in drop]
-    taken = set(chosen)
+    named = defaultdict(list)
+    for column in layout.columns:
+        named[folded(layout.name(column))].append(column)
+    chosen = [_position(text, layout, named, column) for column in (*labels, *drop)]
+    label_columns, taken = chosen[: len(labels)], set(chosen)
     if len(taken) < len(chosen):
         raise text.error("label= and drop= name one column twice")
     features = [column for column in layout.columns if column not in taken]
@@ -45,18 +49,28 @@ def assign_roles(
             raise text.error(cause, layout.header.line, first)
         features = [column for column in features if column != first]
 
+    # pandas calls such a column "Unnamed: 0" when it reads the file, and so writes it again.
+    for name in map(layout.name, features):
+        if name.startswith("Unnamed: 0"):
+            text.doubt(f"the feature {name!r} may be pandas's row numbers; pass it in drop=")
+
     if not features:
         raise text.error(f"no column is left for features (delimiter {text.delimiter!r})")
     return Roles(features, label_columns)
 
 
-def refuse_doubtful_first_row(text: CsvText, layout: Layout, roles: Roles) -> None:
-    """Stop at a first row that reads as data but looks like headings, such as 0,1,2,label."""
+def question_first_row(text: CsvText, layout: Layout, roles: Roles) -> None:
+    """Refuse a first row of numbers that is likely headings, and warn of one that may be."""
+    line = layout.sample[0].line
+    cause = "may be a header or data; pass header=True or False"
     if _has_numbered_headings(layout, roles) or any(
         _has_label_heading(layout, column) for column in roles.labels
     ):
-        line = layout.sample[0].line
-        raise text.error("this may be a header or data; pass header=True or False", line)
+        raise text.error(f"this {cause}", line)
+    if _steps_evenly(layout, roles) and any(
+        _starts_with_lone_word(layout, c) for c in roles.labels
+    ):
+        text.doubt(f"line {line} {cause}")
 
 
 def holds_text(layout: Layout, column: int) -> bool:
@@ -66,29 +80,43 @@ def holds_text(layout: Layout, column: int) -> bool:
 
 
 def _has_numbered_headings(layout: Layout, roles: Roles) -> bool:
-    """Spot pandas's 0,1,2: a long run of it, or a short one above nothing but fractions."""
+    """Spot pandas's 0,1,2: a long run of it, or a short one above fractions or truth values."""
     first, *rest = layout.sample
     cells = [cell_at(first, column) for column in roles.features]
     if len(cells) < 2 or len(rest) < 3 or not _counts_up(cells):
         return False
     below = (cell_at(row, column) for row in rest for column in roles.features)
-    return len(cells) >= _LONG_RUN or all(map(has_mark, below))
+    return len(cells) >= _LONG_RUN or all(has_mark(c) or folded(c) in TRUTH_VALUES for c in below)
+
+
+def _steps_evenly(layout: Layout, roles: Roles) -> bool:
+    """Spot wavelengths or years, such as 400,410,420, above a row that does not step so."""
+    values = parse_plain([cell_at(r, c) for r in layout.sample[:2] for c in roles.features], ".")
+    if values is None or len(layout.sample) < 2 or len(roles.features) < 3:
+        return False
+    first, second = np.diff(values.reshape(2, -1))
+    return bool(first[0]) and np.allclose(first, first[0]) and not np.allclose(first, second)
+
+
+def _starts_with_lone_word(layout: Layout, column: int) -> bool:
+    first, *rest = (cell_at(row, column) for row in layout.sample)
+    return bool(first) and not is_number(first) and first not in rest
 
 
 def _has_label_heading(layout: Layout, column: int) -> bool:
     """Spot a first label that is a usual heading, or the only one of many that never recurs."""
     first, *rest = (cell_at(row, column) for row in layout.sample)
-    if not first or is_number(first) or first in rest:
-        return False
     others_recur = len(rest) >= _LONG_RUN and min(Counter(rest).values()) > 1
-    return others_recur or folded(first) in _USUAL_LABEL_HEADINGS
+    likely = others_recur or folded(first) in _USUAL_LABEL_HEADINGS
+    return likely and _starts_with_lone_word(layout, column)
 
 
 def _counts_up(cells: list[str]) -> bool:
     return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
 
 
-def _position(text: CsvText, layout: Layout, column: Column) -> int:
+def _position(text: CsvText, layout: Layout, named: dict[str, list[int]], column: Column) -> int:
+    """`named` has the positions of each folded heading."""
     width = len(layout.columns)
     if not isinstance(column, str):
         if not -width <= column < width:
@@ -97,9 +125,8 @@ def _position(text: CsvText, layout: Layout, column: Column) -> int:
 
     if layout.header is None:
         raise text.error(f"found no header with a column {column!r}; give the column's index")
-    matches = [c for c in layout.columns if layout.name(c) == column] or [
-        c for c in layout.columns if folded(layout.name(c)) == folded(column)
-    ]
+    alike = named.get(folded(column), [])
+    matches = [c for c in alike if layout.name(c) == column] or alike
     if not matches:
         names = [reprlib.repr(layout.name(c)) for c in layout.columns[:_NAMES_IN_AN_ERROR]]
         listed = ", ".join(names) + (", ..." if width > len(names) else "")

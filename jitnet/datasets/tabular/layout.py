@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jitnet.datasets.tabular.numerals import is_number
+from jitnet.datasets.tabular.numerals import TRUTH_VALUES, is_number
 from jitnet.datasets.tabular.text import CsvText, Row
 
 MISSING_VALUES = frozenset({"?", "#n/a", "n/a", "na", "nan", "null"})
@@ -40,6 +40,8 @@ def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Lay
     if not rows:
         raise text.error("the file is empty, or has only blank rows")
     with_numbers = [row for row in rows if any(map(is_number, row.cells)) and not _is_comment(row)]
+    # Only now do truth values count, because "true" is also a heading.
+    with_numbers = with_numbers or [r for r in rows if TRUTH_VALUES.keys() & map(folded, r.cells)]
     if not with_numbers:
         raise text.error(f"found no row with a number in it (delimiter {text.delimiter!r})")
     columns = _filled_columns(with_numbers)
@@ -73,6 +75,8 @@ def _layout_under(heading: Row, rows: list[Row], columns: range, text: CsvText) 
         raise text.error("numbers above the header; pass skip_lines= to leave them out", stray.line)
     if not sample:
         raise text.error("there is a header, but no data under it")
+    if columns == range(len(heading.cells) + 1):  # R's write.table has no cell above row names.
+        heading = Row(heading.line, ["", *heading.cells])
     if (width := len(heading.cells)) < columns.stop:
         wider = next((row for row in sample if len(row.cells) > width), sample[0])
         cause = f"the header, on line {heading.line}, has only {width} cells"

@@ -1,12 +1,15 @@
 """Numbers as people write them: with a decimal point or comma, and perhaps grouped thousands."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.arrays import FLOAT32_OVERFLOW
+
+TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 
 _OTHER_MARK = {".": ",", ",": "."}
 _TYPOGRAPHY = str.maketrans(
@@ -40,6 +43,12 @@ def is_number(cell: str) -> bool:
     return bool(marks_that_fit(cell))
 
 
+def is_amount(cell: str) -> bool:
+    """Spot a number with a currency or percent sign."""
+    bare = "".join(c for c in cell if c != "%" and unicodedata.category(c) != "Sc")
+    return bare != cell and is_number(bare)
+
+
 def has_mark(text: str) -> bool:
     return "." in text or "," in text
 
@@ -67,6 +76,8 @@ def parse_plain(cells: list[str], mark: str) -> NDArray[np.float64] | None:
 
 def parse(cell: str, mark: str, *, mark_is_certain: bool) -> float:
     """Convert one cell, or raise a ValueError that ends the sentence "The cell ..."."""
+    if cell.lower() in TRUTH_VALUES:
+        return TRUTH_VALUES[cell.lower()]
     text, marks, other = _tidy(cell), marks_that_fit(cell), _OTHER_MARK[mark]
     if not marks:
         raise ValueError("is not a number")

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from jitnet.datasets.tabular.columns import (
     Column,
     assign_roles,
     holds_text,
-    refuse_doubtful_first_row,
+    question_first_row,
 )
 from jitnet.datasets.tabular.layout import find_layout
 from jitnet.datasets.tabular.text import CsvText
@@ -36,6 +37,7 @@ def read_csv(
     `label` is a column's name, in any letter case, or its index from 0; by default the last. `y`
     is then `(n,)`: int64 if every label is whole, else float32, or text. A list of columns gives
     numbers of shape `(n, k)`, and None gives None. `drop` leaves columns out.
+    Features of TRUE and FALSE become 1 and 0. The file may be gzipped.
 
     The header, titles above it, the delimiter, the decimal mark and the encoding are found from
     the file. A bad cell, a ragged row or an ambiguity is a FormatError with the line and column,
@@ -52,11 +54,13 @@ def read_csv(
     layout = find_layout(text, header, [name for name in labels + dropped if isinstance(name, str)])
     roles = assign_roles(text, layout, labels, dropped)
     if header is None and layout.header is None:
-        refuse_doubtful_first_row(text, layout, roles)
+        question_first_row(text, layout, roles)
 
     as_text = one_label and (text_labels or holds_text(layout, roles.labels[0]))
     body = Body(text, layout, roles, decimal, as_text=as_text, verbatim=text_labels)
     x, y = body.read()
+    for doubt in text.doubts:
+        warnings.warn(doubt, stacklevel=2)
     if not labels:
         return x, None
     return x, y.reshape(-1) if one_label else y

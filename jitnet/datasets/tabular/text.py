@@ -2,9 +2,11 @@
 
 import codecs
 import csv
+import gzip
 import io
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -23,10 +25,10 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+_GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\x1f\x8b": "a gzip archive",
     b"\x93NUMPY": "a NumPy file",
     b"PAR1\x15": "a Parquet file",
     b"%PDF-": "a PDF",
@@ -49,18 +51,25 @@ class CsvText:
         self, path: str, *, encoding: str | None, delimiter: str | None, skip_lines: int
     ) -> None:
         self.path = path
+        self.doubts: list[str] = []
         self._skip_lines = skip_lines
         self._utf8 = self._to_utf8(self._read(), encoding)
         self.delimiter = delimiter or self._find_delimiter()
 
     def error(self, cause: str, line: int | None = None, column: int | None = None) -> FormatError:
         """Make an error that says where. `column` is from 0, and is shown from 1."""
+        if column is not None and self.delimiter == "\t" and self.contains("\t\t"):
+            cause += ". If two tabs in a row only line up the columns, pass delimiter=' '"
         place = self.path
         if line is not None:
             place += f", line {line}"
         if column is not None:
             place += f", column {column + 1}"
         return FormatError(f"{place}: {cause}.")
+
+    def doubt(self, cause: str) -> None:
+        """Note something to warn of, should the file be read to its end."""
+        self.doubts.append(f"{self.path}: {cause}.")
 
     def contains(self, text: str) -> bool:
         return text.encode() in self._utf8
@@ -100,9 +109,13 @@ class CsvText:
         data = io.BytesIO()
         with open(self.path, "rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe, which is counted as it comes
-            while max(size, data.tell()) <= MAX_BYTES:
-                if not data.write(file.read(_CHUNK_BYTES)):
-                    return data.getvalue()
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+            try:
+                while max(size, data.tell()) <= MAX_BYTES:
+                    if not data.write(stream.read(_CHUNK_BYTES)):
+                        return data.getvalue()
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise self.error(f"the gzip data is damaged or cut short ({error})") from None
         raise self.error(f"the file is over the limit of {MAX_BYTES >> 30} GiB")
 
     def _to_utf8(self, data: bytes, encoding: str | None) -> bytes:
