@@ -10,9 +10,9 @@ Padding: TypeAlias = Pair | Margins | str
 
 
 def checked_padding(pad: Any, name: str) -> Margins | str:
-    if isinstance(pad, str):
-        return arguments.choice(pad, name, ["same"])
-    return arguments.margins(pad, name)
+    if not isinstance(pad, str):
+        return arguments.margins(pad, name)
+    return pad if arguments.choice(pad, name, ["same", "valid"]) == "same" else ((0, 0), (0, 0))
 
 
 def require_image(shape: Shape) -> tuple[int, int, int]:
