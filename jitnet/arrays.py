@@ -1,8 +1,8 @@
 """Turn what users pass into arrays of real numbers, or say why it is not one."""
 
-import math
 import numbers
 import reprlib
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 # The least magnitude that rounds to infinity in float32.
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
-_REAL_KINDS = ("b", "i", "u", "f")
+REAL_KINDS = ("b", "i", "u", "f")
 _REAL_TYPES = (numbers.Real, Decimal, np.bool_)
 _OTHER_KINDS = {
     "c": "complex numbers",
@@ -32,7 +32,7 @@ def as_numeric(x: object, name: str) -> NDArray[Any]:
     The dtype, order and byte order are kept. A missing cell of a nullable DataFrame becomes NaN.
     Rows of unequal length are a ValueError, and anything but real numbers is a TypeError.
     """
-    if type(x) is np.ndarray and x.dtype.kind in _REAL_KINDS:
+    if type(x) is np.ndarray and x.dtype.kind in REAL_KINDS:
         return x
     if x is None:
         raise TypeError(f"{name} is None; expected an array of numbers.")
@@ -48,20 +48,33 @@ def as_numeric(x: object, name: str) -> NDArray[Any]:
         array = np.asarray(x)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: {_first_uneven_row(x) or error}") from None
-    if array.dtype.kind in _REAL_KINDS:
+    if array.dtype.kind in REAL_KINDS:
         return array
     if array.dtype.kind == "O":
-        return _from_objects(array, name)
+        return _from_objects(array, name, x)
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float32):
         return array.astype(np.float32)  # bfloat16 and its kin
     held = _OTHER_KINDS.get(array.dtype.kind, "other values")
     raise TypeError(f"{name} holds {held} (dtype {array.dtype}); expected real numbers.")
 
 
-def require_finite(array: NDArray[Any], name: str, *, first_row: int = 0) -> None:
+def cell_name(where: Sequence[Any], source: Any, first_row: int = 0) -> str:
+    """Name a cell's row for an error, and its column if the array's `source` is a DataFrame."""
+    # A Series of numbers has a second axis only where it is taken as one row.
+    is_row = hasattr(type(source), "iloc") and source.ndim == 1 and source.dtype != object
+    labels = source.index if is_row else getattr(source, "columns", None)
+    columns = [] if labels is None else list(labels)
+    named = len(where) > 1 and where[1] < len(columns)
+    return f"row {first_row + where[0]}" + (f", column {columns[where[1]]!r}," if named else "")
+
+
+def require_finite(
+    array: NDArray[Any], name: str, *, first_row: int = 0, source: object = None
+) -> None:
     """Raise a ValueError at the first value that float32 cannot hold as a finite number.
 
     `first_row` is the number of the array's first row, where it is a slice of a longer one.
+    `source` is what the user passed, which may have names for the columns.
     """
     if array.dtype.kind != "f" or array.size == 0:
         return
@@ -77,9 +90,8 @@ def require_finite(array: NDArray[Any], name: str, *, first_row: int = 0) -> Non
         value = block[where]
         shown = "NaN" if np.isnan(value) else str(value)
         fault = "is too large for float32" if np.isfinite(value) else "is not finite"
-        raise ValueError(
-            f"{name}: row {first_row + start + where[0]} holds {shown}, which {fault}."
-        )
+        cell = cell_name(where, source, first_row + start)
+        raise ValueError(f"{name}: {cell} holds {shown}, which {fault}.")
 
 
 def _is_mixed_numeric_frame(x: Any) -> bool:
@@ -87,7 +99,7 @@ def _is_mixed_numeric_frame(x: Any) -> bool:
     if not (hasattr(type(x), "iloc") and x.ndim == 2):
         return False
     dtypes = set(x.dtypes)
-    if not all(dtype.kind in _REAL_KINDS for dtype in dtypes):
+    if not all(dtype.kind in REAL_KINDS for dtype in dtypes):
         return False
     return len(dtypes) > 1 or not all(isinstance(dtype, np.dtype) for dtype in dtypes)
 
@@ -105,7 +117,7 @@ def _first_uneven_row(rows: Any) -> str | None:
     return None
 
 
-def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
+def _from_objects(array: NDArray[Any], name: str, source: object) -> NDArray[Any]:
     """Convert an array of Python objects, without letting NumPy parse text or read None as NaN."""
     if array.ndim == 0 and not _is_real(type(array.item())):
         raise TypeError(f"{name} is a {type(array.item()).__name__}; expected an array of numbers.")
@@ -114,8 +126,8 @@ def _from_objects(array: NDArray[Any], name: str) -> NDArray[Any]:
         return as_numeric(array.tolist(), name)  # such as a DataFrame's column of images
     if not all(map(_is_real, types)):
         position, value = next((i, v) for i, v in enumerate(array.flat) if not _is_real(type(v)))
-        row = position // math.prod(array.shape[1:])
-        raise TypeError(f"{name}: row {row} holds {_describe(value)}; expected a real number.")
+        cell = cell_name(np.unravel_index(position, array.shape), source)
+        raise TypeError(f"{name}: {cell} holds {_describe(value)}; expected a real number.")
     try:
         return array.astype(np.float64)
     except OverflowError:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric, require_finite
+from jitnet.arrays import REAL_KINDS, as_numeric, require_finite
 from jitnet.engine.program import run_on_crew
 from jitnet.kernels.batches import probe_finite
 from jitnet.kernels.chunks import cut
@@ -27,18 +27,22 @@ def serves_for(given: Shape, shape: Shape) -> bool:
 
 def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
     """Return x with the batch on axis 0, and whether it came as one sample without that axis."""
-    array = as_numeric(x, name)
-    if array.ndim and serves_for(array.shape[1:], shape) and not array.shape == shape == (1, 1, 1):
-        return array, False
-    if array.shape == shape or (*array.shape, 1) == shape:
-        return array[np.newaxis], True
+    if type(x) is not np.ndarray or x.dtype.kind not in REAL_KINDS:
+        samples, single = as_samples(as_numeric(x, name), shape, name)
+        if hasattr(type(x), "iloc") or hasattr(x, "columns"):
+            require_finite(samples, name, source=x)  # now, while the columns have their names
+        return samples, single
+    if x.ndim and serves_for(x.shape[1:], shape) and not x.shape == shape == (1, 1, 1):
+        return x, False
+    if x.shape == shape or (*x.shape, 1) == shape or x.shape == (math.prod(shape),):
+        return x[np.newaxis], True
     hint = ""
-    if array.ndim == 4 and (*array.shape[2:], array.shape[1]) == shape:
+    if x.ndim == 4 and (*x.shape[2:], x.shape[1]) == shape:
         hint = f" Channels go last: pass np.moveaxis({name}, 1, -1)."
-    elif array.size == 0:
+    elif x.size == 0:
         hint = " No data came."
     raise ValueError(
-        f"{name} has shape {array.shape}, but the net takes samples of shape {shape}, "
+        f"{name} has shape {x.shape}, but the net takes samples of shape {shape}, "
         f"with the batch on axis 0.{hint}"
     )
 
@@ -53,7 +57,7 @@ def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
     return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
 
 
-def require_finite_quickly(array: Array, name: str) -> None:
+def require_finite_quickly(array: Array, name: str, source: object) -> None:
     """`require_finite`, with a kernel to clear large float32 arrays at the speed of memory."""
     if array.size >= PROBED_FLOATS and is_flat_memory(array, np.float32):
         chunks = cut(array.size, 4 * PROBED_FLOATS)
@@ -61,7 +65,7 @@ def require_finite_quickly(array: Array, name: str) -> None:
         run_on_crew(probe_finite.bind(probes, array.reshape(-1), chunks))
         if not probes.any():
             return
-    require_finite(array, name)
+    require_finite(array, name, source=source)
 
 
 def column_names(x: object) -> tuple[str, ...] | None:
@@ -83,8 +87,9 @@ def require_columns(x: Any, expected: tuple[str, ...] | None, name: str = "x") -
     given = _names(x.index) if is_row else column_names(x)
     if given is None or given == expected:
         return
-    missing = [column for column in expected if column not in given]
-    extra = [column for column in given if column not in expected]
+    shared = set(given) & set(expected)
+    missing = [column for column in expected if column not in shared]
+    extra = [column for column in given if column not in shared]
     fault = f"missing {missing}, unexpected {extra}" if missing or extra else "in another order"
     raise ValueError(
         f"{name}'s columns differ from those the net was fitted on: {fault}. "

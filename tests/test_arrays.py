@@ -29,7 +29,7 @@ def test_frames():
     np.testing.assert_array_equal(as_numeric(mixed, "x"), [[1, 1, 0.5], [np.nan, 0, 2]])
     np.testing.assert_array_equal(as_numeric(mixed[["a"]], "x"), [[1], [np.nan]])
     assert as_numeric(pd.Series([np.ones(2), np.zeros(2)]), "x").tolist() == [[1, 1], [0, 0]]
-    with pytest.raises(TypeError, match="row 0 holds the text '1'"):
+    with pytest.raises(TypeError, match="row 0, column 'd', holds the text '1'"):
         as_numeric(mixed.fillna(0).assign(d=["1", "2"]), "x")
 
 

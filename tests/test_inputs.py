@@ -86,6 +86,8 @@ def test_any_form_of_y_gives_the_same_bits(y, classes):
         (12, (7, 4, 3), (7, 2)),
         ((4, 3, 1), (4, 3, 1), (2,)),
         ((4, 3, 1), (4, 3), (2,)),
+        ((4, 6, 2), (48,), (2,)),
+        ((4, 6, 2), (1, 48), (1, 2)),
         ((3, 3, 1), (3, 3, 3), (3, 2)),
         ((3, 3, 3), (3, 3, 3), (2,)),
         ((1, 1, 1), (1, 1, 1), (2,)),
@@ -103,6 +105,16 @@ def test_one_sample_takes_one_label(label):
         [net.mean_loss(x, label), jn.Trainer(net, jn.SGD(0)).step(x, label)], [expected] * 2
     )
     assert net.classify(x) == net.predict(x).argmax()
+
+
+def test_one_flat_row_serves_for_one_image():
+    net, image = image_net(), IMAGES[1]
+    assert np.array_equal(net.predict(image.ravel()), net.predict(image))
+    assert np.array_equal(
+        jn.Predictor(net).predict(image.ravel()), jn.Predictor(net).predict(image)
+    )
+    flat, whole = (jn.Trainer(image_net(), jn.SGD()).step(x, 1) for x in (image.ravel(), image))
+    assert flat == whole
 
 
 def spoiled(array, value):
@@ -188,6 +200,22 @@ def test_targets_must_suit_the_loss(loss, y, message):
         jn.Net(2, [], loss=loss).mean_loss([[1, 2]], y)
 
 
+@pytest.mark.parametrize(
+    ("outputs", "y", "ending"),
+    [
+        (3, [1, 2, 3], r"classes=\[1, 2, 3\]"),
+        (3, [3.0, 3.0, 1.0], r"classes=\[\.\.\.\]"),
+        (1, [-1, 1, 1], r"classes=\[-1, 1\]"),
+        (2, [0, 1, 2], "of the net's 2 classes"),
+        (3, [0, 0.5, 2], "of the net's 3 classes"),
+    ],
+)
+def test_numbers_that_could_be_labels_get_a_hint_at_classes(outputs, y, ending):
+    loss = "cross_entropy" if outputs > 1 else "binary_cross_entropy"
+    with pytest.raises(ValueError, match=rf"{ending}\.$"):
+        jn.Net(1, [jn.Dense(outputs)], loss=loss).mean_loss([1, 2, 3], y)
+
+
 def test_text_labels_set_sorted_classes_at_the_first_fit():
     net, (x, y) = mlp(), blobs()
     names, trainer = np.array(["pear", "apple", "fig"]), jn.Trainer(net, jn.Adam(0.05))
@@ -263,3 +291,32 @@ def test_column_names_are_kept_and_checked():
                 use(net, frame[[*"bacde"]], labels)
     with pytest.raises(ValueError, match=r"missing \['a'\], unexpected \['z'\]"):
         net.predict(frame.rename(columns={"a": "z"}))
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e39, "seven"])
+def test_an_error_in_a_frame_names_the_column(value):
+    pandas = pytest.importorskip("pandas")
+    x, y = blobs()
+    frame = pandas.DataFrame(x, columns=[*"abcde"]).assign(d=spoiled(x[:, 3], value))
+    for name, use in (WITH_LABELS | WITHOUT_LABELS).items():
+        if name != "validation":
+            with pytest.raises((TypeError, ValueError), match="x: row 4, column 'd', holds"):
+                use(mlp(), frame, y)
+
+
+def test_every_other_frame_has_its_column_named_too():
+    pandas = pytest.importorskip("pandas")
+    ones, trainer = np.ones((2, 2)), jn.Trainer(jn.Net(2, [jn.Dense(2)], loss="poisson"), jn.SGD())
+    missing, negative = (pandas.DataFrame({"a": [1, 1], "b": [1, bad]}) for bad in (np.nan, -1))
+    for use in (
+        lambda: trainer.step(ones, missing),
+        lambda: trainer.step(ones, negative),
+        lambda: trainer.step(ones, ones, mask=missing),
+        lambda: trainer.step(ones, ones, mask=negative),
+        lambda: trainer.net.predict(missing.iloc[1]),
+        lambda: jn.Evaluation([0, 1]).add([0, 1], missing),
+        lambda: jn.MultiLabelEvaluation([0, 1]).add(ones, negative),
+        lambda: jn.RegressionEvaluation().add(ones, missing),
+    ):
+        with pytest.raises(ValueError, match="column 'b', holds"):
+            use()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jitnet.arrays import as_numeric
+from jitnet.arrays import as_numeric, cell_name
 from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
 
 _THRESHOLD = 0.5
@@ -61,9 +61,8 @@ class MultiLabelEvaluation(ClassificationReport):
         valid = (array >= 0) & (array <= 1)
         if not valid.all():
             row, column = divmod(int(valid.argmin()), k)
-            raise ValueError(
-                f"{name}: row {self.count + row} holds {array[row, column]}; expected 0 to 1."
-            )
+            cell = cell_name((row, column), values, self.count)
+            raise ValueError(f"{name}: {cell} holds {array[row, column]}; expected 0 to 1.")
         return array
 
     def _tally(self) -> Tally:

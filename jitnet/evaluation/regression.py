@@ -93,6 +93,7 @@ class RegressionEvaluation(Report):
         return float(self.per_column.r2.mean())
 
     def _checked(self, targets: ArrayLike, predictions: ArrayLike) -> tuple[Doubles, Doubles]:
+        sources = targets, predictions
         targets = as_numeric(targets, "targets")
         predictions = as_numeric(predictions, "predictions")
         if not _alike(targets.shape, predictions.shape):
@@ -104,8 +105,8 @@ class RegressionEvaluation(Report):
         if k == 0 or (self.count and k != len(self._origin)):
             expected = len(self._origin) or "1 or more"
             raise ValueError(f"Expected {expected} columns, got shape {targets.shape}.")
-        require_finite(targets, "targets", first_row=self.count)
-        require_finite(predictions, "predictions", first_row=self.count)
+        require_finite(targets, "targets", first_row=self.count, source=sources[0])
+        require_finite(predictions, "predictions", first_row=self.count, source=sources[1])
         return (
             targets.astype(np.float64).reshape(n, k),
             predictions.astype(np.float64).reshape(n, k),

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitnet import arguments
 from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric, require_finite
+from jitnet.arrays import as_numeric, cell_name, require_finite
 from jitnet.inference import IN_TURN
 from jitnet.kernels.buffers import NOTHING, Ints
 from jitnet.net import Net
@@ -106,13 +106,13 @@ def checked_data(
     samples, single = as_samples(array, shape)
     require_rows(samples)
     rows = len(samples)
-    targets = as_targets(y, rows, single, net.output_shape, net._required_loss(), classes)
-    require_finite_quickly(samples, "x")
+    counted = _factors(mask, "mask", rows, single, net.output_shape)
+    targets = as_targets(y, rows, single, net.output_shape, net._required_loss(), classes, counted)
+    require_finite_quickly(samples, "x", x)
 
     weights = _factors(sample_weight, "sample_weight", rows, single, (1,))
-    counted = _factors(mask, "mask", rows, single, net.output_shape)
     if class_weight is not None:
-        by_class = _class_weights(class_weight, targets, net, classes)
+        by_class = _class_weights(class_weight, targets, counted, net, classes)
         weights = by_class * weights.reshape(rows) if weights.size else by_class
     layout = Format(
         shape, samples.dtype == np.uint8, targets.are_indices, weights.size > 0, counted.size > 0
@@ -129,14 +129,16 @@ def _factors(values: object, name: str, rows: int, single: bool, shape: Shape) -
     if array.ndim == 0 or len(array) != rows or not serves_for(array.shape[1:], shape):
         expected = (rows,) if shape == (1,) else (rows, *shape)
         raise ValueError(f"{name} has shape {array.shape}; expected {expected}.")
-    require_finite(array, name)
+    require_finite(array, name, source=values)
     if array.min() < 0:
-        row = np.argmin(array) // math.prod(shape)
-        raise ValueError(f"{name}: row {row} holds {array.min()}; expected 0 or more.")
+        cell = cell_name(np.unravel_index(np.argmin(array), array.shape), values)
+        raise ValueError(f"{name}: {cell} holds {array.min()}; expected 0 or more.")
     return array
 
 
-def _class_weights(given: Any, targets: Targets, net: Net, classes: Classes | None) -> Array:
+def _class_weights(
+    given: Any, targets: Targets, mask: Array, net: Net, classes: Classes | None
+) -> Array:
     """Return each row's weight: its class's, or under soft targets the mean of its classes'."""
     shape, task = net.output_shape, net._required_loss().task
     one_of_k = (
@@ -146,21 +148,16 @@ def _class_weights(given: Any, targets: Targets, net: Net, classes: Classes | No
         raise ValueError("class_weight needs one class for each sample; use sample_weight or mask.")
     labels = classes or tuple(range(class_count(shape)))
 
-    def shares() -> Iterator[Array]:
-        for start in range(0, len(targets.values), BLOCK_ROWS):
-            rows = np.maximum(
-                targets.dense(start, start + BLOCK_ROWS, shape[-1]), 0, dtype=np.float32
-            )
-            yield rows if shape[-1] > 1 else np.hstack([1 - rows, rows])
-
     if hasattr(type(given), "iloc"):  # a Series, as from value_counts, goes by its labels
         given = given.to_dict()
     if isinstance(given, str):
         arguments.choice(given, "class_weight", ["balanced"])
-        counts = np.sum([rows.sum(axis=0, dtype=np.float64) for rows in shares()], axis=0)
-        table = counts.sum() / np.count_nonzero(counts) / np.where(counts > 0, counts, np.inf)
+        counts = _class_counts(targets, mask, shape[-1])
+        mean_count = counts.sum() / max(np.count_nonzero(counts), 1)
+        table = mean_count / np.where(counts > 0, counts, np.inf)
     elif isinstance(given, Mapping):
-        if unknown := [label for label in given if label not in labels]:
+        known = set(labels)
+        if unknown := [label for label in given if label not in known]:
             raise ValueError(
                 f"class_weight names {unknown[0]!r}, which is not among {labels[:20]}."
             )
@@ -170,4 +167,22 @@ def _class_weights(given: Any, targets: Targets, net: Net, classes: Classes | No
         table = _factors(given, "class_weight", len(labels), False, (1,)).reshape(-1)
     if targets.are_indices:
         return np.asarray(table.astype(np.float32)[targets.values.reshape(-1).astype(np.intp)])
-    return np.concatenate([(rows * table).sum(axis=1) for rows in shares()], dtype=np.float32)
+    blocks = _shares(targets, shape[-1])
+    return np.concatenate([(rows * table).sum(axis=1) for rows in blocks], dtype=np.float32)
+
+
+def _class_counts(targets: Targets, mask: Array, depth: int) -> Array:
+    """Count each class's rows, but for those that the mask leaves out altogether."""
+    if mask.size:
+        targets = targets._replace(values=targets.values[mask.reshape(len(mask), -1).any(axis=1)])
+    if targets.are_indices:
+        return np.bincount(targets.values.reshape(-1).astype(np.intp), minlength=depth)
+    sums = (rows.sum(axis=0, dtype=np.float64) for rows in _shares(targets, depth))
+    return sum(sums, np.zeros(class_count((depth,))))
+
+
+def _shares(targets: Targets, depth: int) -> Iterator[Array]:
+    """Yield blocks of rows that say how much of each class a sample is."""
+    for start in range(0, len(targets.values), BLOCK_ROWS):
+        rows = np.maximum(targets.dense(start, start + BLOCK_ROWS, depth), 0, dtype=np.float32)
+        yield rows if depth > 1 else np.hstack([1 - rows, rows])
