@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -145,12 +146,16 @@ class ClassificationReport(Report):
             np.concatenate([scores[:, column] for scores in self._score_batches]),
         )
 
+    @cached_property
+    def _positions(self) -> dict[Hashable, int]:
+        return {label: column for column, label in enumerate(self.classes)}
+
     def _column(self, label: Hashable) -> int:
         if label is None and (column := self._positive_column()) is not None:
             return column
-        if label not in self.classes:
+        if not isinstance(label, Hashable) or label not in self._positions:
             raise ValueError(f"Expected a label out of {_listed(self.classes)}; got {label!r}.")
-        return self.classes.index(label)
+        return self._positions[label]
 
     def _columns(self, label: Hashable) -> list[int]:
         self._require_rows()

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -19,14 +20,19 @@ class Evaluation(ClassificationReport):
     """A confusion matrix and the metrics of a classifier, over any number of batches.
 
     `classes` lists the labels in the order of the score columns. Curves and their areas need every
-    score; with `curves=False` none is kept, and memory does not grow with the rows.
+    score; with `curves=False` none is kept. The matrix is built only when `confusion` is read.
     """
 
     def __init__(self, classes: Iterable[Hashable], *, curves: bool = True) -> None:
         super().__init__(classes, keep_scores=curves)
         k = len(self.classes)
-        self._confusion: Counts = np.zeros((k, k), np.int64)
+        self._cells: Counter[int] = Counter()  # the matrix's cells above 0, by flat position
         self._rows_by_rank: Counts = np.zeros(k, np.int64)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        if (matrix := vars(self).pop("_confusion", None)) is not None:  # a pickle may hold it whole
+            self._cells = Counter({int(at): int(matrix.flat[at]) for at in np.flatnonzero(matrix)})
 
     def add(self, truth_indices: ArrayLike, scores: ArrayLike) -> None:
         """Count a batch: `(n,)` positions in `classes`, and `(n, k)` probabilities or raw scores.
@@ -34,13 +40,13 @@ class Evaluation(ClassificationReport):
         The prediction is the highest score, and the first of equals.
         """
         k = len(self.classes)
-        scores = as_numeric(scores, "scores")
+        source, scores = scores, as_numeric(scores, "scores")
         if scores.ndim != 2 or scores.shape[1] != k:
             raise ValueError(f"Expected scores of shape (n, {k}), got {scores.shape}.")
-        require_finite(scores, "scores", first_row=self.count)
+        require_finite(scores, "scores", first_row=self.count, source=source)
         truth = self._checked_truth(truth_indices, len(scores))
 
-        np.add.at(self._confusion, (truth, scores.argmax(axis=1)), 1)
+        self._cells.update((truth.astype(np.int64) * k + scores.argmax(axis=1)).tolist())
         self._rows_by_rank += np.bincount(_rank_of_truth(truth, scores), minlength=k)
         self._keep(truth, scores)
         self.count += len(truth)
@@ -48,13 +54,15 @@ class Evaluation(ClassificationReport):
     @property
     def confusion(self) -> Counts:
         """A `(k, k)` array of counts, with a row per true class and a column per predicted one."""
-        return self._confusion.copy()
+        matrix = np.zeros((len(self.classes),) * 2, np.int64)
+        matrix.put(list(self._cells), list(self._cells.values()))
+        return matrix
 
     @property
     def accuracy(self) -> float:
         """The share of rows predicted rightly."""
         self._require_rows()
-        return int(self._confusion.trace()) / self.count
+        return int(self._tally().hits.sum()) / self.count
 
     @property
     def mcc(self) -> float:
@@ -92,8 +100,11 @@ class Evaluation(ClassificationReport):
         return truth.astype(np.min_scalar_type(k))
 
     def _tally(self) -> Tally:
-        confusion = self._confusion
-        return Tally(confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1))
+        k = len(self.classes)
+        truth, predicted = np.divmod(np.fromiter(self._cells, np.int64), k)
+        rows = np.fromiter(self._cells.values(), np.int64)
+        sums = (truth, rows * (truth == predicted)), (predicted, rows), (truth, rows)
+        return Tally(*(np.bincount(by, counts, k).astype(np.int64) for by, counts in sums))
 
     def _averaged_classes(self) -> NDArray[np.bool_]:
         tally = self._tally()
@@ -111,7 +122,7 @@ class Evaluation(ClassificationReport):
     def _details(self) -> list[str | Table]:
         parts = super()._details()
         if len(self.classes) <= _WIDEST_PRINTED_CONFUSION:
-            rows = [[label, *row] for label, row in zip(self.classes, self._confusion, strict=True)]
+            rows = [[label, *row] for label, row in zip(self.classes, self.confusion, strict=True)]
             parts.append(Table(["truth \\ predicted", *self.classes], rows))
         return parts
 

@@ -180,3 +180,18 @@ def test_memory_on_600_000_rows(curves, limit):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < limit
+
+
+def test_a_pickle_that_holds_the_whole_matrix_opens_and_goes_on():
+    truth, scores = problem(7)
+    state = vars(evaluated(truth[:200], scores[:200]))
+    del state["_cells"]
+    state["_confusion"] = metrics.confusion_matrix(truth[:200], scores[:200].argmax(axis=1))
+    evaluation = Evaluation.__new__(Evaluation)
+    evaluation.__setstate__(state)
+    evaluation.add(truth[200:], scores[200:])
+    assert_counts_match(evaluation, truth, scores.argmax(axis=1))
+
+
+def test_the_matrix_of_no_rows_is_zeros():
+    assert Evaluation(range(2)).confusion.tolist() == [[0, 0], [0, 0]]
