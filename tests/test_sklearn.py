@@ -1,5 +1,6 @@
 import inspect
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 from jitnet.sklearn import NetClassifier, NetRegressor
@@ -160,6 +162,81 @@ def test_warns_only_when_the_epochs_run_out(recwarn):
             small(max_iter=2, solver=solver).fit(X, LABELS)
 
 
+def test_a_beta_that_float32_rounds_to_one_follows_its_peer():
+    options = {"beta_2": 0.99999999, "epsilon": 1e-12, "shuffle": False, "hidden_layer_sizes": (7,)}
+    ours, theirs = (small(kind, **options) for kind in (NetClassifier, MLPClassifier))
+    assert_same_weights(ours.fit(X, LABELS), theirs.fit(X, LABELS), atol=1e-4)
+
+
+# L-BFGS in float32
+
+LINE = np.linspace(-3, 3, 200)[:, np.newaxis]
+WAVE = np.sin(LINE[:, 0])
+
+
+def quiet_lbfgs(x, y, kind=NetRegressor, **options):
+    options = {"hidden_layer_sizes": 20, "activation": "tanh", "max_iter": 1000} | options
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return small(kind, solver="lbfgs", **options).fit(x, y)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        *((1000 + WAVE, {"random_state": seed}) for seed in range(4)),
+        (np.column_stack([1e5 + WAVE, WAVE**2 - 500]), {}),
+        (1000 + WAVE, {"loss": "huber"}),
+        (1000 + 30 * WAVE, {"loss": "poisson", "random_state": 2}),
+    ],
+)
+def test_lbfgs_fits_targets_far_from_zero(y, options):
+    assert quiet_lbfgs(LINE, y, **options).score(LINE, y) > 0.998
+
+
+def test_lbfgs_goes_on_from_a_warm_start_far_from_zero():
+    y = 1000 + WAVE
+    model = quiet_lbfgs(LINE, y, warm_start=True, alpha=0)
+    loss = model.loss_
+    assert loss == pytest.approx(np.mean((model.predict(LINE) - y) ** 2) / 2, rel=0.05)
+    assert model.set_params(max_iter=1).fit(LINE, y).loss_ < 1.05 * loss
+
+
+def test_lbfgs_backs_off_from_a_step_that_overflows():
+    x, rates = np.array([[0.0], [100], [200]]), np.array([1.0, 20, 400])
+    model = quiet_lbfgs(x, rates, loss="poisson", hidden_layer_sizes=(), alpha=0, random_state=1)
+    np.testing.assert_allclose(model.predict(x), rates, rtol=1e-3)
+    assert model.loss_ == pytest.approx(np.mean(rates - rates * np.log(rates)))
+    assert (pickle.loads(pickle.dumps(model)).predict(x) == model.predict(x)).all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "loss"),
+    [
+        (NetRegressor, SIGNAL, "squared_error"),
+        (NetRegressor, 1e6 * SIGNAL, "squared_error"),
+        (NetRegressor, SIGNAL[:, 0], "absolute_error"),
+        (NetClassifier, LABELS, "log_loss"),
+    ],
+)
+def test_lbfgs_is_silent_where_only_rounding_or_a_kink_stops_it(kind, y, loss):
+    model = quiet_lbfgs(X, y, kind, loss=loss, hidden_layer_sizes=(), alpha=0, tol=0)
+    assert model.score(X, y) > 0.99999
+
+
+def test_lbfgs_says_why_it_stopped_short():
+    class Backwards(jn.losses.CustomLoss):
+        def value(self, output, target):
+            return (output - target) ** 2
+
+        def gradient(self, output, target):
+            return 2 * (target - output)
+
+    for options, advice in ({"loss": Backwards()}, "line search"), ({"max_fun": 3}, "max_fun"):
+        with pytest.warns(ConvergenceWarning, match=advice):
+            small(NetRegressor, solver="lbfgs", **options).fit(X, SIGNAL)
+
+
 # Labels and data
 
 
@@ -278,11 +355,32 @@ def test_dropout_changes_training_and_not_prediction():
     assert (plain.predict_proba(X) == dropped.predict_proba(X)).all()
 
 
-def test_class_weights_multiply_sample_weights():
-    y = np.array(["a", "b", "c"])[LABELS]
-    by_class = small(class_weight={"b": 5}).fit(X, y, WEIGHTS)
-    by_row = small().fit(X, y, WEIGHTS * np.where(y == "b", 5, 1))
+@pytest.mark.parametrize(
+    ("names", "weights"),
+    [
+        (["a", "b", "c"], {"b": 5}),
+        (["1", "2", "3"], {"1": 1, "2": 5}),
+        (["1", "2", "3"], {2: 5}),
+        ([1.0, 2.0, 3.0], {1: 1, 2: 5, 3: 1, 4: 9}),
+    ],
+    ids=str,
+)
+def test_class_weights_multiply_sample_weights(names, weights):
+    y = np.array(names)[LABELS]
+    by_class = small(class_weight=weights).fit(X, y, WEIGHTS)
+    by_row = small().fit(X, y, WEIGHTS * np.where(LABELS == 1, 5, 1))
     assert_same_weights(by_class, by_row, atol=0)
+
+
+def test_balancing_goes_by_the_classes_that_the_rows_hold():
+    x, y = X[LABELS != 1], LABELS[LABELS != 1]
+    balanced = small(class_weight="balanced", warm_start=True).fit(X, LABELS, X_val=x, y_val=y)
+    recall = recall_score(y, balanced.predict(x), labels=[0, 2], average="macro")
+    assert balanced.validation_scores_[-1] == pytest.approx(recall)
+
+    by_row = small(warm_start=True).fit(X, LABELS, compute_sample_weight("balanced", LABELS))
+    by_row.fit(x, y, compute_sample_weight("balanced", y))
+    assert_same_weights(balanced.fit(x, y), by_row, atol=0)
 
 
 def test_balancing_finds_a_rare_class():
@@ -363,6 +461,8 @@ def test_a_standardize_layer_learns_from_the_data(solver):
         ({"loss": "mse"}, "loss must be one of"),
         ({"loss": jn.losses.MSE()}, "not a loss for classes"),
         ({"class_weight": {0: -1}}, "Negative"),
+        ({"class_weight": {0: 1, 7: 2}}, r"names \[7\], which are not"),
+        ({"class_weight": "even"}, "class_weight, unless a dict"),
         ({"early_stopping": True, "validation_fraction": 0.001}, "too small"),
     ],
     ids=str,

@@ -21,13 +21,18 @@ from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
 from jitnet.samples import Array
+from jitnet.sklearn.lbfgs import Lbfgs
 from jitnet.sklearn.rows import Rows, checked_weights, dense_blocks
 from jitnet.sklearn.settings import Settings, dense_layers
-from jitnet.sklearn.solvers import Minibatches, as_objective, lbfgs
+from jitnet.sklearn.solvers import Minibatches, as_objective
 
 FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
 FEWEST_ROWS = 8
-OUT_OF_ITERATIONS = 1  # a status of SciPy's
+ADVICE = {
+    "max_iter": "raise max_iter",
+    "max_fun": "raise max_fun",
+    "line search": "the line search failed. Scale the data, and check a custom loss's gradient",
+}
 
 
 class RawOutputs(Inference):
@@ -95,13 +100,14 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
             rows, penalty = as_objective(rows, self._gain(), self.alpha)
         with self._training():
             if self.solver == "lbfgs":
-                result = lbfgs(self.net_, self, rows, penalty)
-                self.n_iter_, self.loss_ = result.nit, result.fun
-                converged = result.status != OUT_OF_ITERATIONS
+                search = Lbfgs(self.net_, rows, penalty)
+                self.loss_, ending = search.run(self, fresh=fresh)
+                self.n_iter_ = search.iterations
             else:
                 converged = self._run_epochs(self.max_iter, rows, penalty, validation)
-        if not converged:
-            message = f"Training had not converged after {self.n_iter_} iterations; raise max_iter."
+                ending = "converged" if converged else "max_iter"
+        if advice := ADVICE.get(ending):
+            message = f"Training had not converged after {self.n_iter_} iterations; {advice}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

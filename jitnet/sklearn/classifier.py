@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 
+from jitnet.arguments import choice
 from jitnet.kernels.buffers import Doubles
 from jitnet.losses import BinaryCrossEntropy, CrossEntropy, Hinge, Loss, SquaredHinge
 from jitnet.samples import Array
@@ -137,9 +137,27 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
             return Rows(x, y.astype(np.float32), weights)
         indices = self._indices_of(y)
         if self.class_weight is not None:
-            by_row = compute_class_weight(self.class_weight, classes=self.classes_, y=y)[indices]
+            by_row = self._class_weights(indices)
             weights = checked_weights(by_row if weights is None else by_row * weights, len(y))
         return Rows(x, indices, weights)
+
+    def _class_weights(self, indices: Array) -> Array:
+        """Return the weight of each row's class. These rows need not hold every class."""
+        if not isinstance(self.class_weight, Mapping):
+            choice(self.class_weight, "class_weight, unless a dict,", ["balanced"])
+            counts = np.bincount(indices)
+            return np.asarray(len(indices) / (np.count_nonzero(counts) * counts[indices]))
+        # As in scikit-learn, the key 1 serves for the label "1".
+        given: dict[Any, float] = {str(key): weight for key, weight in self.class_weight.items()}
+        given.update(self.class_weight)
+        known = set(self.classes_)
+        unknown = [key for key in self.class_weight if key not in known and str(key) not in known]
+        if unknown and not known <= given.keys():  # else they are classes that this fold lacks
+            raise ValueError(
+                f"class_weight names {unknown[:20]}, which are not in classes_: {self.classes_}."
+            )
+        by_class = np.array([given.get(label, 1) for label in self.classes_], np.float64)
+        return np.asarray(by_class[indices])
 
     def _indices_of(self, y: Array) -> Array:
         if y.ndim > 1:

@@ -1,22 +1,17 @@
-"""The two ways to minimise the loss: minibatches an epoch at a time, and L-BFGS.
+"""The objective that every solver minimises, and minibatches an epoch at a time.
 
-Both minimise scikit-learn's objective, (sum(weight * loss) + alpha / 2 * sum(W²)) / sum(weight),
-where the sums are over a batch.
+It is scikit-learn's, (sum(weight * loss) + alpha / 2 * sum(W²)) / sum(weight), where the sums are
+over a batch.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.sparse import issparse
 
-from jitnet.gradient import add_penalty
-from jitnet.kernels.buffers import Doubles
 from jitnet.net import Net
 from jitnet.sklearn.rows import Rows, SparseBatches
 from jitnet.sklearn.settings import Settings
-from jitnet.training.optimizers import SGD
 from jitnet.training.trainer import Trainer
 
 AUTO_BATCH_SIZE = 200
@@ -88,23 +83,3 @@ class Minibatches:
     @staticmethod
     def _schedule(settings: Settings) -> str:
         return settings.learning_rate if settings.solver == "sgd" else "constant"
-
-
-def lbfgs(net: Net, settings: Settings, rows: Rows, penalty: float) -> Any:
-    """Leave the net at the best point that L-BFGS finds, and return SciPy's result."""
-    x, y, weights = rows.dense()
-    standing = Trainer(net, SGD(lr=0))  # its step moves nothing, but leaves the weighted gradient
-    standing.fit(x, y, epochs=0, progress=False)  # from which a Standardize layer learns
-
-    def score_and_gradient(params: Doubles) -> tuple[float, Doubles]:
-        net.params = params
-        loss = standing.step(x, y, sample_weight=weights)
-        gradient = net.grads.copy()
-        loss += add_penalty(gradient, net.params, net.layers, 0, penalty / len(y))
-        return loss, gradient.astype(np.float64)
-
-    options = {"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
-    start = net.params.astype(np.float64)
-    result = minimize(score_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
-    net.params = result.x
-    return result
