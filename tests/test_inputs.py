@@ -298,10 +298,9 @@ def test_an_error_in_a_frame_names_the_column(value):
     pandas = pytest.importorskip("pandas")
     x, y = blobs()
     frame = pandas.DataFrame(x, columns=[*"abcde"]).assign(d=spoiled(x[:, 3], value))
-    for name, use in (WITH_LABELS | WITHOUT_LABELS).items():
-        if name != "validation":
-            with pytest.raises((TypeError, ValueError), match="x: row 4, column 'd', holds"):
-                use(mlp(), frame, y)
+    for use in (WITH_LABELS | WITHOUT_LABELS).values():
+        with pytest.raises((TypeError, ValueError), match="x: row 4, column 'd', holds"):
+            use(mlp(), frame, y)
 
 
 def test_every_other_frame_has_its_column_named_too():

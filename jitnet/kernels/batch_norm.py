@@ -60,7 +60,8 @@ def batch_norm_statistics(
 ) -> None:
     """Combine the chunks' sums into the `batch`'s mean and variance, and blend those into `stored`.
 
-    Both are (2, depth). The stored variance is the unbiased one.
+    Both are (2, depth), and the stored variance is the unbiased one. A third row of `batch` gets
+    what rounding took from the mean, which for a large mean is a fair part of the deviation.
     """
     depth, cells = norm.depth, samples.total * norm.pixels
     for channel in range(depth):
@@ -73,6 +74,7 @@ def batch_norm_statistics(
             squares += sums[at + 2 * depth] + shift * (2 * chunk_total + (stop - start) * shift)
         mean, spread = sums[channel] + total / cells, abs(squares - total * total / cells)
         batch[channel], batch[depth + channel] = mean, spread / cells
+        batch[2 * depth + channel] = mean - batch[channel]
         stored[channel] += norm.momentum * (mean - stored[channel])
         stored[depth + channel] += norm.momentum * (spread / (cells - 1) - stored[depth + channel])
 
@@ -80,6 +82,11 @@ def batch_norm_statistics(
 @inline
 def inverse_std(statistics: Floats, channel: int, norm: Norm) -> float:
     return 1 / math.sqrt(statistics[norm.depth + channel] + norm.eps)
+
+
+@inline
+def rest_of_mean(statistics: Floats, channel: int, norm: Norm) -> float:
+    return float(statistics[2 * norm.depth + channel]) if statistics.size > 2 * norm.depth else 0.0
 
 
 @njit()
@@ -90,7 +97,8 @@ def batch_norm_coefficients(table: Floats, statistics: Floats, params: Floats, n
         scale = params[channel] * inverse_std(statistics, channel, norm)
         set_coefficient(table, CENTER, channel, depth, statistics[channel])
         set_coefficient(table, SCALE, channel, depth, scale)
-        set_coefficient(table, OFFSET, channel, depth, params[depth + channel])
+        offset = params[depth + channel] - scale * rest_of_mean(statistics, channel, norm)
+        set_coefficient(table, OFFSET, channel, depth, offset)
 
 
 @njit(parallel=True)
@@ -140,12 +148,14 @@ def batch_norm_backward_params(
             products += sums[2 * chunk * depth + channel]
             dbeta += sums[(2 * chunk + 1) * depth + channel]
         shrink = inverse_std(statistics, channel, norm)
-        dgamma, scale = products * shrink, params[channel] * shrink
+        rest = rest_of_mean(statistics, channel, norm)
+        dgamma, scale = (products - rest * dbeta) * shrink, params[channel] * shrink
+        slope = -scale * shrink * dgamma / cells
         grads[channel], grads[depth + channel] = dgamma, dbeta
         set_coefficient(table, CENTER, channel, depth, statistics[channel])
         set_coefficient(table, SCALE, channel, depth, scale)
-        set_coefficient(table, OFFSET, channel, depth, -scale * dbeta / cells)
-        set_coefficient(table, SLOPE, channel, depth, -scale * shrink * dgamma / cells)
+        set_coefficient(table, OFFSET, channel, depth, -scale * dbeta / cells - slope * rest)
+        set_coefficient(table, SLOPE, channel, depth, slope)
 
 
 @njit(parallel=True)

@@ -42,7 +42,7 @@ class BatchNorm(Fixed, Layer):
         table, back_table = (plan.allocate(coefficients_size(x.depth)) for _ in range(2))
         sums = plan.totals(3 * x.depth, samples)
         from_batch = plan.train and not plan.frozen and plan.rows * x.pixels > 1
-        moments = plan.allocate(2 * x.depth) if from_batch else self._state
+        moments = plan.allocate(3 * x.depth) if from_batch else self._state
 
         fill_table = bn.batch_norm_coefficients.bind(table, moments, self._params, norm)
         if from_batch:

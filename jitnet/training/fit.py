@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitnet import scoring
-from jitnet.arrays import as_numeric
 from jitnet.inference import IN_TURN, Inference
 from jitnet.kernels.buffers import Doubles, Ints
 from jitnet.kernels.chunks import ceil_div
@@ -120,8 +119,7 @@ class Fit:
             raise TypeError(f"validation must be a pair (x, y), got {type(validation).__name__}.")
         with blaming("validation"):
             require_columns(validation[0], columns)
-            x = as_numeric(validation[0], "x")
-            data = checked_data(self.net, classes, self.trainer.augment, x, validation[1])
+            data = checked_data(self.net, classes, self.trainer.augment, *validation)
         self.validation = self._as_inputs(data), Targets(data.y, data.format.indices)
 
     def _learn_standardization(self, x: Array) -> None:

@@ -25,10 +25,9 @@ def test_batch_norm(seed, chunks, pixels, depth, mean):
     expected, backward = layers.batch_norm(x, *params, EPS)
     expected_dx, *expected_grads = backward(dy)
     expected_state = layers.running_moments(x, *old_state, MOMENTUM)
-    tolerance = 1e-3 if mean else 2e-5  # float32 holds a mean of 1000 only to 3e-5
 
     norm, (x, dy, params) = bn.Norm(pixels, depth, EPS, MOMENTUM), map(bench.input, (x, dy, params))
-    sums, moments = bench.output(chunks.last, 3, depth, dtype=np.float64), bench.output(2, depth)
+    sums, moments = bench.output(chunks.last, 3, depth, dtype=np.float64), bench.output(3, depth)
     state, table = bench.writable(old_state), bench.output(affine.coefficients_size(depth))
     y, dx, grads = bench.output(*shape), bench.output(*shape), bench.output(2, depth)
     bench.run(bn.batch_norm_sums, sums, x, norm, chunks)
@@ -36,13 +35,13 @@ def test_batch_norm(seed, chunks, pixels, depth, mean):
     bench.run(bn.batch_norm_coefficients, table, moments, params, norm)
     bench.run(affine.affine_forward, y, x, table, NO_FLOOR, pixels, depth, chunks)
     np.testing.assert_allclose(state, np.ravel(expected_state), rtol=2e-5, atol=1e-6)
-    assert_close(y, expected, tolerance)
+    assert_close(y, expected)
 
     bench.run(bn.batch_norm_gradient_sums, sums, dy, x, moments, norm, chunks)
     bench.run(bn.batch_norm_backward_params, grads, table, sums, moments, params, norm, chunks)
     bench.run(bn.batch_norm_backward, dx, dy, x, table, norm, chunks)
-    assert_close(grads, expected_grads, tolerance)
-    assert_close(dx, expected_dx, tolerance, scale=1 + abs(expected_dx).max())
+    assert_close(grads, expected_grads)
+    assert_close(dx, expected_dx, scale=1 + abs(expected_dx).max())
 
 
 @given(seeds, cuts(), sides, depths, st.booleans())

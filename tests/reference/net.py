@@ -22,14 +22,26 @@ class Result:
     dx: np.ndarray | None = None
 
 
-def run(net, x, y=None, *, grad=None, train=False, sample_weight=None, mask=None, dropout=()):
+def run(
+    net,
+    x,
+    y=None,
+    *,
+    grad=None,
+    train=False,
+    sample_weight=None,
+    mask=None,
+    dropout=(),
+    jitter=None,
+):
     """Run a net forward and, given targets y or the output's gradient, backward. It is not changed.
 
     y is class indices or has a value for each output. In training, `dropout` gives each Dropout's
-    mask of kept values, in order.
+    mask of kept values, in order. `jitter(shape)` gives relative errors, to be put on all that a
+    layer hands on, as rounding would.
     """
     x = np.asarray(x, np.float64).reshape(-1, *net.input_shape)
-    tape = Tape(train, dropout)
+    tape = Tape(train, dropout, jitter)
     outputs, backward = tape.row(net.layers, x, frozen=False)
     output, link = outputs[-1], LINKS.get(type(net.loss).__name__)
     merged = link is not None and final_activation(net.layers) == link
@@ -43,6 +55,8 @@ def run(net, x, y=None, *, grad=None, train=False, sample_weight=None, mask=None
         targets = y if np.size(y) == z.size else np.eye(z.shape[-1])[np.asarray(y, int)]
         kind, options = type(net.loss).__name__, net.loss.config()
         each, grad = losses.score(kind, z, targets, sample_weight, mask, **options)
+        if link and jitter:  # it is probabilities less targets, which may nearly cancel
+            grad = grad + jitter(grad.shape) * np.reshape(targets, grad.shape) / len(x)
         result.loss, tape.skip_next_activation = each.mean(), merged
     result.dx, grads = backward(np.asarray(grad, np.float64).reshape(output.shape))
     result.grads = np.concatenate([[], *map(np.ravel, grads)])
@@ -57,7 +71,8 @@ def final_activation(layers):
 class Tape:
     """Runs layers. Here a backward function returns dx and a list of the parameters' gradients."""
 
-    def __init__(self, train, dropout):
+    def __init__(self, train, dropout, jitter):
+        self.rounded = (lambda v: v * (1 + jitter(v.shape))) if jitter else (lambda v: v)
         self.train, self.dropout, self.state = train, iter(dropout), {}
         self.last_activated, self.skip_next_activation = None, False
 
@@ -79,13 +94,17 @@ class Tape:
         return values, backward
 
     def activated(self, layer, x, frozen):
-        z, inner = self.unactivated(layer, x, frozen)
+        z, inner = self.unactivated(layer, self.rounded(x), frozen)
+        z = self.rounded(z)
         y, outer = activation(z, final_activation([layer]), layer.config().get("alpha"))
         self.last_activated = z
 
         def backward(dy):
             skip, self.skip_next_activation = self.skip_next_activation, False
-            result = inner(dy if skip else outer(dy))
+            dz = dy if skip else outer(self.rounded(dy))
+            if final_activation([layer]) in ("tanh", "sigmoid"):  # 1 - y cancels as y nears 1
+                dz = dz + (self.rounded(dy) - dy)
+            result = inner(self.rounded(dz))
             dx, *grads = result if isinstance(result, tuple) else [result]
             return dx, grads[: len(layer.params)]  # a layer may lack a bias
 

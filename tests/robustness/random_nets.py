@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import math
 
 import numba
@@ -16,7 +17,9 @@ from tests import reference
 TOLERANCE = 2e-4  # of a layer's largest gradient, or of the largest output
 NUDGE = 2e-6  # several times the rounding error of a float32 sum
 ACTIVATIONS = [None, "relu", "relu", "relu", "tanh", "sigmoid", "leaky_relu", "gelu"]
-LARGEST_SIGNAL = 6000
+JITTER = 2e-7  # a few roundings
+LARGEST_SIGNAL, LARGEST_IMAGE = 6000, 200_000
+BATCHES = 12  # that are tried, before a net is given up as ill-conditioned
 
 
 class Drawer:
@@ -88,7 +91,7 @@ class Drawer:
             [jn.Reshape(math.prod(shape))],
         ]
 
-    def row(self, shape, count):
+    def row(self, shape, count, largest):
         layers = []
         while len(layers) < count:
             own = self.for_images if len(shape) == 3 else self.for_rows
@@ -97,25 +100,28 @@ class Drawer:
                 output_shape = jn.Net(shape, copy.deepcopy(drawn)).output_shape
             except ValueError:  # it does not fit this input
                 continue
-            if math.prod(output_shape) <= LARGEST_SIGNAL:
+            if math.prod(output_shape) <= largest:
                 layers, shape = layers + drawn, output_shape
         return layers
 
 
-def random_net(seed):
-    """Return a net and a batch size. Odd seeds give large ones."""
-    rng, large = np.random.default_rng(seed), seed % 2
+def random_net(seed, inputs="noise", attempt=0):
+    """Return a net and a batch size. Odd seeds give wide ones."""
+    rng, large = np.random.default_rng([seed, attempt] if attempt else seed), seed % 2
     draw = Drawer(rng, large)
     sides = draw.pair(8, 14) if large else draw.pair(1, 9)
     image = (*sides, draw.pick(1, 3, 16, 32) if large else draw.width())
     shape = draw.pick(image, image, image, (draw.width() * draw.pick(1, 7),))
-    layers = [*draw.row(shape, rng.integers(2, 7)), jn.Dense(draw.pick(2, 3, 10, 19))]
+    largest, most_rows = LARGEST_SIGNAL, 9 if not large else 24 if len(shape) == 3 else 300
+    if inputs == "large":
+        shape, largest, most_rows = (*draw.pair(70, 200), draw.pick(1, 3)), LARGEST_IMAGE, 2
+    layers = [*draw.row(shape, rng.integers(2, 7), largest), jn.Dense(draw.pick(2, 3, 10, 19))]
     net = jn.Net(shape, layers, loss=draw.pick("cross_entropy", "mse"), seed=seed)
     net.params[:] += rng.normal(0, 0.02, net.params.size)  # biases of 0 would hide mistakes
     net._state[:] += rng.uniform(0, 0.3, net._state.size)
     for layer in layers[:-1]:
         layer.trainable = rng.random() > 0.1
-    most_rows = 9 if not large else 24 if len(shape) == 3 else 300
+    net.winograd = inputs != "outliers"  # it spreads an outlier's rounding error over its tile
     return net, int(rng.integers(1, most_rows + 1))
 
 
@@ -138,21 +144,70 @@ def gradient_scales(net, grads):
     return np.concatenate([np.full(piece.size, piece.max(initial=floor)) for piece in pieces])
 
 
-def well_posed_batch(net, rows, rng):
-    """Return x, y and the reference's result, on a batch where rounding flips no ReLU or pool."""
-    while True:
-        x = rng.normal(size=(rows, *net.input_shape)).astype(np.float32)
-        y, masks = rng.integers(0, net.output_shape[0], rows), dropout_masks(net, rows)
-        y = y if net.loss.task == "classes" else np.eye(net.output_shape[0])[y]
-        expected = reference.run(net, x, y, train=True, dropout=masks)
-        noise, margin = (
-            rng.normal(0, NUDGE, x.shape),
-            TOLERANCE * gradient_scales(net, expected.grads),
-        )
-        nudged = (reference.run(net, x + s * noise, y, train=True, dropout=masks) for s in (1, -1))
-        if all((abs(other.grads - expected.grads) < margin / 2).all() for other in nudged):
-            return x, y, expected
-        rows = max(rows - 1, 1)
+def draw_inputs(inputs, shape, rng):
+    x = rng.normal(size=shape)
+    if inputs == "offset":
+        x += rng.choice([-30, 288, 1000])
+    elif inputs == "outliers":
+        x.flat[[0, rng.integers(x.size)]] = rng.choice([-9999, 255, 1e4], 2)
+    return x.astype(np.float32)
+
+
+def reference_results(net, x, y, jitter=None):
+    masks = dropout_masks(net, len(x))
+    run = reference.run(net, x, y, train=True, dropout=masks, jitter=jitter)
+    states = [run.state.get(part, part.state) for part in net._parts if part._state.size]
+    state = np.concatenate([[], *(values for each in states for values in each.values())])
+    prediction = reference.run(net, x, jitter=jitter).prediction
+    return {"loss": run.loss, "grads": run.grads, "state": state, "dx": run.dx, "y": prediction}
+
+
+def errors(net, results, expected, counted=...):
+    """Return each result's largest error, as a share of its scale."""
+    scales = {name: np.abs(values).max(initial=1e-3) for name, values in expected.items()}
+    scales["grads"] = gradient_scales(net, expected["grads"])
+    scales["dx"] = np.abs(expected["dx"]).max(initial=scales["grads"].min())  # all may cancel
+    shares = {
+        name: np.abs(np.ravel(values) - np.ravel(expected[name])) / scales[name]
+        for name, values in results.items()
+    }
+    return {
+        name: float((share[counted] if name == "grads" else share).max(initial=0))
+        for name, share in shares.items()
+    }
+
+
+def is_well_conditioned(net, x, y, expected, rng):
+    """Tell, from the reference alone, whether float32 can be asked for these results.
+
+    It cannot if errors of rounding's size, in the input and in all that layers hand on, move them
+    by half the tolerance. That happens when a ReLU or a pool flips, or when large terms cancel.
+    """
+    nudge, seed = rng.normal(0, NUDGE, x.shape), rng.integers(2**32)
+    for sign in (1, -1):
+        noise = np.random.default_rng(seed)
+
+        def jitter(shape, sign=sign, noise=noise):
+            return sign * noise.normal(0, JITTER, shape)
+
+        disturbed = reference_results(net, x + sign * nudge, y, jitter)
+        if not max(errors(net, disturbed, expected).values()) < TOLERANCE / 2:
+            return False
+    return True
+
+
+def well_conditioned_case(seed, inputs):
+    """Return a net, x, y, the reference's results, and how many nets were given up."""
+    rng = np.random.default_rng([seed, 1])
+    for attempt in itertools.count():
+        net, most_rows = random_net(seed, inputs, attempt)
+        for rows in np.linspace(most_rows, 1, BATCHES, dtype=int).tolist():
+            x = draw_inputs(inputs, (rows, *net.input_shape), rng)
+            y = rng.integers(0, net.output_shape[0], rows)
+            y = y if net.loss.task == "classes" else np.eye(net.output_shape[0])[y]
+            expected = reference_results(net, x, y)
+            if is_well_conditioned(net, x, y, expected, rng):
+                return net, x, y, expected, attempt
 
 
 def results_by_route(net, x, y):
@@ -163,8 +218,8 @@ def results_by_route(net, x, y):
     return {
         "plain": {"loss": plain_loss, "grads": plain.grads, "state": plain._state, "dx": vol.dw},
         "fused": {"loss": fused_loss, "grads": fused.grads, "state": fused._state},
-        "predict": net.predict(x),
-        "Predictor": jn.Predictor(net).predict(x),
+        "predict": {"y": net.predict(x)},
+        "Predictor": {"y": jn.Predictor(net).predict(x)},
     }
 
 
@@ -178,9 +233,8 @@ def one_thread():
         numba.set_num_threads(before)
 
 
-def check(seed):
-    net, rows = random_net(seed)
-    x, y, expected = well_posed_batch(net, rows, np.random.default_rng([seed, 1]))
+def check(seed, inputs="noise"):
+    net, x, y, expected, _ = well_conditioned_case(seed, inputs)
     print(f"seed {seed}: {len(x)} rows through {net}")
     results = results_by_route(net, x, y)
     with one_thread():
@@ -189,17 +243,6 @@ def check(seed):
     learns = np.zeros(net.params.size, bool)
     for start, stop, trainable, *_ in jn.gradient.segments(net.layers):
         learns[start:stop] = trainable
-    scales = gradient_scales(net, expected.grads)
-    states = [expected.state.get(part, part.state) for part in net._parts if part._state.size]
-    state = np.concatenate([[], *(values for each in states for values in each.values())])
-    for route, counted in (("plain", ...), ("fused", learns)):
-        got = results[route]
-        reference.assert_close(got["loss"], expected.loss, TOLERANCE)
-        reference.assert_close(got["state"], state, TOLERANCE)
-        error = (got["grads"] - expected.grads) / scales
-        np.testing.assert_allclose(error[counted], 0, atol=TOLERANCE, err_msg=route)
-    dx_scale = np.abs(expected.dx).max(initial=scales.min())  # its terms too may all cancel
-    reference.assert_close(results["plain"]["dx"], expected.dx, TOLERANCE, scale=dx_scale)
-    prediction = reference.run(net, x).prediction
-    for route in ("predict", "Predictor"):
-        reference.assert_close(results[route], prediction, TOLERANCE)
+    for route, got in results.items():
+        found = errors(net, got, expected, learns if route == "fused" else ...)
+        assert all(error <= TOLERANCE for error in found.values()), (route, found)

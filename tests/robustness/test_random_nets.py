@@ -5,9 +5,10 @@ import pytest
 import jitnet as jn
 from jitnet.kernels.clock import new_clock
 from jitnet.training.step import training_plan
-from tests.robustness.random_nets import check, random_net
+from tests.robustness.random_nets import check, random_net, well_conditioned_case
 
-SEEDS = range(80)
+SEEDS, HARD_SEEDS = range(80), range(6)
+HARD_INPUTS = "large", "offset", "outliers"
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -19,6 +20,24 @@ def test_every_route_agrees_with_the_reference(seed):
 @pytest.mark.parametrize("seed", range(len(SEEDS), 1000))
 def test_every_route_agrees_on_many_more_nets(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("inputs", HARD_INPUTS)
+@pytest.mark.parametrize("seed", HARD_SEEDS)
+def test_large_images_large_means_and_outliers(seed, inputs):
+    check(seed, inputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("inputs", HARD_INPUTS)
+@pytest.mark.parametrize("seed", range(len(HARD_SEEDS), 80))
+def test_many_more_hard_inputs(seed, inputs):
+    check(seed, inputs)
+
+
+@pytest.mark.parametrize("inputs", ["noise", "offset", "outliers"])
+def test_the_screen_gives_up_few_nets(inputs):
+    assert sum(well_conditioned_case(seed, inputs)[-1] > 0 for seed in range(0, 40, 2)) <= 5
 
 
 def test_the_nets_use_every_layer_and_many_are_cut_into_chunks():
