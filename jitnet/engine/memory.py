@@ -1,31 +1,25 @@
 """Allocation of the buffers that kernels work on."""
 
 import functools
-import os
 
 import numpy as np
 
 from jitnet.kernels.buffers import Floats
+from jitnet.kernels.native import host
 from jitnet.kernels.native.words import address
 
 LINE_FLOATS = 16
 
-
-@functools.cache
-def physical_bytes() -> int | None:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, OSError, ValueError):
-        return None
+physical_bytes = functools.cache(host.memory_bytes)
 
 
 def require_memory(floats: int, what: str) -> None:
     """Refuse now what the system would promise, and then kill the process for touching."""
     available = physical_bytes()
-    if available and 4 * floats > available:
+    if 4 * floats > available:
         raise MemoryError(
             f"{what} would take {4 * floats / 2**30:,.1f} GiB, "
-            f"and this machine has {available / 2**30:,.1f} GiB."
+            f"and this process may have {available / 2**30:,.1f} GiB."
         )
 
 

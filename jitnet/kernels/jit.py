@@ -12,6 +12,7 @@ import inspect
 import types as python_types
 import typing
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -148,8 +149,10 @@ class Call(NamedTuple):
         wanted = chunks.last - chunks.first if chunks and self.kernel.parallel else 1
         pool, team_size = threads.borrow(wanted)
         with pool:
-            if self.ready(parallel=team_size > 1)():
-                raise IndexError(f"{self.kernel.name} went outside a buffer")
+            ready = self.ready(parallel=team_size > 1)
+            with threads.sized_pool() if team_size > 1 else nullcontext():
+                if ready():
+                    raise IndexError(f"{self.kernel.name} went outside a buffer")
 
 
 class Ready:

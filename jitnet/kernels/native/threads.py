@@ -10,15 +10,15 @@ import multiprocessing
 import os
 import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import config
 from numba.np.ufunc import parallel
 
-from jitnet.kernels.native import target
+from jitnet.kernels.native import host, target, thread_count
 
 FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC
 
@@ -50,10 +50,22 @@ def launch_pool() -> None:
     start_method = multiprocessing.get_start_method(allow_none=True)
     torch: Any = sys.modules.get("torch")
     torch_threads = torch.get_num_threads() if hasattr(torch, "get_num_threads") else None
-    numba.get_num_threads()
+    with host.unpinned():
+        numba.get_num_threads()
     multiprocessing.set_start_method(start_method, force=True)
     if torch_threads is not None:
         torch.set_num_threads(torch_threads)
+
+
+@contextmanager
+def sized_pool() -> Iterator[None]:
+    """Have the launched pool use our count, where Numba would use the calling thread's."""
+    own = parallel._get_num_threads()
+    try:
+        parallel._set_num_threads(min(available(), parallel.NUM_THREADS))
+        yield
+    finally:
+        parallel._set_num_threads(own)
 
 
 def is_allowed() -> bool:
@@ -61,11 +73,7 @@ def is_allowed() -> bool:
 
 
 def available() -> int:
-    """Return how many threads this caller may use, as Numba's settings say."""
-    if _serial_only:
-        return 1
-    # Asking a pool that has not started would start it.
-    return int(numba.get_num_threads() if parallel._is_initialized else config.NUMBA_NUM_THREADS)
+    return 1 if _serial_only else thread_count.get()
 
 
 def borrow(wanted: int) -> tuple[AbstractContextManager[Any], int]:
@@ -75,4 +83,4 @@ def borrow(wanted: int) -> tuple[AbstractContextManager[Any], int]:
     """
     if wanted <= 1 or _serial_only or _pool_lock.locked():
         return nullcontext(), 1
-    return _pool_lock, min(wanted, available())
+    return _pool_lock, min(wanted, thread_count.get())

@@ -1,0 +1,172 @@
+"""How many threads run, on which cores and stacks, and when they spin."""
+
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from types import SimpleNamespace
+from unittest import mock
+
+import numba
+import pytest
+from threadpoolctl import threadpool_limits
+
+from jitnet.kernels import crew, jit
+from jitnet.kernels.native import host, threads
+from tests.robustness.models import X, Y, bits_of, new_trainer
+from tests.robustness.processes import in_new_process
+
+TWO_THREADS, UNSET = {"NUMBA_NUM_THREADS": 2}, {"NUMBA_NUM_THREADS": None}
+CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+
+
+def on_another_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def threads_of_predict():
+    crew.CREW.notice[crew.WANTED] = 0
+    new_trainer().net.predict(X)
+    return 1 + int(crew.CREW.notice[crew.WANTED])
+
+
+def threads_of_forward():
+    """Return the largest count that Numba's pool is given for a pass."""
+    counts, call = [1], jit.Ready.__call__
+
+    def spy(ready):
+        if threads._pool_lock.locked() and ready.call.kernel.parallel:
+            serial = ready.call.kernel._builds.get(False)
+            counts.append(1 if serial and serial.entry is ready._entry else numba.get_num_threads())
+        return call(ready)
+
+    with mock.patch.object(jit.Ready, "__call__", spy):
+        new_trainer().net.gradient_and_score(X, Y)
+    return max(counts)
+
+
+def counts():
+    """Return the count that `predict` and `forward` agree on, here and on another thread."""
+    uses = threads_of_predict, threads_of_forward
+    (count,) = {count for use in uses for count in (use(), on_another_thread(use))}
+    return count
+
+
+def counts_under_each_setting():
+    seen = {}
+    with threadpool_limits(1):
+        seen["limited"] = counts()
+    seen["restored"] = counts()
+    for count in (1, 2):
+        numba.set_num_threads(count)
+        seen[f"set to {count}"] = counts()
+    with threadpool_limits(3):
+        seen["limited to more"] = counts()
+    with threadpool_limits(1, user_api="blas"):
+        seen["BLAS limited"] = counts()
+    with pytest.raises(ValueError, match="between 1 and 3"):
+        numba.set_num_threads(4)
+    numba.njit(lambda: numba.set_num_threads(1))()
+    return seen, numba.get_num_threads()
+
+
+def test_numba_and_threadpoolctl_set_one_count_for_all_threads():
+    seen, numbas_own = in_new_process(counts_under_each_setting, env={"NUMBA_NUM_THREADS": 3})
+    assert seen == {
+        "limited": 1,
+        "restored": 3,
+        "set to 1": 1,
+        "set to 2": 2,
+        "limited to more": 2,
+        "BLAS limited": 2,
+    }
+    assert numbas_own == 1
+
+
+def test_a_count_set_before_the_import_holds():
+    before = "import numba; numba.set_num_threads(1)"
+    assert in_new_process(counts, before=before, env=TWO_THREADS) == 1
+
+
+def counts_under_a_quota_of_one():
+    with mock.patch.object(host, "cpus", lambda: 1):
+        default = threads_of_predict()
+        numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+        return default, threads.available() == numba.config.NUMBA_NUM_THREADS
+
+
+@pytest.mark.parametrize(("env", "default"), [(UNSET, 1), (TWO_THREADS, 2)])
+def test_a_quota_is_the_default_and_a_setting_wins(env, default):
+    assert in_new_process(counts_under_a_quota_of_one, env=env) == (default, True)
+
+
+def cores_of_helpers():
+    own = os.sched_getaffinity(0)
+    others = set(os.listdir("/proc/self/task"))
+    new_trainer().net.predict(X)
+    helpers = set(os.listdir("/proc/self/task")) - others
+    assert os.sched_getaffinity(0) == own, "the caller stays where OpenMP put it"
+    return own, [os.sched_getaffinity(int(helper)) for helper in helpers]
+
+
+@pytest.mark.skipif(len(CORES) < 2 or host.cpus() < 2, reason="needs Linux and two CPUs")
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+@pytest.mark.parametrize(
+    "before", ["import torch", "import jitnet, numba; numba.set_num_threads(2)"]
+)
+def test_helpers_have_all_the_cores_when_openmp_has_pinned_the_main_thread(before):
+    env = UNSET | {"OMP_PROC_BIND": "true", "NUMBA_THREADING_LAYER": "omp"}
+    own, helpers = in_new_process(cores_of_helpers, before=before, env=env)
+    assert len(own) == 1
+    assert helpers
+    assert all(cores == CORES for cores in helpers)
+
+
+def train(stack_bytes=None):
+    if stack_bytes:
+        threading.stack_size(stack_bytes)
+    trainer = new_trainer()
+    trainer.fit(X, Y, epochs=20)
+    return bits_of(trainer), stack_bytes and (threading.stack_size(), len(sys._current_frames()))
+
+
+def test_helpers_have_their_own_stack_size_and_leave_the_programs():
+    assert in_new_process(train, 32768, env=TWO_THREADS) == (train()[0], (32768, 2))
+
+
+def test_a_helper_spins_only_while_runs_come_back_to_back(monkeypatch):
+    """The helper's loop runs here, on a clock that only its naps move."""
+    short, long = crew.SHORT_NAP_SECONDS / 2, 0.1
+    naps = iter([long] * 20 + [short, short, long] * 5 + [short] * 20 + [long])
+    clock, spun = [0.0], []
+
+    def sleep():
+        clock[0] += next(naps)
+
+    monkeypatch.setattr(crew, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    helper = SimpleNamespace(alarm=SimpleNamespace(acquire=sleep))
+    with pytest.raises(StopIteration):
+        crew.Helper._serve(helper, lambda: spun.append(False), lambda: spun.append(True))
+    waking = crew.BACK_TO_BACK - 1
+    assert spun == [False] * (35 + waking) + [True] * (20 - waking) + [False]
+
+
+def wakings_of_a_helper_mustered_as_it_leaves():
+    entries, mustered = threading.Semaphore(0), threading.Event()
+
+    def work():
+        entries.release()
+        mustered.wait()
+
+    with mock.patch.object(jit.Call, "ready", lambda call: work):
+        crew.CREW.muster(1)
+    first = entries.acquire(timeout=60)
+    crew.CREW.muster(1)
+    mustered.set()
+    return first + entries.acquire(timeout=60)
+
+
+def test_a_helper_on_its_way_to_sleep_is_woken_for_the_next_run():
+    assert in_new_process(wakings_of_a_helper_mustered_as_it_leaves) == 2
