@@ -2,10 +2,8 @@
 
 import argparse
 import importlib
-import pkgutil
 import platform
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 
 import llvmlite
@@ -14,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 import jitnet
-from jitnet import demo, kernels, terminal
+from jitnet import demo, terminal
 from jitnet.kernels.jit import KERNELS
 from jitnet.kernels.native import cache, target, threads
 
@@ -46,8 +44,8 @@ def warmup(*, all_builds: bool) -> None:
     if target.JIT_DISABLED:
         raise ValueError("NUMBA_DISABLE_JIT is set, so there is nothing to compile.")
     _require_writable_cache()
-    for module in pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}."):
-        importlib.import_module(module.name)  # which enters its kernels in KERNELS
+    for module in cache.modules():
+        importlib.import_module(module)  # which enters its kernels in KERNELS
 
     builds = [(kernel, False) for kernel in KERNELS.values()]
     if all_builds and not target.BOUNDS_CHECKED:  # which runs serial builds only
@@ -62,8 +60,8 @@ def warmup(*, all_builds: bool) -> None:
 def _require_writable_cache() -> None:
     """The cache itself shrugs off a folder it cannot write, but here that is the whole job."""
     try:
-        cache.folder().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache.folder()).close()
+        with cache.draft():
+            pass
     except OSError as error:
         raise OSError(
             f"Cannot write to {cache.folder()} ({error.strerror}); "

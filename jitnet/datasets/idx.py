@@ -5,7 +5,7 @@ import math
 import os
 import struct
 import zlib
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader
 from typing import Any
 
 import numpy as np
@@ -28,15 +28,19 @@ def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
     """
     name = os.fspath(path)
     with open(name, "rb") as file:
-        try:
-            if file.peek(2).startswith(_GZIP_MAGIC):
-                with gzip.GzipFile(fileobj=file) as unpacked:
-                    return _read_array(unpacked)
-            return _read_array(file)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise FormatError(f"{name}: the gzip data is damaged or cut short ({error}).") from None
-        except FormatError as error:
-            raise FormatError(f"{name}: {error}") from None
+        return read_open_idx(file, name)
+
+
+def read_open_idx(file: BufferedReader, name: str) -> NDArray[Any]:
+    try:
+        if file.peek(2).startswith(_GZIP_MAGIC):
+            with gzip.GzipFile(fileobj=file) as unpacked:
+                return _read_array(unpacked)
+        return _read_array(file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FormatError(f"{name}: the gzip data is damaged or cut short ({error}).") from None
+    except FormatError as error:
+        raise FormatError(f"{name}: {error}") from None
 
 
 def _read_array(stream: BufferedIOBase) -> NDArray[Any]:

@@ -2,12 +2,14 @@
 
 import os
 import sys
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.idx import read_idx
+from jitnet.datasets.idx import read_open_idx
 from jitnet.errors import FormatError
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.int64]]
@@ -37,7 +39,7 @@ def digits() -> tuple[Labelled, Labelled]:
     The data is the test part of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
     C. Kaynak (1998), UCI Machine Learning Repository, under CC BY 4.0, here repacked as IDX.
     """
-    folder = Path(__file__).parent
+    folder = resources.files("jitnet.datasets")
     x, y = _read_pair(folder / "digits-images.idx.gz", folder / "digits-labels.idx.gz", side=8)
     held_out = np.zeros(len(y), bool)
     for digit in range(_CLASSES):
@@ -86,8 +88,14 @@ def _user_cache() -> Path:
     return Path.home() / usual / "jitnet"
 
 
-def _read_pair(images_path: Path, labels_path: Path, side: int) -> Labelled:
-    images, labels = read_idx(images_path), read_idx(labels_path)
+def _read(path: Any) -> NDArray[Any]:
+    """Read a Path, or the stand-in for one that a zipped package gives."""
+    with path.open("rb") as file:
+        return read_open_idx(file, str(path))
+
+
+def _read_pair(images_path: Any, labels_path: Any, side: int) -> Labelled:
+    images, labels = _read(images_path), _read(labels_path)
     if images.dtype != np.uint8 or images.shape[1:] != (side, side):
         raise FormatError(
             f"{images_path}: expected uint8 images of shape (n, {side}, {side}), "

@@ -1,5 +1,6 @@
 """The disk cache, on a copy of the package that has one more kernel, which is quick to compile."""
 
+import compileall
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import jitnet
+from jitnet.__main__ import main
+from jitnet.kernels.native import cache
 from jitnet.kernels.native.cache import KEPT_FOLDERS
 from tests.robustness.models import train_and_predict
 from tests.robustness.processes import call_of, finish, output_of, posix_only, start
@@ -56,10 +59,10 @@ class Install:
         (self.kernels / "probe.py").write_text(KERNEL)
         (self.kernels / "probe_helper.py").write_text(HELPER.format(1))
 
-    def start(self, **env):
+    def start(self, script=SCRIPT, **env):
         places = {"HOME": self.home, "LOCALAPPDATA": self.home, "XDG_CACHE_HOME": None}
         settings = {"NUMBA_CACHE_DIR": None, "NUMBA_NUM_THREADS": 1, "PYTHONDONTWRITEBYTECODE": 1}
-        return start(SCRIPT, cwd=self.site, env=places | settings | env)
+        return start(script, cwd=self.site, env=places | settings | env)
 
     def run(self, **env):
         return outcome(self.start(**env))
@@ -83,6 +86,54 @@ def test_an_edit_to_a_callee_in_another_file_takes_effect(install):
     assert install.run() == COMPILED
     (install.kernels / "probe_helper.py").write_text(HELPER.format(2))
     assert install.run() == (8, "compiled")
+
+
+@pytest.mark.parametrize("sources", [True, False], ids=["sources", "bytecode"])
+def test_a_zipped_install_has_its_data_and_follows_an_upgrade(install, sources, tmp_path):
+    archive = str(tmp_path / "app.zip")
+    script = f"""
+import sys
+sys.path.insert(0, {archive!r})
+import jitnet
+assert "app.zip" in jitnet.__file__
+assert jitnet.datasets.digits()[0][0].shape == (1438, 8, 8)
+{SCRIPT}"""
+
+    def release(amount):
+        (install.kernels / "probe_helper.py").write_text(HELPER.format(amount))
+        if not sources:
+            compileall.compile_dir(install.site, legacy=True, quiet=1)
+            for source in list(install.site.rglob("*.py")):
+                source.unlink()
+        shutil.make_archive(tmp_path / "app", "zip", install.site)
+
+    release(1)
+    assert install.run(script=script) == COMPILED
+    assert install.run(script=script) == CACHED
+    release(2)
+    assert install.run(script=script) == (8, "compiled")
+
+
+def test_code_that_cannot_be_listed_shares_no_entries(monkeypatch):
+    monkeypatch.setattr(cache.pkgutil, "walk_packages", lambda *_: [])
+    assert cache._fingerprint() != cache._fingerprint()
+
+
+def test_a_folder_that_denies_writes_is_asked_once(monkeypatch, tmp_path, capsys):
+    asked = []
+
+    def deny(path, *_, **__):
+        asked.append(path)
+        raise PermissionError(13, "Access is denied")
+
+    monkeypatch.setattr(cache, "folder", lambda: tmp_path)
+    with monkeypatch.context() as denying:
+        for module, name in [(os, "open"), (os, "mkdir"), (Path, "touch")]:
+            denying.setattr(module, name, deny)
+        cache.write("entry", b"code")
+        assert main(["warmup"]) == 1
+    assert "Access is denied" in capsys.readouterr().err
+    assert (len(asked), list(tmp_path.iterdir())) == (2, [])
 
 
 def test_four_cold_processes_at_once_and_then_a_warm_one(install):

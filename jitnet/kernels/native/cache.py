@@ -8,11 +8,13 @@ that the machine code depends on, and each build is one checksummed file, writte
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import marshal
 import os
+import pkgutil
 import shutil
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,27 @@ import numba
 
 from jitnet.kernels.native import target
 
-KERNEL_SOURCES = Path(__file__).parent.parent
+PACKAGES = ("jitnet.kernels",)  # all that machine code is made from
 KEPT_FOLDERS = 8
 DIGEST_BYTES = 32
+
+
+def modules() -> Iterator[str]:
+    """Yield the name of every module in PACKAGES, be they in a folder, a zip or a frozen app."""
+    for package in PACKAGES:
+        path = importlib.import_module(package).__path__
+        yield package
+        yield from (module.name for module in pkgutil.walk_packages(path, f"{package}."))
+
+
+def _code_of(module: str) -> bytes:
+    """Return a module's source, or its bytecode if it was shipped without."""
+    spec: Any = importlib.util.find_spec(module)
+    source: str | None = spec.loader.get_source(module)
+    if source is None:
+        # Later versions of the format give one code object different bytes from run to run.
+        return marshal.dumps(spec.loader.get_code(module), 2)
+    return source.encode()
 
 
 def _fingerprint() -> str:
@@ -32,8 +52,11 @@ def _fingerprint() -> str:
         (target.TRIPLE, target.CPU, target.FEATURES, target.BOUNDS_CHECKED),
     )
     digest = hashlib.sha256(repr(settings).encode())
-    for source in sorted(KERNEL_SOURCES.rglob("*.py")):
-        digest.update(source.read_bytes())
+    names = sorted(modules())
+    if len(names) == len(PACKAGES):  # an importer that lists nothing: no entry can be trusted
+        digest.update(os.urandom(DIGEST_BYTES))
+    for name in names:
+        digest.update(_code_of(name))
     return digest.hexdigest()[:20]
 
 
@@ -55,7 +78,7 @@ def folder() -> Path:
     root = numba.config.CACHE_DIR or _user_cache()
     # Without a home, "~" would be a folder in the working one, which anybody may have filled.
     if not numba.config.CACHE_DIR and root.startswith("~"):
-        root = KERNEL_SOURCES / "__pycache__"
+        root = Path(__file__).with_name("__pycache__")
     return Path(root, "jitnet", "kernels", FINGERPRINT)
 
 
@@ -76,14 +99,26 @@ def read(name: str) -> Any | None:
 def write(name: str, value: Any) -> None:
     """Store nested tuples of bytes and text. Without a writable folder, do nothing."""
     payload = marshal.dumps(value)
-    with contextlib.suppress(OSError):
-        if not folder().is_dir():
-            folder().mkdir(parents=True, exist_ok=True)
-            _prune()
-        with tempfile.TemporaryDirectory(dir=folder()) as staging:
-            draft = Path(staging, name)
-            draft.write_bytes(_digest(name, payload) + payload)
-            draft.replace(folder() / name)
+    with contextlib.suppress(OSError), draft() as path:
+        path.write_bytes(_digest(name, payload) + payload)
+        path.replace(folder() / name)
+
+
+@contextlib.contextmanager
+def draft() -> Iterator[Path]:
+    """Give an empty file in the folder for a while, or raise OSError.
+
+    On Windows, `tempfile` takes a denial for a clash of names, and tries again for ever.
+    """
+    if not folder().is_dir():
+        folder().mkdir(parents=True, exist_ok=True)
+        _prune()
+    path = folder() / f"draft-{os.urandom(8).hex()}"
+    path.touch(exist_ok=False)
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def _digest(name: str, payload: bytes) -> bytes:
