@@ -15,13 +15,12 @@ import traceback
 from types import TracebackType
 from typing import Any, NoReturn
 
-import numba
 import numpy as np
 
 from jitnet.errors import DivergenceError
 from jitnet.extras import require
 from jitnet.kernels.buffers import Floats, Ints
-from jitnet.kernels.native import threads
+from jitnet.kernels.native import host, thread_count
 
 MPI: Any = require("mpi4py.MPI", "mpi")
 
@@ -53,7 +52,7 @@ class Ranks:
         self._patience = _patience()
         self._comm, request = comm.Idup()  # our messages must never meet the user's
         self._wait(request)
-        atexit.register(self._leave)
+        self._leave_at_exit()
         self._share_cores()
 
     # Talking
@@ -102,14 +101,11 @@ class Ranks:
     # Sharing a host
 
     def _share_cores(self) -> None:
-        """Use no more threads than this rank's part of the cores that it may run on."""
-        host, cores = socket.gethostname(), _cores()
-        places = self.exchange(Purpose.MAKING_A_TRAINER, (host, cores))
-        rivals = sum(1 for its_host, its_cores in places if its_host == host and its_cores & cores)
-        share = max(len(cores) // rivals, 1)
-        if threads.available() > share:
-            threads.launch_pool()  # or Numba would, and fix multiprocessing's start method
-            numba.set_num_threads(share)
+        """Use no more threads than this rank's part of its cores, or of their quota."""
+        name, cores = socket.gethostname(), host.cores()
+        places = self.exchange(Purpose.MAKING_A_TRAINER, (name, cores))
+        rivals = sum(1 for its_name, its_cores in places if its_name == name and its_cores & cores)
+        thread_count.limit(min(thread_count.get(), host.cpus() // rivals))
 
     # Ending
 
@@ -133,6 +129,21 @@ class Ranks:
 
         sys.excepthook = hook
 
+    def _leave_at_exit(self) -> None:
+        """Answer a last roll call, unless `python -m mpi4py` is to abort the job for a failure.
+
+        It aborts only after all exit handlers, and tells nobody, so its setter is wrapped.
+        """
+        set_abort_status = MPI._set_abort_status
+
+        def hook(status: int) -> None:
+            set_abort_status(status)
+            if status:
+                atexit.unregister(self._leave)
+
+        MPI._set_abort_status = hook
+        atexit.register(self._leave)
+
     def _is_live(self) -> bool:
         return os.getpid() == self._pid and not MPI.Is_finalized()
 
@@ -149,12 +160,6 @@ class Ranks:
         finally:
             MPI.COMM_WORLD.Abort(1)
             os._exit(1)  # MPICH's Abort can return before the launcher has acted
-
-
-def _cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
 
 
 def _patience() -> float:

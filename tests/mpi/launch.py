@@ -28,9 +28,10 @@ def world():
     return MPI.COMM_WORLD
 
 
-def job(size, code, env=None):
+def job(size, code, env=None, options=()):
     launcher = MPIEXEC, "-n", str(size)
-    return finish(start(code, launcher=launcher, env=OPEN_MPI_SETTINGS | (env or {})))
+    env = OPEN_MPI_SETTINGS | (env or {})
+    return finish(start(code, launcher=launcher, options=options, env=env))
 
 
 def on_ranks(size, function, *args, env=None):

@@ -104,6 +104,23 @@ def test_a_fault_on_one_rank_ends_the_job_and_names_its_cause(fault):
     assert FAULTS[fault] in done.stderr
 
 
+def exit_on_rank_0(status):
+    new_trainer(world())
+    if world().rank == 0:
+        sys.exit(status)
+    if status:
+        world().bcast(None)
+    time.sleep(0.5)
+    print("rank 1 has finished")
+
+
+@pytest.mark.parametrize(("status", "code"), [("no data", 1), (3, 3), (0, 0)])
+def test_under_mpi4pys_runner_only_a_failing_exit_ends_the_other_ranks(status, code):
+    done = job(2, call_of(exit_on_rank_0, status), options=["-m", "mpi4py"])
+    assert done.returncode == code
+    assert ("rank 1 has finished" in done.stdout) == (code == 0)
+
+
 def train_until_killed(folder):
     def die(trainer, logs):
         if trainer.epochs == 2:

@@ -17,11 +17,11 @@ TIME_LIMIT = 180  # enough for a cold cache on a busy machine; only a hang uses 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or file modes")
 
 
-def start(code, *, env=None, launcher=(), cwd=ROOT):
+def start(code, *, env=None, launcher=(), options=(), cwd=ROOT):
     """Start Python on some code. A variable that is None in `env` is removed."""
     variables = {**os.environ, "PYTHONFAULTHANDLER": "1", **(env or {})}
     return subprocess.Popen(
-        [*launcher, sys.executable, "-c", code],
+        [*launcher, sys.executable, *options, "-c", code],
         env={name: str(value) for name, value in variables.items() if value is not None},
         cwd=cwd,
         stdin=subprocess.DEVNULL,
