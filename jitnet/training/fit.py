@@ -151,7 +151,9 @@ class Fit:
     def _order(self, rows: int, shuffle: bool) -> Ints:
         if not shuffle:
             return IN_TURN
-        return np.random.default_rng([self.net.seed, 1, self.trainer.epochs]).permutation(rows)
+        order = np.arange(rows, dtype=np.int64)
+        np.random.default_rng([self.net.seed, 1, self.trainer.epochs]).shuffle(order)
+        return order
 
     def _epoch_on_arrays(self, data: Data, order: Ints) -> None:
         batch_size = self.trainer.batch_size
