@@ -86,3 +86,18 @@ def test_an_array_that_is_not_there_says_why():
         jn.Dense(2).params["W"] = np.eye(2)
     with pytest.raises(KeyError, match="no 'weight', only 'W', 'b'"):
         jn.Dense(2).build(2).params["weight"]
+
+
+def test_an_estimator_on_a_trained_nets_layers_warns_even_when_cloned():
+    clone = pytest.importorskip("sklearn.base").clone
+
+    def fitted(layers, **options):
+        settings = {"layers": layers, "tol": 9, "n_iter_no_change": 1, "random_state": 0}
+        return clone(jn.sklearn.NetClassifier(**settings, **options)).fit(*blobs()).net_.params
+
+    trained_net(layers := new_layers())
+    with pytest.warns(UserWarning, match="very layers"):
+        kept = fitted(layers)
+    np.testing.assert_array_equal(fitted(layers, weights="keep"), kept)
+    np.testing.assert_array_equal(fitted(layers, weights="fresh"), fitted(new_layers()))
+    fitted(layers[:-1])

@@ -1,11 +1,10 @@
 """The callback that saves a Trainer as it goes."""
 
 import os
-import warnings
 from contextlib import suppress
 
 from jitnet import arguments
-from jitnet.errors import FormatError
+from jitnet.errors import FormatError, warn
 from jitnet.formats.atomic import replacing, require_writable
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, Record, as_path, field, opened
@@ -22,6 +21,8 @@ class Checkpoint(Callback):
     While another program keeps the file from being replaced, the Trainer waits in a spare file
     beside it, which a warning names.
     """
+
+    _spare: str | None = None
 
     def __init__(
         self,
@@ -45,7 +46,6 @@ class Checkpoint(Callback):
         self._watch = Watch(monitor, mode)
         self._earlier: Record = {}
         self._unsaved = False
-        self._spare: str | None = None
 
     def on_fit_begin(self, trainer: Trainer) -> None:
         self._watch, self._unsaved = Watch(self.monitor, self.mode), False
@@ -87,10 +87,9 @@ class Checkpoint(Callback):
             if not os.path.exists(spare):
                 raise
             self._supersede_spare(spare)
-            warnings.warn(
+            warn(
                 f"Checkpoint: {self.path} cannot be replaced; another program may have it open. "
-                f"Until it can, epoch {trainer.epochs} is kept in {spare}.",
-                stacklevel=2,
+                f"Until it can, epoch {trainer.epochs} is kept in {spare}."
             )
         else:
             self._supersede_spare(None)

@@ -34,6 +34,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
     - `class_weight`: a dict from label to weight, or "balanced".
     - `dropout`: the share of each hidden layer's outputs that training drops.
     - `layers`: jitnet layers in place of the hidden ones. The output layer is added to them.
+    - `weights`: whether `layers` that have weights "keep" them or start "fresh".
     - `net_`, after `fit`: the `jitnet.Net`, which knows the labels and can be saved alone.
     """
 

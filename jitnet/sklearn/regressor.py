@@ -27,6 +27,7 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
     - `loss` may also be "absolute_error", "huber", or an object from `jitnet.losses`.
     - `dropout`: the share of each hidden layer's outputs that training drops.
     - `layers`: jitnet layers in place of the hidden ones. The output layer is added to them.
+    - `weights`: whether `layers` that have weights "keep" them or start "fresh".
     - `net_`, after `fit`: the `jitnet.Net`. Under "poisson" it gives the logarithm of the rate.
     """
 

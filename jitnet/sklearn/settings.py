@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from jitnet.arguments import choice, flag, real, whole
 from jitnet.layers import Dense, Dropout, Layer
 from jitnet.layers.activation import NAMES
-from jitnet.layers.rows import as_layers
+from jitnet.layers.rows import as_layers, wants_fresh_weights
 from jitnet.losses import Loss
 from jitnet.net import Net
 from jitnet.training.optimizers import SGD, Adam, Nesterov, Optimizer
@@ -52,6 +52,7 @@ class Settings:
     max_fun: int = 15000
     dropout: float = 0.0
     layers: Sequence[Layer] | None = None
+    weights: str | None = None
 
     def _check_settings(self) -> None:
         choice(self.activation, "activation", ["logistic", *NAMES])
@@ -105,7 +106,9 @@ class Settings:
         rng = check_random_state(self.random_state)
         drawn = [] if self.layers is not None else self._first_weights(inputs, outputs, rng)
         layers = [*self._hidden_layers(), Dense(outputs)]
-        net = Net(inputs, layers, loss=loss, seed=rng.randint(SEEDS))
+        fresh = wants_fresh_weights(layers[:-1], self.weights)
+        weights = "fresh" if fresh else "keep"
+        net = Net(inputs, layers, loss=loss, seed=rng.randint(SEEDS), weights=weights)
         for layer, params in zip(dense_layers(net), drawn, strict=False):
             layer.params.update(params)
         return net
