@@ -32,7 +32,9 @@ from jitnet.layers import (
 )
 from jitnet.losses import CustomLoss
 from jitnet.net import Net
-from jitnet.predictor import Predictor
+from jitnet.net.gradient import Gradient
+from jitnet.net.predictor import Predictor
+from jitnet.support import old_paths
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, CSVLogger, EarlyStopping, ReduceOnPlateau
 from jitnet.training.history import History
@@ -109,6 +111,9 @@ __all__ = [
     "save",
     "schedules",
 ]
+
+old_paths.keep("jitnet.gradient", Gradient=Gradient)
+old_paths.keep("jitnet.predictor", Predictor=Predictor)
 
 if TYPE_CHECKING:
     from jitnet import sklearn as sklearn

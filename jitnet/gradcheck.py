@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import arguments
 from jitnet.engine.plain import as_image
 from jitnet.errors import DivergenceError
-from jitnet.kernels.buffers import Doubles, Floats
 from jitnet.layers import Layer
 from jitnet.net import Net
+from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.support import arguments
 from jitnet.vol import Vol
 
 __all__ = ["check_gradients"]

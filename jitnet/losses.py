@@ -9,14 +9,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import arguments
-from jitnet.configured import Configured, Fixed
 from jitnet.engine.plan import Action, Plan, Signal
 from jitnet.kernels import losses as kernels
-from jitnet.kernels.buffers import Floats
 from jitnet.kernels.fast import few_classes
 from jitnet.layers.base import assign
 from jitnet.layers.custom import read_only
+from jitnet.runtime.arrays import Floats
+from jitnet.support import arguments
+from jitnet.support.configured import Configured, Fixed
 
 __all__ = [
     "MAE",

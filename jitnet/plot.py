@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import arguments
+from jitnet.data.samples import Array
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation
-from jitnet.extras import require
 from jitnet.layers import Conv, Dense, Layer
 from jitnet.net import Net
-from jitnet.samples import Array
+from jitnet.support import arguments
+from jitnet.support.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

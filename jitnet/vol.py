@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from jitnet.arrays import as_numeric
-from jitnet.tables import html_table
+from jitnet.support.arrays import as_numeric
+from jitnet.support.tables import html_table
 
 __all__ = ["Vol"]
 

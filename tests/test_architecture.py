@@ -13,20 +13,22 @@ import jitnet as jn
 PACKAGE = Path(jn.__file__).parent
 # A module may import from its own line and from those above it.
 ORDER = [
-    {"version", "errors", "extras", "terminal", "tables", "arrays", "arguments", "configured"},
+    {"version", "errors"},
+    {"support"},
+    {"runtime"},
     {"kernels"},
-    {"vol"},
+    {"vol", "graph"},
     {"engine"},
     {"layers"},
     {"losses", "evaluation", "schedules"},
-    {"samples", "targets", "gradient", "inference", "scoring"},
+    {"data"},
     {"net"},
-    {"training"},
-    {"predictor", "gradcheck"},
+    {"training", "gradcheck"},
     {"formats"},
     {"datasets", "plot", "sklearn"},
     {"__init__"},
-    {"demo", "__main__"},
+    {"cli"},
+    {"__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(ORDER) for name in names}
 OFF_THE_COMPUTE_PATH = {"evaluation", "formats", "datasets", "plot", "sklearn", "gradcheck"}
@@ -75,7 +77,7 @@ def test_imports_point_only_upwards():
     assert not wrong
 
 
-def test_only_the_kernels_compile_anything():
+def test_only_the_runtime_compile_anything():
     compilers = {"njit", "jit", "vectorize", "guvectorize", "extending", "ir"}
     users = {
         part
@@ -83,7 +85,7 @@ def test_only_the_kernels_compile_anything():
         for top, *rest in imported(tree)
         if top in ("numba", "llvmlite") and compilers & set(rest)
     }
-    assert users == {"kernels"}
+    assert users == {"runtime"}
 
 
 def test_no_blas_is_on_the_compute_path():

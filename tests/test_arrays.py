@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from jitnet.arrays import as_numeric, require_finite
+from jitnet.support.arrays import as_numeric, require_finite
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", ">i4", "f2", ">f4", "f8", "g"])

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from jitnet.extras import require
+from jitnet.support.extras import require
 
 
 def test_an_installed_module_is_returned():

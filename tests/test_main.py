@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import jitnet as jn
-from jitnet import demo
 from jitnet.__main__ import main
-from jitnet.kernels.native import cache, target
+from jitnet.cli import demo
+from jitnet.runtime.native import cache, target
 
 
 def python(*arguments, **environment):

@@ -4,9 +4,9 @@ import functools
 
 import numpy as np
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.native import host
-from jitnet.kernels.native.words import address
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.native import host
+from jitnet.runtime.native.words import address
 
 LINE_FLOATS = 16
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.arguments import Shape
 from jitnet.engine.plan import Action, Plan, Wirable
 from jitnet.engine.program import run_plainly
-from jitnet.kernels.buffers import Floats, Ints
-from jitnet.kernels.clock import STEP, new_clock
+from jitnet.runtime.arrays import Floats, Ints
+from jitnet.runtime.clock import STEP, new_clock
+from jitnet.support.arguments import Shape
 from jitnet.vol import Vol
 
 

@@ -13,13 +13,13 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from jitnet.arguments import Shape
 from jitnet.engine import memory
 from jitnet.engine.cuts import Cost, Cuts
-from jitnet.kernels.buffers import Doubles, Floats, Ints
-from jitnet.kernels.chunks import Chunks
-from jitnet.kernels.jit import Call
-from jitnet.kernels.spans import sum_partials
+from jitnet.kernels.math.spans import sum_partials
+from jitnet.runtime.arrays import Doubles, Floats, Ints
+from jitnet.runtime.chunks import Chunks
+from jitnet.runtime.jit import Call
+from jitnet.support.arguments import Shape
 
 # A kernel call; calls that are independent of each other; or Python, such as a user's layer.
 Action: TypeAlias = Call | list[Call] | Callable[[], None]

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.engine.plan import Action, Plan
-from jitnet.kernels import driver
-from jitnet.kernels.buffers import Ints
-from jitnet.kernels.clock import HALT, new_clock
-from jitnet.kernels.crew import CREW, LINE
-from jitnet.kernels.jit import Call, Ready
-from jitnet.kernels.native import target, threads
-from jitnet.kernels.native.words import Word, address
+from jitnet.runtime import driver
+from jitnet.runtime.arrays import Ints
+from jitnet.runtime.clock import HALT, new_clock
+from jitnet.runtime.crew import CREW, LINE
+from jitnet.runtime.jit import Call, Ready
+from jitnet.runtime.native import target, threads
+from jitnet.runtime.native.words import Word, address
 
 
 class Chain(NamedTuple):
@@ -106,12 +106,12 @@ class Script:
         rows = address(self.words) + self.words.strides[0] * np.array(starts)
         widths = [sum(chain.chunks for chain in stage) for stage in stages]
         self.width = 1 if serial else max(widths)
-        self.board = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
+        self.counters = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
         self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
             np.array(list(self._tasks(stages)), np.int64).ravel(),
             np.cumsum([0, *widths], dtype=np.int64),
-            self.board,
+            self.counters,
             clock,
         )
         self._alone = driver.run_alone.bind(*self.tables).ready()
@@ -129,14 +129,14 @@ class Script:
             yield from (task[1:] for task in sorted(tasks))
 
     def run(self, repeats: int) -> None:
-        self.board[driver.REPEATS] = repeats
+        self.counters[driver.REPEATS] = repeats
         if self.width == 1:
             self._alone()
         else:
             crew, members = threads.borrow(self.width)
             with crew:
                 self._run_with(members)
-        if target.BOUNDS_CHECKED and self.board[driver.FAILED]:
+        if target.BOUNDS_CHECKED and self.counters[driver.FAILED]:
             raise IndexError("a kernel went outside a buffer")
 
     def _run_with(self, members: int) -> None:
@@ -147,7 +147,7 @@ class Script:
             self._join = driver.join_team.bind(*self.tables).ready()
             invitation = CREW.notice, driver.join_team.build().address, address(self._join.words)
             self._lead = driver.lead_team.bind(*self.tables, *invitation).ready()
-        self.board[driver.MEMBERS] = members
+        self.counters[driver.MEMBERS] = members
         CREW.muster(members - 1)
         self._lead()
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jitnet.evaluation import curves
 from jitnet.evaluation.curves import Doubles, PrCurve, RocCurve
-from jitnet.evaluation.report import Report, Table
+from jitnet.evaluation.report import PrintedTable, Report
 
 Counts = NDArray[np.int64]
 Average = Literal["macro", "micro", "weighted"]
@@ -165,7 +165,7 @@ class ClassificationReport(Report):
 
     # The report
 
-    def _details(self) -> list[str | Table]:
+    def _details(self) -> list[str | PrintedTable]:
         tally = self._tally()
         rows: list[list[object]] = [
             [label, *(f"{value:.4f}" for value in values), support]
@@ -174,7 +174,9 @@ class ClassificationReport(Report):
         for kind in _AVERAGES:
             values = [f"{value:.4f}" for value in self.average(kind)]
             rows.append([f"{kind} average", *values, tally.support.sum()])
-        parts: list[str | Table] = [Table(["class", "precision", "recall", "F1", "support"], rows)]
+        parts: list[str | PrintedTable] = [
+            PrintedTable(["class", "precision", "recall", "F1", "support"], rows)
+        ]
 
         averaged = self._averaged_classes()
         for marked, remark in (

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jitnet.arrays import as_numeric, require_finite
 from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
-from jitnet.evaluation.report import Table
+from jitnet.evaluation.report import PrintedTable
+from jitnet.support.arrays import as_numeric, require_finite
 
 _WIDEST_PRINTED_CONFUSION = 20
 
@@ -119,11 +119,11 @@ class Evaluation(ClassificationReport):
     def _headline(self) -> str:
         return f"accuracy {self.accuracy:.4f}, macro F1 {self.f1:.4f}, MCC {self.mcc:.4f}"
 
-    def _details(self) -> list[str | Table]:
+    def _details(self) -> list[str | PrintedTable]:
         parts = super()._details()
         if len(self.classes) <= _WIDEST_PRINTED_CONFUSION:
             rows = [[label, *row] for label, row in zip(self.classes, self.confusion, strict=True)]
-            parts.append(Table(["truth \\ predicted", *self.classes], rows))
+            parts.append(PrintedTable(["truth \\ predicted", *self.classes], rows))
         return parts
 
 

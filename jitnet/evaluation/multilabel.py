@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jitnet.arrays import as_numeric, cell_name
 from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
+from jitnet.support.arrays import as_numeric, cell_name
 
 _THRESHOLD = 0.5
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.arrays import as_numeric, require_finite
 from jitnet.evaluation.curves import Doubles
-from jitnet.evaluation.report import Report, Table
+from jitnet.evaluation.report import PrintedTable, Report
+from jitnet.support.arrays import as_numeric, require_finite
 
 _PRINTED_COLUMNS = 20
 
@@ -115,7 +115,7 @@ class RegressionEvaluation(Report):
     def _headline(self) -> str:
         return f"MSE {self.mse:.5g}, MAE {self.mae:.5g}, RMSE {self.rmse:.5g}, R2 {self.r2:.4f}"
 
-    def _details(self) -> list[str | Table]:
+    def _details(self) -> list[str | PrintedTable]:
         k = len(self._origin)
         if k == 1:
             return []
@@ -125,7 +125,9 @@ class RegressionEvaluation(Report):
                 np.transpose(self.per_column)[:_PRINTED_COLUMNS]
             )
         ]
-        parts: list[str | Table] = [Table(["column", "MSE", "MAE", "RMSE", "R2"], rows)]
+        parts: list[str | PrintedTable] = [
+            PrintedTable(["column", "MSE", "MAE", "RMSE", "R2"], rows)
+        ]
         if k > _PRINTED_COLUMNS:
             parts.append(f"The first {_PRINTED_COLUMNS} of {k:,} columns; per_column has them all.")
         return parts

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from jitnet.tables import html_table, text_table
+from jitnet.support.tables import html_table, text_table
 
 
-class Table(NamedTuple):
+class PrintedTable(NamedTuple):
     header: Sequence[object]
     rows: Sequence[Sequence[object]]
 
@@ -23,7 +23,7 @@ class Report(ABC):
         """The main figures, on one line."""
 
     @abstractmethod
-    def _details(self) -> list[str | Table]:
+    def _details(self) -> list[str | PrintedTable]:
         """The sentences and tables under the headline."""
 
     def _require_rows(self) -> None:
@@ -35,7 +35,7 @@ class Report(ABC):
             return "no rows yet"
         return f"{self.count:,} {'row' if self.count == 1 else 'rows'}: {self._headline()}"
 
-    def _parts(self) -> list[str | Table]:
+    def _parts(self) -> list[str | PrintedTable]:
         return [self._summary(), *(self._details() if self.count else [])]
 
     def __repr__(self) -> str:
@@ -43,12 +43,12 @@ class Report(ABC):
 
     def __str__(self) -> str:
         return "\n\n".join(
-            text_table(*part) if isinstance(part, Table) else part for part in self._parts()
+            text_table(*part) if isinstance(part, PrintedTable) else part for part in self._parts()
         )
 
     def _repr_html_(self) -> str:
         body = "".join(
-            html_table(*part) if isinstance(part, Table) else f"<p>{escape(part)}</p>"
+            html_table(*part) if isinstance(part, PrintedTable) else f"<p>{escape(part)}</p>"
             for part in self._parts()
         )
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'

@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from jitnet.arguments import Shape
 from jitnet.formats.limits import Survey
 from jitnet.layers import Layer, Reshape
 from jitnet.net import Net
+from jitnet.support.arguments import Shape
 
 Weights = dict[str, NDArray[Any]]
 

@@ -3,11 +3,11 @@
 import os
 from contextlib import suppress
 
-from jitnet import arguments
 from jitnet.errors import FormatError, warn
 from jitnet.formats.atomic import replacing, require_writable
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, Record, as_path, field, opened
+from jitnet.support import arguments
 from jitnet.training.callbacks import Callback, Logs, Watch
 from jitnet.training.trainer import Trainer
 

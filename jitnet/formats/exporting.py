@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.kernels.buffers import Doubles
 from jitnet.layers import Activation, Layer, Reshape, Standardize
 from jitnet.layers.base import blaming
 from jitnet.net import Net
+from jitnet.runtime.arrays import Doubles
 
 
 def export_row(

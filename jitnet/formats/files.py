@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.formats import onnx
 from jitnet.formats.atomic import replacing
 from jitnet.formats.convnetjs import reader as convnetjs_reader
@@ -15,6 +13,8 @@ from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, as_path, opened, warn_of
 from jitnet.layers.base import blaming
 from jitnet.net import Net
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 from jitnet.training.trainer import Trainer
 
 EXPORTERS: dict[str, Callable[[Net], bytes]] = {

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitnet.arguments import Shape
-from jitnet.kernels.buffers import Floats
 from jitnet.layers import BatchNorm, Conv, Layer, LayerNorm, Residual
 from jitnet.layers.base import Layout, blaming
 from jitnet.layers.resize import padded_shape
 from jitnet.layers.weighted import Weighted
+from jitnet.runtime.arrays import Floats
+from jitnet.support.arguments import Shape
 
 MOST_FILE_BYTES = 4 << 30
 MOST_UNPACKED_BYTES = 2 << 30

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import extras, layers
-from jitnet.arguments import Shape
+from jitnet import layers
 from jitnet.formats import limits
 from jitnet.formats.exporting import closing_activation, export_row, mean_and_std, plain_classes
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.net import Net
+from jitnet.support import extras
+from jitnet.support.arguments import Shape
 from jitnet.version import VERSION
 
 OPSET, IR_VERSION = 17, 8
@@ -32,18 +33,18 @@ PLAIN_ACTIVATIONS = {
 def write(net: Net) -> bytes:
     onnx = extras.require("onnx", "onnx")
     limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
-    graph = Graph(onnx, net.input_shape)
-    export_row(net.layers, LAYERS, graph, "ONNX")
-    _activate(graph, closing_activation(net))
-    graph.channels_last()
-    graph.nodes.append(onnx.helper.make_node("Identity", [graph.x], ["output"]))
+    writer = Writer(onnx, net.input_shape)
+    export_row(net.layers, LAYERS, writer, "ONNX")
+    _activate(writer, closing_activation(net))
+    writer.channels_last()
+    writer.nodes.append(onnx.helper.make_node("Identity", [writer.x], ["output"]))
 
     inputs, outputs = (
         [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])]
         for name, shape in (("input", net.input_shape), ("output", net.output_shape))
     )
     model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "net", inputs, outputs, graph.constants),
+        onnx.helper.make_graph(writer.nodes, "net", inputs, outputs, writer.constants),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="jitnet",
@@ -54,7 +55,7 @@ def write(net: Net) -> bytes:
     return bytes(model.SerializeToString())
 
 
-class Graph:
+class Writer:
     """Nodes in the making. `x` names the current value.
 
     ONNX's windows want channels first, so an image is transposed only when the next node minds.
@@ -100,63 +101,65 @@ class Graph:
             self.transposed = False
 
 
-def _activate(graph: Graph, name: str | None, alpha: float | None = None) -> None:
+def _activate(writer: Writer, name: str | None, alpha: float | None = None) -> None:
     if name in ("leaky_relu", "elu"):
         alpha = ACTIVATIONS[name].alpha if alpha is None else alpha
-        graph.apply("Elu" if name == "elu" else "LeakyRelu", alpha=alpha)
+        writer.apply("Elu" if name == "elu" else "LeakyRelu", alpha=alpha)
     elif name in PLAIN_ACTIVATIONS:
-        graph.apply(PLAIN_ACTIVATIONS[name])
+        writer.apply(PLAIN_ACTIVATIONS[name])
     elif name in ("relu6", "hardtanh"):
-        graph.apply("Clip", *map(graph.constant, (0, 6) if name == "relu6" else (-1, 1)))
+        writer.apply("Clip", *map(writer.constant, (0, 6) if name == "relu6" else (-1, 1)))
     elif name == "hardsigmoid":
-        graph.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
+        writer.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
     elif name == "softmax":
-        graph.channels_last()
-        graph.apply("Softmax", axis=-1)
+        writer.channels_last()
+        writer.apply("Softmax", axis=-1)
     elif name is not None:
-        x = graph.x
-        _gate(graph, name)
-        graph.apply("Mul", x)
+        x = writer.x
+        _gate(writer, name)
+        writer.apply("Mul", x)
 
 
-def _gate(graph: Graph, name: str) -> None:
+def _gate(writer: Writer, name: str) -> None:
     """Compute g(x), for an activation of the form x * g(x)."""
     if name == "gelu":
-        graph.apply("Div", graph.constant(math.sqrt(2)))
-        graph.apply("Erf")
-        graph.apply("Add", graph.constant(1))
-        graph.apply("Mul", graph.constant(0.5))
+        writer.apply("Div", writer.constant(math.sqrt(2)))
+        writer.apply("Erf")
+        writer.apply("Add", writer.constant(1))
+        writer.apply("Mul", writer.constant(0.5))
     elif name == "silu":
-        graph.apply("Sigmoid")
+        writer.apply("Sigmoid")
     elif name == "mish":
-        graph.apply("Softplus")
-        graph.apply("Tanh")
+        writer.apply("Softplus")
+        writer.apply("Tanh")
     elif name == "cube":
-        graph.apply("Mul", graph.x)
+        writer.apply("Mul", writer.x)
     else:
         raise ValueError(f"ONNX cannot express {name}.")
 
 
-def _dense(graph: Graph, layer: layers.Dense) -> None:
-    if graph.is_image:
-        graph.channels_last()
-        graph.apply("Flatten")
-    graph.apply("Gemm", *map(graph.constant, layer.params.values()))
-    graph.is_image = False
-    _activate(graph, layer.activation)
+def _dense(writer: Writer, layer: layers.Dense) -> None:
+    if writer.is_image:
+        writer.channels_last()
+        writer.apply("Flatten")
+    writer.apply("Gemm", *map(writer.constant, layer.params.values()))
+    writer.is_image = False
+    _activate(writer, layer.activation)
 
 
-def _conv(graph: Graph, layer: layers.Conv) -> None:
-    graph.channels_first()
+def _conv(writer: Writer, layer: layers.Conv) -> None:
+    writer.channels_first()
     weights, *bias = layer.params.values()
-    arrays = map(graph.constant, [weights.transpose(3, 2, 0, 1), *bias])
-    graph.apply("Conv", *arrays, dilations=layer.dilation, group=layer.groups, **_window(layer))
-    _activate(graph, layer.activation)
+    arrays = map(writer.constant, [weights.transpose(3, 2, 0, 1), *bias])
+    writer.apply("Conv", *arrays, dilations=layer.dilation, group=layer.groups, **_window(layer))
+    _activate(writer, layer.activation)
 
 
-def _pool(graph: Graph, layer: layers.MaxPool | layers.AvgPool) -> None:
-    graph.channels_first()
-    graph.apply("MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool", **_window(layer))
+def _pool(writer: Writer, layer: layers.MaxPool | layers.AvgPool) -> None:
+    writer.channels_first()
+    writer.apply(
+        "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool", **_window(layer)
+    )
 
 
 def _window(layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, Any]:
@@ -164,112 +167,112 @@ def _window(layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, A
     return {"kernel_shape": layer.size, "strides": layer.stride, "pads": [top, left, bottom, right]}
 
 
-def _global_average(graph: Graph, layer: layers.GlobalAvgPool) -> None:
-    graph.apply("ReduceMean", axes=[2, 3] if graph.transposed else [1, 2], keepdims=0)
-    graph.is_image = graph.transposed = False
+def _global_average(writer: Writer, layer: layers.GlobalAvgPool) -> None:
+    writer.apply("ReduceMean", axes=[2, 3] if writer.transposed else [1, 2], keepdims=0)
+    writer.is_image = writer.transposed = False
 
 
-def _maxout(graph: Graph, layer: layers.Maxout) -> None:
-    graph.channels_last()
-    _slice(graph, [-1], [0], [layer.output_shape[-1] * layer.group])
-    graph.reshape((*layer.output_shape, layer.group))
-    graph.apply("ReduceMax", axes=[-1], keepdims=0)
+def _maxout(writer: Writer, layer: layers.Maxout) -> None:
+    writer.channels_last()
+    _slice(writer, [-1], [0], [layer.output_shape[-1] * layer.group])
+    writer.reshape((*layer.output_shape, layer.group))
+    writer.apply("ReduceMax", axes=[-1], keepdims=0)
 
 
-def _batch_norm(graph: Graph, layer: layers.BatchNorm) -> None:
-    graph.channels_first()
+def _batch_norm(writer: Writer, layer: layers.BatchNorm) -> None:
+    writer.channels_first()
     arrays = layer.params["gamma"], layer.params["beta"], layer.state["mean"], layer.state["var"]
-    graph.apply("BatchNormalization", *map(graph.constant, arrays), epsilon=layer.eps)
+    writer.apply("BatchNormalization", *map(writer.constant, arrays), epsilon=layer.eps)
 
 
-def _layer_norm(graph: Graph, layer: layers.LayerNorm) -> None:
+def _layer_norm(writer: Writer, layer: layers.LayerNorm) -> None:
     """Centre first: ONNX Runtime 1.20 takes mean(x²) - mean(x)² for the variance, which cancels."""
-    graph.channels_last()
-    x, mean = graph.x, graph.apply("ReduceMean", axes=[-1])
-    graph.x = x
-    graph.apply("Sub", mean)
+    writer.channels_last()
+    x, mean = writer.x, writer.apply("ReduceMean", axes=[-1])
+    writer.x = x
+    writer.apply("Sub", mean)
     arrays = layer.params["gamma"], layer.params["beta"]
-    graph.apply("LayerNormalization", *map(graph.constant, arrays), epsilon=layer.eps)
+    writer.apply("LayerNormalization", *map(writer.constant, arrays), epsilon=layer.eps)
 
 
-def _lrn(graph: Graph, layer: layers.LRN) -> None:
+def _lrn(writer: Writer, layer: layers.LRN) -> None:
     """ONNX's own LRN leans the other way for even sizes, and ONNX Runtime refuses those."""
-    graph.channels_last()
-    x, size = graph.x, layer.size
-    graph.apply("Mul", x)
-    graph.reshape((1, layer.input_shape[-1]))
-    taps = graph.constant(np.full((1, 1, size), layer.alpha / size))
-    graph.apply("Conv", taps, graph.constant([layer.k]), pads=[size // 2, (size - 1) // 2])
-    graph.reshape(layer.input_shape)
-    graph.apply("Pow", graph.constant(-layer.beta))
-    graph.apply("Mul", x)
+    writer.channels_last()
+    x, size = writer.x, layer.size
+    writer.apply("Mul", x)
+    writer.reshape((1, layer.input_shape[-1]))
+    taps = writer.constant(np.full((1, 1, size), layer.alpha / size))
+    writer.apply("Conv", taps, writer.constant([layer.k]), pads=[size // 2, (size - 1) // 2])
+    writer.reshape(layer.input_shape)
+    writer.apply("Pow", writer.constant(-layer.beta))
+    writer.apply("Mul", x)
 
 
-def _rescale(graph: Graph, layer: layers.Rescale) -> None:
-    graph.apply("Mul", graph.by_channel(layer.scale))
-    graph.apply("Add", graph.by_channel(layer.offset))
+def _rescale(writer: Writer, layer: layers.Rescale) -> None:
+    writer.apply("Mul", writer.by_channel(layer.scale))
+    writer.apply("Add", writer.by_channel(layer.offset))
 
 
-def _standardize(graph: Graph, layer: layers.Standardize) -> None:
+def _standardize(writer: Writer, layer: layers.Standardize) -> None:
     mean, std = mean_and_std(layer)
-    graph.apply("Sub", graph.by_channel(mean))
-    graph.apply("Div", graph.by_channel(std))
+    writer.apply("Sub", writer.by_channel(mean))
+    writer.apply("Div", writer.by_channel(std))
 
 
-def _residual(graph: Graph, layer: layers.Residual) -> None:
-    start = graph.x, graph.is_image, graph.transposed
-    export_row(layer.layers, LAYERS, graph, "ONNX")
-    main, transposed = graph.x, graph.transposed
-    graph.x, graph.is_image, graph.transposed = start
-    export_row(layer.shortcut, LAYERS, graph, "ONNX")
+def _residual(writer: Writer, layer: layers.Residual) -> None:
+    start = writer.x, writer.is_image, writer.transposed
+    export_row(layer.layers, LAYERS, writer, "ONNX")
+    main, transposed = writer.x, writer.transposed
+    writer.x, writer.is_image, writer.transposed = start
+    export_row(layer.shortcut, LAYERS, writer, "ONNX")
     if transposed:
-        graph.channels_first()
+        writer.channels_first()
     else:
-        graph.channels_last()
-    graph.apply("Add", main)
-    _activate(graph, layer.activation)
+        writer.channels_last()
+    writer.apply("Add", main)
+    _activate(writer, layer.activation)
 
 
-def _pad(graph: Graph, layer: layers.Pad) -> None:
+def _pad(writer: Writer, layer: layers.Pad) -> None:
     """A convolution by 1. ONNX Runtime 1.20 fuses a Pad into the next pool, and loses its zeros."""
-    graph.channels_first()
+    writer.channels_first()
     (top, bottom), (left, right) = layer.cells
     depth = layer.input_shape[2]
-    ones = graph.constant(np.ones((depth, 1, 1, 1)))
-    graph.apply("Conv", ones, group=depth, pads=[top, left, bottom, right])
+    ones = writer.constant(np.ones((depth, 1, 1, 1)))
+    writer.apply("Conv", ones, group=depth, pads=[top, left, bottom, right])
 
 
-def _crop(graph: Graph, layer: layers.Crop) -> None:
+def _crop(writer: Writer, layer: layers.Crop) -> None:
     (top, bottom), (left, right) = layer.cells
     ends = [layer.input_shape[0] - bottom, layer.input_shape[1] - right]
-    _slice(graph, [2, 3] if graph.transposed else [1, 2], [top, left], ends)
+    _slice(writer, [2, 3] if writer.transposed else [1, 2], [top, left], ends)
 
 
-def _slice(graph: Graph, axes: list[int], starts: list[int], ends: list[int]) -> None:
-    graph.apply("Slice", *map(graph.integers, (starts, ends, axes)))
+def _slice(writer: Writer, axes: list[int], starts: list[int], ends: list[int]) -> None:
+    writer.apply("Slice", *map(writer.integers, (starts, ends, axes)))
 
 
-def _upsample(graph: Graph, layer: layers.Upsample) -> None:
-    graph.channels_first()
+def _upsample(writer: Writer, layer: layers.Upsample) -> None:
+    writer.channels_first()
     nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    graph.apply("Resize", "", graph.constant([1, 1, *layer.factor]), mode="nearest", **nearest)
+    writer.apply("Resize", "", writer.constant([1, 1, *layer.factor]), mode="nearest", **nearest)
 
 
-def _reshape(graph: Graph, layer: layers.Reshape) -> None:
-    graph.channels_last()
-    graph.reshape(layer.shape)
-    graph.is_image = len(layer.shape) == 3
+def _reshape(writer: Writer, layer: layers.Reshape) -> None:
+    writer.channels_last()
+    writer.reshape(layer.shape)
+    writer.is_image = len(layer.shape) == 3
 
 
-LAYERS: dict[type, Callable[[Graph, Any], None]] = {
+LAYERS: dict[type, Callable[[Writer, Any], None]] = {
     layers.Dense: _dense,
     layers.Conv: _conv,
     layers.MaxPool: _pool,
     layers.AvgPool: _pool,
     layers.GlobalAvgPool: _global_average,
-    layers.Activation: lambda graph, layer: _activate(graph, layer.name, layer.alpha),
+    layers.Activation: lambda writer, layer: _activate(writer, layer.name, layer.alpha),
     layers.Maxout: _maxout,
-    layers.Dropout: lambda graph, layer: None,
+    layers.Dropout: lambda writer, layer: None,
     layers.BatchNorm: _batch_norm,
     layers.LayerNorm: _layer_norm,
     layers.LRN: _lrn,

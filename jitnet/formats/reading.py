@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from jitnet.errors import FormatError
 from jitnet.formats import limits
 from jitnet.formats.sniffing import HEAD_BYTES, Format, format_of
-from jitnet.kernels.buffers import Floats
+from jitnet.runtime.arrays import Floats
 
 Path: TypeAlias = str | os.PathLike[str]
 Record: TypeAlias = dict[str, Any]

@@ -7,11 +7,11 @@ pass uses the value and the backward pass the slope; the compiler drops whicheve
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from jitnet.kernels import functions as fn
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import Kernel, inline, njit, prange
-from jitnet.kernels.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
+from jitnet.kernels.math import functions as fn
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
 
 ValueAndSlope: TypeAlias = tuple[Vector, Vector]
 Formula: TypeAlias = Callable[[Vector, Vector, float], ValueAndSlope]

@@ -6,10 +6,10 @@ from the start. A vector read from any `channel` on thus lines up with the data,
 
 import numpy as np
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, Vector, at_least, load, store
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.simd import LANES, Vector, at_least, load, store
 
 CENTER, SCALE, OFFSET, SLOPE = range(4)
 

@@ -16,11 +16,11 @@ from jitnet.kernels.affine import (
     set_coefficient,
     wrapped,
 )
-from jitnet.kernels.buffers import Doubles, Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, load, splat, store, wide
-from jitnet.kernels.spans import SUMMED_ROWS, add_to, clear, copy
+from jitnet.kernels.math.spans import SUMMED_ROWS, add_to, clear, copy
+from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.simd import LANES, load, splat, store, wide
 
 
 class Norm(NamedTuple):

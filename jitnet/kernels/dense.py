@@ -3,12 +3,12 @@
 x: (n, inputs).  w: (inputs, units).  b: (units,), or empty.  z: (n, units).
 """
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.matmul import Finish, multiply, overwriting
-from jitnet.kernels.matrix import row_major, transposed
-from jitnet.kernels.spans import sum_rows
+from jitnet.kernels.math.matmul import Finish, multiply, overwriting
+from jitnet.kernels.math.matrix import row_major, transposed
+from jitnet.kernels.math.spans import sum_rows
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import njit, prange
 
 
 @njit(parallel=True)

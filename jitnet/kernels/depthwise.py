@@ -5,13 +5,13 @@ w: (size_y, size_x, depth).  b: (depth,), or empty.  All passes are parallel ove
 Each works on one row of the output at a time, which stays in the L1 cache for all the taps.
 """
 
-from jitnet.kernels.buffers import Doubles, Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.simd import LANES, at_least, load, splat, store, wide
-from jitnet.kernels.spans import add_to, clear, copy, sum_rows
+from jitnet.kernels.math.matmul import NO_FLOOR
+from jitnet.kernels.math.spans import add_to, clear, copy, sum_rows
 from jitnet.kernels.window import Window, input_at
+from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.simd import LANES, at_least, load, splat, store, wide
 
 
 @inline

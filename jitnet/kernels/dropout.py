@@ -1,10 +1,10 @@
 """Dropout."""
 
-from jitnet.kernels.buffers import Floats, Ints
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.clock import FIRST_ROW, stream_key
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import LANES, load, store, uniform, where
+from jitnet.runtime.arrays import Floats, Ints
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.clock import FIRST_ROW, stream_key
+from jitnet.runtime.jit import njit, prange
+from jitnet.runtime.simd import LANES, load, store, uniform, where
 
 
 @njit(parallel=True)

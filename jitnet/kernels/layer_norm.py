@@ -7,11 +7,11 @@ and 1 / std.  Outputs are overwritten. Parallel over samples.
 import math
 
 from jitnet.kernels.batch_norm import Norm
-from jitnet.kernels.buffers import Doubles, Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import LANES, first_lanes, lane_sum, load, splat, store, where, wide
-from jitnet.kernels.spans import add_to, clear, copy
+from jitnet.kernels.math.spans import add_to, clear, copy
+from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import njit, prange
+from jitnet.runtime.simd import LANES, first_lanes, lane_sum, load, splat, store, where, wide
 
 
 @njit(parallel=True)

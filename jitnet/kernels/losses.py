@@ -12,11 +12,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numba import float32
 
-from jitnet.kernels import functions as fn
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import Kernel, inline, njit, prange
-from jitnet.kernels.simd import (
+from jitnet.kernels.math import functions as fn
+from jitnet.kernels.softmax import softmax_terms
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime.simd import (
     LANES,
     Vector,
     at_least,
@@ -29,7 +30,6 @@ from jitnet.kernels.simd import (
     where,
     wide,
 )
-from jitnet.kernels.softmax import softmax_terms
 
 TINY = 1e-8
 

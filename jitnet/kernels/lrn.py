@@ -7,12 +7,12 @@ between zeros, so that the sums over neighbours need no edge cases.
 
 from typing import NamedTuple
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.functions import exp, log
-from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, Vector, load, splat, store, wide
-from jitnet.kernels.spans import clear
+from jitnet.kernels.math.functions import exp, log
+from jitnet.kernels.math.spans import clear
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.simd import LANES, Vector, load, splat, store, wide
 
 
 class Response(NamedTuple):

@@ -6,11 +6,11 @@ Parallel over samples.
 
 import numpy as np
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import LANES, load, load_strided, splat, store, store_strided, where
-from jitnet.kernels.spans import clear
+from jitnet.kernels.math.spans import clear
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import njit, prange
+from jitnet.runtime.simd import LANES, load, load_strided, splat, store, store_strided, where
 
 
 @njit(parallel=True)

@@ -4,12 +4,12 @@ x: (n, height, width, depth).  y: (n, out_height, out_width, depth).  Outputs ar
 Parallel over samples, because windows overlap only within one. Vectors run over channels.
 """
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, own_span, span
-from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import LANES, Vector, at_least, load, splat, store, where, wide
-from jitnet.kernels.spans import add_to, clear
+from jitnet.kernels.math.spans import add_to, clear
 from jitnet.kernels.window import Window, input_at, output_at
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, own_span, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store, where, wide
 
 
 @inline

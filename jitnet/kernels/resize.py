@@ -6,11 +6,11 @@ Parallel over samples.
 
 from typing import NamedTuple
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, own_span, span
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import LANES, load, store, wide
-from jitnet.kernels.spans import clear, copy
+from jitnet.kernels.math.spans import clear, copy
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, own_span, span
+from jitnet.runtime.jit import njit, prange
+from jitnet.runtime.simd import LANES, load, store, wide
 
 
 class Frame(NamedTuple):

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.functions import exp
-from jitnet.kernels.jit import inline, njit, prange
-from jitnet.kernels.simd import (
+from jitnet.kernels.math.functions import exp
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.simd import (
     LANES,
     at_least,
     first_lanes,

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.jit import inline
-from jitnet.kernels.matrix import Axis, Matrix, evenly
+from jitnet.kernels.math.matrix import Axis, Matrix, evenly
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.jit import inline
 
 
 class Window(NamedTuple):

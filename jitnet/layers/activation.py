@@ -2,9 +2,6 @@
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.dropout import dropout
@@ -12,6 +9,9 @@ from jitnet.kernels.fast import few_classes
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.softmax import softmax_backward, softmax_forward
 from jitnet.layers.base import Layer, Layout
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.configured import Fixed
 
 NAMES = [*ACTIVATIONS, "softmax"]
 

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric, require_finite
-from jitnet.configured import Configured, constructor_defaults
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plain import Tape, as_image
 from jitnet.engine.plan import Plan, Signal, Wirable
 from jitnet.errors import DivergenceError, warn
-from jitnet.kernels.buffers import NOTHING, Floats
+from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.arrays import as_numeric, require_finite
+from jitnet.support.configured import Configured, constructor_defaults
 from jitnet.vol import Vol
 
 LayerT = TypeVar("LayerT", bound="Layer")

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Pair, Shape
 from jitnet.engine.plan import Plan, Signal, Wirable
 from jitnet.engine.routes import winners
 from jitnet.engine.routes.choice import Route
 from jitnet.engine.routes.direct import Convolution
-from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.layers.activation import Activation, activate
 from jitnet.layers.base import Layout
 from jitnet.layers.initializers import Init
@@ -18,6 +16,8 @@ from jitnet.layers.pool import MaxPool, max_pool
 from jitnet.layers.resize import padded, padded_shape
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, slide
 from jitnet.layers.weighted import Weighted
+from jitnet.support import arguments
+from jitnet.support.arguments import Pair, Shape
 
 
 class Conv(Weighted):

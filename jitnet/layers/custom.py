@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric
 from jitnet.engine.plan import Plan, Signal
-from jitnet.kernels.buffers import Floats
 from jitnet.layers.base import Layer, Layout, assign
+from jitnet.runtime.arrays import Floats
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.arrays import as_numeric
 
 
 def read_only(array: Floats) -> Floats:

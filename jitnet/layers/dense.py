@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.engine.plan import Plan, Signal
 from jitnet.engine.routes import dense
 from jitnet.layers.activation import activate
 from jitnet.layers.base import Layout
 from jitnet.layers.initializers import Init
 from jitnet.layers.weighted import Weighted
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 
 
 class Dense(Weighted):

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric
 from jitnet.engine.memory import require_memory
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.arrays import as_numeric
 
 Init: TypeAlias = str | float | Callable[[Shape, np.random.Generator], Any] | None
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import batch_norm as bn
 from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
 from jitnet.kernels.batch_norm import Norm
 from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
-from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.layers.base import Layer, Layout
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.configured import Fixed
 
 
 def _gamma_and_beta(depth: int) -> dict[str, object]:

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Pair, Shape
-from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import pool
-from jitnet.kernels.buffers import NOTHING, Floats
-from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.window import Window
 from jitnet.layers.base import Layer, Layout
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, require_image, slide
+from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.support import arguments
+from jitnet.support.arguments import Pair, Shape
+from jitnet.support.configured import Fixed
 
 
 class Pool(Fixed, Layer):

@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric
-from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import affine
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.layers.base import Layer, Layout
+from jitnet.runtime.arrays import Floats
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.arrays import as_numeric
+from jitnet.support.configured import Fixed
 
 PerChannel: TypeAlias = float | tuple[float, ...]
 

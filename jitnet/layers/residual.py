@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.arguments import Shape
-from jitnet.configured import Fixed
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plan import Plan, Signal
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.residual import add_backward, add_forward
+from jitnet.kernels.add import add_backward, add_forward
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.layers.activation import activate, checked_activation
 from jitnet.layers.base import Layer, Layout, blaming
 from jitnet.layers.rows import adopted, as_layers, build_row, require_distinct
+from jitnet.support.arguments import Shape
+from jitnet.support.configured import Fixed
 
 
 class Residual(Fixed, Layer):

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Margins, Pair, Shape
-from jitnet.configured import Fixed
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
 from jitnet.layers.base import Layer, Layout
 from jitnet.layers.sliding import require_image
+from jitnet.support import arguments
+from jitnet.support.arguments import Margins, Pair, Shape
+from jitnet.support.configured import Fixed
 
 
 def padded_shape(shape: Shape, margins: Margins) -> tuple[int, int, int]:

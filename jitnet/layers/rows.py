@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.errors import warn
 from jitnet.layers.base import Layer, blaming
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 
 
 def as_layers(layers: Any, name: str) -> list[Layer]:

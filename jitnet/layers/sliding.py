@@ -2,9 +2,9 @@
 
 from typing import Any, TypeAlias
 
-from jitnet import arguments
-from jitnet.arguments import Margins, Pair, Shape
 from jitnet.kernels.window import Window
+from jitnet.support import arguments
+from jitnet.support.arguments import Margins, Pair, Shape
 
 Padding: TypeAlias = Pair | Margins | str
 

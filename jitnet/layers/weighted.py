@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.configured import Fixed
 from jitnet.engine.cuts import Cost
-from jitnet.kernels.buffers import Floats
 from jitnet.layers import initializers
 from jitnet.layers.activation import checked_activation
 from jitnet.layers.base import Layer, Layout
+from jitnet.runtime.arrays import Floats
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.configured import Fixed
 
 
 class Weighted(Fixed, Layer):

@@ -1,6 +1,6 @@
 """scikit-learn estimators that take the place of `MLPClassifier` and `MLPRegressor`."""
 
-from jitnet.extras import require
+from jitnet.support.extras import require
 
 require("sklearn", "sklearn")
 

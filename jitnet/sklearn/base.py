@@ -15,16 +15,16 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jitnet.arguments import choice
-from jitnet.inference import Inference, Workspace
-from jitnet.kernels.buffers import Doubles, Floats
+from jitnet.data.samples import Array
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
-from jitnet.samples import Array
+from jitnet.net.inference import Inference, Workspace
+from jitnet.runtime.arrays import Doubles, Floats
 from jitnet.sklearn.lbfgs import Lbfgs
 from jitnet.sklearn.rows import Rows, checked_weights, dense_blocks
 from jitnet.sklearn.settings import Settings, dense_layers
 from jitnet.sklearn.solvers import Minibatches, as_objective
+from jitnet.support.arguments import choice
 
 FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
 FEWEST_ROWS = 8

@@ -11,12 +11,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 
-from jitnet.arguments import choice
-from jitnet.kernels.buffers import Doubles
+from jitnet.data.samples import Array
 from jitnet.losses import BinaryCrossEntropy, CrossEntropy, Hinge, Loss, SquaredHinge
-from jitnet.samples import Array
+from jitnet.runtime.arrays import Doubles
 from jitnet.sklearn.base import NetEstimator, has_epochs
 from jitnet.sklearn.rows import Rows, checked_weights
+from jitnet.support.arguments import choice
 
 
 def _gives_probabilities(classifier: "NetClassifier") -> bool:

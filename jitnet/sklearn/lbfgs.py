@@ -13,10 +13,10 @@ from scipy.optimize import minimize
 from scipy.special import xlogy
 
 from jitnet.errors import DivergenceError
-from jitnet.gradient import add_penalty
-from jitnet.kernels.buffers import Doubles
 from jitnet.losses import MAE, MSE, HalfSquaredError, Huber, Poisson
 from jitnet.net import Net
+from jitnet.net.gradient import add_penalty
+from jitnet.runtime.arrays import Doubles
 from jitnet.sklearn.rows import Rows
 from jitnet.sklearn.settings import Settings
 from jitnet.training.optimizers import SGD

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from jitnet.arguments import choice, flag, real, whole
 from jitnet.layers import Dense, Dropout, Layer
 from jitnet.layers.activation import NAMES
 from jitnet.layers.rows import as_layers, wants_fresh_weights
 from jitnet.losses import Loss
 from jitnet.net import Net
+from jitnet.support.arguments import choice, flag, real, whole
 from jitnet.training.optimizers import SGD, Adam, Nesterov, Optimizer
 
 SEEDS = 2**31 - 1

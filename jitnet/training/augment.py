@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from jitnet import arguments
-from jitnet.arguments import Pair, Shape
-from jitnet.configured import Fixed
+from jitnet.data.samples import Array
 from jitnet.engine.plan import Plan, Signal
-from jitnet.kernels.augment import augment
 from jitnet.kernels.resize import Frame
-from jitnet.samples import Array
+from jitnet.kernels.step.augment import augment
+from jitnet.support import arguments
+from jitnet.support.arguments import Pair, Shape
+from jitnet.support.configured import Fixed
 
 
 class Augment(Fixed):

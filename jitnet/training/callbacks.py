@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jitnet.arguments import choice, flag, function, real, whole
-from jitnet.configured import Configured
+from jitnet.support.arguments import choice, flag, function, real, whole
+from jitnet.support.configured import Configured
 
 if TYPE_CHECKING:
     from jitnet.training.trainer import Trainer

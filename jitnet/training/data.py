@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
-from jitnet.arrays import as_numeric, cell_name, require_finite
-from jitnet.inference import IN_TURN
-from jitnet.kernels.buffers import NOTHING, Ints
-from jitnet.net import Net
-from jitnet.samples import (
+from jitnet.data.samples import (
     Array,
     as_samples,
     is_flat_memory,
@@ -21,7 +15,13 @@ from jitnet.samples import (
     require_rows,
     serves_for,
 )
-from jitnet.targets import BLOCK_ROWS, Classes, Targets, as_targets, class_count
+from jitnet.data.targets import BLOCK_ROWS, Classes, Targets, as_targets, class_count
+from jitnet.net import Net
+from jitnet.net.inference import IN_TURN
+from jitnet.runtime.arrays import NOTHING, Ints
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
+from jitnet.support.arrays import as_numeric, cell_name, require_finite
 from jitnet.training.augment import Augment
 
 CONVERTED_FLOATS = 1 << 20

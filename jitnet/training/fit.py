@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jitnet import scoring
-from jitnet.inference import IN_TURN, Inference
-from jitnet.kernels.buffers import Doubles, Ints
-from jitnet.kernels.chunks import ceil_div
-from jitnet.kernels.clock import CURSOR
+from jitnet.data.samples import Array, column_names, require_columns
+from jitnet.data.targets import Classes, Targets, text_classes
 from jitnet.layers import Standardize
 from jitnet.layers.base import blaming
-from jitnet.samples import Array, column_names, require_columns
-from jitnet.targets import Classes, Targets, text_classes
+from jitnet.net import scoring
+from jitnet.net.inference import IN_TURN, Inference
+from jitnet.runtime.arrays import Doubles, Ints
+from jitnet.runtime.chunks import ceil_div
+from jitnet.runtime.clock import CURSOR
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback
 from jitnet.training.data import Data, checked_data

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.extras import require
-from jitnet.kernels.buffers import Doubles
+from jitnet.runtime.arrays import Doubles
+from jitnet.support.extras import require
 
 
 class History(dict[str, list[float]]):

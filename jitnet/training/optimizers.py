@@ -1,4 +1,4 @@
-"""Optimizers, with PyTorch's formulas and defaults. The maths is in `kernels.rules`.
+"""Optimizers, with PyTorch's formulas and defaults. The maths is in `kernels.step.rules`.
 
 An optimizer holds only settings, all of which may be changed between steps. Its running moments
 belong to the Trainer.
@@ -8,11 +8,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from jitnet.arguments import real
-from jitnet.configured import Configured, constructor_defaults
-from jitnet.kernels import updates
-from jitnet.kernels.rules import Hyper
+from jitnet.kernels.step import updates
+from jitnet.kernels.step.rules import Hyper
 from jitnet.schedules import Rate, checked_rate
+from jitnet.support.arguments import real
+from jitnet.support.configured import Configured, constructor_defaults
 
 Betas = tuple[float, float]
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
-from jitnet import terminal
+from jitnet.support import terminal
 
 
 class Progress:

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitnet.data.samples import Array
 from jitnet.engine.plan import Action, Plan, Signal
 from jitnet.engine.program import Program
-from jitnet.kernels import batches
-from jitnet.kernels.buffers import NOTHING, Floats, Ints
+from jitnet.kernels.step import batches
 from jitnet.net import Net
-from jitnet.samples import Array
+from jitnet.runtime.arrays import NOTHING, Floats, Ints
 from jitnet.training.augment import Augment
 from jitnet.training.data import Data, Format
 from jitnet.training.update import MOST_STEPS, Update

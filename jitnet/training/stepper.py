@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.arguments import real
 from jitnet.errors import DivergenceError
-from jitnet.kernels.buffers import Doubles, Ints
-from jitnet.kernels.clock import HALT, STEP, TAKEN, UPDATED, new_clock
-from jitnet.kernels.updates import Rule
+from jitnet.kernels.step.updates import Rule
 from jitnet.net import Net
+from jitnet.runtime.arrays import Doubles, Ints
+from jitnet.runtime.clock import HALT, STEP, TAKEN, UPDATED, new_clock
 from jitnet.schedules import Rate
+from jitnet.support.arguments import real
 from jitnet.training.data import Data
 from jitnet.training.step import Recipe, Step
 from jitnet.training.update import Update

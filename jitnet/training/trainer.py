@@ -7,14 +7,15 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet import arguments
 from jitnet.errors import DivergenceError
-from jitnet.inference import IN_TURN
-from jitnet.kernels.clock import CURSOR, FIRST_ROW, STEP
-from jitnet.kernels.updates import Shaping
+from jitnet.kernels.step.updates import Shaping
 from jitnet.net import Net
+from jitnet.net.inference import IN_TURN
+from jitnet.runtime.clock import CURSOR, FIRST_ROW, STEP
+from jitnet.support import arguments
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
 from jitnet.training.data import Data, Format, checked_data
@@ -27,14 +28,14 @@ from jitnet.training.tray import Tray
 from jitnet.training.update import Settings
 
 if TYPE_CHECKING:
-    from jitnet.training.ranks import Ranks
+    from jitnet.training.mpi.ranks import Ranks
 
 __all__ = ["Trainer"]
 
 
 def _mpi() -> Any:
     """Import what only a user with a communicator needs."""
-    from jitnet.training import mpi
+    from jitnet.training.mpi import fit as mpi
 
     return mpi
 
@@ -206,7 +207,7 @@ class Trainer:
             plain = sample_weight is None and mask is None and self.augment is None
             if plain and tray and tray.take(x, y):
                 try:
-                    return float(self._step_on(tray.data, len(x)).record[0, 1])
+                    return float(self._step_on(tray.data, np.shape(x)[0]).record[0, 1])
                 except DivergenceError:
                     pass  # Nothing has changed. The long way tells bad data from divergence.
             data = checked_data(net, net.classes, self.augment, x, y, sample_weight, mask)

@@ -6,14 +6,14 @@ import numpy as np
 
 from jitnet.engine.memory import require_memory
 from jitnet.engine.plan import Action
-from jitnet.gradient import segments
-from jitnet.kernels import updates
-from jitnet.kernels.buffers import Doubles, Floats, Ints
-from jitnet.kernels.chunks import Chunks
-from jitnet.kernels.clock import STEP
-from jitnet.kernels.rules import Hyper
-from jitnet.kernels.updates import MISSED, START, STOP, Shaping
+from jitnet.kernels.step import updates
+from jitnet.kernels.step.rules import Hyper
+from jitnet.kernels.step.updates import MISSED, START, STOP, Shaping
 from jitnet.net import Net
+from jitnet.net.gradient import segments
+from jitnet.runtime.arrays import Doubles, Floats, Ints
+from jitnet.runtime.chunks import Chunks
+from jitnet.runtime.clock import STEP
 
 MOST_STEPS = 4096  # in one run of a program
 

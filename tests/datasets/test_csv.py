@@ -162,8 +162,8 @@ def test_a_doubt_is_a_warning_that_an_option_settles(read, content, message, opt
 
 
 def test_dropping_by_name_reads_each_heading_a_few_times(read, monkeypatch):
-    names, looks, name = [f"c{i}" for i in range(400)], [], layout.Layout.name
-    monkeypatch.setattr(layout.Layout, "name", lambda *args: looks.append(1) or name(*args))
+    names, looks, name = [f"c{i}" for i in range(400)], [], layout.TableLayout.name
+    monkeypatch.setattr(layout.TableLayout, "name", lambda *args: looks.append(1) or name(*args))
     x, _ = read(",".join(names) + "\n" + ",".join(map(str, range(400))), drop=names[::2])
     assert x.tolist() == [list(range(1, 399, 2))]
     assert len(looks) < 5 * len(names)

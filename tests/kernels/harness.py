@@ -5,8 +5,8 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from jitnet.kernels.chunks import Chunks, cut
-from jitnet.kernels.native.target import JIT_DISABLED
+from jitnet.runtime.chunks import Chunks, cut
+from jitnet.runtime.native.target import JIT_DISABLED
 
 GUARD = 40  # values on each side: more than two of the widest vectors
 POISON = {np.dtype("float32"): np.nan, np.dtype("float64"): np.nan, np.dtype("uint8"): 255}

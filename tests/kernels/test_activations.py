@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jitnet.kernels.activations import ACTIVATIONS
-from jitnet.kernels.chunks import cut
 from jitnet.kernels.softmax import softmax_backward, softmax_forward
+from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close
 from tests.reference.activations import ELEMENTWISE, activation

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.batches import gather_bytes, gather_floats, gather_one_hot, probe_finite
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.clock import CURSOR, HALT, new_clock
+from jitnet.kernels.step.batches import gather_bytes, gather_floats, gather_one_hot, probe_finite
+from jitnet.runtime.chunks import cut
+from jitnet.runtime.clock import CURSOR, HALT, new_clock
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close
 

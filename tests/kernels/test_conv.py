@@ -3,10 +3,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels import conv, depthwise
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.native.target import JIT_DISABLED
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.window import Window
+from jitnet.runtime.chunks import cut
+from jitnet.runtime.native.target import JIT_DISABLED
 from tests.kernels.harness import Bench, blocks, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 

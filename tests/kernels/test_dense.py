@@ -2,10 +2,10 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jitnet.kernels.chunks import cut
 from jitnet.kernels.dense import dense_backward_input, dense_backward_weights, dense_forward
-from jitnet.kernels.matmul import BLOCK_ROWS, BLOCK_TERMS, NO_FLOOR, WIDEST_PANEL
-from jitnet.kernels.native.target import JIT_DISABLED
+from jitnet.kernels.math.matmul import BLOCK_ROWS, BLOCK_TERMS, NO_FLOOR, WIDEST_PANEL
+from jitnet.runtime.chunks import cut
+from jitnet.runtime.native.target import JIT_DISABLED
 from tests.kernels.harness import Bench, blocks, seeds, summed
 from tests.reference import assert_close, layers
 

@@ -16,10 +16,10 @@ from jitnet.engine.plan import Plan
 from jitnet.engine.program import calls_in
 from jitnet.engine.routes import dense, winners
 from jitnet.engine.routes.winograd import Winograd
-from jitnet.kernels.clock import new_clock
 from jitnet.kernels.fast import few_units
-from jitnet.kernels.native.target import JIT_DISABLED
-from jitnet.kernels.simd import LANES
+from jitnet.runtime.clock import new_clock
+from jitnet.runtime.native.target import JIT_DISABLED
+from jitnet.runtime.simd import LANES
 from tests.kernels.harness import batches, depths, seeds
 from tests.reference import assert_close
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.residual import add_backward
+from jitnet.kernels.add import add_backward
+from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench
 from tests.reference import assert_close
 

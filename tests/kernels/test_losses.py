@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jitnet.kernels import losses
-from jitnet.kernels.buffers import NOTHING
 from jitnet.kernels.losses import Scoring
+from jitnet.runtime.arrays import NOTHING
 from tests import reference
 from tests.kernels.harness import Bench, cuts, depths, seeds
 from tests.reference.activations import softmax

@@ -4,11 +4,11 @@ from hypothesis import strategies as st
 
 from jitnet.kernels import affine
 from jitnet.kernels import batch_norm as bn
-from jitnet.kernels.chunks import cut
 from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.spans import SUMMED_ROWS
+from jitnet.kernels.math.matmul import NO_FLOOR
+from jitnet.kernels.math.spans import SUMMED_ROWS
+from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 

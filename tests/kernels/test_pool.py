@@ -3,11 +3,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels import pool
-from jitnet.kernels.buffers import NOTHING
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.matmul import NO_FLOOR
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.window import Window
+from jitnet.runtime.arrays import NOTHING
+from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close, layers
 

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jitnet.kernels.augment import augment
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.clock import FIRST_ROW, SEED, STEP, new_clock
 from jitnet.kernels.dropout import dropout
 from jitnet.kernels.resize import Frame
+from jitnet.kernels.step.augment import augment
+from jitnet.runtime.chunks import cut
+from jitnet.runtime.clock import FIRST_ROW, SEED, STEP, new_clock
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close, layers
 

@@ -2,11 +2,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.residual import add_backward, add_forward
+from jitnet.kernels.add import add_backward, add_forward
+from jitnet.kernels.math.matmul import NO_FLOOR
+from jitnet.kernels.math.spans import sum_partials
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
-from jitnet.kernels.spans import sum_partials
+from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, batches, cuts, depths, seeds, sides
 from tests.reference import assert_close, layers
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jitnet.kernels import updates
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.clock import CURSOR, HALT, STEP, TAKEN, new_clock
-from jitnet.kernels.rules import Hyper
-from jitnet.kernels.updates import Shaping
+from jitnet.kernels.step import updates
+from jitnet.kernels.step.rules import Hyper
+from jitnet.kernels.step.updates import Shaping
+from jitnet.runtime.chunks import cut
+from jitnet.runtime.clock import CURSOR, HALT, STEP, TAKEN, new_clock
 from tests.kernels.harness import Bench, depths, seeds
 from tests.reference import assert_close
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.kernels.native import threads
+from jitnet.runtime.native import threads
 from tests import reference
 from tests.mpi.launch import needs_mpi, on_ranks, world
 from tests.robustness.processes import in_new_process
@@ -294,4 +294,4 @@ def modules_after_training():
 
 def test_training_without_a_communicator_imports_no_mpi(alone):
     modules = in_new_process(modules_after_training)
-    assert not {"mpi4py", "jitnet.training.mpi", "jitnet.training.ranks"} & set(modules)
+    assert not {"mpi4py", "jitnet.training.mpi"} & set(modules)

@@ -9,9 +9,9 @@ import numba
 import numpy as np
 
 import jitnet as jn
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.clock import new_clock
 from jitnet.kernels.dropout import dropout
+from jitnet.runtime.chunks import cut
+from jitnet.runtime.clock import new_clock
 from tests import reference
 
 TOLERANCE = 2e-4  # of a layer's largest gradient, or of the largest output
@@ -241,7 +241,7 @@ def check(seed, inputs="noise"):
         np.testing.assert_equal(results_by_route(net, x, y), results)
 
     learns = np.zeros(net.params.size, bool)
-    for start, stop, trainable, *_ in jn.gradient.segments(net.layers):
+    for start, stop, trainable, *_ in jn.net.gradient.segments(net.layers):
         learns[start:stop] = trainable
     for route, got in results.items():
         found = errors(net, got, expected, learns if route == "fused" else ...)

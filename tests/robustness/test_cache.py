@@ -9,22 +9,22 @@ import pytest
 
 import jitnet
 from jitnet.__main__ import main
-from jitnet.kernels.native import cache
-from jitnet.kernels.native.cache import KEPT_FOLDERS
+from jitnet.runtime.native import cache
+from jitnet.runtime.native.cache import KEPT_FOLDERS
 from tests.robustness.models import train_and_predict
 from tests.robustness.processes import call_of, finish, output_of, posix_only, start
 
 HELPER = """
-from jitnet.kernels.jit import inline
+from jitnet.runtime.jit import inline
 
 @inline
 def amount():
     return {}
 """
 KERNEL = """
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks
-from jitnet.kernels.jit import njit, prange
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks
+from jitnet.runtime.jit import njit, prange
 from jitnet.kernels.probe_helper import amount
 
 @njit()
@@ -38,8 +38,8 @@ def probe(y: Floats, chunks: Chunks) -> None:
 """
 SCRIPT = """
 import numpy as np
-from jitnet import terminal
-from jitnet.kernels.chunks import cut
+from jitnet.support import terminal
+from jitnet.runtime.chunks import cut
 from jitnet.kernels.probe import probe
 
 terminal.wants_notices.set(True)

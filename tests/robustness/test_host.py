@@ -3,7 +3,7 @@
 import pytest
 
 from jitnet.engine import memory
-from jitnet.kernels.native import host
+from jitnet.runtime.native import host
 
 V2 = "0::/job/step\n"
 V1 = "4:memory:/job/step\n3:cpuset:/\n2:cpu,cpuacct:/job/step\n0::/\n"

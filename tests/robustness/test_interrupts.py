@@ -10,8 +10,8 @@ import threading
 import numpy as np
 import pytest
 
-from jitnet.kernels.chunks import cut
-from jitnet.kernels.spans import sum_partials
+from jitnet.kernels.math.spans import sum_partials
+from jitnet.runtime.chunks import cut
 from tests.robustness.models import BATCH, X, Y, bits_of, new_trainer
 from tests.robustness.processes import in_new_process, posix_only
 

@@ -3,7 +3,7 @@
 import pytest
 
 import jitnet as jn
-from jitnet.kernels.clock import new_clock
+from jitnet.runtime.clock import new_clock
 from jitnet.training.step import training_plan
 from tests.robustness.random_nets import check, random_net, well_conditioned_case
 

@@ -9,8 +9,8 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from jitnet.kernels import simd
-from jitnet.kernels.native import linking, target
+from jitnet.runtime import simd
+from jitnet.runtime.native import linking, target
 from tests.robustness.processes import in_new_process
 from tests.robustness.random_nets import check
 

@@ -12,8 +12,8 @@ import numba
 import pytest
 from threadpoolctl import threadpool_limits
 
-from jitnet.kernels import crew, jit
-from jitnet.kernels.native import host, threads
+from jitnet.runtime import crew, jit
+from jitnet.runtime.native import host, threads
 from tests.robustness.models import X, Y, bits_of, new_trainer
 from tests.robustness.processes import in_new_process
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import jitnet as jn
-from jitnet import demo
+from jitnet.cli import demo
 from jitnet.datasets.images import DEBIAN_FOLDER
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jitnet.datasets.tabular import numerals
 from jitnet.datasets.tabular.columns import Roles, holds_text
-from jitnet.datasets.tabular.layout import MISSING_VALUES, Layout, folded
+from jitnet.datasets.tabular.layout import MISSING_VALUES, TableLayout, folded
 from jitnet.datasets.tabular.text import CsvText, Row
 from jitnet.errors import FormatError
 
@@ -28,7 +28,7 @@ class Body:
     def __init__(
         self,
         text: CsvText,
-        layout: Layout,
+        layout: TableLayout,
         roles: Roles,
         decimal: str | None,
         *,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.datasets.tabular.layout import Layout, cell_at, folded
+from jitnet.datasets.tabular.layout import TableLayout, cell_at, folded
 from jitnet.datasets.tabular.numerals import TRUTH_VALUES, has_mark, is_number, parse_plain
 from jitnet.datasets.tabular.text import CsvText
 
@@ -26,7 +26,7 @@ class Roles(NamedTuple):
 
 
 def assign_roles(
-    text: CsvText, layout: Layout, labels: Sequence[Column], drop: Sequence[Column]
+    text: CsvText, layout: TableLayout, labels: Sequence[Column], drop: Sequence[Column]
 ) -> Roles:
     named = defaultdict(list)
     for column in layout.columns:
@@ -59,7 +59,7 @@ def assign_roles(
     return Roles(features, label_columns)
 
 
-def question_first_row(text: CsvText, layout: Layout, roles: Roles) -> None:
+def question_first_row(text: CsvText, layout: TableLayout, roles: Roles) -> None:
     """Refuse a first row of numbers that is likely headings, and warn of one that may be."""
     line = layout.sample[0].line
     cause = "may be a header or data; pass header=True or False"
@@ -73,13 +73,13 @@ def question_first_row(text: CsvText, layout: Layout, roles: Roles) -> None:
         text.doubt(f"line {line} {cause}")
 
 
-def holds_text(layout: Layout, column: int) -> bool:
+def holds_text(layout: TableLayout, column: int) -> bool:
     """Go by the majority, so that an error falls on the odd cell out."""
     cells = [cell for row in layout.sample if (cell := cell_at(row, column))]
     return 2 * sum(map(is_number, cells)) < len(cells)
 
 
-def _has_numbered_headings(layout: Layout, roles: Roles) -> bool:
+def _has_numbered_headings(layout: TableLayout, roles: Roles) -> bool:
     """Spot pandas's 0,1,2: a long run of it, or a short one above fractions or truth values."""
     first, *rest = layout.sample
     cells = [cell_at(first, column) for column in roles.features]
@@ -89,7 +89,7 @@ def _has_numbered_headings(layout: Layout, roles: Roles) -> bool:
     return len(cells) >= _LONG_RUN or all(has_mark(c) or folded(c) in TRUTH_VALUES for c in below)
 
 
-def _steps_evenly(layout: Layout, roles: Roles) -> bool:
+def _steps_evenly(layout: TableLayout, roles: Roles) -> bool:
     """Spot wavelengths or years, such as 400,410,420, above a row that does not step so."""
     values = parse_plain([cell_at(r, c) for r in layout.sample[:2] for c in roles.features], ".")
     if values is None or len(layout.sample) < 2 or len(roles.features) < 3:
@@ -98,12 +98,12 @@ def _steps_evenly(layout: Layout, roles: Roles) -> bool:
     return bool(first[0]) and np.allclose(first, first[0]) and not np.allclose(first, second)
 
 
-def _starts_with_lone_word(layout: Layout, column: int) -> bool:
+def _starts_with_lone_word(layout: TableLayout, column: int) -> bool:
     first, *rest = (cell_at(row, column) for row in layout.sample)
     return bool(first) and not is_number(first) and first not in rest
 
 
-def _has_label_heading(layout: Layout, column: int) -> bool:
+def _has_label_heading(layout: TableLayout, column: int) -> bool:
     """Spot a first label that is a usual heading, or the only one of many that never recurs."""
     first, *rest = (cell_at(row, column) for row in layout.sample)
     others_recur = len(rest) >= _LONG_RUN and min(Counter(rest).values()) > 1
@@ -115,7 +115,9 @@ def _counts_up(cells: list[str]) -> bool:
     return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
 
 
-def _position(text: CsvText, layout: Layout, named: dict[str, list[int]], column: Column) -> int:
+def _position(
+    text: CsvText, layout: TableLayout, named: dict[str, list[int]], column: Column
+) -> int:
     """`named` has the positions of each folded heading."""
     width = len(layout.columns)
     if not isinstance(column, str):

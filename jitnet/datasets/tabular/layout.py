@@ -15,7 +15,7 @@ _SAMPLE_CELLS = 20_000
 _FEWEST_SAMPLE_ROWS = 20
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     columns: range  # the cells of a row that belong to the table; those around them are empty
     header: Row | None
     sample: list[Row]  # the first rows of data
@@ -34,7 +34,7 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Layout:
+def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> TableLayout:
     """Work out the layout from the first rows. `names` are headings that the caller expects."""
     rows = _first_rows(text)
     if not rows:
@@ -55,7 +55,7 @@ def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Lay
         (i for i, row in enumerate(above) if not _is_title(row, columns, values)), first_full
     )
     if header is False:
-        return Layout(columns, None, rows[start:])
+        return TableLayout(columns, None, rows[start:])
 
     heading = (
         _row_with_names(above, names)
@@ -64,11 +64,11 @@ def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Lay
         or (rows[start] if header else None)
     )
     if heading is None:
-        return Layout(columns, None, rows[start:])
+        return TableLayout(columns, None, rows[start:])
     return _layout_under(heading, rows, columns, text)
 
 
-def _layout_under(heading: Row, rows: list[Row], columns: range, text: CsvText) -> Layout:
+def _layout_under(heading: Row, rows: list[Row], columns: range, text: CsvText) -> TableLayout:
     position = rows.index(heading)
     titles, sample = rows[:position], rows[position + 1 :]
     if stray := next(filter(_is_all_numbers, titles), None):
@@ -85,7 +85,7 @@ def _layout_under(heading: Row, rows: list[Row], columns: range, text: CsvText) 
     named = _filled(heading)
     columns = range(min(columns.start, named[0]), max(columns.stop, named[-1] + 1))
     cells = [heading.cells[0].removeprefix("# "), *heading.cells[1:]]  # as np.savetxt writes it
-    return Layout(columns, Row(heading.line, cells), sample)
+    return TableLayout(columns, Row(heading.line, cells), sample)
 
 
 def _first_rows(text: CsvText) -> list[Row]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.arrays import FLOAT32_OVERFLOW
+from jitnet.support.arrays import FLOAT32_OVERFLOW
 
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 

@@ -3,12 +3,12 @@
 from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS, Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import dense
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, ceil_div, cut
 from jitnet.kernels.fast import few_rows, few_units, packed
-from jitnet.kernels.matmul import L1_FLOATS, NO_FLOOR
-from jitnet.kernels.simd import LANES
-from jitnet.kernels.spans import MOST_ADDITIONS, sum_partials
+from jitnet.kernels.math.matmul import L1_FLOATS, NO_FLOOR
+from jitnet.kernels.math.spans import MOST_ADDITIONS, sum_partials
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, ceil_div, cut
+from jitnet.runtime.simd import LANES
 
 
 def _has_few_rows(plan: Plan, additions: float) -> bool:

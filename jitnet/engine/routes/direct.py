@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from jitnet.arguments import Margins
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import conv, depthwise
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import ceil_div
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.simd import LANES
+from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.window import Window
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import ceil_div
+from jitnet.runtime.simd import LANES
+from jitnet.support.arguments import Margins
 
 
 class Convolution(NamedTuple):

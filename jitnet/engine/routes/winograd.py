@@ -5,13 +5,13 @@ import math
 from jitnet.engine.cuts import CACHED_FLOATS, Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.engine.routes.direct import Convolution
-from jitnet.kernels.buffers import NOTHING, Floats
-from jitnet.kernels.chunks import Chunks, ceil_div, cut
 from jitnet.kernels.fast import winograd as kernels
 from jitnet.kernels.fast.winograd import POINTS, plane_size, tile_side, tiles_per_sample
-from jitnet.kernels.matmul import NO_FLOOR
-from jitnet.kernels.simd import LANES
-from jitnet.kernels.spans import MOST_ADDITIONS
+from jitnet.kernels.math.matmul import NO_FLOOR
+from jitnet.kernels.math.spans import MOST_ADDITIONS
+from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.runtime.chunks import Chunks, ceil_div, cut
+from jitnet.runtime.simd import LANES
 
 TRANSFORM_CYCLES = 110  # for one vector of channels of one tile
 FETCH_CYCLES = 3  # for one vector of U from beyond the L2 cache

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.formats.assembly import Assembly
 from jitnet.formats.convnetjs import layers
 from jitnet.formats.reading import Record, field
 from jitnet.layers import Conv, Dense, Dropout, MaxPool
 from jitnet.layers.base import blaming
 from jitnet.net import Net
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 
 RELU_BIAS = 0.1
 

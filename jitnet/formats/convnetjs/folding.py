@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.arguments import Shape
 from jitnet.engine.plain import as_image
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.reading import Record
-from jitnet.kernels.buffers import Doubles
+from jitnet.runtime.arrays import Doubles
+from jitnet.support.arguments import Shape
 
 MOST_ADDED_WEIGHTS = 1 << 24
 ELEMENTWISE = *ACTIVATIONS, "dropout"
@@ -38,7 +38,7 @@ def require_few(weights: int) -> None:
         raise ValueError(f"ConvNetJS would need {weights:,} weights to express it.")
 
 
-class Row:
+class FoldedLayers:
     """`entries`, followed by the waiting map, which has a scale and a shift for every cell."""
 
     _scale: Doubles

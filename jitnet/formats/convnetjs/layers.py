@@ -1,11 +1,11 @@
 """ConvNetJS's layer types as ours: what its saved models and its definitions have in common."""
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.engine.plain import as_image
 from jitnet.formats.assembly import Assembly
 from jitnet.formats.reading import Record, field
 from jitnet.layers import LRN, Activation, Conv, Dense, Maxout
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 
 LOSSES = {"softmax": "cross_entropy", "svm": "svm", "regression": "half_squared_error"}
 ACTIVATIONS = "relu", "sigmoid", "tanh"

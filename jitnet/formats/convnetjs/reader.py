@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.engine.plain import as_image
 from jitnet.formats import limits
 from jitnet.formats.assembly import Assembly
@@ -21,11 +19,13 @@ from jitnet.formats.reading import (
     parse_json,
     warn_of,
 )
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import ceil_div
 from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
 from jitnet.layers.base import blaming
 from jitnet.net import Net
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import ceil_div
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 
 OUTPUT_SIDES = "out_sy", "out_sx", "out_depth"
 

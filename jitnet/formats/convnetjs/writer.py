@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.arguments import Margins
 from jitnet.engine.plain import as_image
 from jitnet.formats import limits
-from jitnet.formats.convnetjs.folding import Entry, Row, require_few
+from jitnet.formats.convnetjs.folding import Entry, FoldedLayers, require_few
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.convnetjs.reader import OUTPUT_SIDES, is_known_output
 from jitnet.formats.exporting import closing_activation, export_row, mean_and_std, plain_classes
 from jitnet.formats.reading import Record, as_weights
-from jitnet.kernels.buffers import Doubles
 from jitnet.layers import Layer
 from jitnet.layers.base import blaming
 from jitnet.losses import SVM
 from jitnet.net import Net
+from jitnet.runtime.arrays import Doubles
+from jitnet.support.arguments import Margins
 
 NO_MARGINS = (0, 0), (0, 0)
 
@@ -42,7 +42,7 @@ def write(net: Net) -> bytes:
     return content
 
 
-class Writer(Row):
+class Writer(FoldedLayers):
     def __init__(self, net: Net) -> None:
         super().__init__(net.input_shape)
         # ConvNetJS's dropout multiplies its predictions by the rate, as such a pair does.
@@ -58,13 +58,13 @@ class Writer(Row):
 # Layers with weights, and those that a convolution can stand in for
 
 
-def _dense(row: Row, layer: layers.Dense) -> None:
+def _dense(row: FoldedLayers, layer: layers.Dense) -> None:
     weights, bias = _weights_and_bias(layer)
     row.add(Entry("fc", (1, 1, layer.units), _penalties(layer), weights, bias))
     _activate(row, layer.activation, layer.units)
 
 
-def _conv(row: Row, layer: layers.Conv) -> None:
+def _conv(row: FoldedLayers, layer: layers.Conv) -> None:
     grouped, bias = _weights_and_bias(layer)
     (tall, wide), (down, across) = layer.size, layer.dilation
     shape = (tall - 1) * down + 1, (wide - 1) * across + 1, layer.input_shape[2], layer.filters
@@ -79,7 +79,7 @@ def _conv(row: Row, layer: layers.Conv) -> None:
     _activate(row, layer.activation, layer.filters)
 
 
-def _average(row: Row, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
+def _average(row: FoldedLayers, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
     if isinstance(layer, layers.AvgPool) and layer._margins != NO_MARGINS:
         raise ValueError("ConvNetJS cannot express an average that ignores padding.")
     window = layer._window
@@ -87,13 +87,13 @@ def _average(row: Row, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
     _add_channelwise(row, layer, np.full(size, 1 / math.prod(size)), stride, NO_MARGINS)
 
 
-def _pad_or_crop(row: Row, layer: layers.Pad | layers.Crop) -> None:
+def _pad_or_crop(row: FoldedLayers, layer: layers.Pad | layers.Crop) -> None:
     margins = layer.cells if isinstance(layer, layers.Pad) else layer._margins
     _add_channelwise(row, layer, np.ones((1, 1)), (1, 1), margins)
 
 
 def _add_channelwise(
-    row: Row, layer: Layer, taps: Doubles, stride: tuple[int, int], margins: Margins
+    row: FoldedLayers, layer: Layer, taps: Doubles, stride: tuple[int, int], margins: Margins
 ) -> None:
     depth = layer.input_shape[2]
     require_few(taps.size * depth * depth)
@@ -101,7 +101,7 @@ def _add_channelwise(
 
 
 def _add_conv(
-    row: Row,
+    row: FoldedLayers,
     layer: Layer,
     weights: Doubles,
     bias: Doubles,
@@ -130,7 +130,7 @@ def _penalties(layer: Layer) -> Record:
 # Layers that ConvNetJS has
 
 
-def _max_pool(row: Row, layer: layers.MaxPool) -> None:
+def _max_pool(row: FoldedLayers, layer: layers.MaxPool) -> None:
     (pad, _), (left, _) = layer._margins
     stride = _one_stride(layer, layer.stride)
     sides = zip(layer.output_shape, layer.input_shape, layer.size, strict=False)
@@ -141,19 +141,19 @@ def _max_pool(row: Row, layer: layers.MaxPool) -> None:
     _add_spatial(row, layer, Entry("pool", as_image(layer.output_shape), fields | depth))
 
 
-def _maxout(row: Row, layer: layers.Maxout) -> None:
+def _maxout(row: FoldedLayers, layer: layers.Maxout) -> None:
     entry = Entry("maxout", as_image(layer.output_shape), {"group_size": layer.group})
     _add_spatial(row, layer, entry)
 
 
-def _lrn(row: Row, layer: layers.LRN) -> None:
+def _lrn(row: FoldedLayers, layer: layers.LRN) -> None:
     if layer.size % 2 == 0:
         raise ValueError(f"ConvNetJS cannot express an even size, {layer.size}.")
     fields = {"n": layer.size, "k": layer.k, "alpha": layer.alpha, "beta": layer.beta}
     _add_spatial(row, layer, Entry("lrn", as_image(layer.output_shape), fields))
 
 
-def _activate(row: Row, name: str | None, depth: int) -> None:
+def _activate(row: FoldedLayers, name: str | None, depth: int) -> None:
     if name in ACTIVATIONS:
         row.add(Entry(name, row.shape))
     elif name == "softmax" and depth == math.prod(row.shape):
@@ -164,12 +164,12 @@ def _activate(row: Row, name: str | None, depth: int) -> None:
         raise ValueError(f"ConvNetJS cannot express {name}; it has {', '.join(ACTIVATIONS)}.")
 
 
-def _add_flat(row: Row, kind: str) -> None:
+def _add_flat(row: FoldedLayers, kind: str) -> None:
     cells = math.prod(row.shape)
     row.add(Entry(kind, (1, 1, cells), {"num_inputs": cells}))
 
 
-def _add_spatial(row: Row, layer: Layer, entry: Entry) -> None:
+def _add_spatial(row: FoldedLayers, layer: Layer, entry: Entry) -> None:
     if not row.is_by_channel():
         row.settle()
     if row.shape != as_image(layer.input_shape):
@@ -196,17 +196,17 @@ def _rescale(row: Writer, layer: layers.Rescale) -> None:
         row.rescale(layer.scale, layer.offset, layer.input_shape)
 
 
-def _standardize(row: Row, layer: layers.Standardize) -> None:
+def _standardize(row: FoldedLayers, layer: layers.Standardize) -> None:
     mean, std = mean_and_std(layer)
     row.rescale(1 / std, -mean / std, layer.input_shape)
 
 
-def _batch_norm(row: Row, layer: layers.BatchNorm) -> None:
+def _batch_norm(row: FoldedLayers, layer: layers.BatchNorm) -> None:
     scale = layer.params["gamma"] / np.sqrt(layer.state["var"].astype(np.float64) + layer.eps)
     row.rescale(scale, layer.params["beta"] - layer.state["mean"] * scale, layer.input_shape)
 
 
-def _reshape(row: Row, layer: layers.Reshape) -> None:
+def _reshape(row: FoldedLayers, layer: layers.Reshape) -> None:
     if len(row.entries) == 1 and len(layer.shape) == 3:
         row.reshape_input(layer.shape)
 

@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from typing import BinaryIO
 
-from jitnet.arguments import Shape
 from jitnet.formats import limits
 from jitnet.formats.dl4j import nd4j
 from jitnet.formats.dl4j.network import Converter
@@ -14,6 +13,7 @@ from jitnet.formats.reading import as_weights, parse_json
 from jitnet.formats.sniffing import PYTORCH
 from jitnet.layers.base import blaming
 from jitnet.net import Net
+from jitnet.support.arguments import Shape
 
 NORMALISERS = "normalizer.bin", "preprocessor.bin"
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError

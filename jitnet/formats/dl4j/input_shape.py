@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from jitnet import arguments
-from jitnet.arguments import Shape
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.settings import Typed
 from jitnet.formats.reading import field
-from jitnet.kernels.chunks import ceil_div
+from jitnet.runtime.chunks import ceil_div
+from jitnet.support import arguments
+from jitnet.support.arguments import Shape
 
 SLIDING = "convolution", "depthwiseconvolution2d", "separableconvolution2d", "subsampling"
 ADVICE = "pass input_shape=(height, width, channels)."

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers, losses
-from jitnet.arguments import Shape
 from jitnet.formats import limits
 from jitnet.formats.assembly import Assembly, Weights
 from jitnet.formats.dl4j import input_shape, settings
 from jitnet.formats.dl4j.settings import Typed, kind_of, typed
 from jitnet.formats.reading import Record, field
-from jitnet.kernels.buffers import Floats, Ints
 from jitnet.layers.base import blaming
 from jitnet.layers.sliding import require_image, slide
 from jitnet.net import Net
+from jitnet.runtime.arrays import Floats, Ints
+from jitnet.support.arguments import Shape
 
 
 class Converter:

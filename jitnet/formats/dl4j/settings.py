@@ -3,10 +3,10 @@
 import reprlib
 from typing import Any, NamedTuple
 
-from jitnet import arguments
-from jitnet.arguments import Margins
 from jitnet.formats.reading import Record, field
 from jitnet.layers import Activation
+from jitnet.support import arguments
+from jitnet.support.arguments import Margins
 
 ACTIVATIONS = {
     **{name: name for name in "cube elu hardtanh identity mish relu relu6 selu".split()},  # noqa: SIM905

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jitnet import arguments
 from jitnet.formats.limits import Survey
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder
 from jitnet.formats.reading import Record, field
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.clock import STEP
 from jitnet.layers.rows import as_layers
 from jitnet.net import Net
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.clock import STEP
+from jitnet.support import arguments
 from jitnet.training.trainer import Trainer
 
 SETTINGS = "batch_size", "l1", "l2", "clip_norm", "clip_value", "augment", "convention"

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from jitnet import arguments, layers, losses, schedules
-from jitnet.configured import Configured, constructor_defaults
+from jitnet import layers, losses, schedules
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
 from jitnet.layers.weighted import Weighted
+from jitnet.support import arguments
+from jitnet.support.configured import Configured, constructor_defaults
 from jitnet.training import optimizers
 from jitnet.training.augment import Augment
 

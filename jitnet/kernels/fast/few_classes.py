@@ -6,13 +6,13 @@ The arguments are those of the plain passes, for one pixel and no mask.
 
 import numpy as np
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.functions import exp, log
-from jitnet.kernels.jit import inline, njit, prange
 from jitnet.kernels.losses import Scoring
-from jitnet.kernels.native.machine import stack_array
-from jitnet.kernels.simd import (
+from jitnet.kernels.math.functions import exp, log
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.native.machine import stack_array
+from jitnet.runtime.simd import (
     LANES,
     Vector,
     at_least,

@@ -4,10 +4,11 @@ A row of W would leave most of a vector empty, so vectors run down its columns i
 The arguments are the plain passes', with one part.
 """
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.simd import (
+from jitnet.kernels.math.spans import sum_rows
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import njit, prange
+from jitnet.runtime.simd import (
     LANES,
     at_least,
     lane_sum,
@@ -17,7 +18,6 @@ from jitnet.kernels.simd import (
     store,
     store_strided,
 )
-from jitnet.kernels.spans import sum_rows
 
 MOST_UNITS = 5
 

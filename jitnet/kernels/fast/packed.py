@@ -4,13 +4,13 @@ panels: (units / PANEL, inputs, PANEL), the columns of W in strips that are each
 `multiply` reads such a strip where it lies, which saves packing it again for every chunk.
 """
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, ceil_div, share, span
-from jitnet.kernels.jit import njit, prange
-from jitnet.kernels.matmul import Finish, multiply
-from jitnet.kernels.matrix import row_major
-from jitnet.kernels.simd import LANES
-from jitnet.kernels.spans import copy
+from jitnet.kernels.math.matmul import Finish, multiply
+from jitnet.kernels.math.matrix import row_major
+from jitnet.kernels.math.spans import copy
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, ceil_div, share, span
+from jitnet.runtime.jit import njit, prange
+from jitnet.runtime.simd import LANES
 
 PANEL = 2 * LANES
 

@@ -15,15 +15,21 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint32, uint64
 
-from jitnet.kernels.buffers import Floats, Ints
-from jitnet.kernels.chunks import Chunks, span
-from jitnet.kernels.jit import Kernel, njit, prange
-from jitnet.kernels.matrix import list_offsets
-from jitnet.kernels.native.machine import stack_array
-from jitnet.kernels.simd import LANES
-from jitnet.kernels.spans import clear
-from jitnet.kernels.tile import add_gathered, add_strip, scatter_scaled, strip_loader, tile_maker
+from jitnet.kernels.math.matrix import list_offsets
+from jitnet.kernels.math.spans import clear
+from jitnet.kernels.math.tile import (
+    add_gathered,
+    add_strip,
+    scatter_scaled,
+    strip_loader,
+    tile_maker,
+)
 from jitnet.kernels.window import Window, patches
+from jitnet.runtime.arrays import Floats, Ints
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import Kernel, njit, prange
+from jitnet.runtime.native.machine import stack_array
+from jitnet.runtime.simd import LANES
 
 SHORT_STRIP, LONG_STRIP = 5, 10  # vectors of a filter that are held in registers
 LARGEST_BAND = 256

@@ -19,15 +19,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jitnet.kernels.buffers import Floats
-from jitnet.kernels.chunks import Chunks, ceil_div, share, span
-from jitnet.kernels.jit import Kernel, inline, njit, prange
-from jitnet.kernels.matmul import NO_FLOOR, adding, multiply, overwriting
-from jitnet.kernels.matrix import Matrix, row_major, transposed
-from jitnet.kernels.native.machine import stack_array
-from jitnet.kernels.simd import LANES, Vector, at_least, load, splat, store
-from jitnet.kernels.spans import clear, sum_rows
+from jitnet.kernels.math.matmul import NO_FLOOR, adding, multiply, overwriting
+from jitnet.kernels.math.matrix import Matrix, row_major, transposed
+from jitnet.kernels.math.spans import clear, sum_rows
 from jitnet.kernels.window import Window, input_at, output_at
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks, ceil_div, share, span
+from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime.native.machine import stack_array
+from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store
 
 SIDE, POINTS = 6, 36
 P, Q = 5 / 8, 3 / 2  # these lose fewer digits than the textbook's 1 and 2

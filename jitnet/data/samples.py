@@ -1,0 +1,97 @@
+"""Checks of `x`: its shape, its column names and its values. Nothing is copied."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitnet.engine.program import run_on_crew
+from jitnet.kernels.step.batches import probe_finite
+from jitnet.runtime.chunks import cut
+from jitnet.support.arguments import Shape
+from jitnet.support.arrays import REAL_KINDS, as_numeric, require_finite
+
+Array: TypeAlias = NDArray[Any]
+PROBED_FLOATS = 1 << 18
+
+
+def serves_for(given: Shape, shape: Shape) -> bool:
+    """Tell whether one sample of the given shape can only mean one of `shape`."""
+    if given == shape:
+        return True
+    if len(shape) == 1:
+        return len(given) <= 3 and math.prod(given) == shape[0]
+    return given == (math.prod(shape),) or (*given, 1) == shape
+
+
+def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
+    """Return x with the batch on axis 0, and whether it came as one sample without that axis."""
+    if type(x) is not np.ndarray or x.dtype.kind not in REAL_KINDS:
+        samples, single = as_samples(as_numeric(x, name), shape, name)
+        if hasattr(type(x), "iloc") or hasattr(x, "columns"):
+            require_finite(samples, name, source=x)  # now, while the columns have their names
+        return samples, single
+    if x.ndim and serves_for(x.shape[1:], shape) and not x.shape == shape == (1, 1, 1):
+        return x, False
+    if x.shape == shape or (*x.shape, 1) == shape or x.shape == (math.prod(shape),):
+        return x[np.newaxis], True
+    hint = ""
+    if x.ndim == 4 and (*x.shape[2:], x.shape[1]) == shape:
+        hint = f" Channels go last: pass np.moveaxis({name}, 1, -1)."
+    elif x.size == 0:
+        hint = " No data came."
+    raise ValueError(
+        f"{name} has shape {x.shape}, but the net takes samples of shape {shape}, "
+        f"with the batch on axis 0.{hint}"
+    )
+
+
+def require_rows(array: Array, name: str = "x") -> None:
+    if len(array) == 0:
+        raise ValueError(f"No data came: {name} has zero rows.")
+
+
+def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
+    """Tell whether a kernel can read the array as it is."""
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+
+
+def require_finite_quickly(array: Array, name: str, source: object) -> None:
+    """`require_finite`, with a kernel to clear large float32 arrays at the speed of memory."""
+    if array.size >= PROBED_FLOATS and is_flat_memory(array, np.float32):
+        chunks = cut(array.size, 4 * PROBED_FLOATS)
+        probes = np.zeros(chunks.last, np.float32)
+        run_on_crew(probe_finite.bind(probes, array.reshape(-1), chunks))
+        if not probes.any():
+            return
+    require_finite(array, name, source=source)
+
+
+def column_names(x: object) -> tuple[str, ...] | None:
+    """Return a DataFrame's column names, unless they are only positions."""
+    return _names(getattr(x, "columns", None))
+
+
+def _names(labels: Any) -> tuple[str, ...] | None:
+    if labels is None or all(isinstance(label, int | np.integer) for label in labels):
+        return None
+    return tuple(map(str, labels))
+
+
+def require_columns(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> None:
+    if not expected:
+        return
+    # A Series is one row of a frame, except to a net with one input, for which it is the column.
+    is_row = hasattr(type(x), "iloc") and x.shape == (len(expected),) and len(expected) > 1
+    given = _names(x.index) if is_row else column_names(x)
+    if given is None or given == expected:
+        return
+    shared = set(given) & set(expected)
+    missing = [column for column in expected if column not in shared]
+    extra = [column for column in given if column not in shared]
+    fault = f"missing {missing}, unexpected {extra}" if missing or extra else "in another order"
+    raise ValueError(
+        f"{name}'s columns differ from those the net was fitted on: {fault}. "
+        f"Pass {name}[list(net.columns)]."
+    )

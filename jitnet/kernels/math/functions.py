@@ -1,0 +1,101 @@
+"""exp, log and their kin on vectors, to a few units in float32's last place.
+
+Without a vector maths library, Numba calls libm once for each value, many times more slowly.
+"""
+
+import math
+
+import numpy as np
+
+from jitnet.runtime.jit import inline
+from jitnet.runtime.simd import (
+    Vector,
+    at_least,
+    at_most,
+    exponent_of,
+    magnitude,
+    power_of_two,
+    where,
+)
+
+LOG_2, SQRT_2 = math.log(2), math.sqrt(2)
+LOG_2_HIGH = 355 / 512  # few enough bits that its multiples are exact
+LOG_2_LOW = LOG_2 - LOG_2_HIGH
+ROUNDER = 1.5 * 2**23  # adding and subtracting it rounds to a whole number
+LOWEST_POWER, HIGHEST_POWER = -87.0, 88.0
+
+
+@inline
+def exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """Write x as k log 2 + r with |r| < 0.35. Return 2**k, and exp(r) - 1 by its Taylor series."""
+    x = at_most(at_least(x, LOWEST_POWER), HIGHEST_POWER)
+    k = (x * (1 / LOG_2) + ROUNDER) - ROUNDER
+    r = x - k * LOG_2_HIGH - k * LOG_2_LOW
+    tail = 1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))
+    return power_of_two(k), r + r * r * tail
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    scale, rest = exp_parts(x)
+    return where(x > HIGHEST_POWER, np.inf, where(x < LOWEST_POWER, 0, scale + scale * rest))
+
+
+@inline
+def expm1(x: Vector) -> Vector:
+    """exp(x) - 1, accurate near 0 too. It stops growing at x = 88."""
+    scale, rest = exp_parts(x)
+    return scale * rest + (scale - 1)
+
+
+@inline
+def log(x: Vector) -> Vector:
+    """For x > 0: write it as 2**k m with m near 1, and sum log m = 2 atanh((m - 1) / (m + 1))."""
+    k = at_most(exponent_of(x * SQRT_2), 126)
+    m = x * power_of_two(-k)
+    s = (m - 1) / (m + 1)
+    q = s * s
+    return k * LOG_2 + s * (2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9)))))
+
+
+@inline
+def sigmoid(x: Vector) -> Vector:
+    return 1 / (1 + exp(-x))
+
+
+@inline
+def tanh(x: Vector) -> Vector:
+    grown = expm1(2 * at_most(x, 20))
+    return grown / (grown + 2)
+
+
+@inline
+def softplus(x: Vector) -> Vector:
+    """log(1 + exp(x)), without overflow, and with what rounding takes from the sum put back."""
+    small = exp(-magnitude(x))
+    rounded = 1 + small
+    return at_least(x, 0) + log(rounded) + (small - (rounded - 1)) / rounded
+
+
+@inline
+def normal_pdf(x: Vector) -> Vector:
+    return exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+
+
+@inline
+def normal_cdf(x: Vector) -> Vector:
+    """Abramowitz and Stegun's formula 26.2.17, whose error is under 7.5e-8."""
+    t = 1 / (1 + 0.2316419 * magnitude(x))
+    series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
+    tail = normal_pdf(x) * t * (0.319381530 + t * (-0.356563782 + t * series))
+    return where(x < 0, tail, 1 - tail)
+
+
+@inline
+def sign(x: Vector) -> Vector:
+    return where(x > 0, 1, where(x < 0, -1, 0))
+
+
+@inline
+def clip(x: Vector, low: float, high: float) -> Vector:
+    return at_most(at_least(x, low), high)

@@ -1,0 +1,270 @@
+"""The matrix product that every dense and convolution pass comes down to.
+
+`multiply` cuts C = A B into blocks that fit the caches. Within a block, a *panel* of a few
+vectors' worth of B's columns stays in the L1 cache while register tiles run down the rows of A.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import float32
+
+from jitnet.kernels.math.matrix import Matrix, list_offsets, offset_of
+from jitnet.kernels.math.tile import add_outer, store_tile, tile_maker
+from jitnet.runtime.arrays import Floats, Ints
+from jitnet.runtime.chunks import ceil_div, share
+from jitnet.runtime.jit import Kernel, inline, njit
+from jitnet.runtime.native.machine import prefetch, stack_array
+from jitnet.runtime.native.target import REGISTERS
+from jitnet.runtime.simd import LANES, at_least, load, load_strided, store, transpose_square
+
+NO_FLOOR = -np.inf
+TALLEST_TILE = 8
+WIDEST_PANEL = 3 * LANES
+BLOCK_ROWS = 264
+BLOCK_TERMS = 256 if LANES <= 8 else 128  # a panel of this many rows fits the L1 cache
+L1_FLOATS = 6 * 1024
+MOST_TERMS = 256 * BLOCK_TERMS  # so that a sum in float32 has at most 512 blocks
+TOTALS_ROWS, TOTALS_COLUMNS = 72, 96
+
+new_row_table = stack_array(np.int64, BLOCK_ROWS + TALLEST_TILE)
+new_column_table = stack_array(np.int64, BLOCK_TERMS)
+new_panel = stack_array(np.float32, BLOCK_TERMS * WIDEST_PANEL)
+new_panel_row = stack_array(np.float32, WIDEST_PANEL)
+new_totals = stack_array(np.float64, TOTALS_ROWS * TOTALS_COLUMNS)
+
+
+class Finish(NamedTuple):
+    """How a product reaches C: C = max(floor, A B + bias + (C if add else 0))."""
+
+    bias: Floats  # one value for each column, or empty
+    floor: float  # 0 makes a ReLU
+    add: bool
+
+
+class Part(NamedTuple):
+    """A rectangle of C, and a stretch of the terms of its sums."""
+
+    top: int
+    bottom: int
+    left: int
+    right: int
+    first_term: int
+    last_term: int
+
+
+class RowBlock(NamedTuple):
+    """Some rows of A and C, and some of the terms of their sums, as tables of offsets."""
+
+    c: Floats
+    c_rows: Ints
+    a: Floats
+    a_rows: Ints
+    a_columns: Ints
+    rows: int
+    terms: int
+
+
+class Panel(NamedTuple):
+    """Columns `column` to `column + width` of B. Rows are `step` apart and fill whole vectors."""
+
+    values: Floats
+    at: int
+    step: int
+    column: int
+    width: int
+
+
+def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Finish]]:
+    new_tile = tile_maker(height, vectors)
+
+    @njit(variant=f"{height}x{vectors}")
+    def multiply_panel(block: RowBlock, panel: Panel, finish: Finish) -> None:
+        """The loop in which nearly all of the time is spent."""
+        c, c_rows, a, a_rows, a_columns, rows, terms = block
+        b, b_start, b_step, column, width = panel
+        for row in range(0, rows, height):
+            if terms >= 64 and row + height <= rows:  # long enough for C to arrive meanwhile
+                for i in range(height):
+                    prefetch(c, c_rows[row + i] + column)
+                    prefetch(c, c_rows[row + i] + column + width - 1)
+            tile = new_tile(finish.bias)
+            b_at = b_start
+            for term in range(terms):
+                tile = add_outer(tile, a, a_rows, row, a_columns[term], b, b_at)
+                b_at += b_step
+            store_tile(tile, c, c_rows, row, rows, column, width, finish.add, finish.floor)
+
+    return multiply_panel
+
+
+# Each tile is as tall as the registers allow, beside one row of B and one value of A.
+multiply_one_vector = _tile_loop(TALLEST_TILE, 1)
+multiply_two_vectors = _tile_loop(6 if REGISTERS == 16 else TALLEST_TILE, 2)
+multiply_two_vectors_short = _tile_loop(4, 2)
+multiply_three_vectors = _tile_loop(4 if REGISTERS == 16 else TALLEST_TILE, 3)
+
+
+@njit()
+def pack_panel(packed: Floats, b: Matrix, at: int, terms: int, width: int, step: int) -> None:
+    """Copy `terms` rows and `width` columns of B, from `at` on, into rows that are `step` apart."""
+    values, row_step, column_step = b.values, b.rows.step, b.columns.step
+    if column_step == 1:
+        for term in range(terms):
+            for column in range(0, WIDEST_PANEL, LANES):
+                if column < width:
+                    vector = load(values, at + term * row_step + column, width - column)
+                    store(packed, term * step + column, vector)
+        return
+    # B is a transpose: turn it a square at a time, and what is left over value by value.
+    for column in range(0, width, LANES):
+        columns, start = min(LANES, width - column), at + column * column_step
+        squared = terms // LANES * LANES if columns == LANES else 0
+        for term in range(0, squared, LANES):
+            transpose_square(packed, term * step + column, step, values, start + term, column_step)
+        for term in range(squared, terms):
+            vector = load_strided(values, start + term, column_step, columns)
+            store(packed, term * step + column, vector)
+
+
+@inline
+def next_panel_width(columns_left: int) -> int:
+    """Prefer the widest tile, but cut four vectors in halves: one alone is the slowest."""
+    if WIDEST_PANEL < columns_left <= 4 * LANES:
+        return 2 * LANES
+    return min(columns_left, WIDEST_PANEL)
+
+
+@njit()
+def multiply_block(
+    block: RowBlock, b: Matrix, b_at: int, left: int, right: int, finish: Finish
+) -> None:
+    """Multiply a block by columns `left` to `right` of B, whose first term's row is at `b_at`."""
+    packed, bias = new_panel(), new_panel_row()
+    # Rows of B that lie far apart evict each other from the cache, unless each is read only once.
+    compact = block.terms * b.rows.step <= L1_FLOATS or block.rows <= TALLEST_TILE
+    column = left
+    while column < right:
+        width = next_panel_width(right - column)
+        padded = ceil_div(width, LANES) * LANES
+        at = b_at + column * b.columns.step
+        readable = at + (block.terms - 1) * b.rows.step + padded <= b.values.size
+        if compact and readable and b.columns.step == 1:
+            panel = Panel(b.values, at, b.rows.step, column, width)
+        else:
+            pack_panel(packed, b, at, block.terms, width, padded)
+            panel = Panel(packed, 0, padded, column, width)
+
+        for lane in range(0, width, LANES):
+            store(bias, lane, 0)
+            if finish.bias.size:
+                store(bias, lane, load(finish.bias, column + lane, width - lane))
+        panel_finish = Finish(bias, finish.floor, finish.add)
+        if padded == LANES:
+            multiply_one_vector(block, panel, panel_finish)
+        elif padded == 2 * LANES and block.rows <= 32 and -block.rows % 4 < -block.rows % 6:
+            multiply_two_vectors_short(block, panel, panel_finish)
+        elif padded == 2 * LANES:
+            multiply_two_vectors(block, panel, panel_finish)
+        else:
+            multiply_three_vectors(block, panel, panel_finish)
+        column += width
+
+
+@inline
+def even_blocks(total: int, most: int, unit: int) -> int:
+    """Return the size, in whole units, of the fewest equal blocks of at most `most`."""
+    return total if total <= most else ceil_div(total, ceil_div(total, most) * unit) * unit
+
+
+@inline
+def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int, int, int]:
+    """Return the top, bottom, left and right of a part. Parts are tall, since each packs its B."""
+    down, across = 1, 1
+    while parts % (2 * down * across) == 0:
+        width = columns // across
+        if width >= 4 * LANES and 2 * width >= rows // down:
+            across *= 2
+        else:
+            down *= 2
+    down = parts // across
+    return share(rows, 4, part // across, down) + share(columns, 2 * LANES, part % across, across)
+
+
+@njit()
+def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
+    top, bottom, left, right, first_term, last_term = part
+    c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
+    # Where A is a transpose, each of its terms takes a cache line of its own.
+    most_terms = BLOCK_TERMS if a.columns.step == 1 else BLOCK_TERMS // 2
+    block_terms = even_blocks(last_term - first_term, most_terms, LANES)
+    block_rows = even_blocks(bottom - top, BLOCK_ROWS, 24)
+    row = top
+    while row < bottom:
+        rows = min(block_rows, bottom - row)
+        list_offsets(c_rows, c.rows, c.at, row, rows)
+        list_offsets(a_rows, a.rows, a.at, row, rows)
+        for spare in range(TALLEST_TILE):  # a short last tile computes its last row again
+            a_rows[rows + spare] = a_rows[rows - 1]
+
+        term = first_term
+        while term < last_term:
+            terms = min(block_terms, last_term - term)
+            list_offsets(a_columns, a.columns, 0, term, terms)
+            block = RowBlock(c.values, c_rows, a.values, a_rows, a_columns, rows, terms)
+            bias = finish.bias if term == 0 else finish.bias[:0]
+            floor = finish.floor if term + terms == last_term else float32(NO_FLOOR)
+            block_finish = Finish(bias, floor, finish.add or term > first_term)
+            multiply_block(block, b, b.at + term * b.rows.step, left, right, block_finish)
+            term += terms
+        row += rows
+
+
+@njit()
+def multiply_long_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
+    """Take very long sums a stretch at a time, and add up the stretches in float64."""
+    top, bottom, left, right, _, terms = part
+    totals, unfloored = new_totals(), Finish(finish.bias, float32(NO_FLOOR), False)
+    for row in range(top, bottom, TOTALS_ROWS):
+        for column in range(left, right, TOTALS_COLUMNS):
+            rows, columns = min(TOTALS_ROWS, bottom - row), min(TOTALS_COLUMNS, right - column)
+            totals[:] = 0
+            for term in range(0, terms, MOST_TERMS):
+                last = min(term + MOST_TERMS, terms)
+                stretch = Part(row, row + rows, column, column + columns, term, last)
+                multiply_part(c, a, b, unfloored, stretch)
+                for i in range(rows):
+                    c_at = c.at + offset_of(c.rows, row + i) + column
+                    for j in range(0, columns, LANES):
+                        total = load(totals, i * TOTALS_COLUMNS + j)
+                        total = total + load(c.values, c_at + j, columns - j)
+                        store(totals, i * TOTALS_COLUMNS + j, total)
+                        store(c.values, c_at + j, at_least(total, finish.floor), columns - j)
+
+
+@njit()
+def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
+    """Compute one of `parts` rectangles of C = A B.
+
+    A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
+    and under `finish.add` its rows may overlap.
+    """
+    top, bottom, left, right, terms = 0, c.rows.count, 0, c.columns.count, a.columns.count
+    if parts > 1:
+        top, bottom, left, right = rectangle(bottom, right, part, parts)
+    if terms <= MOST_TERMS or finish.add:
+        multiply_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
+    else:
+        multiply_long_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
+
+
+@inline
+def overwriting(any_buffer: Floats) -> Finish:
+    """The finish for C = A B. It needs a buffer only to cut an empty bias from."""
+    return Finish(any_buffer[:0], float32(NO_FLOOR), False)
+
+
+@inline
+def adding(any_buffer: Floats, add: bool) -> Finish:
+    """The finish for C += A B, or for C = A B unless `add`."""
+    return Finish(any_buffer[:0], float32(NO_FLOOR), add)

@@ -1,0 +1,70 @@
+"""Copies and sums over runs of a buffer, which many passes share."""
+
+import numpy as np
+
+from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.native.machine import stack_array
+from jitnet.runtime.simd import LANES, Vector, load, splat, store
+
+# The most additions that one float32 sum may take. Its error is then under 3e-5 of the sum of its
+# terms' sizes, and usually under 1e-6.
+MOST_ADDITIONS = 1024
+SUMMED_ROWS, SUMMED_COLUMNS = 64, 512
+new_column_totals = stack_array(np.float64, SUMMED_COLUMNS)
+
+
+@inline
+def clear(target: Floats | Doubles, start: int, stop: int) -> None:
+    for at in range(start, stop, LANES):
+        store(target, at, 0, stop - at)
+
+
+@inline
+def copy(
+    target: Floats | Doubles, target_at: int, source: Floats | Doubles, source_at: int, count: int
+) -> None:
+    for i in range(0, count, LANES):
+        store(target, target_at + i, load(source, source_at + i, count - i), count - i)
+
+
+@inline
+def add_to(target: Floats | Doubles, at: int, vector: Vector, count: int) -> None:
+    store(target, at, load(target, at, count) + vector, count)
+
+
+@njit()
+def sum_rows(sums: Floats, values: Floats, start: int, stop: int) -> None:
+    """Overwrite `sums` with the sum of the rows, each as long as it, from `start` to `stop`."""
+    width, totals = sums.size, new_column_totals()
+    if stop - start == width:
+        copy(sums, 0, values, start, width)
+        return
+    for left in range(0, width, SUMMED_COLUMNS):
+        columns = min(SUMMED_COLUMNS, width - left)
+        clear(totals, 0, min(columns + LANES, SUMMED_COLUMNS))
+        # A few rows at a time, which stay in the cache while each of their vectors is summed.
+        for top in range(start, stop, SUMMED_ROWS * width):
+            bottom = min(top + SUMMED_ROWS * width, stop)
+            for column in range(0, columns, LANES):
+                total, at = splat(0), top + left + column
+                while at < bottom:
+                    total += load(values, at, columns - column)
+                    at += width
+                add_to(totals, column, total, LANES)
+        copy(sums, left, totals, 0, columns)
+
+
+@njit(parallel=True)
+def sum_partials(total: Floats, partials: Floats, chunks: Chunks) -> None:
+    """Overwrite `total` with the sum, in order, of the copies of it that `partials` holds.
+
+    Parallel over the elements of `total`.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        clear(total, start, stop)
+        for origin in range(0, partials.size, total.size):
+            for at in range(start, stop, LANES):
+                add_to(total, at, load(partials, origin + at, stop - at), stop - at)

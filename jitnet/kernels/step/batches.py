@@ -1,0 +1,87 @@
+"""Assembling a batch from the rows of a data set. Outputs are overwritten. Parallel over samples.
+
+Row i of the batch is row `order[cursor + i]` of the data. With an empty `order`, rows come in turn,
+and the last one repeats if the data runs out.
+"""
+
+from jitnet.runtime.arrays import Bytes, Floats, Ints
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.clock import CURSOR, halt
+from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime.native.machine import prefetch
+from jitnet.runtime.simd import LANES, lane_numbers, lane_sum, load, load_bytes, splat, store, where
+
+ROWS_AHEAD = 64
+
+
+@inline
+def source_at(order: Ints, clock: Ints, sample: int, width: int, size: int) -> int:
+    position = clock[CURSOR] + sample
+    return int(order[position] * width if order.size else min(position * width, size - width))
+
+
+@njit(parallel=True)
+def gather_floats(
+    batch: Floats, data: Floats, order: Ints, clock: Ints, width: int, chunks: Chunks
+) -> None:
+    """Copy rows of `width` values, and halt the program if any is not finite."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        in_one_piece = not order.size and (clock[CURSOR] + stop) * width <= data.size
+        rows = stop - start if in_one_piece else 1
+        even, odd = splat(0), splat(0)
+        for sample in range(start, stop, rows):
+            origin, count = source_at(order, clock, sample, width, data.size), rows * width
+            if clock[CURSOR] + sample + ROWS_AHEAD < order.size:  # shuffled rows cannot be foreseen
+                ahead = source_at(order, clock, sample + ROWS_AHEAD, width, data.size)
+                prefetch(data, ahead)
+                prefetch(data, ahead + width // 2)
+                prefetch(data, ahead + width - 1)
+            for i in range(0, count, LANES):
+                values = load(data, origin + i, count - i)
+                store(batch, sample * width + i, values, count - i)
+                even, odd = odd, even + values * 0  # NaN for a NaN or an infinity
+        if lane_sum(even + odd) != 0:
+            halt(clock)
+
+
+@njit(parallel=True)
+def gather_bytes(
+    batch: Floats, data: Bytes, order: Ints, clock: Ints, width: int, chunks: Chunks
+) -> None:
+    """Convert rows of `width` bytes."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        whole = width // LANES * LANES
+        for sample in range(start, stop):
+            origin = source_at(order, clock, sample, width, data.size)
+            for i in range(0, whole, LANES):
+                store(batch, sample * width + i, load_bytes(data, origin + i))
+            for i in range(whole, width):
+                batch[sample * width + i] = data[origin + i]
+
+
+@njit(parallel=True)
+def gather_one_hot(
+    batch: Floats, labels: Floats, order: Ints, clock: Ints, pixels: int, depth: int, chunks: Chunks
+) -> None:
+    """Turn rows of `pixels` class indices into rows of (pixels, depth) zeros and ones."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            origin = source_at(order, clock, sample, pixels, labels.size)
+            for pixel in range(pixels):
+                at, label = (sample * pixels + pixel) * depth, labels[origin + pixel]
+                for i in range(0, depth, LANES):
+                    store(batch, at + i, where(lane_numbers() + i == label, 1, 0), depth - i)
+
+
+@njit(parallel=True)
+def probe_finite(probes: Floats, data: Floats, chunks: Chunks) -> None:
+    """Set each chunk's probe to 0 if all its values are finite, else NaN. Items are values."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        even, odd = splat(0), splat(0)
+        for at in range(start, stop, LANES):
+            even, odd = odd, even + load(data, at, stop - at) * 0
+        probes[chunk] = lane_sum(even + odd)

@@ -1,0 +1,230 @@
+"""One optimizer step as one pass over the flat buffers: penalty, clipping, rule and write.
+
+Items are parameters. Only those inside a *segment* are touched; a frozen layer has none.
+bounds: (segments, 3), where each starts and stops, and how many steps it has missed while frozen.
+factors: (segments, 3), its multipliers.  settings: the fields of a `Shaping` and then of a `Hyper`,
+in a buffer so that they may change between steps, and in float64 so that 1 - beta keeps its digits.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from jitnet.kernels.math.functions import clip, sign
+from jitnet.kernels.math.spans import copy
+from jitnet.kernels.step import rules
+from jitnet.kernels.step.rules import Hyper, Move, Terms
+from jitnet.runtime.arrays import Doubles, Floats, Ints
+from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime.clock import CURSOR, HALT, STEP, TAKEN, UPDATED, halt
+from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime.simd import (
+    LANES,
+    Vector,
+    lane_sum,
+    load,
+    magnitude,
+    splat,
+    store,
+    wide,
+)
+
+START, STOP, MISSED = range(3)
+RATE, PENALTY, DECAY = range(3)
+
+
+class Shaping(NamedTuple):
+    """What surrounds the rule. With the penalty's slope p = l1 sign(w) + l2 w, a step is
+
+    g = clip(gain * gradient + early * p) + coupled_decay * w
+    w -= (lr * (rule(g) + decoupled_decay * w) + (1 - early) * p) / gain
+    """
+
+    l1: float
+    l2: float
+    clip_value: float
+    clip_norm: float
+    coupled_decay: float
+    decoupled_decay: float
+    gain: float  # 1, or the batch's rows where the rule is to see the summed gradient
+    early: float  # 1 if the penalty goes through the rule, 0 if it is added afterwards
+
+
+Segment: TypeAlias = tuple[float, float, float, float, Terms, Shaping, Hyper]
+
+
+@inline
+def unpacked(s: Doubles) -> tuple[Shaping, Hyper]:
+    return Shaping(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]), Hyper(s[8], s[9], s[10], s[11])
+
+
+@inline
+def needs_shaping(shaping: Shaping) -> bool:
+    """Tell whether there is more to do than to scale the gradient and apply the rule."""
+    terms = shaping.l1 + shaping.l2 + shaping.coupled_decay + shaping.decoupled_decay
+    return terms > 0 or shaping.clip_value < math.inf or shaping.gain != 1
+
+
+@inline
+def overlap(bounds: Ints, segment: int, chunks: Chunks, chunk: int) -> tuple[int, int]:
+    start, stop = span(chunks, chunk, 1)
+    return max(start, bounds[3 * segment + START]), min(stop, bounds[3 * segment + STOP])
+
+
+@inline
+def shaped(gradient: Vector, w: Vector, strength: float, shaping: Shaping) -> tuple[Vector, Vector]:
+    """Return the gradient as clipped by value, and the penalty's slope."""
+    slope = (shaping.l1 * strength) * sign(w) + (shaping.l2 * strength) * w
+    g = shaping.gain * gradient + shaping.early * slope
+    return clip(g, -shaping.clip_value, shaping.clip_value), slope
+
+
+@njit(parallel=True)
+def gradient_squares(
+    squares: Doubles,
+    params: Floats,
+    grads: Floats,
+    bounds: Ints,
+    factors: Floats,
+    settings: Doubles,
+    chunks: Chunks,
+) -> None:
+    """Overwrite `squares` with each chunk's share of the squared norm that clipping looks at."""
+    for chunk in prange(chunks.first, chunks.last):
+        shaping, _ = unpacked(settings)
+        total, is_shaped = wide(0), needs_shaping(shaping)
+        for segment in range(bounds.size // 3):
+            start, stop = overlap(bounds, segment, chunks, chunk)
+            strength = factors[3 * segment + PENALTY]
+            for at in range(start, stop, LANES):
+                g = load(grads, at, stop - at)
+                if is_shaped:
+                    g = splat(shaped(g, load(params, at, stop - at), strength, shaping)[0])
+                total += g * g
+        squares[chunk] = lane_sum(total)
+
+
+@inline
+def norm_clipping(squares: Doubles, shaping: Shaping) -> float:
+    """Return what scales the gradient down to the limit: NaN if its norm overflowed."""
+    total = 0.0
+    for chunk in range(squares.size):
+        total += squares[chunk]
+    return min(1.0, shaping.clip_norm / (math.sqrt(total) + 1e-6)) + total * 0
+
+
+class Rule(NamedTuple):
+    update: Kernel[...]
+    moments: int
+
+
+def update_pass(
+    rule: Callable[[Vector, Vector, Vector, Hyper, Terms], Move],
+    step_terms: Callable[[Hyper, float], Terms],
+    moments: int,
+) -> Rule:
+    @njit(parallel=True, variant=rule.__name__)
+    def update(
+        params: Floats,
+        first: Floats,
+        second: Floats,
+        saved: Floats,
+        penalties: Doubles,
+        grads: Floats,
+        bounds: Ints,
+        factors: Floats,
+        squares: Doubles,
+        rates: Floats,
+        clock: Ints,
+        settings: Doubles,
+        chunks: Chunks,
+    ) -> None:
+        """Update the parameters and their `first` and `second` moments in place.
+
+        A run's first step keeps their old values, one after another, in `saved`.
+        `penalties` gets each chunk's penalty before the step, or NaN if anything is not finite.
+        """
+
+        def move(at: int, count: int, segment: Segment, is_shaped: bool) -> Vector:
+            """Update one vector. Return its penalty, and a value that is finite if all of it is."""
+            lr, strength, decay, shrink, terms, shaping, hyper = segment
+            w, raw, m = load(params, at, count), load(grads, at, count), load(first, at, count)
+            v = load(second, at, count) if moments == 2 else splat(0)
+            g, penalty = splat(raw * shrink), splat(0)
+            if is_shaped:
+                g, slope = shaped(raw, w, strength, shaping)
+                g = g * shrink + (shaping.coupled_decay * decay) * w
+                penalty = 0.5 * (slope * w + (shaping.l1 * strength) * magnitude(w)) + raw * 0
+                late = slope * ((1 - shaping.early) / shaping.gain)
+                w = w - (lr * shaping.decoupled_decay * decay) * w - late
+            direction, m, v = rule(g, m, v, hyper, terms)
+            w = w - lr * direction
+            store(params, at, w, count)
+            store(first, at, m, count)
+            if moments == 2:
+                store(second, at, v, count)
+            return penalty, m + v + w
+
+        for chunk in prange(chunks.first, chunks.last):
+            shaping, hyper = unpacked(settings)
+            is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
+            shrink, total, probes = norm_clipping(squares, shaping), wide(0), splat(0)
+            t, terms = 0.0, (0.0, 0.0, 0.0)
+            for number in range(bounds.size // 3):
+                start, stop = overlap(bounds, number, chunks, chunk)
+                own_step = clock[STEP] - bounds[3 * number + MISSED] + 1.0
+                if start < stop and own_step != t:  # powers are slow, and t is seldom new
+                    t, terms = own_step, step_terms(hyper, own_step)
+                lr = rates[clock[TAKEN]] * factors[3 * number + RATE] / shaping.gain
+                strength, decay = factors[3 * number + PENALTY], factors[3 * number + DECAY]
+                segment = lr, strength, decay, shrink, terms, shaping, hyper
+                if is_first:
+                    copy(saved, start, params, start, stop - start)
+                    copy(saved, params.size + start, first, start, stop - start)
+                    if moments == 2:
+                        copy(saved, 2 * params.size + start, second, start, stop - start)
+                while start + LANES <= stop and not is_shaped:  # the usual case
+                    _, probe = move(start, LANES, segment, False)
+                    probes, start = probes + probe * 0, start + LANES
+                for at in range(start, stop, LANES):
+                    penalty, probe = move(at, stop - at, segment, is_shaped)
+                    total += penalty + probe * 0
+            penalties[chunk] = lane_sum(total + probes) / shaping.gain
+
+    return Rule(update, moments)
+
+
+SGD = update_pass(rules.sgd, rules.no_terms, moments=1)
+NESTEROV = update_pass(rules.nesterov, rules.no_terms, moments=1)
+ADAM = update_pass(rules.adam, rules.bias_terms, moments=2)
+ADAMAX = update_pass(rules.adamax, rules.bias_terms, moments=2)
+NADAM = update_pass(rules.nadam, rules.nadam_terms, moments=2)
+ADAGRAD = update_pass(rules.adagrad, rules.adagrad_terms, moments=1)
+ADADELTA = update_pass(rules.adadelta, rules.no_terms, moments=2)
+RMSPROP = update_pass(rules.rmsprop, rules.no_terms, moments=2)
+
+
+@njit()
+def finish_step(
+    record: Doubles, clock: Ints, losses: Floats, penalties: Doubles, state: Floats, rows: int
+) -> None:
+    """Record the step's mean loss and score. Advance the clock, or halt if they are not finite.
+
+    record: (steps, 2).  state: the layers' running statistics, which must be finite too.
+    """
+    loss, penalty, probe = 0.0, 0.0, splat(0)
+    for sample in range(losses.size):
+        loss += losses[sample]
+    for chunk in range(penalties.size):
+        penalty += penalties[chunk]
+    for at in range(0, state.size, LANES):
+        probe += load(state, at, state.size - at) * 0
+    score = loss / rows + penalty + lane_sum(probe)
+    record[2 * clock[TAKEN]], record[2 * clock[TAKEN] + 1] = loss / rows, score
+    clock[UPDATED] = 1
+    if math.isfinite(score) and not clock[HALT]:
+        clock[STEP] += 1
+        clock[TAKEN] += 1
+        clock[CURSOR] += rows
+    else:
+        halt(clock)

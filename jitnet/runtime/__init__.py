@@ -1,0 +1,1 @@
+"""What passes are written with, and what runs them: the compiler, vectors, chunks and threads."""

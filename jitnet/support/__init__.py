@@ -1,0 +1,1 @@
+"""What every part needs: checks of arguments and arrays, tables, and the terminal."""

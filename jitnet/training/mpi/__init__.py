@@ -1,0 +1,1 @@
+"""Data-parallel training. Imported only when a Trainer is given a communicator."""
