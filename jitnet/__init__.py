@@ -1,6 +1,7 @@
 """Neural networks on a CPU, whose forward and backward passes are Numba loops that you can read."""
 
 from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from jitnet import datasets, formats, losses, plot, schedules
@@ -112,6 +113,7 @@ __all__ = [
     "schedules",
 ]
 
+old_paths.keep("jitnet.engine.plain", Tape=SimpleNamespace)
 old_paths.keep("jitnet.gradient", Gradient=Gradient)
 old_paths.keep("jitnet.predictor", Predictor=Predictor)
 

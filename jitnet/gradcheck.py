@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine.plain import as_image
 from jitnet.errors import DivergenceError
+from jitnet.graph.spec import as_image
 from jitnet.layers import Layer
 from jitnet.net import Net
 from jitnet.runtime.arrays import Doubles, Floats
@@ -93,7 +93,7 @@ def _own_net(model: Layer | Net, x: ArrayLike | None, seed: int) -> Net:
         return copy.deepcopy(model)
     if not isinstance(model, Layer):
         raise TypeError(f"check_gradients takes a layer or a Net, got {type(model).__name__}.")
-    shape = model.input_shape if model._shapes or x is None else np.shape(x)[1:]
+    shape = model.input_shape if model._specs or x is None else np.shape(x)[1:]
     return Net(shape, [copy.deepcopy(model)], seed=seed, weights="keep")
 
 

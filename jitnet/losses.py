@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jitnet.engine.plan import Action, Plan, Signal
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.fast import few_classes
-from jitnet.layers.base import assign
+from jitnet.layers.arrays import assign
 from jitnet.layers.custom import read_only
 from jitnet.runtime.arrays import Floats
 from jitnet.support import arguments

@@ -298,7 +298,9 @@ def test_an_error_in_a_frame_names_the_column(value):
     pandas = pytest.importorskip("pandas")
     x, y = blobs()
     frame = pandas.DataFrame(x, columns=[*"abcde"]).assign(d=spoiled(x[:, 3], value))
-    for use in (WITH_LABELS | WITHOUT_LABELS).values():
+    uses = WITH_LABELS | WITHOUT_LABELS
+    uses["validation"] = lambda net, *pair: jn.Trainer(net, jn.SGD()).fit(x, y, validation=pair)
+    for use in uses.values():
         with pytest.raises((TypeError, ValueError), match="x: row 4, column 'd', holds"):
             use(mlp(), frame, y)
 

@@ -2,110 +2,60 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jitnet.engine.buffers import Buffer, buffer_of
+from jitnet.engine.placement import Place, place
 from jitnet.engine.plan import Action, Plan
+from jitnet.engine.stages import Stage, calls_in, chain_of, stages_of
+from jitnet.engine.workspace import Block
 from jitnet.runtime import driver
 from jitnet.runtime.arrays import Ints
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.runtime.crew import CREW, LINE
 from jitnet.runtime.jit import Call, Ready
-from jitnet.runtime.native import target, threads
+from jitnet.runtime.native import target, thread_count, threads
 from jitnet.runtime.native.words import Word, address
 
 
-class Chain(NamedTuple):
-    """Calls that one thread makes in turn on a chunk. Each of the chunks is a task."""
-
-    calls: list[Call]
-    chunks: int
-
-
-def chain_of(call: Call) -> Chain:
-    return Chain([call], call.arguments["chunks"].last if "chunks" in call.arguments else 1)
-
-
-def stages_of(actions: Sequence[Any], plan: Plan) -> list[list[Chain]]:
-    """Group calls into stages, so that threads wait for each other as seldom as possible."""
-
-    def continues(before: list[Chain], stage: list[Chain]) -> bool:
-        if len(before) > 1 or len(stage) > 1:
-            return False
-        ends = before[0].calls[-1], stage[0].calls[0]
-        by_sample = all(call.arguments.get("chunks") is plan.samples for call in ends)
-        return by_sample or before[0].chunks == stage[0].chunks == 1
-
-    stages: list[list[Chain]] = []
-    for action in filter(None, actions):
-        stage = [chain_of(call) for call in ([action] if isinstance(action, Call) else action)]
-        if stages and continues(stages[-1], stage):
-            stages[-1][0].calls.extend(stage[0].calls)
-        else:
-            stages.append(stage)
-    return stages
-
-
-def calls_in(action: Action) -> list[Call]:
-    return [action] if isinstance(action, Call) else action if isinstance(action, list) else []
-
-
-def run_plainly(actions: Sequence[Action]) -> None:
-    """Run each pass by itself, in its parallel build."""
-    for action in actions:
-        if callable(action):
-            action()
-        for call in calls_in(action):
-            call.run()
-
-
-def sliding_buffers(stages: list[list[Chain]], plan: Plan) -> dict[int, int]:
-    """Find the buffers that live and die within one chain, and how many bytes a chunk has in each.
-
-    A thread can use the same slot of such a buffer for all its chunks, which keeps it in cache.
-    """
-    users: dict[int, set[int]] = defaultdict(set)
-    for number, stage in enumerate(stages):
-        for chain in stage:
-            for call in chain.calls:
-                for value in call.arguments.values():
-                    users[id(value)].add(number)
-    return {
-        key: 4 * floats
-        for key, floats in plan.chunk_floats.items()
-        if len(users[key]) == 1 and len(stages[min(users[key])]) == 1
-    }
-
-
-class Script:
+class CompiledStages:
     """Stages with no Python between them, as one call of the driver."""
 
     def __init__(
-        self, stages: list[list[Chain]], slides: dict[int, int], clock: Ints, serial: bool
+        self, stages: list[Stage], places: Mapping[Buffer, Place], clock: Ints, members: int
     ) -> None:
-        self.calls = [call for stage in stages for chain in stage for call in chain.calls]
-        self.places: dict[int, list[int]] = defaultdict(list)  # by id, where a buffer is in `words`
+        calls = [call for stage in stages for chain in stage for call in chain.calls]
+        self.lasting: dict[Buffer, list[int]] = defaultdict(list)  # where each is in `words`
+        self.transient: list[int] = []  # the words that are offsets into the block
+        self._arguments: list[Any] = []  # which own the other memory that the words point to
         words: list[Word] = []
         starts = []
-        for call in self.calls:
+        for call in calls:
             starts.append(len(words))
             for name, encoded in call.encode().items():
-                key = id(call.arguments[name])
+                buffer = buffer_of(call.arguments[name])
                 if name == "chunks":
                     encoded[:2] = (0, 1, 0), (1, 1, 0)  # from this chunk to the next
-                elif key in slides:
-                    encoded[0] = encoded[0][0], -slides[key], slides[key]
-                self.places[key].append(len(words))
+                if buffer and buffer in places:
+                    offset, per_chunk, per_member = (4 * floats for floats in places[buffer])
+                    encoded[0] = offset + encoded[0][0] - buffer.address, per_chunk, per_member
+                    self.transient.append(len(words))
+                elif buffer:
+                    self.lasting[buffer].append(len(words))
+                else:
+                    self._arguments.append(call.arguments[name])
                 words += encoded
         self.words = np.array(words, np.int64)
+        self.offsets = self.words[self.transient, 0]
 
-        entries = [call.kernel.build().address for call in self.calls]
-        rows = address(self.words) + self.words.strides[0] * np.array(starts)
+        entries = [call.kernel.build().address for call in calls]
+        rows = address(self.words) + self.words.strides[0] * np.array(starts, np.int64)
         widths = [sum(chain.chunks for chain in stage) for stage in stages]
-        self.width = 1 if serial else max(widths)
+        self.width = min(members, max(widths))
         self.counters = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
         self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
@@ -118,7 +68,7 @@ class Script:
         self._lead: Ready | None = None
 
     @staticmethod
-    def _tasks(stages: list[list[Chain]]) -> Iterator[tuple[int, int, int]]:
+    def _tasks(stages: list[Stage]) -> Iterator[tuple[int, int, int]]:
         first = 0
         for stage in stages:
             tasks = []
@@ -157,66 +107,78 @@ def run_on_crew(call: Call) -> None:
     if target.JIT_DISABLED:
         call.run()
     else:
-        Script([[chain_of(call)]], {}, new_clock(), serial=False).run(1)
+        CompiledStages([[chain_of(call)]], {}, new_clock(), thread_count.most()).run(1)
 
 
 class Program:
-    """Runs actions in order. It stops at the end of a round in which a kernel has set HALT."""
+    """Runs actions in order. It stops at the end of a round in which a kernel has set HALT.
 
-    def __init__(self, actions: Sequence[Action], plan: Plan) -> None:
-        self.plan = plan  # owns the buffers that the tables point into
-        self._connected: dict[int, NDArray[Any]] = {}
-        self._parts: list[Script | Callable[[], None]] = []
+    Its transient buffers are in `block`, which other programs may use between its runs.
+    """
+
+    def __init__(self, actions: Sequence[Action], plan: Plan, block: Block) -> None:
+        self._clock, self._block, self._block_address = plan.clock, block, 0
+        self._connected: dict[Buffer, NDArray[Any]] = {}
+        self._parts: list[CompiledStages | Callable[[], None]] = []
         if target.JIT_DISABLED:
             self._parts.append(lambda: self._interpret(actions))
-            return
+        else:
+            self._compile(actions, plan)
+        self._compiled = [part for part in self._parts if isinstance(part, CompiledStages)]
+        self.is_compiled = len(self._parts) == len(self._compiled) == 1
+        self.own_floats = sum({b: b.size for part in self._compiled for b in part.lasting}.values())
 
+    def _compile(self, actions: Sequence[Action], plan: Plan) -> None:
         groups = [list(group) for _, group in itertools.groupby(actions, callable)]
-        staged = [[] if callable(group[0]) else stages_of(group, plan) for group in groups]
-        slides = sliding_buffers(list(itertools.chain(*staged)), plan)
+        staged = [[] if callable(group[0]) else stages_of(group, plan.samples) for group in groups]
+        members = 1 if plan.cuts.serial else thread_count.most()
+        places, size = place(list(itertools.chain(*staged)), members)
+        self._block.reserve(size)
         for group, stages in zip(groups, staged, strict=True):
-            self._parts += (
-                [Script(stages, slides, plan.clock, plan.cuts.serial)]
-                if stages
-                else [a for a in group if callable(a)]
-            )
+            if stages:
+                self._parts.append(CompiledStages(stages, places, plan.clock, members))
+            else:
+                self._parts += [action for action in group if callable(action)]
 
-    @property
-    def is_compiled(self) -> bool:
-        return len(self._parts) == 1 and isinstance(self._parts[0], Script)
-
-    def connect(self, port: NDArray[Any], data: NDArray[Any]) -> None:
-        """Have the calls that were bound to the array `port` read `data` in its place."""
-        if data.dtype != port.dtype or not (data.flags.c_contiguous and data.flags.aligned):
-            raise TypeError(f"a kernel needs a contiguous {port.dtype} array here")
-        self._connected[id(port)], start = data, address(data) if data.size else 0
-        for part in self._parts:
-            if isinstance(part, Script):
-                for place in part.places[id(port)]:
-                    part.words[place, 0], part.words[place + 1, 0] = start, data.size
+    def connect(self, buffer: Buffer, data: NDArray[Any]) -> None:
+        """Have the calls that were bound to all of a lasting buffer read `data` in its place."""
+        if not (data.flags.c_contiguous and data.flags.aligned):
+            raise TypeError("a kernel needs a contiguous array here")
+        self._connected[buffer], start = data, address(data) if data.size else 0
+        for part in self._compiled:
+            for word in part.lasting.get(buffer, ()):
+                part.words[word, 0], part.words[word + 1, 0] = start, data.size
 
     def release(self) -> None:
-        """Let go of the connected arrays. Each port must be connected again before the next run."""
+        """Let go of the connected arrays. Their buffers must be connected again before a run."""
         self._connected.clear()
 
     def run(self, repeats: int = 1) -> None:
+        if self._block_address != self._block.address:
+            self._follow_block()
         if self.is_compiled:
-            self._parts[0].run(repeats)  # type: ignore[union-attr]
+            self._compiled[0].run(repeats)
             return
         for _ in range(repeats):
             for part in self._parts:
-                if isinstance(part, Script):
+                if isinstance(part, CompiledStages):
                     part.run(1)
                 else:
                     part()
-            if self.plan.clock[HALT]:
+            if self._clock[HALT]:
                 break
+
+    def _follow_block(self) -> None:
+        for part in self._compiled:
+            part.words[part.transient, 0] = part.offsets + self._block.address
+        self._block_address = self._block.address
 
     def _interpret(self, actions: Sequence[Action]) -> None:
         """Run without the JIT, for a debugger or for coverage."""
 
         def connected(value: Any) -> Any:
-            return self._connected[id(value)].ravel() if id(value) in self._connected else value
+            buffer = buffer_of(value)
+            return self._connected[buffer].ravel() if buffer in self._connected else value
 
         for action in actions:
             if callable(action):

@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jitnet.formats.limits import Survey
+from jitnet.graph import INPUT, Spec
 from jitnet.layers import Layer, Reshape
 from jitnet.net import Net
 from jitnet.support.arguments import Shape
@@ -17,17 +18,18 @@ class Assembly:
     """Collects layers, each checked as it comes. Nothing is built until all have passed."""
 
     def __init__(self, input_shape: Shape, stored: int) -> None:
-        self.input_shape, self.survey = input_shape, Survey(input_shape, stored)
+        self.input_shape, self.survey = input_shape, Survey(stored)
+        self._last = self.survey.input(INPUT, Spec(input_shape))
         self.layers: list[tuple[Layer, Weights]] = []
 
     @property
     def shape(self) -> Shape:
         """The shape of the last layer's output."""
-        return self.survey.shape
+        return self.survey.spec(self._last).shape
 
     def add(self, layer: Layer) -> Weights:
         """Add a layer, and return the dict in which to put its weights."""
-        self.survey.add(layer)
+        self._last = self.survey.call(layer, self._last)
         self.layers.append((layer, {}))
         return self.layers[-1][1]
 

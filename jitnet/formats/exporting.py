@@ -1,37 +1,29 @@
 """What exporters share: the parts of `predict` that no layer's arguments spell out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from jitnet.layers import Activation, Layer, Reshape, Standardize
-from jitnet.layers.base import blaming
+from jitnet.graph import OUTPUT, Graph, Node
+from jitnet.layers import Standardize
 from jitnet.net import Net
+from jitnet.net.rewrites import with_link
 from jitnet.runtime.arrays import Doubles
 
 
-def export_row(
-    layers: Sequence[Layer], table: Mapping[type, Callable[..., None]], target: Any, form: str
-) -> None:
-    """Call each layer's entry of the table. A subclass may compute anything, so has no entry."""
-    for number, layer in enumerate(layers):
-        with blaming(f"{type(layer).__name__} (layer {number})"):
-            if type(layer) not in table:
-                raise ValueError(f"{form} cannot express this layer.")
-            table[type(layer)](target, layer)
+def predicting_graph(net: Net) -> Graph:
+    return with_link(net._graph, OUTPUT, net.loss._link if net.loss else None)
 
 
-def closing_activation(net: Net) -> str | None:
-    """Return the activation that `predict` adds for the loss, unless the net ends in it."""
-    link = net.loss._link if net.loss else None
-    if link is None:
-        return None
-    for last in reversed(net.layers):
-        if not (isinstance(last, Reshape) and last._commutes_with(link)):
-            own = last.name if isinstance(last, Activation) else getattr(last, "activation", None)
-            return None if own == link else link
-    return link
+def entries_for(
+    graph: Graph, table: Mapping[type, Callable[..., None]], form: str
+) -> dict[int, tuple[Node, Callable[..., None]]]:
+    """Look up every node that must run. A subclass may compute anything, so has no entry."""
+    for _, node in graph.steps:
+        if type(node.op) not in table:
+            raise ValueError(f"{node.label}: {form} cannot express this layer.")
+    return {number: (node, table[type(node.op)]) for number, node in graph.steps}
 
 
 def mean_and_std(layer: Standardize) -> tuple[Doubles, Doubles]:

@@ -11,10 +11,9 @@ from jitnet.formats.convnetjs import writer as convnetjs_writer
 from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, as_path, opened, warn_of
-from jitnet.layers.base import blaming
 from jitnet.net import Net
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
+from jitnet.support.arguments import Shape, blaming
 from jitnet.training.trainer import Trainer
 
 EXPORTERS: dict[str, Callable[[Net], bytes]] = {

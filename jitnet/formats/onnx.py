@@ -3,18 +3,20 @@
 import json
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet import layers
 from jitnet.formats import limits
-from jitnet.formats.exporting import closing_activation, export_row, mean_and_std, plain_classes
+from jitnet.formats.exporting import entries_for, mean_and_std, plain_classes, predicting_graph
+from jitnet.graph import INPUT, OUTPUT
 from jitnet.kernels.activations import ACTIVATIONS
+from jitnet.layers.merge import Add
 from jitnet.net import Net
 from jitnet.support import extras
-from jitnet.support.arguments import Shape
+from jitnet.support.arguments import Shape, blaming
 from jitnet.version import VERSION
 
 OPSET, IR_VERSION = 17, 8
@@ -34,8 +36,15 @@ def write(net: Net) -> bytes:
     onnx = extras.require("onnx", "onnx")
     limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
     writer = Writer(onnx, net.input_shape)
-    export_row(net.layers, LAYERS, writer, "ONNX")
-    _activate(writer, closing_activation(net))
+    graph = predicting_graph(net)
+    values = {graph.inputs[INPUT]: writer.value}
+    for number, (node, write_layer) in entries_for(graph, LAYERS, "ONNX").items():
+        writer.value, *others = (values[source] for source in node.inputs)
+        writer.input_shape, writer.output_shape = graph.specs_into(node)[0].shape, node.spec.shape
+        with blaming(node.label):
+            write_layer(writer, node.op, *others)
+        values[number] = writer.value
+    writer.value = values[graph.outputs[OUTPUT]]
     writer.channels_last()
     writer.nodes.append(onnx.helper.make_node("Identity", [writer.x], ["output"]))
 
@@ -55,6 +64,12 @@ def write(net: Net) -> bytes:
     return bytes(model.SerializeToString())
 
 
+class Value(NamedTuple):
+    name: str
+    is_image: bool
+    transposed: bool  # its channels come first
+
+
 class Writer:
     """Nodes in the making. `x` names the current value.
 
@@ -66,6 +81,15 @@ class Writer:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.x, self.is_image, self.transposed = "input", len(shape) == 3, False
+        self.input_shape = self.output_shape = shape  # of the layer that is being written
+
+    @property
+    def value(self) -> Value:
+        return Value(self.x, self.is_image, self.transposed)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self.x, self.is_image, self.transposed = value
 
     def constant(self, values: ArrayLike, dtype: type = np.float32) -> str:
         name = f"constant_{len(self.constants)}"
@@ -144,26 +168,26 @@ def _dense(writer: Writer, layer: layers.Dense) -> None:
         writer.apply("Flatten")
     writer.apply("Gemm", *map(writer.constant, layer.params.values()))
     writer.is_image = False
-    _activate(writer, layer.activation)
 
 
 def _conv(writer: Writer, layer: layers.Conv) -> None:
     writer.channels_first()
     weights, *bias = layer.params.values()
     arrays = map(writer.constant, [weights.transpose(3, 2, 0, 1), *bias])
-    writer.apply("Conv", *arrays, dilations=layer.dilation, group=layer.groups, **_window(layer))
-    _activate(writer, layer.activation)
+    writer.apply(
+        "Conv", *arrays, dilations=layer.dilation, group=layer.groups, **_window(writer, layer)
+    )
 
 
 def _pool(writer: Writer, layer: layers.MaxPool | layers.AvgPool) -> None:
     writer.channels_first()
     writer.apply(
-        "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool", **_window(layer)
+        "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool", **_window(writer, layer)
     )
 
 
-def _window(layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, Any]:
-    (top, bottom), (left, right) = layer._margins
+def _window(writer: Writer, layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, Any]:
+    (top, bottom), (left, right) = layer._slide(writer.input_shape)[1]
     return {"kernel_shape": layer.size, "strides": layer.stride, "pads": [top, left, bottom, right]}
 
 
@@ -174,8 +198,8 @@ def _global_average(writer: Writer, layer: layers.GlobalAvgPool) -> None:
 
 def _maxout(writer: Writer, layer: layers.Maxout) -> None:
     writer.channels_last()
-    _slice(writer, [-1], [0], [layer.output_shape[-1] * layer.group])
-    writer.reshape((*layer.output_shape, layer.group))
+    _slice(writer, [-1], [0], [writer.output_shape[-1] * layer.group])
+    writer.reshape((*writer.output_shape, layer.group))
     writer.apply("ReduceMax", axes=[-1], keepdims=0)
 
 
@@ -200,10 +224,10 @@ def _lrn(writer: Writer, layer: layers.LRN) -> None:
     writer.channels_last()
     x, size = writer.x, layer.size
     writer.apply("Mul", x)
-    writer.reshape((1, layer.input_shape[-1]))
+    writer.reshape((1, writer.input_shape[-1]))
     taps = writer.constant(np.full((1, 1, size), layer.alpha / size))
     writer.apply("Conv", taps, writer.constant([layer.k]), pads=[size // 2, (size - 1) // 2])
-    writer.reshape(layer.input_shape)
+    writer.reshape(writer.input_shape)
     writer.apply("Pow", writer.constant(-layer.beta))
     writer.apply("Mul", x)
 
@@ -219,32 +243,27 @@ def _standardize(writer: Writer, layer: layers.Standardize) -> None:
     writer.apply("Div", writer.by_channel(std))
 
 
-def _residual(writer: Writer, layer: layers.Residual) -> None:
-    start = writer.x, writer.is_image, writer.transposed
-    export_row(layer.layers, LAYERS, writer, "ONNX")
-    main, transposed = writer.x, writer.transposed
-    writer.x, writer.is_image, writer.transposed = start
-    export_row(layer.shortcut, LAYERS, writer, "ONNX")
-    if transposed:
+def _add(writer: Writer, layer: Add, other: Value) -> None:
+    first, writer.value = writer.value, other
+    if first.transposed:
         writer.channels_first()
     else:
         writer.channels_last()
-    writer.apply("Add", main)
-    _activate(writer, layer.activation)
+    writer.apply("Add", first.name)
 
 
 def _pad(writer: Writer, layer: layers.Pad) -> None:
     """A convolution by 1. ONNX Runtime 1.20 fuses a Pad into the next pool, and loses its zeros."""
     writer.channels_first()
     (top, bottom), (left, right) = layer.cells
-    depth = layer.input_shape[2]
+    depth = writer.input_shape[2]
     ones = writer.constant(np.ones((depth, 1, 1, 1)))
     writer.apply("Conv", ones, group=depth, pads=[top, left, bottom, right])
 
 
 def _crop(writer: Writer, layer: layers.Crop) -> None:
     (top, bottom), (left, right) = layer.cells
-    ends = [layer.input_shape[0] - bottom, layer.input_shape[1] - right]
+    ends = [writer.input_shape[0] - bottom, writer.input_shape[1] - right]
     _slice(writer, [2, 3] if writer.transposed else [1, 2], [top, left], ends)
 
 
@@ -264,7 +283,7 @@ def _reshape(writer: Writer, layer: layers.Reshape) -> None:
     writer.is_image = len(layer.shape) == 3
 
 
-LAYERS: dict[type, Callable[[Writer, Any], None]] = {
+LAYERS: dict[type, Callable[..., None]] = {
     layers.Dense: _dense,
     layers.Conv: _conv,
     layers.MaxPool: _pool,
@@ -278,7 +297,7 @@ LAYERS: dict[type, Callable[[Writer, Any], None]] = {
     layers.LRN: _lrn,
     layers.Rescale: _rescale,
     layers.Standardize: _standardize,
-    layers.Residual: _residual,
+    Add: _add,
     layers.Pad: _pad,
     layers.Crop: _crop,
     layers.Upsample: _upsample,

@@ -1,4 +1,4 @@
-"""The sum at the end of a residual block. All buffers are (n, width). Parallel over samples."""
+"""The sum of two values. All buffers are (n, width). Parallel over samples."""
 
 from jitnet.kernels.math.spans import copy
 from jitnet.runtime.arrays import Floats

@@ -1,16 +1,17 @@
 """Layers without parameters that act on each value or each pixel."""
 
-import numpy as np
-
+from jitnet.engine.lowering import Traits
 from jitnet.engine.plan import Plan, Signal
+from jitnet.graph import Spec
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.dropout import dropout
 from jitnet.kernels.fast import few_classes
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.softmax import softmax_backward, softmax_forward
-from jitnet.layers.base import Layer, Layout
+from jitnet.layers.arrays import Layout
+from jitnet.layers.base import Layer
+from jitnet.layers.tracing import Tracer
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
 from jitnet.support.configured import Fixed
 
 NAMES = [*ACTIVATIONS, "softmax"]
@@ -18,32 +19,6 @@ NAMES = [*ACTIVATIONS, "softmax"]
 
 def checked_activation(name: str | None, owner: str) -> str | None:
     return None if name is None else arguments.choice(name, f"{owner}: activation", NAMES)
-
-
-def activate(plan: Plan, x: Signal, name: str | None, alpha: float | None = None) -> Signal:
-    """Add an activation to a plan, as one forward call at most and one group of backward calls."""
-    if name is None:
-        return x
-    passes = ACTIVATIONS.get(name)
-    in_place = passes is None or passes.in_place
-    y, backward = plan.output_over(x, in_place=in_place), []
-    if passes is None:
-        few = plan.fast and few_classes.applies(plan.samples.size, x.pixels, x.depth)
-        forward = few_classes.few_softmax_forward if few else softmax_forward
-        sizes = x.pixels, x.depth, plan.samples
-        plan.forward(forward.bind(y.w, x.w, *sizes))
-        if x.dw is not None:
-            backward = [softmax_backward.bind(x.dw, y.gradient, y.w, *sizes)]
-    else:
-        shared = (passes.alpha or 0.0) if alpha is None else alpha, x.size, plan.samples
-        if not (name == "relu" and y.w is x.w and plan.fold_relu(x)):
-            plan.forward(passes.forward.bind(y.w, x.w, *shared))
-        if x.dw is not None:
-            backward = [passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared)]
-    plan.backward(*backward)
-    y.spare = x.dw is None or not in_place
-    y.activated_from = name, x
-    return y
 
 
 class Activation(Fixed, Layer):
@@ -55,8 +30,30 @@ class Activation(Fixed, Layer):
             raise ValueError(f"Activation: {name} takes no alpha.")
         self.alpha = None if alpha is None else arguments.real(alpha, "Activation: alpha")
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return activate(plan, x, self.name, self.alpha)
+    def _traits(self, train: bool) -> Traits:
+        from_output = self.name == "softmax" or ACTIVATIONS[self.name].in_place
+        return Traits("y" if from_output else "x", elementwise=True, is_relu=self.name == "relu")
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        if self.name == "softmax":
+            few = plan.fast and few_classes.applies(plan.samples.size, x.pixels, x.depth)
+            forward = few_classes.few_softmax_forward if few else softmax_forward
+            sizes = x.pixels, x.depth, plan.samples
+            plan.forward(forward.bind(y.w, x.w, *sizes))
+            if x.dw is not None:
+                plan.backward(softmax_backward.bind(x.dw, y.gradient, y.w, *sizes))
+            return
+        passes = ACTIVATIONS[self.name]
+        shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size, plan.samples
+        if x.floor != 0:  # or else this is a ReLU, which the pass before has applied
+            plan.forward(passes.forward.bind(y.w, x.w, *shared))
+        if x.dw is not None:
+            plan.backward(passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared))
+
+
+def activated(tracer: Tracer, x: int, name: str | None) -> int:
+    """Add a layer's `activation=` to a graph."""
+    return x if name is None else tracer.node(Activation(name), x, is_tail=True)
 
 
 class Maxout(Fixed, Layer):
@@ -65,18 +62,19 @@ class Maxout(Fixed, Layer):
     def __init__(self, group: int) -> None:
         self.group = arguments.whole(group, "Maxout: group", most=2**24)
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        if shape[-1] < self.group:
-            raise ValueError(f"a group of {self.group} does not fit in {shape[-1]} channels.")
-        return Layout((*shape[:-1], shape[-1] // self.group))
+    def _layout(self, x: Spec) -> Layout:
+        if x.depth < self.group:
+            raise ValueError(f"a group of {self.group} does not fit in {x.depth} channels.")
+        return Layout(x.shaped(*x.shape[:-1], x.depth // self.group))
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        y = plan.output(x, self.output_shape)
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="")
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         winners, sizes = plan.buffer(y.size), (x.pixels, x.depth, self.group, plan.samples)
         plan.forward(maxout_forward.bind(y.w, winners, x.w, *sizes))
         if x.dw is not None:
             plan.backward(maxout_backward.bind(x.gradient, y.gradient, winners, *sizes))
-        return y
 
 
 class Dropout(Fixed, Layer):
@@ -85,12 +83,11 @@ class Dropout(Fixed, Layer):
     def __init__(self, rate: float) -> None:
         self.rate = arguments.real(rate, "Dropout: rate", least=0, below=1)
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        if not plan.train or self.rate == 0:
-            return x.viewed_as(x.shape)
-        y = plan.output_over(x, in_place=True)
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="", elementwise=True, is_view=not train or self.rate == 0)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         mask = self.rate, plan.clock, plan.new_stream(), x.size, plan.samples
         plan.forward(dropout.bind(y.w, x.w, *mask))
         if x.dw is not None:
             plan.backward(dropout.bind(x.gradient, y.gradient, *mask))
-        return y

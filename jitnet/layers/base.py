@@ -5,70 +5,29 @@ import math
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jitnet.engine.cuts import Cost
-from jitnet.engine.plain import Tape, as_image
-from jitnet.engine.plan import Plan, Signal, Wirable
+from jitnet.engine.lowering import Traits
+from jitnet.engine.plan import Plan, Signal
+from jitnet.engine.tape import Tape
 from jitnet.errors import DivergenceError, warn
+from jitnet.graph import INPUT, OUTPUT, Spec
+from jitnet.graph.spec import as_image
+from jitnet.layers.arrays import Layout, Views, fill, shapes_of
+from jitnet.layers.tracing import Parameters, Tracer, Use
 from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.runtime.clock import SEED, STEP
 from jitnet.support import arguments
 from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric, require_finite
 from jitnet.support.configured import Configured, constructor_defaults
 from jitnet.vol import Vol
 
 LayerT = TypeVar("LayerT", bound="Layer")
 SETTINGS = "trainable", "lr_multiplier", "penalty_multiplier"
 FOREIGN_SETTINGS = "requires_grad", "requires_grad_", "frozen"  # other libraries' `trainable`
-
-
-def assign(target: Floats, values: Any, name: str) -> None:
-    """Copy a user's values into a buffer that must stay where it is."""
-    array = as_numeric(values, name)
-    if array.shape != target.shape:
-        raise ValueError(f"{name} has shape {target.shape}, got values of shape {array.shape}.")
-    target[...] = array
-
-
-class Views(dict[str, Floats]):
-    """Named, writable views of a flat buffer. Assigning to a name copies into its view."""
-
-    @classmethod
-    def over(cls, flat: Floats, shapes: Mapping[str, Shape]) -> "Views":
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int)
-        pieces = zip(shapes.items(), np.split(flat, ends), strict=False)
-        return cls({name: piece.reshape(shape) for (name, shape), piece in pieces})
-
-    def __missing__(self, name: str) -> Floats:
-        if not self:
-            raise KeyError(
-                f"There is no {name!r}: the layer has no such arrays, or is not built yet. "
-                "Put it in a Net or call build, and then set them."
-            )
-        raise KeyError(f"There is no {name!r}, only {', '.join(map(repr, self))}.")
-
-    def __setitem__(self, name: str, values: Any) -> None:
-        assign(self[name], values, name)
-
-    def update(self, *others: Any, **named: Any) -> None:
-        for name, values in dict(*others, **named).items():
-            self[name] = values
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (dict(self),)
-
-
-@dataclass
-class Layout:
-    """What a layer makes of an input shape: its output's shape, and its arrays' first values."""
-
-    output_shape: Shape
-    params: dict[str, Any] = field(default_factory=dict)
-    state: dict[str, Any] = field(default_factory=dict)
 
 
 class Layer(Configured):
@@ -82,34 +41,40 @@ class Layer(Configured):
     lr_multiplier: float = 1.0
     penalty_multiplier: float = 1.0
 
-    _shapes: tuple[Shape, Shape] | None = None
+    _specs: tuple[Spec, ...] = ()  # once built: its inputs, and then its output
     _param_shapes: Mapping[str, Shape] = {}
     _state_shapes: Mapping[str, Shape] = {}
     _params: Floats = NOTHING
     _grads: Floats = NOTHING
     _state: Floats = NOTHING
-    _tape: Tape | None = None
+    _tape: Tape | None = None  # for use alone
+    _randomness = 0, 0  # the seed and the count of training passes that a new tape starts from
     _owned = False
+    _once_pickled: tuple[str, ...] = "_window", "_margins", "_table"  # and now worked out anew
     _trained_in: tuple[str, int] | None = None  # a token of that net, and its layers with weights
     _copies: tuple["weakref.ref[Layer]", ...] = ()  # those that other nets have made of it
 
     # What each kind of layer provides
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        return Layout(shape)
+    def _layout(self, *xs: Any, **_: Any) -> Layout:
+        """Check the `Spec` of each input, and declare the output and the arrays."""
+        return Layout(*xs)
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        """Add this layer's forward and backward calls to a plan, and return its output."""
+    def _wire(self, plan: Plan, y: Signal, *xs: Any, **_: Any) -> None:
+        """Add the calls that write `y.w`, and for each input `x.dw`, unless that is None."""
         raise NotImplementedError
 
-    def _wire_together(
-        self, plan: Plan, x: Signal, following: Sequence[Wirable]
-    ) -> tuple[Signal, int] | None:
-        """Add this layer and some that follow as one, if that is quicker. Say how many it took."""
-        return None
+    def _traits(self, train: bool) -> Traits:
+        return Traits()
 
-    def _costs(self) -> list[Cost]:
-        return [Cost(max(math.prod(self.input_shape), math.prod(self.output_shape)))]
+    def _cost(self, y: Spec, *xs: Spec) -> Cost:
+        return Cost(max(spec.size for spec in (y, *xs)))
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        """Add this layer's nodes to a graph, and return its output."""
+        if type(self)._wire is Layer._wire and not self._traits(True).is_view:
+            raise TypeError("a layer of your own must subclass CustomLayer, not Layer.")
+        return tracer.node(self, *xs)
 
     def _children(self) -> dict[str, "Layer"]:
         return {}
@@ -118,11 +83,11 @@ class Layer(Configured):
 
     @property
     def input_shape(self) -> Shape:
-        return self._built_shapes()[0]
+        return self._built_specs()[0].shape
 
     @property
     def output_shape(self) -> Shape:
-        return self._built_shapes()[1]
+        return self._built_specs()[-1].shape
 
     @property
     def params(self) -> Views:
@@ -145,10 +110,9 @@ class Layer(Configured):
             raise ValueError(f"{kind} is part of a Net or a Residual, which has built it.")
         shape = arguments.shape(input_shape, f"{kind}: input_shape")
         rng = np.random.default_rng(arguments.seed(seed, f"{kind}: seed"))
-        with restored_on_error([self]), blaming(kind):
-            for layer in self._walk():
-                layer._shapes = layer._trained_in = None
-            self._build(shape, rng)
+        with restored_on_error([self]):
+            self._start_anew(keep_weights=False)
+            Parameters(self._traced(Spec(shape)).uses, rng)
         return self
 
     def forward(self, vol: Vol, train: bool = False) -> Vol:
@@ -159,18 +123,15 @@ class Layer(Configured):
         given = vol.sy, vol.sx, vol.depth
         if given != expected and (math.prod(given),) != self.input_shape:
             raise ValueError(f"{kind} was built for (sy, sx, depth) = {expected}, got {given}.")
-        assert self._tape is not None
-        parts = list(self._walk())
-        with kept_finite([part._state for part in parts] if train else [], kind):
-            return self._tape.forward([self], vol, bool(train), [part.trainable for part in parts])
+        with kept_finite([part._state for part in self._walk()] if train else [], kind):
+            return self._own_tape().forward({INPUT: vol}, vol.n, bool(train))[OUTPUT]
 
     def backward(self) -> None:
         """From `dw` of the last output, overwrite `dw` of the last input, and `grads`."""
-        self._built_shapes()
-        assert self._tape is not None
-        passes, output = self._tape.pending(type(self).__name__)
-        passes.backward(output.dw)
-        self._tape.hand_back()
+        tape = self._own_tape()
+        passes, outputs = tape.pending(type(self).__name__)
+        passes.backward({OUTPUT: outputs[OUTPUT].dw})
+        tape.hand_back()
 
     # Shared workings
 
@@ -196,21 +157,49 @@ class Layer(Configured):
         return made
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_owned": False, "_copies": ()}
+        """Keep arguments, settings and arrays, and nothing that is made of them."""
+        state = {k: v for k, v in vars(self).items() if k not in ("_owned", "_copies", "_tape")}
+        if self._tape:
+            state["_randomness"] = self._tape.seed, self._tape.training_passes
+        if self._specs:
+            state["_specs"] = tuple(map(tuple, self._specs))
+        return state if self._grads.any() else state | {"_grads": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+        state = vars(self)
+        state.update(attributes)
+        if shapes := state.pop("_shapes", None):  # as the first release pickled it
+            clock = state.pop("_tape").clock
+            state["_randomness"] = int(clock[SEED]), int(clock[STEP]) + 1
+            state["_specs"] = [(shape,) for shape in shapes]
+            for name in self._once_pickled:
+                state.pop(name, None)
+        state["_specs"] = tuple(Spec(*fields) for fields in self._specs)
+        if self._grads is None:
+            state["_grads"] = np.zeros(self._params.size, np.float32)
         # joblib and Ray hand over arrays on read-only memory, and kernels write regardless.
         for name in ("_params", "_grads", "_state"):
-            vars(self)[name] = np.require(getattr(self, name), np.float32, ["C", "A", "W"])
+            state[name] = np.require(getattr(self, name), np.float32, ["C", "A", "W"])
 
     def __copy__(self: LayerT) -> LayerT:
         return copy.deepcopy(self)  # two layers must never share a tape or children
 
-    def _built_shapes(self) -> tuple[Shape, Shape]:
-        if self._shapes is None:
+    def _built_specs(self) -> tuple[Spec, ...]:
+        if not self._specs:
             raise ValueError(f"{type(self).__name__} is not built: call build, or put it in a Net.")
-        return self._shapes
+        return self._specs
+
+    def _traced(self, x: Spec) -> Tracer:
+        tracer = Tracer()
+        with tracer.naming(type(self).__name__):
+            tracer.call(self, tracer.input(INPUT, x))
+        return tracer
+
+    def _own_tape(self) -> Tape:
+        if self._tape is None:
+            tracer = self._traced(self._built_specs()[0])
+            self._tape = Tape(tracer.graph({OUTPUT: tracer.uses[-1].output}), *self._randomness)
+        return self._tape
 
     def _walk(self) -> Iterator["Layer"]:
         yield self
@@ -223,46 +212,48 @@ class Layer(Configured):
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
         return Views(views)
 
-    def _build(self, shape: Shape, rng: np.random.Generator) -> None:
-        """Lay the layer out for an input shape. If it was built before, it keeps its arrays."""
-        if type(self)._wire is Layer._wire:
-            raise TypeError("a layer of your own must subclass CustomLayer, not Layer.")
-        layout = self._layout(shape, rng)
-        param_shapes = {name: np.shape(values) for name, values in layout.params.items()}
-        state_shapes = {name: np.shape(values) for name, values in layout.state.items()}
-        if self._shapes is None:
-            self._params, self._state = _flatten(layout.params), _flatten(layout.state)
-            self._grads = np.zeros_like(self._params)
-        elif (param_shapes, state_shapes) != (self._param_shapes, self._state_shapes):
+    def _start_anew(self, *, keep_weights: bool) -> None:
+        """Be ready to be built again, along with all that this contains."""
+        self._trained_in, self._specs = None, self._specs if keep_weights else ()
+        for child in self._children().values():
+            child._start_anew(keep_weights=keep_weights)
+
+    def _take_ownership(self) -> None:
+        self._owned = True
+
+    def _note_training(self, mark: tuple[str, int]) -> None:
+        self._trained_in = mark
+
+    def _first_arrays(self, use: Use, rng: np.random.Generator) -> Layout:
+        return use.layout
+
+    def _move_into(
+        self,
+        use: Use,
+        params: Floats,
+        grads: Floats,
+        state: Floats,
+        rng: np.random.Generator | None,
+    ) -> None:
+        """Keep this layer's own arrays in these slices from now on. Once built, it keeps them."""
+        shapes = shapes_of(use.layout.params), shapes_of(use.layout.state)
+        if self._specs and shapes != (self._param_shapes, self._state_shapes):
             raise ValueError(
                 f"its weights were made for an input of shape {self.input_shape}, "
-                f"and do not fit {shape}; use a new layer here."
+                f"and do not fit {use.specs[0].shape}; use a new layer here."
             )
-        self._param_shapes, self._state_shapes = param_shapes, state_shapes
-        self._shapes = shape, layout.output_shape
-        self._tape = Tape(shape, int(rng.integers(2**63)))
-
-    def _move_into(self, params: Floats, grads: Floats, state: Floats) -> None:
-        """Keep this layer's own arrays in slices of a Net's buffers from now on."""
-        params[:], grads[:], state[:] = self._params, self._grads, self._state
-        self._params, self._grads, self._state, self._owned = params, grads, state, True
-
-
-def _flatten(arrays: Mapping[str, Any]) -> Floats:
-    for name, values in arrays.items():
-        require_finite(np.asarray(values), name)
-    return np.concatenate([NOTHING, *map(np.ravel, arrays.values())], dtype=np.float32)
-
-
-@contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Put a name before the message of a bad argument's error, keeping its type and traceback."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        if error.args and isinstance(error.args[0], str):
-            error.args = f"{culprit}: {error.args[0]}", *error.args[1:]
-        raise
+        if rng is not None:
+            layout = self._first_arrays(use, rng)
+            fill(params, layout.params, rng)
+            fill(state, layout.state, rng)
+            self._randomness = int(rng.integers(2**63)), 0
+        if self._specs:
+            params[:], state[:] = self._params, self._state
+            if self._grads.any():  # zeros that are never written take no memory
+                grads[:] = self._grads
+        self._params, self._grads, self._state, self._tape = params, grads, state, None
+        self._param_shapes, self._state_shapes = shapes
+        self._specs = *use.specs, use.layout.output
 
 
 @contextmanager

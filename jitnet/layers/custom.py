@@ -6,7 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.engine.plan import Plan, Signal
-from jitnet.layers.base import Layer, Layout, assign
+from jitnet.graph import Spec
+from jitnet.layers.arrays import Declared, Layout, assign
+from jitnet.layers.base import Layer
+from jitnet.layers.tracing import Use
 from jitnet.runtime.arrays import Floats
 from jitnet.support import arguments
 from jitnet.support.arguments import Shape
@@ -26,7 +29,8 @@ class CustomLayer(Layer):
     the same name, so that the layer can be printed and saved. A parameter named "W" is penalised.
     """
 
-    _draft: Layout | None = None
+    _once_pickled = ()
+    _draft: dict[str, dict[str, Declared]] | None = None  # what `setup` has declared so far
 
     def setup(self, input_shape: Shape, rng: np.random.Generator) -> int | Shape:
         """Call `add_param` and `add_state` as needed, and return the shape of one output."""
@@ -42,37 +46,50 @@ class CustomLayer(Layer):
 
     def add_param(self, name: str, values: ArrayLike) -> None:
         """Declare `params[name]` and `grads[name]`, from within `setup`."""
-        self._declaring(name).params[name] = as_numeric(values, name)
+        self._declare("params", name, values)
 
     def add_state(self, name: str, values: ArrayLike) -> None:
         """Declare `state[name]`, which is saved but not trained, from within `setup`."""
-        self._declaring(name).state[name] = as_numeric(values, name)
+        self._declare("state", name, values)
 
-    def _declaring(self, name: str) -> Layout:
+    def _declare(self, kind: str, name: str, values: ArrayLike) -> None:
         if self._draft is None:
             raise ValueError(f"{type(self).__name__}: declare arrays inside setup.")
         if not isinstance(name, str) or not name.isidentifier():
             raise ValueError(f'an array\'s name must be a word such as "W", got {name!r}.')
-        if name in self._draft.params or name in self._draft.state:
+        if any(name in arrays for arrays in self._draft.values()):
             raise ValueError(f"it declares {name!r} twice.")
-        return self._draft
+        array = as_numeric(values, name)
+        self._draft[kind][name] = Declared(array.shape, array, penalised=name == "W")
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        self._draft = layout = Layout(shape)
+    def _layout(self, x: Spec) -> Layout:
+        """Only shapes count here. What `setup` draws, it draws again from the net's seed."""
+        if self._specs[:1] != (x,):
+            return self._set_up(x, np.random.default_rng(0))
+        params, state = (
+            {name: Declared(shape, penalised=name == "W") for name, shape in shapes.items()}
+            for shapes in (self._param_shapes, self._state_shapes)
+        )
+        return Layout(self._specs[-1], params, state)
+
+    def _first_arrays(self, use: Use, rng: np.random.Generator) -> Layout:
+        return self._set_up(use.specs[0], rng)
+
+    def _set_up(self, x: Spec, rng: np.random.Generator) -> Layout:
+        draft: dict[str, dict[str, Declared]] = {"params": {}, "state": {}}
+        self._draft = draft
         try:
-            layout.output_shape = arguments.shape(self.setup(shape, rng), "the result of setup")
+            shape = arguments.shape(self.setup(x.shape, rng), "the result of setup")
         finally:
             self._draft = None
-        return layout
+        return Layout(x.shaped(*shape), **draft)
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         kind, train = type(self).__name__, plan.train
-        y = plan.output(x, self.output_shape, has_params=self._params.size > 0)
-        y.spare = False
         inputs, outputs = read_only(plan.expose(x.w, x.shape)), plan.expose(y.w, y.shape)
         plan.forward(lambda: assign(outputs, self.output(inputs, train), f"{kind}'s output"))
         if y.dw is None:
-            return y
+            return
         dy = read_only(plan.expose(y.dw, y.shape))
         dx: Any = None if x.dw is None else plan.expose(x.dw, x.shape)
 
@@ -83,4 +100,3 @@ class CustomLayer(Layer):
                 assign(dx, gradient, f"{kind}'s gradient")
 
         plan.backward(backward)
-        return y

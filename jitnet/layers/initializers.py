@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitnet.engine.memory import require_memory
+from jitnet.runtime.arrays import Floats
 from jitnet.support import arguments
 from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric
+from jitnet.support.arrays import as_numeric, require_finite
 
 Init: TypeAlias = str | float | Callable[[Shape, np.random.Generator], Any] | None
 
@@ -33,21 +33,29 @@ def checked(init: Init, name: str) -> Init:
 
 
 def draw(
-    init: Init, activation: str | None, shape: Shape, groups: int, rng: np.random.Generator
-) -> Any:
-    """Return weights of shape (*window, inputs, outputs)."""
-    require_memory(2 * math.prod(shape), f"Weights of shape {shape} and their gradients")
+    init: Init, activation: str | None, groups: int, out: Floats, rng: np.random.Generator
+) -> None:
+    """Fill weights of shape (*window, inputs, outputs), without a copy of them."""
+    shape = out.shape
     if callable(init):
         weights = as_numeric(init(shape, rng), "the result of init")
         if weights.shape != shape:
             raise ValueError(f"init must return shape {shape}, got {weights.shape}.")
-        return weights
+        require_finite(weights, "W")
+        out[...] = weights
+        return
     if isinstance(init, float | int):
-        return np.full(shape, init, np.float32)
+        out[...] = init
+        return
 
     family, _, form = (init or ("he" if activation in RELU_FAMILY else "xavier")).partition("_")
     fan_in, fan_out = math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1] // groups
     std = math.sqrt(VARIANCES[family](fan_in, fan_out))
     if form == "uniform":
-        return (2 * rng.random(shape, np.float32) - 1) * np.float32(math.sqrt(3) * std)
-    return rng.standard_normal(shape, np.float32) * np.float32(std)
+        rng.random(dtype=np.float32, out=out)
+        out *= 2
+        out -= 1
+        out *= np.float32(math.sqrt(3) * std)
+    else:
+        rng.standard_normal(dtype=np.float32, out=out)
+        out *= np.float32(std)

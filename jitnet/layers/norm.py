@@ -1,22 +1,21 @@
 """Normalisation layers. All work over channels, with PyTorch's formulas."""
 
-import numpy as np
-
+from jitnet.engine.lowering import Traits
 from jitnet.engine.plan import Plan, Signal
+from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
 from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
 from jitnet.kernels.batch_norm import Norm
 from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.layers.base import Layer, Layout
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.base import Layer
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
 from jitnet.support.configured import Fixed
 
 
-def _gamma_and_beta(depth: int) -> dict[str, object]:
-    return {"gamma": np.ones(depth), "beta": np.zeros(depth)}
+def _gamma_and_beta(depth: int) -> dict[str, Declared]:
+    return {"gamma": Declared((depth,), 1.0), "beta": Declared((depth,))}
 
 
 class BatchNorm(Fixed, Layer):
@@ -30,28 +29,29 @@ class BatchNorm(Fixed, Layer):
         self.momentum = arguments.real(momentum, "BatchNorm: momentum", least=0, most=1)
         self.eps = arguments.real(eps, "BatchNorm: eps", above=0)
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        depth = shape[-1]
-        return Layout(
-            shape, _gamma_and_beta(depth), {"mean": np.zeros(depth), "var": np.ones(depth)}
-        )
+    def _layout(self, x: Spec) -> Layout:
+        state = {"mean": Declared((x.depth,)), "var": Declared((x.depth,), 1.0)}
+        return Layout(x, _gamma_and_beta(x.depth), state)
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        y = plan.output_over(x, in_place=False, has_params=True)
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="x", elementwise=True, takes_floor=True)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         norm, samples = Norm(x.pixels, x.depth, self.eps, self.momentum), plan.samples
-        table, back_table = (plan.allocate(coefficients_size(x.depth)) for _ in range(2))
+        size = coefficients_size(x.depth)
+        back_table = plan.allocate(size)
         sums = plan.totals(3 * x.depth, samples)
         from_batch = plan.train and not plan.frozen and plan.rows * x.pixels > 1
         moments = plan.allocate(3 * x.depth) if from_batch else self._state
 
-        fill_table = bn.batch_norm_coefficients.bind(table, moments, self._params, norm)
         if from_batch:
+            table = plan.allocate(size)
             plan.forward(bn.batch_norm_sums.bind(sums, x.w, norm, samples))
             plan.forward(bn.batch_norm_statistics.bind(moments, self._state, sums, norm, samples))
-            plan.forward(fill_table)
+            plan.forward(bn.batch_norm_coefficients.bind(table, moments, self._params, norm))
         else:
-            plan.preparations.append(fill_table)
-        plan.forward(affine_forward.bind(y.w, x.w, table, NO_FLOOR, x.pixels, x.depth, samples))
+            table = plan.prepare(bn.batch_norm_coefficients, size, moments, self._params, norm)
+        plan.forward(affine_forward.bind(y.w, x.w, table, y.floor, x.pixels, x.depth, samples))
 
         if x.dw is not None and from_batch:
             plan.backward(
@@ -66,7 +66,6 @@ class BatchNorm(Fixed, Layer):
                     self._grads, back_table, sums, moments, self._params, norm, samples
                 ),
             )
-        return y
 
 
 class LayerNorm(Fixed, Layer):
@@ -75,11 +74,13 @@ class LayerNorm(Fixed, Layer):
     def __init__(self, *, eps: float = 1e-5) -> None:
         self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        return Layout(shape, _gamma_and_beta(shape[-1]))
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x, _gamma_and_beta(x.depth))
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        y = plan.output_over(x, in_place=False, has_params=True)
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="x", elementwise=True)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         moments, samples = plan.buffer(2 * x.pixels), plan.samples
         shared = self._params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
         plan.forward(layer_norm_forward.bind(y.w, moments, x.w, *shared))
@@ -91,7 +92,6 @@ class LayerNorm(Fixed, Layer):
                 partials = plan.partials(self._grads, samples)
             outputs = dx, partials, plan.totals(self._grads.size, samples)
             plan.backward(layer_norm_backward.bind(*outputs, y.gradient, x.w, moments, *shared))
-        return y
 
 
 class LRN(Fixed, Layer):
@@ -105,12 +105,10 @@ class LRN(Fixed, Layer):
         self.beta = arguments.real(beta, "LRN: beta")
         self.k = arguments.real(k, "LRN: k", above=0)
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        y, bases = plan.output(x, x.shape), plan.buffer(x.size)
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        bases = plan.buffer(x.size)
         lines = plan.scratch(x.depth + self.size - 1, plan.samples)
         shared = Response(x.pixels, x.depth, self.size, self.alpha, self.beta, self.k), plan.samples
         plan.forward(lrn_forward.bind(y.w, bases, lines, x.w, *shared))
         if x.dw is not None:
             plan.backward(lrn_backward.bind(x.dw, lines, y.gradient, x.w, y.w, bases, *shared))
-            y.spare = False
-        return y

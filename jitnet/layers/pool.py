@@ -1,16 +1,16 @@
 """Pooling layers."""
 
-import numpy as np
-
+from jitnet.engine.lowering import Traits
 from jitnet.engine.plan import Plan, Signal
+from jitnet.graph import Spec
 from jitnet.kernels import pool
-from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.window import Window
-from jitnet.layers.base import Layer, Layout
+from jitnet.layers.arrays import Layout
+from jitnet.layers.base import Layer
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, require_image, slide
 from jitnet.runtime.arrays import NOTHING, Floats
 from jitnet.support import arguments
-from jitnet.support.arguments import Pair, Shape
+from jitnet.support.arguments import Margins, Pair, Shape
 from jitnet.support.configured import Fixed
 
 
@@ -24,62 +24,63 @@ class Pool(Fixed, Layer):
     def config(self) -> dict[str, object]:
         return super().config() | ({"stride": None} if self.stride == self.size else {})
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        self._window, self._margins = slide(shape, self.size, self.stride, self.pad)
-        if any(max(cells) >= side for cells, side in zip(self._margins, self.size, strict=True)):
+    def _slide(self, shape: Shape) -> tuple[Window, Margins]:
+        return slide(shape, self.size, self.stride, self.pad)
+
+    def _layout(self, x: Spec) -> Layout:
+        window, margins = self._slide(x.shape)
+        if any(max(cells) >= side for cells, side in zip(margins, self.size, strict=True)):
             raise ValueError(f"its pad, {self.pad}, must be smaller than its size, {self.size}.")
-        return Layout(output_shape(self._window))
+        return Layout(x.shaped(*output_shape(window)))
 
 
-def max_pool(
-    plan: Plan, x: Signal, window: Window, *, gradient: bool = False
-) -> tuple[Signal, Floats]:
-    """Return the output and the winning cells. `gradient`: give it one, even if x has none."""
-    y = plan.signal(output_shape(window), gradient or x.dw is not None)
+def max_pool(plan: Plan, y: Signal, x: Signal, window: Window) -> Floats:
+    """Add the calls of a max pool, and return the buffer of the winning cells."""
     winners = NOTHING if y.dw is None else plan.buffer(y.size)
     chunks = plan.cuts.image_rows(x.size)
-    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, NO_FLOOR, window, chunks))
+    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.floor, window, chunks))
     if x.dw is not None:
         plan.backward(pool.max_pool_backward.bind(x.dw, y.gradient, winners, window, plan.samples))
-    return y, winners
+    return winners
 
 
 class MaxPool(Pool):
     """The largest value of each window. The stride defaults to the size; padding is ignored."""
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return max_pool(plan, x, self._window)[0]
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="", takes_floor=True)
 
-    def _covered_window(self) -> Window:
-        """Return the window over only as much of the input as it reaches."""
-        w = self._window
-        height = (w.out_height - 1) * w.stride_y + w.size_y - w.pad_top
-        width = (w.out_width - 1) * w.stride_x + w.size_x - w.pad_left
-        return w._replace(height=min(height, w.height), width=min(width, w.width))
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        max_pool(plan, y, x, self._slide(x.shape)[0])
 
 
-def average(plan: Plan, x: Signal, window: Window, shape: Shape) -> Signal:
-    y = plan.output(x, shape)
+def average(plan: Plan, y: Signal, x: Signal, window: Window) -> None:
     plan.forward(pool.avg_pool_forward.bind(y.w, x.w, window, plan.samples))
     if x.dw is not None:
         plan.backward(pool.avg_pool_backward.bind(x.dw, y.gradient, window, plan.samples))
-    return y
 
 
 class AvgPool(Pool):
     """The mean of each window. The stride defaults to the size; padding is not counted."""
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return average(plan, x, self._window, self.output_shape)
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="")
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        average(plan, y, x, self._slide(x.shape)[0])
 
 
 class GlobalAvgPool(Fixed, Layer):
     """The mean of each channel over the whole image."""
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        height, width, depth = require_image(shape)
-        self._window, _ = slide(shape, (height, width), (1, 1), ((0, 0), (0, 0)))
-        return Layout((depth,))
+    def _slide(self, shape: Shape) -> tuple[Window, Margins]:
+        return slide(shape, require_image(shape)[:2], (1, 1), ((0, 0), (0, 0)))
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return average(plan, x, self._window, self.output_shape)
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x.shaped(require_image(x.shape)[2]))
+
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="")
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        average(plan, y, x, self._slide(x.shape)[0])

@@ -6,13 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jitnet.engine.lowering import Traits
 from jitnet.engine.plan import Plan, Signal
+from jitnet.graph import Spec
 from jitnet.kernels import affine
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.layers.base import Layer, Layout
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.base import Layer
 from jitnet.runtime.arrays import Floats
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
 from jitnet.support.arrays import as_numeric
 from jitnet.support.configured import Fixed
 
@@ -30,15 +31,17 @@ def _per_channel(values: Any, name: str, **limits: float) -> PerChannel:
 def _for_depth(values: PerChannel, name: str, depth: int) -> Floats:
     if np.size(values) not in (1, depth):
         raise ValueError(f"{name} has {np.size(values)} values for {depth} channels.")
-    return np.full(depth, values, np.float32)
+    return np.broadcast_to(np.asarray(values, np.float32), depth)
 
 
-def _scaled(plan: Plan, x: Signal, table: Floats) -> Signal:
-    y, sizes = plan.output_over(x, in_place=True), (x.pixels, x.depth, plan.samples)
-    plan.forward(affine.affine_forward.bind(y.w, x.w, table, NO_FLOOR, *sizes))
+SCALING = Traits(backward_reads="", elementwise=True, takes_floor=True)
+
+
+def _scale(plan: Plan, y: Signal, x: Signal, table: Floats) -> None:
+    sizes = x.pixels, x.depth, plan.samples
+    plan.forward(affine.affine_forward.bind(y.w, x.w, table, y.floor, *sizes))
     if x.dw is not None:
         plan.backward(affine.affine_backward.bind(x.dw, y.gradient, table, *sizes))
-    return y
 
 
 class Rescale(Fixed, Layer):
@@ -48,15 +51,18 @@ class Rescale(Fixed, Layer):
         self.scale = _per_channel(scale, "Rescale: scale")
         self.offset = _per_channel(offset, "Rescale: offset")
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        self._by_channel(shape[-1])
-        return Layout(shape)
+    def _layout(self, x: Spec) -> Layout:
+        self._by_channel(x.depth)
+        return Layout(x)
 
     def _by_channel(self, depth: int) -> tuple[Floats, Floats]:
         return _for_depth(self.scale, "scale", depth), _for_depth(self.offset, "offset", depth)
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        return _scaled(plan, x, affine.constant_coefficients(*self._by_channel(x.depth)))
+    def _traits(self, train: bool) -> Traits:
+        return SCALING
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        _scale(plan, y, x, affine.constant_coefficients(*self._by_channel(x.depth)))
 
 
 class Standardize(Fixed, Layer):
@@ -71,9 +77,10 @@ class Standardize(Fixed, Layer):
         self.mean = None if mean is None else _per_channel(mean, "Standardize: mean")
         self.std = None if std is None else _per_channel(std, "Standardize: std", above=0)
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
+    def _layout(self, x: Spec) -> Layout:
         given = {"mean": self.mean or 0.0, "std": self.std or 0.0}
-        return Layout(shape, state={k: _for_depth(v, k, shape[-1]) for k, v in given.items()})
+        state = {k: Declared((x.depth,), _for_depth(v, k, x.depth)) for k, v in given.items()}
+        return Layout(x, state=state)
 
     @property
     def _is_learned(self) -> bool:
@@ -93,13 +100,14 @@ class Standardize(Fixed, Layer):
         std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
         self.state.update(mean=origin + total / count, std=np.where(std > 1e-30, std, 1))
 
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
+    def _traits(self, train: bool) -> Traits:
+        return SCALING
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if not self._is_learned:
             raise ValueError(
-                "Standardize has no mean and std yet: give them, or first call fit on arrays, "
-                "from which a Standardize outside any Residual learns them."
+                "Standardize has no mean and std yet: give them, or first call fit on arrays."
             )
-        table = plan.allocate(affine.coefficients_size(x.depth))
+        size = affine.coefficients_size(x.depth)
         mean, std = self._state[: x.depth], self._state[x.depth :]
-        plan.preparations.append(affine.standardizing_coefficients.bind(table, mean, std))
-        return _scaled(plan, x, table)
+        _scale(plan, y, x, plan.prepare(affine.standardizing_coefficients, size, mean, std))

@@ -1,19 +1,13 @@
 """The residual block."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from jitnet.engine.cuts import Cost
-from jitnet.engine.plan import Plan, Signal
-from jitnet.kernels.add import add_backward, add_forward
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.layers.activation import activate, checked_activation
-from jitnet.layers.base import Layer, Layout, blaming
-from jitnet.layers.rows import adopted, as_layers, build_row, require_distinct
-from jitnet.support.arguments import Shape
+from jitnet.layers.activation import activated, checked_activation
+from jitnet.layers.base import Layer
+from jitnet.layers.merge import Add
+from jitnet.layers.rows import adopted, as_layers, require_distinct
+from jitnet.layers.tracing import Tracer
 from jitnet.support.configured import Fixed
 
 
@@ -55,39 +49,19 @@ class Residual(Fixed, Layer):
 
     def _own_children(self) -> None:
         for child in self._main + self._side:
-            child._owned = True
+            child._take_ownership()
 
     def _children(self) -> dict[str, Layer]:
         rows = {"layers": self._main, "shortcut": self._side}
         return {f"{name}.{i}": layer for name, row in rows.items() for i, layer in enumerate(row)}
 
-    def _layout(self, shape: Shape, rng: np.random.Generator) -> Layout:
-        main = build_row(self._main, shape, rng)
-        with blaming("shortcut"):
-            side = build_row(self._side, shape, rng)
-        if main != side:
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        main = tracer.row(self._main, *xs)
+        with tracer.naming("shortcut"):
+            side = tracer.row(self._side, *xs)
+        if tracer.spec(main) != tracer.spec(side):
             raise ValueError(
-                f"its layers give {main} but its shortcut gives {side}; they must match."
+                f"its layers give {tracer.spec(main).shape} but its shortcut gives "
+                f"{tracer.spec(side).shape}; they must match."
             )
-        return Layout(main)
-
-    def _costs(self) -> list[Cost]:
-        inner = [cost for child in self._main + self._side for cost in child._costs()]
-        return [*inner, Cost(math.prod(self.output_shape))]
-
-    def _wire(self, plan: Plan, x: Signal) -> Signal:
-        # Both branches read x. Each has its own gradient of it, and the two are added at the end.
-        main_dw = None
-        if x.dw is not None:
-            main_dw = plan.buffer(x.size)
-            plan.backward(add_forward.bind(x.dw, x.dw, main_dw, NO_FLOOR, x.size, plan.samples))
-        main = plan.add(self._main, Signal(x.shape, x.w, main_dw, spare=False))
-        side = plan.add(self._side, Signal(x.shape, x.w, x.dw, spare=False))
-
-        needed = [branch.dw for branch in (main, side) if branch.dw is not None]
-        y = Signal(main.shape, plan.buffer(main.size), None)
-        if needed:
-            y.dw = needed.pop(0) if plan.fast else plan.buffer(y.size)
-        plan.forward(add_forward.bind(y.w, main.w, side.w, NO_FLOOR, y.size, plan.samples))
-        plan.backward(*(add_backward.bind(dw, y.gradient, y.size, plan.samples) for dw in needed))
-        return activate(plan, y, self.activation)
+        return activated(tracer, tracer.node(Add(), main, side), self.activation)

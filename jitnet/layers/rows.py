@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from jitnet.errors import warn
-from jitnet.layers.base import Layer, blaming
+from jitnet.layers.base import Layer
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
 
 
 def as_layers(layers: Any, name: str) -> list[Layer]:
@@ -51,7 +48,7 @@ def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:
         return arguments.choice(weights, "weights", ["keep", "fresh"]) == "fresh"
     # A layer that is yet to be built may be a new head.
     parts = (part for layer in layers for part in layer._walk())
-    marks = [part._trained_in for part in parts if part._params.size or not part._shapes]
+    marks = [part._trained_in for part in parts if part._params.size or not part._specs]
     if marks and marks[0] and marks == [marks[0]] * marks[0][1]:
         warn(
             "These are the very layers that another net has trained, and they keep what they have "
@@ -59,12 +56,3 @@ def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:
             'or weights="keep" to go on from there.'
         )
     return False
-
-
-def build_row(layers: Sequence[Layer], shape: Shape, rng: np.random.Generator) -> Shape:
-    """Build each layer on the output of the one before, and return the last one's shape."""
-    for number, layer in enumerate(layers):
-        with blaming(f"{type(layer).__name__} (layer {number})"):
-            layer._build(shape, rng)
-        shape = layer.output_shape
-    return shape

@@ -34,7 +34,6 @@ def slide(
     size: tuple[int, int],
     stride: tuple[int, int],
     pad: Margins | str,
-    *,
     filters: int | None = None,
     dilation: tuple[int, int] = (1, 1),
     groups: int = 1,

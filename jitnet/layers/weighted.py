@@ -1,13 +1,16 @@
 """What Dense and Conv share: weights, a bias and an activation."""
 
+import functools
 import math
 
-import numpy as np
-
 from jitnet.engine.cuts import Cost
+from jitnet.engine.lowering import Traits
+from jitnet.graph import Spec
 from jitnet.layers import initializers
-from jitnet.layers.activation import checked_activation
-from jitnet.layers.base import Layer, Layout
+from jitnet.layers.activation import activated, checked_activation
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.base import Layer
+from jitnet.layers.tracing import Tracer
 from jitnet.runtime.arrays import Floats
 from jitnet.support import arguments
 from jitnet.support.arguments import Shape
@@ -21,18 +24,20 @@ class Weighted(Fixed, Layer):
         self.init = initializers.checked(init, f"{kind}: init")
         self.bias = arguments.flag(bias, f"{kind}: bias")
 
-    def _weighted_layout(
-        self, output_shape: Shape, weight_shape: Shape, groups: int, rng: np.random.Generator
-    ) -> Layout:
-        params = {"W": initializers.draw(self.init, self.activation, weight_shape, groups, rng)}
-        if self.bias:
-            params["b"] = np.zeros(weight_shape[-1], np.float32)
-        return Layout(output_shape, params)
+    def _weighted_layout(self, output: Spec, shape: Shape, groups: int = 1) -> Layout:
+        draw = functools.partial(initializers.draw, self.init, self.activation, groups)
+        bias = {"b": Declared(shape[-1:])} if self.bias else {}
+        return Layout(output, {"W": Declared(shape, draw, penalised=True), **bias})
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        return activated(tracer, tracer.node(self, *xs), self.activation)
+
+    def _traits(self, train: bool) -> Traits:
+        return Traits(backward_reads="x", takes_floor=True)
+
+    def _cost(self, y: Spec, *xs: Spec) -> Cost:
+        return Cost(y.size, y.pixels, math.prod(self._param_shapes["W"]))
 
     def _weights_and_bias(self) -> tuple[Floats, Floats]:
         weights = math.prod(self._param_shapes["W"])
         return self._params[:weights], self._params[weights:]
-
-    def _costs(self) -> list[Cost]:
-        outputs, weights = math.prod(self.output_shape), math.prod(self._param_shapes["W"])
-        return [Cost(outputs, outputs // self.output_shape[-1], weights)]

@@ -12,18 +12,21 @@ from numpy.typing import ArrayLike
 
 from jitnet.data.samples import Array, as_samples, require_columns, require_rows, serves_for
 from jitnet.data.targets import Classes, Targets, as_labels, as_targets, checked_classes
-from jitnet.engine import memory
-from jitnet.engine.plain import PlainPasses, Tape
-from jitnet.engine.program import run_plainly
+from jitnet.engine.plan import Signal
+from jitnet.engine.tape import PlainPasses, Tape
 from jitnet.errors import DivergenceError, warn
-from jitnet.layers.base import FOREIGN_SETTINGS, Layer, assign, kept_finite, restored_on_error
-from jitnet.layers.rows import adopted, as_layers, build_row, require_distinct, wants_fresh_weights
+from jitnet.graph import INPUT, OUTPUT, Spec
+from jitnet.layers.arrays import assign
+from jitnet.layers.base import FOREIGN_SETTINGS, Layer, kept_finite, restored_on_error
+from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
+from jitnet.layers.tracing import Parameters, Tracer
 from jitnet.losses import MSE, Loss, as_loss
 from jitnet.net import scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
+from jitnet.net.rewrites import before_link
 from jitnet.runtime.arrays import NOTHING, Floats
-from jitnet.runtime.clock import new_clock
+from jitnet.runtime.clock import STEP, new_clock
 from jitnet.support import arguments
 from jitnet.support.arguments import Shape
 from jitnet.support.arrays import as_numeric, require_finite
@@ -31,6 +34,8 @@ from jitnet.support.tables import html_table, text_table
 from jitnet.vol import Vol
 
 __all__ = ["Net"]
+
+BEFORE_LINK = "before its link"
 
 
 class Net:
@@ -65,53 +70,71 @@ class Net:
         fresh = wants_fresh_weights(given, weights)
         self._layers = adopted(given)
         with restored_on_error(self._layers):
-            for part in (part for layer in self._layers for part in layer._walk()):
-                part._trained_in = None
-                if fresh:
-                    part._shapes = None
-            shape = build_row(self._layers, self._input_shape, np.random.default_rng(self._seed))
+            for layer in self._layers:
+                layer._start_anew(keep_weights=not fresh)
+            tracer = self._trace()
+            shape = self.output_shape
             if self._loss and self._loss.task == "classes" and shape[-1] < 2:
                 raise ValueError(
                     f"{self._loss} needs an output for each class, and the last layer has one; "
                     'for a single output, use loss="binary_cross_entropy".'
                 )
-            self._output_shape, self._classes = shape, checked_classes(classes, shape)
-            self._tape = Tape(self._input_shape, self._seed)
-            self._take_layers()
+            self._classes = checked_classes(classes, shape)
+            self._take_layers(tracer, np.random.default_rng(self._seed), 0)
 
-    def _take_layers(self) -> None:
+    def _trace(self) -> Tracer:
+        tracer = Tracer()
+        x = tracer.input(INPUT, Spec(self._input_shape))
+        y = tracer.row(self._layers, x)
+        self._graph = tracer.graph({OUTPUT: y})
+        self._output_shape = tracer.spec(y).shape
+        return tracer
+
+    def _take_layers(
+        self, tracer: Tracer, rng: np.random.Generator | None, training_passes: int
+    ) -> None:
         """Move every layer's arrays into this net's flat buffers."""
+        self._parameters = parameters = Parameters(tracer.uses, rng)
+        self._params, self._grads = parameters.values, parameters.grads
+        self._state = parameters.state
+        self._uses = [use for use in tracer.uses if len(use.owners) == 1]
         self._parts = [part for layer in self._layers for part in layer._walk()]
-        size = sum(part._params.size for part in self._parts)
-        memory.require_memory(3 * size, f"A net of {size:,} parameters")
-        self._params, self._grads = memory.zeros(size), memory.zeros(size)
-        self._state = memory.zeros(sum(part._state.size for part in self._parts))
-        at = state_at = 0
         for part in self._parts:
-            own = slice(at, at := at + part._params.size)
-            own_state = slice(state_at, state_at := state_at + part._state.size)
-            part._move_into(self._params[own], self._grads[own], self._state[own_state])
+            part._take_ownership()
         self._inference = self._new_inference(self._loss)
         self._training_lock = threading.Lock()
+        self._restart(self._seed, training_passes)
+
+    def _restart(self, seed: int, training_passes: int) -> None:
+        """Set what dropout's masks in `forward` follow from."""
+        graph, link = self._graph, self._loss._link if self._loss else None
+        if (before := before_link(graph, OUTPUT, link)) is not graph:
+            graph = before.giving({**graph.outputs, BEFORE_LINK: before.outputs[OUTPUT]})
+        self._seed, self._tape = seed, Tape(graph, seed, training_passes)
 
     def _new_inference(self, loss: Loss | None) -> Inference:
-        return Inference(self._layers, self._input_shape, loss, winograd=self._winograd)
+        return Inference(self._graph, loss, winograd=self._winograd)
 
     def _note_training(self) -> None:
         """Mark the layers, so that a later net of the very same ones can warn of their weights."""
         weighted = [part for part in self._parts if part._params.size]
         mark = uuid.uuid4().hex, len(weighted)
         for part in weighted:
-            part._trained_in = mark
+            part._note_training(mark)
         self._is_trained = True
 
     def __getstate__(self) -> dict[str, Any]:
-        rebuilt = ("_parts", "_params", "_grads", "_state", "_inference", "_training_lock")
-        return {name: value for name, value in vars(self).items() if name not in rebuilt}
+        """Keep the arguments, and leave out all that is made of them."""
+        made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
+        made |= {"_inference", "_training_lock"}
+        kept = {name: value for name, value in vars(self).items() if name not in made}
+        return kept | {"_training_passes": self._tape.training_passes}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        self._take_layers()
+        if tape := vars(self).get("_tape"):  # as the first release pickled it
+            self._training_passes = int(tape.clock[STEP]) + 1
+        self._take_layers(self._trace(), None, vars(self).pop("_training_passes"))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainable":  # as Keras users write; it would freeze nothing
@@ -259,9 +282,10 @@ class Net:
     def activations(self, x: ArrayLike) -> list[Floats]:
         """Return every layer's output, out of training mode. The last is `forward`'s."""
         samples, single = self._finite_samples(x)
-        passes = PlainPasses(self._layers, self._input_shape, len(samples), False, new_clock())
-        passes.forward(samples)
-        outputs = [passes.values(number + 1).copy() for number in range(len(self._layers))]
+        graph = self._graph.giving({number: use.output for number, use in enumerate(self._uses)})
+        passes = PlainPasses(graph, len(samples), False, new_clock())
+        passes.forward({INPUT: samples})
+        outputs = [passes.values(signal).copy() for signal in passes.outputs.values()]
         return [output[0] for output in outputs] if single else outputs
 
     # Backpropagation, one pass at a time
@@ -269,9 +293,9 @@ class Net:
     def forward(self, x: ArrayLike | Vol, train: bool = False) -> Vol:
         """Return the last layer's output. If x is a Vol, `backward` fills its `dw`."""
         samples, self._single = self._finite_samples(x)
-        source, trainable = x if isinstance(x, Vol) else samples, [p.trainable for p in self._parts]
+        xs = {INPUT: x if isinstance(x, Vol) else samples}
         with kept_finite([self._state] if train else [], "Net"):
-            return self._tape.forward(self._layers, source, bool(train), trainable)
+            return self._tape.forward(xs, len(samples), bool(train))[OUTPUT]
 
     def backward(self, y: ArrayLike | None = None, *, grad: ArrayLike | None = None) -> float:
         """Fill `grads` for the last `forward`, and return the mean loss on the targets y.
@@ -280,9 +304,12 @@ class Net:
         """
         if (y is None) == (grad is None):
             raise ValueError("backward takes either the targets y or grad=, the output's gradient.")
-        passes, output = self._tape.pending("Net")
+        passes, outputs = self._tape.pending("Net")
+        output, last = outputs[OUTPUT], OUTPUT
         if grad is None:
-            loss = self._backward_from_loss(passes, y)
+            # A merged activation's output shows the gradient of its input.
+            last = BEFORE_LINK if BEFORE_LINK in outputs else OUTPUT
+            loss = self._backward_from_loss(passes, passes.outputs[last], y)
         else:
             loss, dy = 0.0, as_numeric(grad, "grad")
             rows, shape = passes.plan.rows, self._output_shape
@@ -290,26 +317,19 @@ class Net:
             if not (by_row or dy.shape == output.w.shape or (rows, dy.shape) == (1, shape)):
                 raise ValueError(f"grad has shape {dy.shape}, but the output {(rows, *shape)}.")
             require_finite(dy, "grad")
-            passes.backward(dy)
+            passes.backward({OUTPUT: dy})
         if not (math.isfinite(loss) and np.isfinite(self._grads).all()):
             raise DivergenceError("The loss or its gradient is not finite; check the data's scale.")
-        output.dw[:] = passes.gradients(-1).ravel()
+        output.dw[:] = passes.gradients(passes.outputs[last]).ravel()
         self._tape.hand_back()
         return loss
 
-    def _backward_from_loss(self, passes: PlainPasses, y: object) -> float:
-        loss, plan, output = self._required_loss(), passes.plan, passes.signals[-1]
-        targets = as_targets(y, plan.rows, self._single, output.shape, loss, self._classes)
-        z = output.before(loss._link)
-        if passes.scoring is None:
-            losses, buffer = plan.allocate(plan.rows), plan.buffer(z.size)
-            passes.scoring = losses, buffer, loss._action(plan, losses, z, buffer, NOTHING, NOTHING)
-        losses, buffer, score = passes.scoring
-        plan.expose(buffer, (z.size,))[:] = targets.dense(0, plan.rows, z.depth)
-        run_plainly([score, *plan.backward_actions(skip_last=z is not output)])
-        if z is not output:  # a merged activation's output shows the gradient of its input
-            assert z.dw is not None
-            passes.gradients(-1)[:] = plan.expose(z.dw, z.shape)
+    def _backward_from_loss(self, passes: PlainPasses, z: Signal, y: object) -> float:
+        loss, plan = self._required_loss(), passes.plan
+        targets = as_targets(y, plan.rows, self._single, z.shape, loss, self._classes)
+        losses = np.zeros(plan.rows, np.float32)
+        buffer = np.ascontiguousarray(targets.dense(0, plan.rows, z.depth), np.float32).ravel()
+        passes.backward({}, [loss._action(plan, losses, z, buffer, NOTHING, NOTHING)])
         return float(losses.mean(dtype=np.float64))
 
     def gradient_and_score(
@@ -320,7 +340,7 @@ class Net:
         with kept_finite([self._state] if train else [], "Net"):
             self.forward(x, train)
             loss, flat = self.backward(y), self._grads.copy()
-        penalty = add_penalty(flat, self._params, self._layers, l1, l2)
+        penalty = add_penalty(flat, self._parameters, l1, l2)
         return Gradient.over(flat, self._layers), loss + penalty
 
     # Checks

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jitnet.data.samples import Array
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
-from jitnet.net.inference import Inference, Workspace
+from jitnet.net.inference import Inference
 from jitnet.runtime.arrays import Doubles, Floats
 from jitnet.sklearn.lbfgs import Lbfgs
 from jitnet.sklearn.rows import Rows, checked_weights, dense_blocks
@@ -27,6 +27,8 @@ from jitnet.sklearn.solvers import Minibatches, as_objective
 from jitnet.support.arguments import choice
 
 FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
+# Fewer rows take a route that rounds differently, and scikit-learn asks that a row's prediction
+# not depend on the rows that come with it.
 FEWEST_ROWS = 8
 ADVICE = {
     "max_iter": "raise max_iter",
@@ -39,13 +41,8 @@ class RawOutputs(Inference):
     """A net's outputs before any softmax or sigmoid, which are better taken in float64."""
 
     def __init__(self, net: Net) -> None:
-        super().__init__(net.layers, net.input_shape, None)
+        super().__init__(net._graph, None, fewest_rows=FEWEST_ROWS)
         self.net = net
-
-    def _take(self, rows: int, scored: bool) -> Workspace:
-        # Fewer rows take a route that rounds differently, and scikit-learn asks that a row's
-        # prediction not depend on the rows that come with it.
-        return super()._take(max(rows, FEWEST_ROWS), scored)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.net,)

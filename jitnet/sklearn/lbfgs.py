@@ -119,7 +119,7 @@ class Lbfgs:
         if self.is_poisson:  # in float64, where the difference keeps its digits
             z = net.forward(self.x, train=True).w.reshape(self.y.shape).astype(np.float64)
             loss = self._mean(np.exp(z) - self.y * z) - self.least_loss
-        loss += add_penalty(gradient, net.params, net.layers, 0, self.l2)
+        loss += add_penalty(gradient, net._parameters, 0, self.l2)
         return Point(params.copy(), loss, gradient.astype(np.float64))
 
     def _mean(self, terms: Doubles) -> float:

@@ -3,7 +3,8 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -99,6 +100,17 @@ def seed(value: Any, name: str) -> int:
     if value is None:
         return int(np.random.default_rng().integers(2**32))
     return whole(value, name, least=0, most=2**63 - 1)
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Put a name before the message of a bad argument's error, keeping its type and traceback."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if error.args and isinstance(error.args[0], str):
+            error.args = f"{culprit}: {error.args[0]}", *error.args[1:]
+        raise
 
 
 def _is_sequence(value: Any) -> bool:

@@ -42,7 +42,7 @@ class Augment(Fixed):
         return images[:, top : top + shape[0], left : left + shape[1]]
 
     def _wire(self, plan: Plan, x: Signal, shape: Shape) -> Signal:
-        y = plan.signal(shape, gradient=False)
+        y = plan.signal(x.spec.shaped(*shape), gradient=False)
         frame = Frame(x.shape[0], x.shape[1], x.depth, shape[0], shape[1], *self.shift)
         plan.forward(augment.bind(y.w, x.w, frame, self.flip, plan.clock, 0, plan.samples))
         return y

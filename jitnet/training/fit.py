@@ -8,13 +8,14 @@ import numpy as np
 
 from jitnet.data.samples import Array, column_names, require_columns
 from jitnet.data.targets import Classes, Targets, text_classes
+from jitnet.graph import OUTPUT
 from jitnet.layers import Standardize
-from jitnet.layers.base import blaming
 from jitnet.net import scoring
 from jitnet.net.inference import IN_TURN, Inference
 from jitnet.runtime.arrays import Doubles, Ints
 from jitnet.runtime.chunks import ceil_div
 from jitnet.runtime.clock import CURSOR
+from jitnet.support.arguments import blaming
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback
 from jitnet.training.data import Data, checked_data
@@ -123,12 +124,12 @@ class Fit:
         self.validation = self._as_inputs(data), Targets(data.y, data.format.indices)
 
     def _learn_standardization(self, x: Array) -> None:
-        for number, layer in enumerate(self.net.layers):
-            if isinstance(layer, Standardize) and not layer._is_learned:
-                before = Inference(
-                    self.net.layers[:number], self.net.input_shape, None, winograd=self.net.winograd
-                )
-                layer._learn(outputs for _, outputs, _ in before.slabs(x))
+        graph = self.net._graph
+        for _, node in graph.steps:
+            if isinstance(node.op, Standardize) and not node.op._is_learned:
+                before = graph.giving({OUTPUT: node.inputs[0]})
+                slabs = Inference(before, None, winograd=self.net.winograd).slabs(x)
+                node.op._learn(outputs for _, outputs, _ in slabs)
 
     # The loop
 

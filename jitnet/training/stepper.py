@@ -46,7 +46,7 @@ class Stepper:
         self._steps[recipe] = step = new_step(self.net, recipe, self.update, self.clock)
         while (
             len(self._steps) > KEPT_PROGRAMS
-            and sum(kept.program.plan.floats + PROGRAM_FLOATS for kept in self._steps.values())
+            and sum(kept._plan._floats + PROGRAM_FLOATS for kept in self._steps.values())
             > KEPT_FLOATS
         ):
             del self._steps[next(iter(self._steps))]

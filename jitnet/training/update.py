@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.engine.memory import require_memory
+from jitnet.engine.buffers import require_memory
 from jitnet.engine.plan import Action
 from jitnet.kernels.step import updates
 from jitnet.kernels.step.rules import Hyper
 from jitnet.kernels.step.updates import MISSED, START, STOP, Shaping
 from jitnet.net import Net
-from jitnet.net.gradient import segments
 from jitnet.runtime.arrays import Doubles, Floats, Ints
 from jitnet.runtime.chunks import Chunks
 from jitnet.runtime.clock import STEP
@@ -39,7 +38,7 @@ class Update:
         self.moments: Floats = np.zeros((rule.moments, size), np.float32)
         self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
         self._saved = np.empty((1 + rule.moments, size), np.float32)
-        count = len(segments(net.layers))
+        count = len(net._parameters.segments)
         self._bounds = np.zeros((count, 3), np.int64)
         self._factors = np.zeros((count, 3), np.float32)
         self._values: Doubles = np.zeros(len(Shaping._fields + Hyper._fields))
@@ -55,7 +54,7 @@ class Update:
     def resume(self, steps: int, missed_steps: Any = None) -> None:
         """Go on from saved counts, once the moments are in place."""
         if missed_steps is None:  # unrecorded, but an array without moments has never moved
-            arrays = segments(self._net.layers)
+            arrays = self._net._parameters.segments
             unmoved = [not (a.trainable or self.moments[:, a.start : a.stop].any()) for a in arrays]
             missed_steps = steps * np.array(unmoved, np.int64)
         self._clock[STEP] = self._counted_until = steps
@@ -66,11 +65,12 @@ class Update:
             return
         self._values[:] = (*settings.shaping, *settings.hyper)
         if self._adopted is None or settings.layers != self._adopted.layers:
-            arrays = segments(self._net.layers)
+            arrays = self._net._parameters.segments
             if not any(array.trainable for array in arrays):
                 raise ValueError("There is nothing to train: no trainable layer has parameters.")
             self.resume(int(self._clock[STEP]), self.missed_steps)
-            for number, (start, stop, trainable, *factors) in enumerate(arrays):
+            for number, array in enumerate(arrays):
+                start, stop, trainable, factors = *array[:2], array.trainable, array.factors
                 self._bounds[number, [START, STOP]] = start, stop if trainable else start
                 self._factors[number], self._frozen[number] = factors, not trainable
                 if not trainable:

@@ -12,14 +12,12 @@ from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet.engine import cuts
-from jitnet.engine.plan import Plan
-from jitnet.engine.program import calls_in
 from jitnet.engine.routes import dense, winners
 from jitnet.engine.routes.winograd import Winograd
 from jitnet.kernels.fast import few_units
-from jitnet.runtime.clock import new_clock
 from jitnet.runtime.native.target import JIT_DISABLED
 from jitnet.runtime.simd import LANES
+from tests.engine.plans import kernels_in, plan_of
 from tests.kernels.harness import batches, depths, seeds
 from tests.reference import assert_close
 
@@ -41,10 +39,7 @@ def forcing(*, winograd=False, by_winners=False, shared=False):
 
 
 def kernels_of(net, rows):
-    plan = Plan(net.layers, rows, new_clock(), train=True, gradients=True, fast=True)
-    plan.add(net.layers, plan.signal(net.input_shape, gradient=False))
-    actions = plan.forward_actions + plan.backward_actions()
-    return {call.kernel.name for action in actions for call in calls_in(action)}
+    return kernels_in(plan_of(net, rows)[0])
 
 
 def random_net(shape, layers, seed, loss="mse"):

@@ -241,8 +241,8 @@ def check(seed, inputs="noise"):
         np.testing.assert_equal(results_by_route(net, x, y), results)
 
     learns = np.zeros(net.params.size, bool)
-    for start, stop, trainable, *_ in jn.net.gradient.segments(net.layers):
-        learns[start:stop] = trainable
+    for segment in net._parameters.segments:
+        learns[segment.start : segment.stop] = segment.trainable
     for route, got in results.items():
         found = errors(net, got, expected, learns if route == "fused" else ...)
         assert all(error <= TOLERANCE for error in found.values()), (route, found)

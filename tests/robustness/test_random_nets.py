@@ -3,8 +3,7 @@
 import pytest
 
 import jitnet as jn
-from jitnet.runtime.clock import new_clock
-from jitnet.training.step import training_plan
+from tests.engine.plans import plan_of
 from tests.robustness.random_nets import check, random_net, well_conditioned_case
 
 SEEDS, HARD_SEEDS = range(80), range(6)
@@ -48,4 +47,4 @@ def test_the_nets_use_every_layer_and_many_are_cut_into_chunks():
         jn.Layer,
         jn.CustomLayer,
     }
-    assert sum(training_plan(net, rows, new_clock()).samples.last > 1 for net, rows in nets) >= 15
+    assert sum(plan_of(net, rows)[0].samples.last > 1 for net, rows in nets) >= 15

@@ -10,7 +10,7 @@ from jitnet.support.arguments import Margins
 
 
 class Route:
-    """Pad the input by `margins`, then call `forward`, and `backward` unless `by_winners`."""
+    """Pad the input by `margins`, and then call `wire`. Under `by_winners`, z needs no gradient."""
 
     def __init__(
         self, job: Convolution, margins: Margins, plan: Plan, x: Signal, pool: Window | None = None
@@ -40,16 +40,12 @@ class Route:
         self.job, self.margins = job.padded_further(margins, rows, columns)
         self._plan, self._winograd = plan, winograd and Winograd(self.job, plan)
 
-    def forward(self, x: Signal, z: Signal) -> None:
+    def wire(self, x: Signal, z: Signal) -> None:
         if self._winograd:
             self._winograd.forward(x, z)
         else:
             direct.forward(self.job, self._plan, x, z)
-
-    def backward(self, x: Signal, z: Signal) -> None:
-        if z.dw is None:
-            return
-        if self._winograd and self._winograd_backward:
+        if z.dw is not None and self._winograd and self._winograd_backward:
             self._winograd.backward(x, z)
-        else:
+        elif z.dw is not None:
             direct.backward(self.job, self._plan, x, z)

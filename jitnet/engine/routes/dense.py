@@ -3,6 +3,7 @@
 from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS, Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import dense
+from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.fast import few_rows, few_units, packed
 from jitnet.kernels.math.matmul import L1_FLOATS, NO_FLOOR
 from jitnet.kernels.math.spans import MOST_ADDITIONS, sum_partials
@@ -26,32 +27,42 @@ def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
     block = plan.samples
     tall = block.last == 1 or block.size >= PRODUCT_ROWS
     return (
-        plan.fixed_weights
+        plan.prepared.fixed
         and w.size > L1_FLOATS
         and tall
         and block.size * x.size <= 2 * CACHED_FLOATS
     )
 
 
+def _few_rows_forward(
+    plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, chunks: Chunks
+) -> None:
+    inputs, sizes = (x.w, w, b), (x.size, z.size, chunks)
+    if chunks.parts == 1:
+        plan.forward(few_rows.few_rows_forward.bind(z.w, *inputs, z.floor, *sizes))
+        return
+    parts = plan.allocate(chunks.parts * z.w.size)
+    plan.forward(few_rows.few_rows_forward.bind(parts, *inputs, NO_FLOOR, *sizes))
+    plan.forward(sum_partials.bind(z.w, parts, cut(z.w.size, z.w.size)))
+    if z.floor == 0:
+        plan.forward(ACTIVATIONS["relu"].forward.bind(z.w, z.w, 0.0, z.size, plan.samples))
+
+
 def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     chunks = plan.cuts.product(cost)
     if _has_few_units(plan, x, z, chunks):
-        plan.forward(few_units.few_units_forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, chunks))
+        plan.forward(few_units.few_units_forward.bind(z.w, x.w, w, b, z.floor, *sizes, chunks))
     elif _has_few_rows(plan, short_parts := ceil_div(x.size, few_rows.GROUP * MOST_ADDITIONS)):
         chunks = chunks if short_parts <= chunks.parts else cut(plan.rows, plan.rows, short_parts)
-        parts = plan.allocate(chunks.parts * z.w.size) if chunks.parts > 1 else z.w
-        plan.forward(few_rows.few_rows_forward.bind(parts, x.w, w, b, NO_FLOOR, *sizes, chunks))
-        if parts is not z.w:
-            plan.forward(sum_partials.bind(z.w, parts, cut(z.w.size, z.w.size)))
+        _few_rows_forward(plan, x, z, w, b, chunks)
     elif _suits_packing(plan, x, w):
         # With nothing left to pack, the usual blocks of samples are worth products of their own.
         chunks = plan.samples if plan.samples.last > 1 else chunks
-        panels = plan.allocate(packed.packed_size(*sizes))
-        plan.preparations.append(packed.pack_weights.bind(panels, w, *sizes))
-        plan.forward(packed.packed_forward.bind(z.w, x.w, panels, b, NO_FLOOR, *sizes, chunks))
+        panels = plan.prepare(packed.pack_weights, packed.packed_size(*sizes), w, *sizes)
+        plan.forward(packed.packed_forward.bind(z.w, x.w, panels, b, z.floor, *sizes, chunks))
     else:
-        plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, NO_FLOOR, *sizes, chunks))
+        plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, z.floor, *sizes, chunks))
 
 
 def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None:

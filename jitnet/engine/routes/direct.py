@@ -1,14 +1,14 @@
 """Convolution by the plain passes, which serve any shape."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.kernels import conv, depthwise
-from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.window import Window
 from jitnet.runtime.arrays import Floats
 from jitnet.runtime.chunks import ceil_div
+from jitnet.runtime.jit import Kernel
 from jitnet.runtime.simd import LANES
 from jitnet.support.arguments import Margins
 
@@ -52,7 +52,7 @@ def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     kernel, chunks = conv.conv_forward, plan.cuts.product(job.cost)
     if _is_depthwise(job.window):
         kernel, chunks = depthwise.depthwise_forward, plan.samples
-    plan.forward(kernel.bind(z.w, x.w, job.w, job.b, NO_FLOOR, job.window, chunks))
+    plan.forward(kernel.bind(z.w, x.w, job.w, job.b, z.floor, job.window, chunks))
 
 
 def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
@@ -64,11 +64,9 @@ def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     if x.dw is not None:
         plan.backward(for_input.bind(x.dw, z.gradient, job.w, job.window, input_chunks))
     if plan.learning:
-        partials = plan.partials(job.grads, chunks), job.grads.size
-        inputs = z.gradient, x.w, job.window, chunks
+        outputs: list[Any] = [plan.partials(job.grads, chunks), job.grads.size]
+        for_weights: Kernel[...] = conv.conv_backward_weights
         if _is_depthwise(job.window):
-            sums = plan.totals(job.grads.size, chunks)
-            call = depthwise.depthwise_backward_weights.bind(*partials, sums, *inputs)
-        else:
-            call = conv.conv_backward_weights.bind(*partials, *inputs)
-        plan.weight_gradient(call)
+            for_weights = depthwise.depthwise_backward_weights
+            outputs.append(plan.totals(job.grads.size, chunks))
+        plan.weight_gradient(for_weights.bind(*outputs, z.gradient, x.w, job.window, chunks))

@@ -66,7 +66,7 @@ def _tables(window: Window, pool: Window) -> tuple[Ints, Ints, Ints]:
 
 
 def backward(
-    job: Convolution, plan: Plan, x: Signal, y: Signal, winners: Floats, pool: Window, floor: float
+    job: Convolution, plan: Plan, x: Signal, y: Signal, winners: Floats, pool: Window
 ) -> None:
     window, chunks = job.window, plan.samples
     offsets, taps, cells = _tables(window, pool)
@@ -74,8 +74,7 @@ def backward(
     by_filter = taps, filters, width, plan.cuts.items(filters, Cost(4 * taps.size))
     rows = NOTHING
     if x.dw is not None:
-        rows = plan.allocate(filters * width)
-        plan.preparations.append(kernels.weights_by_filter.bind(rows, job.w, *by_filter))
+        rows = plan.prepare(kernels.weights_by_filter, filters * width, job.w, *by_filter)
     total = plan.allocate(filters * width + ceil_div(filters, 16) * 16)
     plan.conversions.append(kernels.gradient_by_tap.bind(job.grads, total, *by_filter))
 
@@ -87,6 +86,5 @@ def backward(
     )
     outputs = NOTHING if x.dw is None else x.dw, plan.partials(total, chunks), total.size
     inputs = y.gradient, y.w, winners, x.w, rows, offsets, cells
-    arguments = *outputs, *inputs, floor, fields, _band(window, pool), chunks
+    arguments = *outputs, *inputs, y.floor, fields, _band(window, pool), chunks
     plan.backward(kernels.winners_backward.bind(*arguments))
-    y.spare = False

@@ -7,7 +7,6 @@ from jitnet.engine.plan import Plan, Signal
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
 from jitnet.kernels.fast.winograd import POINTS, plane_size, tile_side, tiles_per_sample
-from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.math.spans import MOST_ADDITIONS
 from jitnet.runtime.arrays import NOTHING, Floats
 from jitnet.runtime.chunks import Chunks, ceil_div, cut
@@ -73,7 +72,7 @@ class Winograd:
         )
         tiles = self.plan.rows * self.tiles
         fetches = products * math.ceil(tiles / batch) + (2 * chunks.last if backward else 0)
-        if not self.plan.fixed_weights:
+        if not self.plan.prepared.fixed:
             fetches += 3
         return tiles * each_tile + fetches * (FETCH_CYCLES * u_vectors + 100 * POINTS)
 
@@ -88,12 +87,10 @@ class Winograd:
 
     def forward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, _), chunks = self.plan, self.job, self._forward_chunks()
-        self.u = plan.allocate(POINTS * plane_size(window.depth, window.out_depth))
-        plan.preparations.append(
-            kernels.winograd_filters.bind(self.u, w, window, self._by_channel())
-        )
+        size = POINTS * plane_size(window.depth, window.out_depth)
+        self.u = plan.prepare(kernels.winograd_filters, size, w, window, self._by_channel())
         v, m = self._scratch(chunks)
-        settings = NO_FLOOR, window, self._batch(chunks), chunks
+        settings = z.floor, window, self._batch(chunks), chunks
         plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, b, *settings))
 
     def backward(self, x: Signal, z: Signal) -> None:

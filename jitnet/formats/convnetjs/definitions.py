@@ -10,10 +10,9 @@ from jitnet.formats.assembly import Assembly
 from jitnet.formats.convnetjs import layers
 from jitnet.formats.reading import Record, field
 from jitnet.layers import Conv, Dense, Dropout, MaxPool
-from jitnet.layers.base import blaming
 from jitnet.net import Net
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
+from jitnet.support.arguments import Shape, blaming
 
 RELU_BIAS = 0.1
 

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine.plain import as_image
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.reading import Record
+from jitnet.graph.spec import as_image
 from jitnet.runtime.arrays import Doubles
 from jitnet.support.arguments import Shape
 

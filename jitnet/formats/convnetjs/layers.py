@@ -1,8 +1,8 @@
 """ConvNetJS's layer types as ours: what its saved models and its definitions have in common."""
 
-from jitnet.engine.plain import as_image
 from jitnet.formats.assembly import Assembly
 from jitnet.formats.reading import Record, field
+from jitnet.graph.spec import as_image
 from jitnet.layers import LRN, Activation, Conv, Dense, Maxout
 from jitnet.support import arguments
 from jitnet.support.arguments import Shape

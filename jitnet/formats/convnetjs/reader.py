@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.engine.plain import as_image
 from jitnet.formats import limits
 from jitnet.formats.assembly import Assembly
 from jitnet.formats.convnetjs import layers
@@ -19,13 +18,13 @@ from jitnet.formats.reading import (
     parse_json,
     warn_of,
 )
+from jitnet.graph.spec import as_image
 from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
-from jitnet.layers.base import blaming
 from jitnet.net import Net
 from jitnet.runtime.arrays import Floats
 from jitnet.runtime.chunks import ceil_div
 from jitnet.support import arguments
-from jitnet.support.arguments import Shape
+from jitnet.support.arguments import Shape, blaming
 
 OUTPUT_SIDES = "out_sy", "out_sx", "out_depth"
 

@@ -9,28 +9,30 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.engine.plain import as_image
 from jitnet.formats import limits
 from jitnet.formats.convnetjs.folding import Entry, FoldedLayers, require_few
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.convnetjs.reader import OUTPUT_SIDES, is_known_output
-from jitnet.formats.exporting import closing_activation, export_row, mean_and_std, plain_classes
+from jitnet.formats.exporting import entries_for, mean_and_std, plain_classes, predicting_graph
 from jitnet.formats.reading import Record, as_weights
+from jitnet.graph.spec import as_image
 from jitnet.layers import Layer
-from jitnet.layers.base import blaming
+from jitnet.layers.resize import NO_MARGINS
 from jitnet.losses import SVM
 from jitnet.net import Net
 from jitnet.runtime.arrays import Doubles
-from jitnet.support.arguments import Margins
-
-NO_MARGINS = (0, 0), (0, 0)
+from jitnet.support.arguments import Margins, blaming
 
 
 def write(net: Net) -> bytes:
     row = Writer(net)
-    export_row(net.layers, LAYERS, row, "ConvNetJS")
+    graph = predicting_graph(net)
+    # No entry has two inputs, so a graph whose nodes all have one is a row.
+    for node, write_layer in entries_for(graph, LAYERS, "ConvNetJS").values():
+        row.input_shape, row.output_shape = graph.specs_into(node)[0].shape, node.spec.shape
+        with blaming(node.label or "the output"):
+            write_layer(row, node.op)
     with blaming("the output"):
-        _activate(row, closing_activation(net), net.output_shape[-1])
         row.settle()
     if net.loss is not None and row.entries[-1].kind != "softmax":
         _add_flat(row, "svm" if isinstance(net.loss, SVM) else "regression")
@@ -45,6 +47,7 @@ def write(net: Net) -> bytes:
 class Writer(FoldedLayers):
     def __init__(self, net: Net) -> None:
         super().__init__(net.input_shape)
+        self.input_shape = self.output_shape = net.input_shape  # of the layer being written
         # ConvNetJS's dropout multiplies its predictions by the rate, as such a pair does.
         self.dropout_scales = [
             second
@@ -58,16 +61,15 @@ class Writer(FoldedLayers):
 # Layers with weights, and those that a convolution can stand in for
 
 
-def _dense(row: FoldedLayers, layer: layers.Dense) -> None:
+def _dense(row: Writer, layer: layers.Dense) -> None:
     weights, bias = _weights_and_bias(layer)
     row.add(Entry("fc", (1, 1, layer.units), _penalties(layer), weights, bias))
-    _activate(row, layer.activation, layer.units)
 
 
-def _conv(row: FoldedLayers, layer: layers.Conv) -> None:
+def _conv(row: Writer, layer: layers.Conv) -> None:
     grouped, bias = _weights_and_bias(layer)
     (tall, wide), (down, across) = layer.size, layer.dilation
-    shape = (tall - 1) * down + 1, (wide - 1) * across + 1, layer.input_shape[2], layer.filters
+    shape = (tall - 1) * down + 1, (wide - 1) * across + 1, row.input_shape[2], layer.filters
     require_few(math.prod(shape) - grouped.size)
     weights = np.zeros(shape)  # zeros fill the gaps of a dilation, and part the groups
     channels, filters = grouped.shape[2], layer.filters // layer.groups
@@ -75,33 +77,32 @@ def _conv(row: FoldedLayers, layer: layers.Conv) -> None:
         inputs = slice(group * channels, (group + 1) * channels)
         outputs = slice(group * filters, (group + 1) * filters)
         weights[::down, ::across, inputs, outputs] = grouped[..., outputs]
-    _add_conv(row, layer, weights, bias, layer.stride, layer._margins)
-    _activate(row, layer.activation, layer.filters)
+    _add_conv(row, layer, weights, bias, layer.stride, layer._slide(row.input_shape)[1])
 
 
-def _average(row: FoldedLayers, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
-    if isinstance(layer, layers.AvgPool) and layer._margins != NO_MARGINS:
+def _average(row: Writer, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
+    window, margins = layer._slide(row.input_shape)
+    if margins != NO_MARGINS:
         raise ValueError("ConvNetJS cannot express an average that ignores padding.")
-    window = layer._window
     size, stride = (window.size_y, window.size_x), (window.stride_y, window.stride_x)
     _add_channelwise(row, layer, np.full(size, 1 / math.prod(size)), stride, NO_MARGINS)
 
 
-def _pad_or_crop(row: FoldedLayers, layer: layers.Pad | layers.Crop) -> None:
+def _pad_or_crop(row: Writer, layer: layers.Pad | layers.Crop) -> None:
     margins = layer.cells if isinstance(layer, layers.Pad) else layer._margins
     _add_channelwise(row, layer, np.ones((1, 1)), (1, 1), margins)
 
 
 def _add_channelwise(
-    row: FoldedLayers, layer: Layer, taps: Doubles, stride: tuple[int, int], margins: Margins
+    row: Writer, layer: Layer, taps: Doubles, stride: tuple[int, int], margins: Margins
 ) -> None:
-    depth = layer.input_shape[2]
+    depth = row.input_shape[2]
     require_few(taps.size * depth * depth)
     _add_conv(row, layer, np.multiply.outer(taps, np.eye(depth)), np.zeros(depth), stride, margins)
 
 
 def _add_conv(
-    row: FoldedLayers,
+    row: Writer,
     layer: Layer,
     weights: Doubles,
     bias: Doubles,
@@ -113,13 +114,13 @@ def _add_conv(
     (top, bottom), (left, right) = borders = pad - np.array(margins)
     tall, wide = top + weights.shape[0] + bottom, left + weights.shape[1] + right
     require_few(int(tall) * int(wide) * weights[0, 0].size - weights.size)
-    fields = {"stride": _one_stride(layer, stride), "pad": pad} | _penalties(layer)
+    fields = {"stride": _one_stride(row, stride), "pad": pad} | _penalties(layer)
     filters = np.pad(weights, [*borders, (0, 0), (0, 0)])
-    _add_spatial(row, layer, Entry("conv", as_image(layer.output_shape), fields, filters, bias))
+    _add_spatial(row, Entry("conv", as_image(row.output_shape), fields, filters, bias))
 
 
 def _weights_and_bias(layer: layers.Dense | layers.Conv) -> tuple[Doubles, Doubles]:
-    bias = layer.params["b"] if layer.bias else np.zeros(layer.output_shape[-1])
+    bias = layer.params["b"] if layer.bias else np.zeros(layer.params["W"].shape[-1])
     return as_weights(layer.params["W"]).astype(np.float64), as_weights(bias).astype(np.float64)
 
 
@@ -130,30 +131,30 @@ def _penalties(layer: Layer) -> Record:
 # Layers that ConvNetJS has
 
 
-def _max_pool(row: FoldedLayers, layer: layers.MaxPool) -> None:
-    (pad, _), (left, _) = layer._margins
-    stride = _one_stride(layer, layer.stride)
-    sides = zip(layer.output_shape, layer.input_shape, layer.size, strict=False)
+def _max_pool(row: Writer, layer: layers.MaxPool) -> None:
+    (pad, _), (left, _) = margins = layer._slide(row.input_shape)[1]
+    stride = _one_stride(row, layer.stride)
+    sides = zip(row.output_shape, row.input_shape, layer.size, strict=False)
     if pad != left or not all(is_known_output(*sizes, stride, pad) for sizes in sides):
-        raise ValueError(f"ConvNetJS pads all sides alike, and this pad is {layer._margins}.")
+        raise ValueError(f"ConvNetJS pads all sides alike, and this pad is {margins}.")
     fields = {"sy": layer.size[0], "sx": layer.size[1], "stride": stride, "pad": pad}
-    depth = {"in_depth": layer.input_shape[2]}
-    _add_spatial(row, layer, Entry("pool", as_image(layer.output_shape), fields | depth))
+    depth = {"in_depth": row.input_shape[2]}
+    _add_spatial(row, Entry("pool", as_image(row.output_shape), fields | depth))
 
 
-def _maxout(row: FoldedLayers, layer: layers.Maxout) -> None:
-    entry = Entry("maxout", as_image(layer.output_shape), {"group_size": layer.group})
-    _add_spatial(row, layer, entry)
+def _maxout(row: Writer, layer: layers.Maxout) -> None:
+    entry = Entry("maxout", as_image(row.output_shape), {"group_size": layer.group})
+    _add_spatial(row, entry)
 
 
-def _lrn(row: FoldedLayers, layer: layers.LRN) -> None:
+def _lrn(row: Writer, layer: layers.LRN) -> None:
     if layer.size % 2 == 0:
         raise ValueError(f"ConvNetJS cannot express an even size, {layer.size}.")
     fields = {"n": layer.size, "k": layer.k, "alpha": layer.alpha, "beta": layer.beta}
-    _add_spatial(row, layer, Entry("lrn", as_image(layer.output_shape), fields))
+    _add_spatial(row, Entry("lrn", as_image(row.output_shape), fields))
 
 
-def _activate(row: FoldedLayers, name: str | None, depth: int) -> None:
+def _activate(row: Writer, name: str | None, depth: int) -> None:
     if name in ACTIVATIONS:
         row.add(Entry(name, row.shape))
     elif name == "softmax" and depth == math.prod(row.shape):
@@ -164,22 +165,22 @@ def _activate(row: FoldedLayers, name: str | None, depth: int) -> None:
         raise ValueError(f"ConvNetJS cannot express {name}; it has {', '.join(ACTIVATIONS)}.")
 
 
-def _add_flat(row: FoldedLayers, kind: str) -> None:
+def _add_flat(row: Writer, kind: str) -> None:
     cells = math.prod(row.shape)
     row.add(Entry(kind, (1, 1, cells), {"num_inputs": cells}))
 
 
-def _add_spatial(row: FoldedLayers, layer: Layer, entry: Entry) -> None:
+def _add_spatial(row: Writer, entry: Entry) -> None:
     if not row.is_by_channel():
         row.settle()
-    if row.shape != as_image(layer.input_shape):
-        raise ValueError(f"ConvNetJS cannot express the Reshape to {layer.input_shape} before it.")
+    if row.shape != as_image(row.input_shape):
+        raise ValueError(f"ConvNetJS cannot express the Reshape to {row.input_shape} before it.")
     row.add(entry)
 
 
-def _one_stride(layer: Layer, stride: tuple[int, int]) -> int:
+def _one_stride(row: Writer, stride: tuple[int, int]) -> int:
     """An axis with one output has no use for its stride, as long as the other's is no smaller."""
-    sides = as_image(layer.output_shape)
+    sides = as_image(row.output_shape)
     largest = max(stride)
     if any(step != largest and side > 1 for step, side in zip(stride, sides, strict=False)):
         raise ValueError(f"ConvNetJS has one stride for both axes, and this is {stride}.")
@@ -193,20 +194,20 @@ def _rescale(row: Writer, layer: layers.Rescale) -> None:
     if layer in row.dropout_scales:
         row.add(Entry("dropout", row.shape, {"drop_prob": layer.scale}))
     else:
-        row.rescale(layer.scale, layer.offset, layer.input_shape)
+        row.rescale(layer.scale, layer.offset, row.input_shape)
 
 
-def _standardize(row: FoldedLayers, layer: layers.Standardize) -> None:
+def _standardize(row: Writer, layer: layers.Standardize) -> None:
     mean, std = mean_and_std(layer)
-    row.rescale(1 / std, -mean / std, layer.input_shape)
+    row.rescale(1 / std, -mean / std, row.input_shape)
 
 
-def _batch_norm(row: FoldedLayers, layer: layers.BatchNorm) -> None:
+def _batch_norm(row: Writer, layer: layers.BatchNorm) -> None:
     scale = layer.params["gamma"] / np.sqrt(layer.state["var"].astype(np.float64) + layer.eps)
-    row.rescale(scale, layer.params["beta"] - layer.state["mean"] * scale, layer.input_shape)
+    row.rescale(scale, layer.params["beta"] - layer.state["mean"] * scale, row.input_shape)
 
 
-def _reshape(row: FoldedLayers, layer: layers.Reshape) -> None:
+def _reshape(row: Writer, layer: layers.Reshape) -> None:
     if len(row.entries) == 1 and len(layer.shape) == 3:
         row.reshape_input(layer.shape)
 
@@ -221,7 +222,7 @@ LAYERS: dict[type, Callable[[Any, Any], None]] = {
     layers.MaxPool: _max_pool,
     layers.Maxout: _maxout,
     layers.LRN: _lrn,
-    layers.Activation: lambda row, layer: _activate(row, layer.name, layer.input_shape[-1]),
+    layers.Activation: lambda row, layer: _activate(row, layer.name, row.input_shape[-1]),
     layers.Rescale: _rescale,
     layers.Standardize: _standardize,
     layers.BatchNorm: _batch_norm,

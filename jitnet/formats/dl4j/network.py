@@ -16,11 +16,10 @@ from jitnet.formats.assembly import Assembly, Weights
 from jitnet.formats.dl4j import input_shape, settings
 from jitnet.formats.dl4j.settings import Typed, kind_of, typed
 from jitnet.formats.reading import Record, field
-from jitnet.layers.base import blaming
 from jitnet.layers.sliding import require_image, slide
 from jitnet.net import Net
 from jitnet.runtime.arrays import Floats, Ints
-from jitnet.support.arguments import Shape
+from jitnet.support.arguments import Shape, blaming
 
 
 class Converter:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.formats.limits import Survey
+from jitnet.formats.limits import require_within_limits
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder
 from jitnet.formats.reading import Record, field
 from jitnet.layers.rows import as_layers
 from jitnet.net import Net
 from jitnet.runtime.arrays import Floats
-from jitnet.runtime.clock import STEP
 from jitnet.support import arguments
 from jitnet.training.trainer import Trainer
 
@@ -34,7 +33,7 @@ def _arrays_of(net: Net) -> Tensors:
 def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     net = model.net if isinstance(model, Trainer) else model
     tensors = _arrays_of(net)
-    Survey(net.input_shape, net.params.size).add_row(net.layers)  # write only what can be read
+    require_within_limits(net.input_shape, net.layers, net.params.size)  # or it could not be read
     encode = Encoder(tensors).encode
     description: Record = {
         "net": {
@@ -43,7 +42,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
                 for name in ("input_shape", "layers", "loss", "classes", "seed", "winograd")
             },
             "columns": None if net.columns is None else [str(name) for name in net.columns],
-            "training_passes": int(net._tape.clock[STEP]) + 1,
+            "training_passes": net._tape.training_passes,
         }
     }
     if isinstance(model, Trainer):
@@ -60,14 +59,14 @@ def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str
     decoder.require_custom(record)
     input_shape = arguments.shape(field(record, "input_shape", list), "input_shape")
     layers = as_layers(decoder.decode(field(record, "layers", list)), "layers")
-    Survey(input_shape, sum(array.size for array in tensors.values())).add_row(layers)
+    require_within_limits(input_shape, layers, sum(array.size for array in tensors.values()))
 
     loss, classes = (decoder.decode(record.get(name)) for name in ("loss", "classes"))
     net = Net(input_shape, layers, loss=loss, classes=classes, seed=field(record, "seed", int))
     net.winograd = field(record, "winograd", bool, True)
     columns = field(record, "columns", list, None)
     net.columns = None if columns is None else tuple(map(str, columns))
-    net._tape.clock[STEP] = _count(record, "training_passes") - 1
+    net._restart(net.seed, _count(record, "training_passes"))
 
     arrays = _arrays_of(net)
     for name, view in arrays.items():

@@ -169,12 +169,14 @@ def update_pass(
             shaping, hyper = unpacked(settings)
             is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
             shrink, total, probes = norm_clipping(squares, shaping), wide(0), splat(0)
-            t, terms = 0.0, (0.0, 0.0, 0.0)
+            t = clock[STEP] + 1.0
+            terms = step_terms(hyper, t)
             for number in range(bounds.size // 3):
                 start, stop = overlap(bounds, number, chunks, chunk)
                 own_step = clock[STEP] - bounds[3 * number + MISSED] + 1.0
                 if start < stop and own_step != t:  # powers are slow, and t is seldom new
-                    t, terms = own_step, step_terms(hyper, own_step)
+                    t = own_step
+                    terms = step_terms(hyper, t)
                 lr = rates[clock[TAKEN]] * factors[3 * number + RATE] / shaping.gain
                 strength, decay = factors[3 * number + PENALTY], factors[3 * number + DECAY]
                 segment = lr, strength, decay, shrink, terms, shaping, hyper

@@ -27,6 +27,11 @@ def get() -> int:
     return min(_chosen or _default(), _limit)
 
 
+def most() -> int:
+    """Return a count that no later setting can exceed."""
+    return max(int(config.NUMBA_NUM_THREADS), host.cpus())
+
+
 def limit(count: int) -> None:
     """Use at most this many threads, until the next limit or `numba.set_num_threads`."""
     global _limit

@@ -20,7 +20,7 @@ from jitnet.errors import DivergenceError
 from jitnet.net import Net
 from jitnet.net.inference import IN_TURN
 from jitnet.runtime.arrays import NOTHING, Doubles, Floats, Ints
-from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT, SEED
+from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT
 from jitnet.training.callbacks import Callback
 from jitnet.training.data import Data, Format, checked_data
 from jitnet.training.fit import Fit
@@ -170,7 +170,7 @@ def agree(trainer: "Trainer", ranks: Ranks, purpose: Purpose, **facts: object) -
         ):
             ranks.broadcast(values)
         stepper.update.resume(trainer.steps, missed_steps)
-        net._seed = net._tape.clock[SEED] = seed
+        net._restart(seed, net._tape.training_passes)
         trainer._epochs = epochs
 
 

@@ -1,0 +1,66 @@
+"""The memory that kernels work on."""
+
+import functools
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from jitnet.runtime.arrays import Floats
+from jitnet.runtime.chunks import Chunks
+from jitnet.runtime.native import host
+from jitnet.runtime.native.words import address
+
+LINE_FLOATS = 16
+
+physical_bytes = functools.cache(host.memory_bytes)
+
+
+def require_memory(floats: int, what: str) -> None:
+    """Refuse now what the system would promise, and then kill the process for touching."""
+    available = physical_bytes()
+    if 4 * floats > available:
+        raise MemoryError(
+            f"{what} would take {4 * floats / 2**30:,.1f} GiB, "
+            f"and this process may have {available / 2**30:,.1f} GiB."
+        )
+
+
+def zeros(size: int) -> Floats:
+    """Return zeros that start on a cache line, with a spare one behind them."""
+    require_memory(size, "A buffer")
+    block = np.zeros(size + 2 * LINE_FLOATS, np.float32)
+    start = -(address(block) // 4) % LINE_FLOATS
+    return block[start : start + size]
+
+
+class Buffer:
+    """The record of a plan's array. `np.asarray` gives the array, and `buffer_of` leads back.
+
+    With `chunks` it is *transient*: each chunk has an equal slot, and a run writes every value
+    before reading it, so a program may put it anywhere. Without, it is *lasting*, and stays here.
+    """
+
+    def __init__(self, size: int, chunks: Chunks | None = None) -> None:
+        self.size, self.chunks, self._values = size, chunks, zeros(size)
+        self.__array_interface__ = self._values.__array_interface__
+        self.address = address(self._values)
+
+
+def buffer_of(value: Any) -> Buffer | None:
+    """Return the buffer that an array is a view of, whatever its slice, shape or type."""
+    while isinstance(value, np.ndarray):
+        value = value.base
+    return value if isinstance(value, Buffer) else None
+
+
+class Prepared:
+    """Weights rearranged for fast routes, held once for all the plans and threads of one net.
+
+    Threads that meet here at once write the same values to the same place, so need no lock.
+    """
+
+    def __init__(self, *, fixed: bool = False) -> None:
+        self.fixed = fixed  # the weights never change, so each array is filled only once
+        self.arrays: dict[Hashable, Floats] = {}
+        self.filled: set[Hashable] = set()

@@ -1,0 +1,95 @@
+"""Lowering: from a graph to a plan.
+
+An op only binds its passes to the signals that it is handed. What depends on its neighbours is
+decided here, from the graph and from each op's `Traits`: who has a gradient, what runs in place,
+which pass applies a ReLU, and how the gradients of a fork are added.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple, Protocol
+
+from jitnet.engine.cuts import Cost
+from jitnet.engine.plan import Plan, Signal
+from jitnet.graph import Graph, Node, Spec
+from jitnet.kernels.add import add_forward
+from jitnet.kernels.math.matmul import NO_FLOOR
+from jitnet.runtime.arrays import Floats
+
+
+class Traits(NamedTuple):
+    """What an op's passes allow. The defaults allow nothing, and so are safe for any op."""
+
+    backward_reads: str = "xy"  # which of its inputs, x, and its output, y, must be kept for it
+    elementwise: bool = False  # y may overwrite the first x, and that one's gradient may be dy
+    takes_floor: bool = False  # its forward pass honours `y.floor`
+    is_relu: bool = False
+    is_view: bool = False  # y is x as it lies in memory, so there is nothing to run
+
+
+class Op(Protocol):
+    _params: Floats
+
+    def _traits(self, train: bool) -> Traits: ...
+    def _cost(self, y: Spec, *xs: Spec) -> Cost: ...
+    def _wire(self, plan: Plan, y: Signal, *xs: Signal) -> None: ...
+
+
+def costs_of(graph: Graph) -> list[Cost]:
+    nodes = [node for _, node in graph.steps if not node.is_tail]
+    return [node.op._cost(node.spec, *graph.specs_into(node)) for node in nodes]
+
+
+def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashable, Signal]:
+    """Add a graph's calls to a plan, and return its outputs. The inputs may be overwritten."""
+    unread: dict[int, list[Signal]] = {}  # a signal for each of a value's readers
+    spare: set[int] = set()  # values that their one reader may overwrite
+
+    def offer(number: int, signal: Signal, is_needed_later: bool) -> None:
+        unread[number] = _forked(plan, signal, len(graph.readers[number]))
+        if graph.only_reader(number) is not None and not is_needed_later:
+            spare.add(number)
+
+    for name, number in graph.inputs.items():
+        if number in graph.readers:
+            offer(number, inputs[name], is_needed_later=False)
+
+    for number, node in graph.steps:
+        xs, traits = [unread[source].pop(0) for source in node.inputs], node.op._traits(plan.train)
+        if traits.is_view:
+            offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
+            continue
+        plan.frozen = node.is_frozen
+        y = _output(plan, node, traits, xs, node.inputs[0] in spare)
+        is_kept = y.dw is not None and "y" in traits.backward_reads
+        if plan.fast and traits.takes_floor and not is_kept and _feeds_only_a_relu(graph, number):
+            y = y._replace(floor=0.0)
+        node.op._wire(plan, y, *xs)
+        offer(number, y, is_kept)
+    return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
+
+
+def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare: bool) -> Signal:
+    op: Op = node.op
+    has_gradient = any(x.dw is not None for x in xs) or (plan.learning and op._params.size > 0)
+    x, size = xs[0], node.spec.size
+    shares = plan.fast and traits.elementwise and x.spec == node.spec
+    in_place = shares and x_is_spare and not (has_gradient and "x" in traits.backward_reads)
+    w = x.w if in_place else plan.buffer(size)
+    if shares and x.dw is not None:
+        return Signal(node.spec, w, x.dw)
+    return Signal(node.spec, w, plan.buffer(size) if has_gradient else None)
+
+
+def _feeds_only_a_relu(graph: Graph, number: int) -> bool:
+    reader = graph.only_reader(number)
+    return reader is not None and bool(graph.nodes[reader].op._traits(False).is_relu)
+
+
+def _forked(plan: Plan, signal: Signal, readers: int) -> list[Signal]:
+    """Backward passes overwrite, so each reader gets its own gradient, and these are then added."""
+    if signal.dw is None:
+        return [signal] * readers
+    others = [signal._replace(dw=plan.buffer(signal.size)) for _ in range(readers - 1)]
+    sizes = NO_FLOOR, signal.size, plan.samples
+    plan.backward(*(add_forward.bind(signal.dw, signal.dw, x.gradient, *sizes) for x in others))
+    return [*others, signal]

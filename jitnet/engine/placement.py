@@ -1,0 +1,81 @@
+"""Where transient buffers go in one block of memory, which they take turns to use.
+
+A buffer lives from the first stage that uses it to the last. Calls would be too fine a measure,
+since the chunks of a chain are at different calls at any moment.
+
+One that lives and dies within a chain goes in that stage's *frame*. Each thread has a frame of its
+own, and uses it for all its chunks, which keeps it in cache. There, calls are the right measure.
+"""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from jitnet.engine.buffers import LINE_FLOATS, Buffer, buffer_of
+from jitnet.engine.stages import Stage
+from jitnet.runtime.chunks import ceil_div
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Life(NamedTuple):
+    first: int
+    last: int
+    size: int
+
+
+class Place(NamedTuple):
+    """A buffer starts at `offset + per_chunk * chunk + per_member * thread`, counted in floats."""
+
+    offset: int
+    per_chunk: int = 0
+    per_member: int = 0
+
+
+def packed(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
+    """Give each the lowest offset that is free all its life. Return those, and the size in all."""
+    offsets, total = {}, 0
+    taken: list[tuple[int, int, int]] = []  # start, stop and last use, by start
+    for key, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].size)):
+        taken = [each for each in taken if each[2] >= life.first]
+        at, size = 0, ceil_div(life.size, LINE_FLOATS) * LINE_FLOATS
+        for start, stop, _ in taken:
+            if start - at >= size:
+                break
+            at = stop
+        bisect.insort(taken, (at, at + size, life.last))
+        offsets[key], total = at, max(total, at + size)
+    return offsets, total
+
+
+def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Place], int]:
+    """Return each transient buffer's place, and the block's size, for up to `members` threads."""
+    uses: dict[Buffer, list[tuple[int, int, bool]]] = defaultdict(list)
+    for number, stage in enumerate(stages):
+        for chain in stage:
+            for turn, call in enumerate(chain.calls):
+                for buffer in map(buffer_of, call.arguments.values()):
+                    if buffer and buffer.chunks:
+                        by_slot = chain.chunks == 1 or call.arguments["chunks"] is buffer.chunks
+                        uses[buffer].append((number, turn, by_slot and len(stage) == 1))
+
+    lives: dict[Buffer | int, Life] = {}
+    frames: dict[int, dict[Buffer, Life]] = defaultdict(dict)
+    for buffer, found in uses.items():
+        numbers, turns, fit_a_frame = zip(*found, strict=True)
+        if numbers[0] == numbers[-1] and all(fit_a_frame):
+            slot = buffer.size // stages[numbers[0]][0].chunks
+            frames[numbers[0]][buffer] = Life(turns[0], turns[-1], slot)
+        else:
+            lives[buffer] = Life(numbers[0], numbers[-1], buffer.size)
+
+    inside = {number: packed(frame) for number, frame in frames.items()}
+    for number, (_, size) in inside.items():
+        lives[number] = Life(number, number, size * min(members, stages[number][0].chunks))
+    offsets, total = packed(lives)
+    places = {key: Place(offset) for key, offset in offsets.items() if isinstance(key, Buffer)}
+    for number, (within, size) in inside.items():
+        for buffer, offset in within.items():
+            places[buffer] = Place(offsets[number] + offset, -frames[number][buffer].size, size)
+    return places, total

@@ -1,0 +1,37 @@
+"""A convolution, a max pool and perhaps a ReLU as one op. Only `net.rewrites` makes these."""
+
+from jitnet.engine.lowering import Traits
+from jitnet.engine.plan import Plan, Signal
+from jitnet.engine.routes import winners
+from jitnet.kernels.window import Window
+from jitnet.layers.activation import Activation
+from jitnet.layers.conv import Conv
+from jitnet.layers.pool import max_pool
+from jitnet.layers.resize import padded
+
+
+class ConvPool:
+    """Outputs that the pool leaves out are not computed, and the winners' route can be taken."""
+
+    def __init__(self, conv: Conv, pool: Window, relu: bool) -> None:
+        height = (pool.out_height - 1) * pool.stride_y + pool.size_y - pool.pad_top
+        width = (pool.out_width - 1) * pool.stride_x + pool.size_x - pool.pad_left
+        self.pool = pool._replace(height=min(height, pool.height), width=min(width, pool.width))
+        self.conv, self.relu, self._params = conv, relu, conv._params
+
+    def _traits(self, train: bool) -> Traits:
+        return Traits()
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        route, pool = self.conv._route(plan, x, self.pool), self.pool
+        x = padded(plan, x, route.margins)
+        has_gradient = y.dw is not None and not route.by_winners
+        z = plan.signal(y.spec.shaped(pool.height, pool.width, y.depth), has_gradient)
+        route.wire(x, z)
+        # A ReLU and a maximum commute, and after the pool there is less to do.
+        y = y._replace(floor=0.0) if self.relu else y
+        winning_cells = max_pool(plan, y, z, pool)
+        if route.by_winners:
+            winners.backward(route.job, plan, x, y, winning_cells, pool)
+        elif self.relu:
+            Activation("relu")._wire(plan, y, y)

@@ -1,0 +1,123 @@
+"""Building a graph by following shapes through layers, and then giving the layers their arrays."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.engine.buffers import require_memory, zeros
+from jitnet.graph import Graph, Node, Spec
+from jitnet.layers.arrays import Layout, size_of
+from jitnet.support.arguments import blaming
+
+
+class Use(NamedTuple):
+    """One call of a layer. One that contains others has a layout with no arrays."""
+
+    layer: Any
+    inputs: tuple[int, ...]
+    output: int
+    specs: tuple[Spec, ...]  # of the inputs
+    layout: Layout
+    owners: tuple[Any, ...]
+    label: str
+
+
+class Tracer:
+    """Collects nodes. A value is the number of the node that gives it."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.inputs: dict[str, int] = {}
+        self.uses: list[Use] = []  # each after those of the layers that it contains
+        self._layouts: dict[int, Layout] = {}
+        self._owners: tuple[Any, ...] = ()
+        self._labels: list[str] = []
+
+    def input(self, name: str, spec: Spec) -> int:
+        self.inputs[name] = len(self.nodes)
+        self.nodes.append(Node(None, (), spec))
+        return self.inputs[name]
+
+    def spec(self, x: int) -> Spec:
+        return self.nodes[x].spec
+
+    def node(self, op: Any, *xs: int, is_tail: bool = False) -> int:
+        layout = self._layouts[id(op)] = op._layout(*map(self.spec, xs))
+        label = ": ".join(self._labels)
+        self.nodes.append(Node(op, xs, layout.output, self._owners, label, is_tail))
+        return len(self.nodes) - 1
+
+    def call(self, layer: Any, *xs: int) -> int:
+        """Add the nodes of a user's layer."""
+        self._owners = owners = (*self._owners, layer)
+        y = int(layer._expand(self, *xs))
+        self._owners = owners[:-1]
+        layout = self._layouts.get(id(layer), Layout(self.spec(y)))
+        specs, label = tuple(map(self.spec, xs)), ": ".join(self._labels)
+        self.uses.append(Use(layer, xs, y, specs, layout, owners, label))
+        return y
+
+    def row(self, layers: Sequence[Any], x: int) -> int:
+        for number, layer in enumerate(layers):
+            with self.naming(f"{type(layer).__name__} (layer {number})"):
+                x = self.call(layer, x)
+        return x
+
+    @contextmanager
+    def naming(self, label: str) -> Iterator[None]:
+        """Have errors about what is added here, now or later, start with this label."""
+        self._labels.append(label)
+        with blaming(label):
+            yield
+        self._labels.pop()
+
+    def graph(self, outputs: dict[Any, int]) -> Graph:
+        return Graph(tuple(self.nodes), self.inputs, outputs)
+
+
+class Segment(NamedTuple):
+    """One array's place in the flat buffers. The settings of all its owners reach it."""
+
+    start: int
+    stop: int
+    penalised: bool
+    owners: tuple[Any, ...]
+
+    @property
+    def trainable(self) -> bool:
+        return all(owner.trainable for owner in self.owners)
+
+    @property
+    def factors(self) -> tuple[float, float, float]:
+        """The multipliers of its learning rate, its L1 and L2 penalties, and its weight decay."""
+        decay = math.prod(owner.penalty_multiplier for owner in self.owners)
+        penalty = decay if self.penalised and self.trainable else 0.0
+        return math.prod(owner.lr_multiplier for owner in self.owners), penalty, decay
+
+
+class Parameters:
+    """Three flat buffers, in which the traced layers keep their arrays from now on.
+
+    With `rng`, first values are drawn for every layer, so that one that keeps its own does not
+    change what the others get. Without, all must have theirs already.
+    """
+
+    def __init__(self, uses: Sequence[Use], rng: np.random.Generator | None) -> None:
+        size = sum(size_of(use.layout.params) for use in uses)
+        require_memory(3 * size, f"A net of {size:,} parameters")
+        self.values, self.grads = zeros(size), zeros(size)
+        self.state = zeros(sum(size_of(use.layout.state) for use in uses))
+        self.segments: list[Segment] = []
+        at = state_at = 0
+        for use in uses:
+            start = at
+            for array in use.layout.params.values():
+                stop = at + math.prod(array.shape)
+                self.segments.append(Segment(at, at := stop, array.penalised, use.owners))
+            own, state = slice(start, at), slice(state_at, state_at + size_of(use.layout.state))
+            with blaming(use.label):
+                use.layer._move_into(use, self.values[own], self.grads[own], self.state[state], rng)
+            state_at = state.stop

@@ -1,0 +1,86 @@
+"""Changes to a graph that leave its results as they are, to rounding."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from jitnet.graph import Graph, Node
+from jitnet.layers import Activation, BatchNorm, Conv, Dense, Layer, MaxPool, Reshape
+from jitnet.layers.conv_pool import ConvPool
+from jitnet.support.arguments import Shape
+from jitnet.support.configured import constructor_defaults
+
+
+def _is_activation(node: Node, name: str) -> bool:
+    return isinstance(node.op, Activation) and node.op.name == name
+
+
+def before_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
+    """If an output ends in its loss's softmax or sigmoid, end it just before that instead.
+
+    The loss applies its link itself, which is more accurate. Whoever else reads it keeps it.
+    """
+    node = output = graph.nodes[graph.outputs[name]]
+    while isinstance(node.op, Reshape):
+        node = graph.nodes[node.inputs[0]]
+        if link == "softmax" and node.spec.depth != output.spec.depth:
+            return graph
+    if link is None or not _is_activation(node, link):
+        return graph
+    return graph.with_output(name, Node(Reshape(output.spec.shape), node.inputs, output.spec))
+
+
+def with_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
+    """Have an output end in its loss's softmax or sigmoid, once."""
+    if link is None or before_link(graph, name, link) is not graph:
+        return graph
+    z = graph.outputs[name]
+    return graph.with_output(name, Node(Activation(link), (z,), graph.nodes[z].spec, is_tail=True))
+
+
+def with_pools_fused(graph: Graph) -> Graph:
+    """Join each convolution with a max pool that alone reads it, and a ReLU on either side."""
+    fused = {}
+    for number, node in graph.steps:
+        if not isinstance(node.op, Conv):
+            continue
+        pool, relu, last = None, False, number
+        while (reader := graph.only_reader(last)) is not None:
+            following = graph.nodes[reader]
+            if not relu and _is_activation(following, "relu"):
+                relu = True
+            elif not pool and isinstance(following.op, MaxPool):
+                pool, _ = following.op._slide(node.spec.shape)
+            else:
+                break
+            last = reader
+        if pool:
+            fused[last] = node._replace(
+                op=ConvPool(node.op, pool, relu), spec=graph.nodes[last].spec
+            )
+    return graph.replacing(fused)
+
+
+def with_norms_folded(graph: Graph) -> Graph:
+    """Merge each batch norm into a copy of a linear layer that it alone reads. For serving."""
+    folded: dict[int, Node] = {}
+    for number, node in graph.steps:
+        source = node.inputs[0]
+        linear = folded.get(source, graph.nodes[source])
+        is_pair = isinstance(node.op, BatchNorm) and isinstance(linear.op, Conv | Dense)
+        if is_pair and graph.only_reader(source) == number:
+            shape = graph.specs_into(linear)[0].shape
+            folded[number] = linear._replace(op=_merged(linear.op, node.op, shape))
+    return graph.replacing(folded)
+
+
+def _merged(linear: Conv | Dense, norm: BatchNorm, input_shape: Shape) -> Layer:
+    scale = norm.params["gamma"] / np.sqrt(norm.state["var"].astype(np.float64) + norm.eps)
+    centered_bias = linear.params.get("b", 0) - norm.state["mean"].astype(np.float64)
+    kind: type[Layer] = Conv if isinstance(linear, Conv) else Dense  # not a user's subclass of it
+    config = {name: getattr(linear, name) for name in constructor_defaults(kind)}
+    merged = kind(**config | {"activation": None, "init": 0.0, "bias": True}).build(input_shape)
+    merged.params.update(
+        W=linear.params["W"] * scale, b=centered_bias * scale + norm.params["beta"]
+    )
+    return merged
