@@ -114,6 +114,7 @@ __all__ = [
 ]
 
 old_paths.keep("jitnet.engine.plain", Tape=SimpleNamespace)
+old_paths.keep("jitnet.training.stepper", Stepper=SimpleNamespace)
 old_paths.keep("jitnet.gradient", Gradient=Gradient)
 old_paths.keep("jitnet.predictor", Predictor=Predictor)
 

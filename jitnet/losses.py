@@ -4,7 +4,7 @@ Each gives one loss for each sample. A batch's loss is their sum, weighted if th
 over the number of samples. For image outputs, a sample's loss is the mean over its pixels.
 """
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,6 +38,15 @@ __all__ = [
 Task = Literal["classes", "labels", "values"]  # one of k; any of k; numbers
 
 
+class Truth(NamedTuple):
+    """What a loss compares an output with, as buffers of a plan. The last two may be empty."""
+
+    targets: Floats
+    by_index: bool
+    weights: Floats
+    mask: Floats
+
+
 class Loss(Configured):
     """The base of all losses. To write one of your own, subclass `CustomLoss`."""
 
@@ -49,11 +58,9 @@ class Loss(Configured):
         """Return the kernel, and the value of its option."""
         raise NotImplementedError
 
-    def _action(
-        self, plan: Plan, losses: Floats, z: Signal, targets: Floats, weights: Floats, mask: Floats
-    ) -> Action:
+    def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         """Return what fills `losses` and the gradient of z."""
-        kernel, option = self._pass()
+        (kernel, option), (targets, by_index, weights, mask) = self._pass(), truth
         few = (
             plan.fast
             and not mask.size
@@ -62,7 +69,7 @@ class Loss(Configured):
         if few and kernel is kernels.cross_entropy:
             kernel = few_classes.few_cross_entropy
         dz = plan.buffer(z.size) if z.dw is None else z.dw
-        scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option)
+        scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option, by_index)
         return kernel.bind(losses, dz, z.w, targets, weights, mask, scoring, plan.samples)
 
 
@@ -188,16 +195,19 @@ class CustomLoss(Loss):
         """Return the gradient of each sample's own loss, shaped like `output`."""
         raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
 
-    def _action(
-        self, plan: Plan, losses: Floats, z: Signal, targets: Floats, weights: Floats, mask: Floats
-    ) -> Action:
+    def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         kind, rows = type(self).__name__, plan.rows
-        output, target = (read_only(plan.expose(buffer, z.shape)) for buffer in (z.w, targets))
+        targets, by_index, weights, mask = truth
+        output = read_only(plan.expose(z.w, z.shape))
+        given = plan.expose(targets, (*z.shape[:-1], 1) if by_index else z.shape)
         dz = None if z.dw is None else plan.expose(z.dw, z.shape)
         weight = plan.expose(weights, ()) if weights.size else np.ones(rows, np.float32)
         counted: Any = plan.expose(mask, z.shape) if mask.size else 1
 
         def score() -> None:
+            target = read_only(
+                (given == np.arange(z.depth)).astype(np.float32) if by_index else given
+            )
             terms = np.asarray(self.value(output, target))
             if terms.shape == output.shape:
                 terms = (terms * counted).reshape(rows, -1).sum(axis=1)

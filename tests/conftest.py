@@ -4,10 +4,14 @@ Tests marked `slow` run only with --slow. With JITNET_NO_SKIPS=1, a skip is a fa
 """
 
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+from jitnet.engine import placement
+from jitnet.engine.workspace import Block
 
 settings.register_profile(
     "jitnet",
@@ -52,6 +56,22 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return fail_if_skipped((yield))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def reused_memory_starts_as_nan():
+    """A pass that counted on finding zeros in a transient buffer would then spoil its result."""
+    reserve = Block.reserve
+
+    def poisoning(block, size):
+        reserve(block, size)
+        block.values[:size] = np.nan
+
+    with (
+        mock.patch.object(Block, "reserve", poisoning),
+        mock.patch.object(placement, "UNSHARED_FLOATS", 0),  # so that small nets reuse theirs too
+    ):
+        yield
 
 
 @pytest.fixture

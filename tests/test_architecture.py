@@ -1,6 +1,7 @@
 """The rules that hold the package's shape, read from its source."""
 
 import ast
+import graphlib
 import os
 import subprocess
 import sys
@@ -75,6 +76,59 @@ def test_imports_point_only_upwards():
         if rank > RANK[part]
     ]
     assert not wrong
+
+
+def module_name(path):
+    return ".".join(("jitnet", *path.with_suffix("").parts)).removesuffix(".__init__")
+
+
+def test_no_modules_import_in_a_circle():
+    trees = {module_name(path): tree for path, _, tree in modules()}
+
+    def module_of(parts):
+        return name if (name := ".".join(parts)) in trees else ".".join(parts[:-1])
+
+    needs = {
+        name: {module_of(parts) for parts in imported(tree) if parts[0] == "jitnet"} - {name}
+        for name, tree in trees.items()
+    }
+    needs["jitnet.training.callbacks"].remove("jitnet.training.trainer")  # only an annotation
+    assert "jitnet.training.learner" in needs["jitnet.training.fit"]
+    graphlib.TopologicalSorter(needs).prepare()
+
+
+def foreign_private_stores(tree):
+    """Yield each assignment to a private attribute of anything but `self` or a new instance."""
+    for node in ast.walk(tree):
+        is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if is_store and node.attr[0] == "_" != node.attr[1] and ast.unparse(node.value) != "self":
+            yield node
+
+
+def test_no_object_sets_anothers_private_state():
+    """Instances of one class may, so the attribute must be one that its own file sets on `self`."""
+    assert list(foreign_private_stores(ast.parse("net._seed = 1")))
+    wrong = [
+        f"{path}:{node.lineno}"
+        for path, _, tree in modules()
+        for node in foreign_private_stores(tree)
+        if ast.unparse(node.value) != "MPI" and f"self.{node.attr}" not in ast.unparse(tree)
+    ]
+    assert not wrong
+
+
+def test_only_layers_know_of_residual_blocks():
+    knowing = {
+        part
+        for _, part, tree in modules()
+        for node in ast.walk(tree)
+        if "Residual" in (getattr(node, "id", None), getattr(node, "attr", None))
+    }
+    assert knowing <= {"layers"}
+
+
+def test_few_modules_lie_loose_at_the_top():
+    assert len(list(PACKAGE.glob("*.py"))) <= 9
 
 
 def test_only_the_runtime_compile_anything():

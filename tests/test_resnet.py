@@ -1,13 +1,16 @@
 """ResNet-18 from jitnet's layers, with the weights of timm/resnet18.a1_in1k (Apache-2.0)."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import jitnet as jn
 from tests.nets import snapshot
-
-pytestmark = pytest.mark.slow
+from tests.robustness.processes import in_new_process
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BLOCKS = [
@@ -23,7 +26,8 @@ def weights():
     return load_file(hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
 
 
-def resnet18(weights, image_shape):
+def architecture(image_shape):
+    """Return the net, and its layers with weights by their names in the file."""
     named = {}
 
     def unit(conv, norm, filters, size, stride):
@@ -44,8 +48,11 @@ def resnet18(weights, image_shape):
         if stride > 1:
             side = unit(f"{name}.downsample.0", f"{name}.downsample.1", filters, 1, stride)
         layers.append(jn.Residual(main, shortcut=side, activation="relu"))
-    net = jn.Net(image_shape, [*layers, jn.GlobalAvgPool(), jn.Dense(1000)])
+    return jn.Net(image_shape, [*layers, jn.GlobalAvgPool(), jn.Dense(1000)]), named
 
+
+def resnet18(weights, image_shape):
+    net, named = architecture(image_shape)
     net.layers[-1].params.update(W=weights["fc.weight"].T, b=weights["fc.bias"])
     for name, layer in named.items():
         if isinstance(layer, jn.Conv):
@@ -77,6 +84,28 @@ def pytorch_features(torch, weights, images):
     return x.mean((2, 3)).numpy()
 
 
+def test_one_image_needs_under_20_mb_of_buffers():
+    predictor = jn.Predictor(architecture((224, 224, 3))[0])
+    predictor.predict(np.zeros((1, 224, 224, 3), np.uint8))
+    (workspace,) = predictor._inference._idle
+    (program,) = workspace.kept.values()
+    assert 4 * (workspace.block.values.size + program.own_floats) < 20e6
+
+
+def peak_megabytes_of_serving():
+    net = architecture((224, 224, 3))[0]
+    predictor, images = jn.Predictor(net), np.ones((8, 224, 224, 3), np.uint8)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda rows: predictor.predict(images[:rows]), [*range(1, 9)] * 8))
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+
+
+@pytest.mark.slow
+def test_serving_on_four_threads_at_eight_batch_sizes_stays_under_900_mb():
+    assert in_new_process(peak_megabytes_of_serving) < 900
+
+
+@pytest.mark.slow
 def test_the_logits_are_pytorchs(torch, weights, rng):
     blotches = rng.integers(0, 200, (3, 14, 14, 3)).repeat(16, axis=1).repeat(16, axis=2)
     images = (blotches + rng.integers(0, 56, blotches.shape)).astype(np.uint8)
@@ -88,6 +117,7 @@ def test_the_logits_are_pytorchs(torch, weights, rng):
         np.testing.assert_allclose(model.predict(images[1]), expected[1], rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_new_head_trains_on_the_frozen_body_as_in_pytorch(torch, weights):
     (digits, labels), _ = jn.datasets.digits()
     x, y = (

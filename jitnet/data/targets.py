@@ -19,14 +19,7 @@ BLOCK_ROWS = 4096
 
 class Targets(NamedTuple):
     values: Array  # one row for each sample
-    are_indices: bool  # a class index for each pixel, to be made one-hot
-
-    def dense(self, start: int, stop: int, depth: int) -> Array:
-        """Return some rows with a value for every output, as (rows, outputs)."""
-        rows = self.values[start:stop]
-        if self.are_indices:
-            rows = rows[..., np.newaxis] == np.arange(depth)
-        return rows.reshape(len(rows), -1)
+    are_indices: bool  # a class index for each pixel
 
 
 def class_count(shape: Shape) -> int:

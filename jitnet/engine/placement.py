@@ -17,6 +17,8 @@ from jitnet.engine.stages import Stage
 from jitnet.runtime.chunks import ceil_div
 
 K = TypeVar("K", bound=Hashable)
+# This much stays in the caches anyway, and taking turns would only pass lines between cores.
+UNSHARED_FLOATS = 1 << 19
 
 
 class Life(NamedTuple):
@@ -73,6 +75,8 @@ def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Place], i
     inside = {number: packed(frame) for number, frame in frames.items()}
     for number, (_, size) in inside.items():
         lives[number] = Life(number, number, size * min(members, stages[number][0].chunks))
+    if sum(life.size for life in lives.values()) <= UNSHARED_FLOATS:
+        lives = {key: Life(0, 0, life.size) for key, life in lives.items()}
     offsets, total = packed(lives)
     places = {key: Place(offset) for key, offset in offsets.items() if isinstance(key, Buffer)}
     for number, (within, size) in inside.items():

@@ -50,7 +50,8 @@ class PlainPasses:
     def backward(self, dys: Mapping[Hashable, NDArray[Any]], first: Sequence[Action] = ()) -> None:
         """An output's gradient is in `dys`, or is written by the actions `first`, or else is 0."""
         for name, signal in self.outputs.items():
-            self.gradients(signal).reshape(-1)[:] = dys[name].reshape(-1) if name in dys else 0
+            dy = self.gradients(signal)
+            dy[...] = dys[name].reshape(dy.shape) if name in dys else 0
         run_plainly([*first, *self.plan.backward_actions])
 
 

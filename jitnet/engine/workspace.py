@@ -1,7 +1,7 @@
 """What one caller keeps between calls: its programs, and one block of memory that they share."""
 
-from collections.abc import Callable, Hashable
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
 
 from jitnet.engine import buffers
 from jitnet.runtime.arrays import NOTHING
@@ -37,13 +37,12 @@ class Workspace(Generic[T]):
 
     def __init__(self) -> None:
         self.block = Block()
-        self.kept: dict[Hashable, T] = {}  # the one used last is last
+        self.kept: dict[Any, T] = {}  # the oldest first
 
-    def get(self, key: Hashable, make: Callable[..., T]) -> T:
+    def get(self, key: Any, make: Callable[..., T]) -> T:
         """Return what is kept under a key, or else `make(key, block)`."""
         kept = self.kept
-        if found := kept.pop(key, None):
-            kept[key] = found
+        if found := kept.get(key):
             return found
         kept[key] = made = make(key, self.block)
         while len(kept) > KEPT_PROGRAMS and self._own_floats() > KEPT_FLOATS:

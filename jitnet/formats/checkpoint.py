@@ -47,6 +47,9 @@ class Checkpoint(Callback):
         self._earlier: Record = {}
         self._unsaved = False
 
+    def _judges_weights_by(self, default: str) -> str | None:
+        return (self.monitor or default) if self.keep == "best" else None
+
     def on_fit_begin(self, trainer: Trainer) -> None:
         self._watch, self._unsaved = Watch(self.monitor, self.mode), False
         models.describe(trainer)  # what cannot be saved should fail now, not after an epoch
@@ -62,11 +65,11 @@ class Checkpoint(Callback):
             if trainer.epochs % self.every == 0:
                 self._write(trainer, {})
             return
-        name = self.monitor or ("val_loss" if "val_loss" in logs else "loss")
+        name = self._watch.name_in(logs)
         if name in self._earlier:
             self._watch.best = self._earlier.pop(name)
-        if self._watch.improves(logs):
-            self._write(trainer, {"best": {name: float(logs[name])}})
+        if self._watch.improves(logs, of_weights=True):
+            self._write(trainer, {"best": {name: float(self._watch.best)}})
 
     def on_fit_end(self, trainer: Trainer) -> None:
         self._move_spare_into_place()

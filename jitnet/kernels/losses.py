@@ -1,6 +1,7 @@
 """Losses. Each pass gives every sample's loss and the gradient of the batch's mean loss at once.
 
-losses: (n,), overwritten.  dz: like z, overwritten.  z, targets: (n, pixels, depth).
+losses: (n,), overwritten.  dz: like z, overwritten.  z: (n, pixels, depth).
+targets: like z, or (n, pixels) class indices, each of which stands for a one-hot row.
 weights: (n,), or empty.  mask: like z, or empty; an output counts as much as its mask says.
 All are parallel over samples.
 """
@@ -22,6 +23,7 @@ from jitnet.runtime.simd import (
     Vector,
     at_least,
     first_lanes,
+    lane_numbers,
     lane_sum,
     load,
     magnitude,
@@ -39,11 +41,27 @@ class Scoring(NamedTuple):
     depth: int
     batch_rows: int  # what the summed loss is divided by
     option: float  # the loss's own parameter, if it has one
+    by_index: bool = False  # the targets are class indices
+
+
+class Target(NamedTuple):
+    """The target of the row that begins at `start`: a class index, or if that is -1, `values`."""
+
+    values: Floats
+    start: int
+    label: float
 
 
 LossPass: TypeAlias = Kernel[[Floats, Floats, Floats, Floats, Floats, Floats, Scoring, Chunks]]
-RowLoss: TypeAlias = Callable[[Floats, Floats, Floats, Floats, int, int, float, float], float]
+RowLoss: TypeAlias = Callable[[Floats, Floats, Target, Floats, int, int, float, float], float]
 Formula: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector]]
+
+
+@inline
+def target_at(t: Target, at: int, count: int) -> Vector:
+    if t.label < 0:
+        return load(t.values, at, count)
+    return where(lane_numbers() + (at - t.start) == t.label, 1, 0)
 
 
 @inline
@@ -68,7 +86,7 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
         chunks: Chunks,
     ) -> None:
         for chunk in prange(chunks.first, chunks.last):
-            pixels, depth, batch_rows, option = scoring
+            pixels, depth, batch_rows, option, by_index = scoring
             per_pixel, per_row = 1 / pixels, 1 / batch_rows
             first_sample, last_sample = span(chunks, chunk, 1)
             for sample in range(first_sample, last_sample):
@@ -76,7 +94,8 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
                 gain, total = float32(weight * per_row), 0.0
                 for pixel in range(sample * pixels, (sample + 1) * pixels):
                     start, stop = pixel * depth, (pixel + 1) * depth
-                    total += row_loss(dz, z, targets, mask, start, stop, gain, option)
+                    t = Target(targets, start, targets[pixel] if by_index else float32(-1))
+                    total += row_loss(dz, z, t, mask, start, stop, gain, option)
                 losses[sample] = weight * total
 
     return loss_and_gradient
@@ -86,7 +105,7 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
 def cross_entropy(
     dz: Floats,
     z: Floats,
-    t: Floats,
+    t: Target,
     mask: Floats,
     start: int,
     stop: int,
@@ -99,12 +118,12 @@ def cross_entropy(
     masses, gaps = wide(0), wide(0)
     for at in range(start, stop, LANES):
         count = stop - at
-        target = (load(t, at, count) * kept + spread) * counted(mask, at, count)
+        target = (target_at(t, at, count) * kept + spread) * counted(mask, at, count)
         masses, gaps = masses + target, gaps + target * (top - load(z, at, count))
     mass = lane_sum(masses)
     for at in range(start, stop, LANES):
         count = stop - at
-        target = (load(t, at, count) * kept + spread) * counted(mask, at, count)
+        target = (target_at(t, at, count) * kept + spread) * counted(mask, at, count)
         store(dz, at, (fn.exp(load(z, at, count) - top) * (mass / total) - target) * gain, count)
     return float(lane_sum(gaps) + mass * np.log(total))
 
@@ -113,7 +132,7 @@ def cross_entropy(
 def svm(
     dz: Floats,
     z: Floats,
-    t: Floats,
+    t: Target,
     mask: Floats,
     start: int,
     stop: int,
@@ -123,29 +142,29 @@ def svm(
     """loss = the sum, over the wrong classes, of max(0, z - z[true] + margin). t is one-hot."""
     picked = splat(0)
     for at in range(start, stop, LANES):
-        picked += load(t, at, stop - at) * load(z, at, stop - at)
+        picked += target_at(t, at, stop - at) * load(z, at, stop - at)
     bar, excesses, violations = lane_sum(picked) - margin, wide(0), wide(0)
     for at in range(start, stop, LANES):
         count = stop - at
-        wrong = (1 - load(t, at, count)) * counted(mask, at, count)
+        wrong = (1 - target_at(t, at, count)) * counted(mask, at, count)
         excess = at_least(load(z, at, count) - bar, 0) * wrong
         slope = where(excess > 0, wrong, 0)
         excesses, violations = excesses + excess, violations + slope
         store(dz, at, slope * gain, count)
     pull = lane_sum(violations) * gain
     for at in range(start, stop, LANES):
-        store(dz, at, load(dz, at, stop - at) - pull * load(t, at, stop - at), stop - at)
+        store(dz, at, load(dz, at, stop - at) - pull * target_at(t, at, stop - at), stop - at)
     return float(lane_sum(excesses))
 
 
 @loss_pass
 def cosine(
-    dz: Floats, z: Floats, t: Floats, mask: Floats, start: int, stop: int, gain: float, _: float
+    dz: Floats, z: Floats, t: Target, mask: Floats, start: int, stop: int, gain: float, _: float
 ) -> float:
     """loss = 1 - cos(z, t), and dz = cos * z / |z|² - t / (|z| |t|)."""
     zt, zz, tt = wide(0), wide(0), wide(0)
     for at in range(start, stop, LANES):
-        output, target = load(z, at, stop - at), load(t, at, stop - at)
+        output, target = load(z, at, stop - at), target_at(t, at, stop - at)
         share = counted(mask, at, stop - at)
         zt += share * output * target
         zz, tt = zz + share * output * output, tt + share * target * target
@@ -154,7 +173,7 @@ def cosine(
     cos = lane_sum(zt) / lengths
     for at in range(start, stop, LANES):
         count = stop - at
-        slope = load(z, at, count) * (cos / z_squared) - load(t, at, count) / lengths
+        slope = load(z, at, count) * (cos / z_squared) - target_at(t, at, count) / lengths
         store(dz, at, slope * counted(mask, at, count) * gain, count)
     return float(1 - cos)
 
@@ -168,7 +187,7 @@ def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:
         def row_loss(
             dz: Floats,
             z: Floats,
-            t: Floats,
+            t: Target,
             mask: Floats,
             start: int,
             stop: int,
@@ -178,7 +197,7 @@ def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:
             each, total = splat(1) / (stop - start if mean else 1), wide(0)
             for at in range(start, stop, LANES):
                 count = stop - at
-                value, slope = formula(load(z, at, count), load(t, at, count), option)
+                value, slope = formula(load(z, at, count), target_at(t, at, count), option)
                 share = counted(mask, at, count) * each
                 total += where(share == 0, 0, value * share)
                 store(dz, at, where(share == 0, 0, slope * share * gain), count)

@@ -40,7 +40,9 @@ def max_pool(plan: Plan, y: Signal, x: Signal, window: Window) -> Floats:
     chunks = plan.cuts.image_rows(x.size)
     plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.floor, window, chunks))
     if x.dw is not None:
-        plan.backward(pool.max_pool_backward.bind(x.dw, y.gradient, winners, window, plan.samples))
+        plan.backward(
+            pool.max_pool_backward.bind(y.gradient, winners, x.dw, 0, window, plan.samples)
+        )
     return winners
 
 
@@ -55,9 +57,11 @@ class MaxPool(Pool):
 
 
 def average(plan: Plan, y: Signal, x: Signal, window: Window) -> None:
-    plan.forward(pool.avg_pool_forward.bind(y.w, x.w, window, plan.samples))
+    plan.forward(pool.avg_pool_forward.bind(y.w, NOTHING, x.w, y.floor, window, plan.samples))
     if x.dw is not None:
-        plan.backward(pool.avg_pool_backward.bind(x.dw, y.gradient, window, plan.samples))
+        plan.backward(
+            pool.avg_pool_backward.bind(y.gradient, NOTHING, x.dw, 0, window, plan.samples)
+        )
 
 
 class AvgPool(Pool):

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jitnet.data.batch import batch_of
+from jitnet.data.checks import checked_batch, truth_columns
+from jitnet.data.heads import Head, Signature
 from jitnet.data.samples import Array, as_samples, require_columns, require_rows, serves_for
-from jitnet.data.targets import Classes, Targets, as_labels, as_targets, checked_classes
+from jitnet.data.targets import Classes, as_labels, checked_classes
 from jitnet.engine.plan import Signal
 from jitnet.engine.tape import PlainPasses, Tape
 from jitnet.errors import DivergenceError, warn
@@ -20,11 +23,11 @@ from jitnet.layers.arrays import assign
 from jitnet.layers.base import FOREIGN_SETTINGS, Layer, kept_finite, restored_on_error
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
 from jitnet.layers.tracing import Parameters, Tracer
-from jitnet.losses import MSE, Loss, as_loss
+from jitnet.losses import MSE, Loss, Truth, as_loss
 from jitnet.net import scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
-from jitnet.net.rewrites import before_link
+from jitnet.net.rewrites import BeforeLink, with_outputs_before_links
 from jitnet.runtime.arrays import NOTHING, Floats
 from jitnet.runtime.clock import STEP, new_clock
 from jitnet.support import arguments
@@ -34,8 +37,6 @@ from jitnet.support.tables import html_table, text_table
 from jitnet.vol import Vol
 
 __all__ = ["Net"]
-
-BEFORE_LINK = "before its link"
 
 
 class Net:
@@ -107,13 +108,20 @@ class Net:
 
     def _restart(self, seed: int, training_passes: int) -> None:
         """Set what dropout's masks in `forward` follow from."""
-        graph, link = self._graph, self._loss._link if self._loss else None
-        if (before := before_link(graph, OUTPUT, link)) is not graph:
-            graph = before.giving({**graph.outputs, BEFORE_LINK: before.outputs[OUTPUT]})
+        graph = with_outputs_before_links(self._graph, self._signature.heads)
         self._seed, self._tape = seed, Tape(graph, seed, training_passes)
 
     def _new_inference(self, loss: Loss | None) -> Inference:
-        return Inference(self._graph, loss, winograd=self._winograd)
+        heads = {OUTPUT: Head(Spec(self._output_shape), loss)}
+        return Inference(self._graph, heads, winograd=self._winograd)
+
+    @property
+    def _signature(self) -> Signature:
+        head = Head(Spec(self._output_shape), self._loss, self._classes)
+        return Signature({INPUT: Spec(self._input_shape)}, {OUTPUT: head}, self.columns)
+
+    def _adopt(self, signature: Signature) -> None:
+        self.classes, self.columns = signature.heads[OUTPUT].classes, signature.columns
 
     def _note_training(self) -> None:
         """Mark the layers, so that a later net of the very same ones can warn of their weights."""
@@ -254,29 +262,30 @@ class Net:
     def predict(self, x: ArrayLike) -> Floats:
         """Return probabilities under the two cross-entropies, and otherwise the last output."""
         samples, single = self._samples(x)
-        outputs = self._inference.predict(samples)
+        (outputs,) = self._inference.predict(samples)
         return outputs[0] if single else outputs
 
     def classify(self, x: ArrayLike) -> Any:
         """Return each sample's most likely label: a member of `classes`, or else an index."""
         samples, single = self._samples(x)
         shape = self._output_shape[-1:] if self._output_shape[:-1] == (1, 1) else self._output_shape
-        outputs = self._inference.predict(samples).reshape(len(samples), *shape)
+        outputs = self._inference.predict(samples)[0].reshape(len(samples), *shape)
         if not np.isfinite(outputs).all():
             raise DivergenceError("The net's output is not finite, so it names no class.")
-        labels = as_labels(outputs, scoring.threshold(self._inference), self._classes)
+        labels = as_labels(outputs, scoring.threshold(self._signature.heads[OUTPUT]), self._classes)
         return labels[0] if single else labels
 
     def mean_loss(self, x: ArrayLike, y: ArrayLike) -> float:
         """Return the mean loss, without any penalty."""
-        return scoring.score(self._inference, *self._labelled(x, y, self._required_loss()))
+        self._required_loss()
+        return scoring.score(self._inference, checked_batch(self._signature, x, y))[OUTPUT]
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> Any:
         """Return an `Evaluation`, a `MultiLabelEvaluation` or a `RegressionEvaluation`."""
         inference = self._inference if self._loss else self._new_inference(MSE())
-        samples, targets = self._labelled(x, y, self._loss)
-        evaluation = scoring.new_evaluation(inference, targets, self._classes, curves=True)
-        scoring.score(inference, samples, targets, evaluation)
+        batch, head = checked_batch(self._signature, x, y), self._signature.heads[OUTPUT]
+        evaluation = scoring.new_evaluation(OUTPUT, head, batch, curves=True)
+        scoring.score(inference, batch, {OUTPUT: evaluation})
         return evaluation
 
     def activations(self, x: ArrayLike) -> list[Floats]:
@@ -305,10 +314,11 @@ class Net:
         if (y is None) == (grad is None):
             raise ValueError("backward takes either the targets y or grad=, the output's gradient.")
         passes, outputs = self._tape.pending("Net")
-        output, last = outputs[OUTPUT], OUTPUT
+        output = outputs[OUTPUT]
+        last: Hashable = OUTPUT
         if grad is None:
             # A merged activation's output shows the gradient of its input.
-            last = BEFORE_LINK if BEFORE_LINK in outputs else OUTPUT
+            last = BeforeLink(OUTPUT) if BeforeLink(OUTPUT) in outputs else OUTPUT
             loss = self._backward_from_loss(passes, passes.outputs[last], y)
         else:
             loss, dy = 0.0, as_numeric(grad, "grad")
@@ -326,10 +336,10 @@ class Net:
 
     def _backward_from_loss(self, passes: PlainPasses, z: Signal, y: object) -> float:
         loss, plan = self._required_loss(), passes.plan
-        targets = as_targets(y, plan.rows, self._single, z.shape, loss, self._classes)
-        losses = np.zeros(plan.rows, np.float32)
-        buffer = np.ascontiguousarray(targets.dense(0, plan.rows, z.depth), np.float32).ravel()
-        passes.backward({}, [loss._action(plan, losses, z, buffer, NOTHING, NOTHING)])
+        head, losses = self._signature.heads[OUTPUT], np.zeros(plan.rows, np.float32)
+        batch = batch_of(truth_columns(OUTPUT, head, plan.rows, self._single, y)).flat()
+        truth = Truth(batch.arrays[0].ravel(), batch.columns[0].role == "labels", NOTHING, NOTHING)
+        passes.backward({}, [loss._action(plan, losses, z, truth)])
         return float(losses.mean(dtype=np.float64))
 
     def gradient_and_score(
@@ -361,8 +371,3 @@ class Net:
         require_rows(samples)
         require_finite(samples, "x")
         return samples, single or (isinstance(x, Vol) and x.n == 1)
-
-    def _labelled(self, x: object, y: object, loss: Loss | None) -> tuple[Array, Targets]:
-        samples, single = self._samples(x)
-        require_rows(samples)
-        return samples, as_targets(y, len(samples), single, self._output_shape, loss, self._classes)

@@ -32,7 +32,7 @@ class Predictor:
         if self._columns:
             require_columns(x, self._columns)
         samples, single = as_samples(x, self._input_shape)
-        outputs = self._inference.predict(samples)
+        (outputs,) = self._inference.predict(samples)
         return outputs[0] if single else outputs
 
     def __getstate__(self) -> Net:
@@ -41,4 +41,4 @@ class Predictor:
     def __setstate__(self, net: Net) -> None:
         self._net, self._columns, self._input_shape = net, net.columns, net.input_shape
         graph = with_norms_folded(net._graph)
-        self._inference = Inference(graph, net.loss, fixed=True, winograd=net.winograd)
+        self._inference = Inference(graph, net._signature.heads, fixed=True, winograd=net.winograd)

@@ -1,14 +1,22 @@
 """Changes to a graph that leave its results as they are, to rounding."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from jitnet.data.heads import Head
 from jitnet.graph import Graph, Node
 from jitnet.layers import Activation, BatchNorm, Conv, Dense, Layer, MaxPool, Reshape
 from jitnet.layers.conv_pool import ConvPool
 from jitnet.support.arguments import Shape
 from jitnet.support.configured import constructor_defaults
+
+
+class BeforeLink(NamedTuple):
+    """The name of a further output: a head's value before its own softmax or sigmoid."""
+
+    name: str
 
 
 def _is_activation(node: Node, name: str) -> bool:
@@ -28,6 +36,14 @@ def before_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
     if link is None or not _is_activation(node, link):
         return graph
     return graph.with_output(name, Node(Reshape(output.spec.shape), node.inputs, output.spec))
+
+
+def with_outputs_before_links(graph: Graph, heads: Mapping[str, Head]) -> Graph:
+    """Keep the outputs, and add a `BeforeLink` for each of these heads that ends in its link."""
+    for name, head in heads.items():
+        if (before := before_link(graph, name, head.link)) is not graph:
+            graph = before.giving({**graph.outputs, BeforeLink(name): before.outputs[name]})
+    return graph
 
 
 def with_link(graph: Graph, name: Hashable, link: str | None) -> Graph:

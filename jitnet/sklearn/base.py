@@ -41,7 +41,7 @@ class RawOutputs(Inference):
     """A net's outputs before any softmax or sigmoid, which are better taken in float64."""
 
     def __init__(self, net: Net) -> None:
-        super().__init__(net._graph, None, fewest_rows=FEWEST_ROWS)
+        super().__init__(net._graph, {}, fewest_rows=FEWEST_ROWS)
         self.net = net
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -271,7 +271,7 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         return self._outputs_of(validate_data(self, X, reset=False, **FEATURES))
 
     def _outputs_of(self, x: Any) -> Doubles:
-        blocks = [self._raw.predict(block) for _, block in dense_blocks(x)]
+        blocks = [self._raw.predict(block)[0] for _, block in dense_blocks(x)]
         return np.concatenate(blocks, dtype=np.float64)
 
 

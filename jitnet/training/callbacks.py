@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitnet.support.arguments import choice, flag, function, real, whole
 from jitnet.support.configured import Configured
+from jitnet.training.logs import EpochLogs
 
 if TYPE_CHECKING:
     from jitnet.training.trainer import Trainer
@@ -24,6 +25,10 @@ LOWER_IS_BETTER = {"loss", "error"}
 class Callback(Configured):
     """Override what you need. Any of these may call `trainer.stop()`."""
 
+    def _judges_weights_by(self, default: str) -> str | None:
+        """If this keeps the weights of its best epoch, return the name that decides which."""
+        return None
+
     def on_fit_begin(self, trainer: "Trainer") -> None:
         pass
 
@@ -36,7 +41,7 @@ class Callback(Configured):
     def on_fit_end(self, trainer: "Trainer") -> None:
         """Called unless `fit` ends with an exception."""
 
-    def _on_burst_end(self, trainer: "Trainer") -> None:
+    def _on_pause(self, trainer: "Trainer") -> None:
         """Called whenever Python has its turn, about ten times a second."""
 
 
@@ -59,18 +64,18 @@ class Watch:
     def reaches(self, value: float, target: float | None) -> bool:
         return target is not None and self.sign * (value - target) <= 0
 
-    def improves(self, logs: Logs, target: float | None = None) -> bool:
-        """Take an epoch's logs. Reaching the target is a gain, however small.
-
-        Without a `monitor`, follow "val_loss", or else "loss".
-        """
+    def name_in(self, logs: Logs) -> str:
         name = self.monitor or ("val_loss" if "val_loss" in logs else "loss")
         if name not in logs:
             raise ValueError(f"monitor is {name!r}, but only {list(logs)} are logged.")
-        if self.sign * (self.best - logs[name]) > self.min_delta or self.reaches(
-            logs[name], target
-        ):
-            self.best, self.epochs_since_best = logs[name], 0
+        return name
+
+    def improves(self, logs: Logs, target: float | None = None, of_weights: bool = False) -> bool:
+        """Take an epoch's logs. Reaching the target is a gain, however small."""
+        name = self.name_in(logs)
+        value = logs.of_weights(name) if of_weights and isinstance(logs, EpochLogs) else logs[name]
+        if self.sign * (self.best - value) > self.min_delta or self.reaches(value, target):
+            self.best, self.epochs_since_best = value, 0
             return True
         self.epochs_since_best += 1
         return False
@@ -107,19 +112,22 @@ class EarlyStopping(Callback):
     def best(self) -> float:
         return self._watch.best
 
+    def _judges_weights_by(self, default: str) -> str | None:
+        return (self.monitor or default) if self.restore_best else None
+
     def on_fit_begin(self, trainer: "Trainer") -> None:
         self._watch = Watch(self.monitor, self.mode, self.min_delta)
         self.best_epoch = self.reason = None
         self._epoch, self._started = 0, time.monotonic()
         self._best_arrays: Any = None
 
-    def _on_burst_end(self, trainer: "Trainer") -> None:
+    def _on_pause(self, trainer: "Trainer") -> None:
         if self.time_limit is not None and time.monotonic() - self._started >= self.time_limit:
             self._stop(trainer, "time_limit")
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
         watch = self._watch
-        if watch.improves(logs, self.target):
+        if watch.improves(logs, self.target, of_weights=self.restore_best):
             self.best_epoch = self._epoch
             if self.restore_best:
                 self._best_arrays = trainer.net._params.copy(), trainer.net._state.copy()

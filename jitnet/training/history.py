@@ -31,6 +31,9 @@ class History(dict[str, list[float]]):
         epochs = pandas.RangeIndex(1, len(self.get("loss", ())) + 1, name="epoch")
         return pandas.DataFrame(dict(self), index=epochs)
 
+    def _add_scores(self, scores: Doubles) -> None:
+        self._scores.frombytes(scores.tobytes())
+
     def _add_epoch(self, logs: Mapping[str, float]) -> None:
         for name in {**self, **logs}:
             self.setdefault(name, []).append(logs.get(name, np.nan))

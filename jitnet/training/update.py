@@ -17,7 +17,7 @@ from jitnet.runtime.clock import STEP
 MOST_STEPS = 4096  # in one run of a program
 
 
-class Settings(NamedTuple):
+class UpdateSettings(NamedTuple):
     """What may change between two steps without a new program."""
 
     shaping: Shaping
@@ -34,7 +34,7 @@ class Update:
     def __init__(self, net: Net, rule: updates.Rule, clock: Ints) -> None:
         size = net._params.size  # held as weights, gradients and moments, and again when saved
         require_memory((3 + 2 * rule.moments) * size, f"Training a net of {size:,} parameters")
-        self._net, self._rule, self._clock = net, rule, clock
+        self._net, self._rule, self.clock = net, rule, clock
         self.moments: Floats = np.zeros((rule.moments, size), np.float32)
         self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
         self._saved = np.empty((1 + rule.moments, size), np.float32)
@@ -42,13 +42,13 @@ class Update:
         self._bounds = np.zeros((count, 3), np.int64)
         self._factors = np.zeros((count, 3), np.float32)
         self._values: Doubles = np.zeros(len(Shaping._fields + Hyper._fields))
-        self._adopted: Settings | None = None
+        self._adopted: UpdateSettings | None = None
         self._frozen, self._counted_until = np.zeros(count, bool), 0
 
     @property
     def missed_steps(self) -> Ints:
         """For each array of parameters, how many of the steps so far it has spent frozen."""
-        recent = self._frozen * (int(self._clock[STEP]) - self._counted_until)
+        recent = self._frozen * (int(self.clock[STEP]) - self._counted_until)
         return np.asarray(self._bounds[:, MISSED] + recent)
 
     def resume(self, steps: int, missed_steps: Any = None) -> None:
@@ -57,10 +57,10 @@ class Update:
             arrays = self._net._parameters.segments
             unmoved = [not (a.trainable or self.moments[:, a.start : a.stop].any()) for a in arrays]
             missed_steps = steps * np.array(unmoved, np.int64)
-        self._clock[STEP] = self._counted_until = steps
+        self.clock[STEP] = self._counted_until = steps
         self._bounds[:, MISSED] = missed_steps
 
-    def adopt(self, settings: Settings) -> None:
+    def adopt(self, settings: UpdateSettings) -> None:
         if settings == self._adopted:
             return
         self._values[:] = (*settings.shaping, *settings.hyper)
@@ -68,7 +68,7 @@ class Update:
             arrays = self._net._parameters.segments
             if not any(array.trainable for array in arrays):
                 raise ValueError("There is nothing to train: no trainable layer has parameters.")
-            self.resume(int(self._clock[STEP]), self.missed_steps)
+            self.resume(int(self.clock[STEP]), self.missed_steps)
             for number, array in enumerate(arrays):
                 start, stop, trainable, factors = *array[:2], array.trainable, array.factors
                 self._bounds[number, [START, STOP]] = start, stop if trainable else start
@@ -78,7 +78,7 @@ class Update:
         self._adopted = settings
 
     def actions(self, losses: Floats, rows: int, spans: Chunks, clips_norm: bool) -> list[Action]:
-        net, clock = self._net, self._clock
+        net, clock = self._net, self.clock
         penalties, squares = np.zeros(spans.last), np.zeros(spans.last if clips_norm else 0)
         gradient = net._grads, self._bounds.ravel(), self._factors.ravel()
         moved = net._params, self.moments[0], self.moments[-1], self._saved.ravel(), penalties

@@ -3,17 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.step.batches import gather_bytes, gather_floats, gather_one_hot, probe_finite
+from jitnet.kernels.step.batches import gather_bytes, gather_floats, probe_finite
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import CURSOR, HALT, new_clock
-from tests.kernels.harness import Bench, cuts, depths, seeds, sides
+from tests.kernels.harness import Bench, cuts, depths, seeds
 from tests.reference import assert_close
 
 ROWS, IN_TURN = 9, np.zeros(0, np.int64)
 
 
-@given(seeds, cuts(), sides, depths, st.integers(0, 4), st.booleans())
-def test_gathering(seed, chunks, pixels, depth, cursor, shuffled):
+@given(seeds, cuts(), depths, st.integers(0, 4), st.booleans())
+def test_gathering(seed, chunks, depth, cursor, shuffled):
     bench, clock = Bench(seed), new_clock()
     clock[CURSOR], order = cursor, bench.rng.permutation(ROWS) if shuffled else IN_TURN
     rows = (order if shuffled else np.arange(ROWS))[cursor : cursor + chunks.total]
@@ -22,11 +22,6 @@ def test_gathering(seed, chunks, pixels, depth, cursor, shuffled):
         data, batch = bench.rng.integers(0, 255, (ROWS, depth)), bench.output(len(rows), depth)
         bench.run(gather, batch, bench.input(data, dtype), order, clock, depth, chunks)
         assert_close(batch, data[rows], 0)
-
-    labels = bench.rng.integers(0, depth, (ROWS, pixels))
-    batch = bench.output(len(rows), pixels, depth)
-    bench.run(gather_one_hot, batch, bench.input(labels), order, clock, pixels, depth, chunks)
-    assert_close(batch, np.eye(depth)[labels[rows]], 0)
     assert not clock[HALT]
 
 

@@ -55,8 +55,10 @@ def test_loss_and_gradient(case, seed, chunks, pixels, depth, weighted, masked):
     expected, expected_dz = reference.losses.score(name, z, t, weights, mask, **options)
 
     values, dz = bench.output(chunks.total), bench.output(*shape)
+    by_index = targets == "one-hot" and seed % 2 == 0
+    t = t.argmax(axis=-1) if by_index else t
     inputs = (NOTHING if array is None else bench.input(array) for array in (z, t, weights, mask))
-    scoring = Scoring(pixels, depth, chunks.total, float(sum(options.values())))
+    scoring = Scoring(pixels, depth, chunks.total, float(sum(options.values())), by_index)
     bench.run(kernel, values, dz, *inputs, scoring, chunks)
     np.testing.assert_allclose(values, expected, rtol=2e-5, atol=2e-6)
     reference.assert_close(dz, expected_dz, scale=1 + abs(expected_dz).max())

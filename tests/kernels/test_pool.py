@@ -40,7 +40,7 @@ def test_max_pool(seed, chunks, down, across, depth):
         bench.run(pool.max_pool_forward, y, kept, bench.input(x), floor, window, chunks)
         assert_close(y, np.maximum(expected, floor), 0)
     samples = cut(chunks.total, chunks.size)
-    bench.run(pool.max_pool_backward, dx, bench.input(dy), winners, window, samples)
+    bench.run(pool.max_pool_backward, bench.input(dy), winners, dx, 0, window, samples)
     assert_close(dx, backward(dy))
 
 
@@ -52,8 +52,8 @@ def test_avg_pool(seed, chunks, down, across, depth):
     dy = bench.normal(*expected.shape)
 
     y, dx = bench.output(dy.size), bench.output(x.size)
-    bench.run(pool.avg_pool_forward, y, bench.input(x), window, chunks)
-    bench.run(pool.avg_pool_backward, dx, bench.input(dy), window, chunks)
+    bench.run(pool.avg_pool_forward, y, NOTHING, bench.input(x), NO_FLOOR, window, chunks)
+    bench.run(pool.avg_pool_backward, bench.input(dy), NOTHING, dx, 0, window, chunks)
     assert_close(y, expected, scale=1)
     assert_close(dx, backward(dy), scale=1)
 

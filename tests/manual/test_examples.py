@@ -1,7 +1,8 @@
 """Run the examples of the README and of each page of the manual.
 
 A page's ```python blocks run in order, as one script, in an empty folder. A block that cannot run
-there, such as a signature or a script for mpiexec, is fenced ```py instead.
+there, such as a signature or a script for mpiexec, is fenced ```py instead. What a comment on
+a line that starts with `print(` says is printed, must be.
 """
 
 import os
@@ -15,6 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^( *)```python *\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+PROMISE = re.compile(r"^print\(.*\)  # (.*)$", re.MULTILINE)
 
 
 def script_of(page):
@@ -52,3 +54,6 @@ def test_examples_run(page, tmp_path):
         timeout=600,
     )
     assert result.returncode == 0, f"{page}, with its line numbers:\n{result.stderr}"
+    printed = iter(result.stdout.splitlines())
+    for promised in PROMISE.findall(SCRIPTS[page]):
+        assert promised in printed, f"{page} does not print {promised!r} where it says"

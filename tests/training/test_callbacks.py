@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.training import callbacks
+from jitnet.data.batch import Batch
+from jitnet.training import callbacks, logs
 from tests.nets import blobs, mlp, snapshot
 
 
@@ -181,3 +182,33 @@ def test_only_the_first_rank_writes_the_log(tmp_path, rank):
     logger.on_fit_begin(trainer)
     logger.on_epoch_end(trainer, {"loss": 1.0})
     assert (tmp_path / "log.csv").exists() == (rank == 0)
+
+
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_kept_weights_have_the_loss_that_is_reported(in_batches, tmp_path):
+    """Under momentum this overshoots, so an epoch's end is far from where its step was taken."""
+    net, path, ones = (
+        jn.Net(1, [jn.Dense(1, init=0, bias=False)], loss="mse"),
+        tmp_path / "a",
+        [1.0],
+    )
+    stopping, best = jn.EarlyStopping(patience=2), jn.Checkpoint(f"{path}.safetensors", keep="best")
+    data = [[(ones, ones)]] if in_batches else (ones, ones)
+    jn.Trainer(net, jn.SGD(0.25, momentum=0.9)).fit(*data, epochs=9, callbacks=[stopping, best])
+    assert (stopping.best_epoch, stopping.best) == (1, pytest.approx(0.04))
+    for kept in (net, jn.load(best.path)):
+        assert kept.mean_loss(ones, ones) == pytest.approx(0.04)
+
+
+def test_that_loss_is_weighted_as_training_is():
+    trainer, stopping, (x, y) = new_trainer(), jn.EarlyStopping(), blobs()
+    trainer.fit(x, y, sample_weight=np.arange(24) < 6, callbacks=[stopping])
+    assert stopping.best == pytest.approx(trainer.net.mean_loss(x[:6], y[:6]) / 4)
+
+
+def test_of_a_long_stream_evenly_spread_batches_are_kept(monkeypatch):
+    monkeypatch.setattr(logs, "KEPT_FLOATS", 10)
+    kept = logs.KeptBatches()
+    for number in range(100):
+        kept.add(Batch((), (np.full(2, number),)))
+    assert [batch.arrays[0][0] for batch in kept.batches] == [0, 32, 64, 96]

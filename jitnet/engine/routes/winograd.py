@@ -6,7 +6,8 @@ from jitnet.engine.cuts import CACHED_FLOATS, Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
-from jitnet.kernels.fast.winograd import POINTS, plane_size, tile_side, tiles_per_sample
+from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample
+from jitnet.kernels.fast.winograd_transforms import POINTS
 from jitnet.kernels.math.spans import MOST_ADDITIONS
 from jitnet.runtime.arrays import NOTHING, Floats
 from jitnet.runtime.chunks import Chunks, ceil_div, cut

@@ -13,9 +13,9 @@ from jitnet.layers.rows import as_layers
 from jitnet.net import Net
 from jitnet.runtime.arrays import Floats
 from jitnet.support import arguments
+from jitnet.training.settings import CHECKS as SETTINGS
 from jitnet.training.trainer import Trainer
 
-SETTINGS = "batch_size", "l1", "l2", "clip_norm", "clip_value", "augment", "convention"
 MOMENTS = "optimizer.moments"
 MOST_STEPS = 2**62
 
@@ -46,7 +46,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
         }
     }
     if isinstance(model, Trainer):
-        update = model._stepper.update
+        update = model._learner.update
         tensors[MOMENTS] = update.moments
         names = "optimizer", *SETTINGS, "steps", "epochs"
         description["trainer"] = {name: encode(getattr(model, name), name) for name in names}
@@ -87,12 +87,12 @@ def restore_trainer(
     net = restore_net(description, tensors, custom)
     optimizer = decoder.decode(field(record, "optimizer", dict))
     trainer = Trainer(net, optimizer, **{key: decoder.decode(record.get(key)) for key in SETTINGS})
-    update, steps = trainer._stepper.update, _count(record, "steps")
+    update, steps = trainer._learner.update, _count(record, "steps")
     _fill(update.moments, tensors, MOMENTS)
     if (missed := field(record, "missed_steps", list, None)) is not None:
         missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
     update.resume(steps, missed)
-    trainer._epochs = _count(record, "epochs")
+    trainer._learner.epochs = _count(record, "epochs")
     return trainer
 
 

@@ -21,6 +21,7 @@ from jitnet.runtime.simd import (
     splat,
     store,
     store_strided,
+    where,
 )
 
 MOST_CLASSES = 32
@@ -79,14 +80,18 @@ def cross_entropy_of_samples(
     start: int,
     stop: int,
 ) -> None:
-    _, depth, batch_rows, smoothing = scoring
+    _, depth, batch_rows, smoothing, by_index = scoring
     gaps, powers, targets = new_columns(), new_columns(), new_columns()
     kept, spread = splat(1) - smoothing, splat(smoothing) / depth
     for sample in range(start, stop, LANES):
         count, mass, loss = stop - sample, splat(0), splat(0)
         total = exponentiate(gaps, powers, z, sample, depth, count)
         for k in range(depth):
-            target = load_strided(t, sample * depth + k, depth, count) * kept + spread
+            if by_index:
+                given = where(load(t, sample, count) == k, 1, 0)
+            else:
+                given = load_strided(t, sample * depth + k, depth, count)
+            target = given * kept + spread
             store(targets, k * LANES, target)
             mass, loss = mass + target, loss - target * load(gaps, k * LANES)
         weight = load(weights, sample, count) if weights.size else splat(1)

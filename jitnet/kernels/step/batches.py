@@ -9,7 +9,7 @@ from jitnet.runtime.chunks import Chunks, span
 from jitnet.runtime.clock import CURSOR, halt
 from jitnet.runtime.jit import inline, njit, prange
 from jitnet.runtime.native.machine import prefetch
-from jitnet.runtime.simd import LANES, lane_numbers, lane_sum, load, load_bytes, splat, store, where
+from jitnet.runtime.simd import LANES, lane_sum, load, load_bytes, splat, store
 
 ROWS_AHEAD = 64
 
@@ -59,21 +59,6 @@ def gather_bytes(
                 store(batch, sample * width + i, load_bytes(data, origin + i))
             for i in range(whole, width):
                 batch[sample * width + i] = data[origin + i]
-
-
-@njit(parallel=True)
-def gather_one_hot(
-    batch: Floats, labels: Floats, order: Ints, clock: Ints, pixels: int, depth: int, chunks: Chunks
-) -> None:
-    """Turn rows of `pixels` class indices into rows of (pixels, depth) zeros and ones."""
-    for chunk in prange(chunks.first, chunks.last):
-        start, stop = span(chunks, chunk, 1)
-        for sample in range(start, stop):
-            origin = source_at(order, clock, sample, pixels, labels.size)
-            for pixel in range(pixels):
-                at, label = (sample * pixels + pixel) * depth, labels[origin + pixel]
-                for i in range(0, depth, LANES):
-                    store(batch, at + i, where(lane_numbers() + i == label, 1, 0), depth - i)
 
 
 @njit(parallel=True)

@@ -1,0 +1,82 @@
+"""Checked data as named columns. Training and inference are both fed this."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jitnet.data.samples import Array, is_flat_memory
+from jitnet.runtime.arrays import Ints
+from jitnet.support.arguments import Shape
+
+CONVERTED_FLOATS = 1 << 20
+IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle
+
+# An input; an output's targets, as values or as class indices; their weights; their mask.
+Role: TypeAlias = Literal["x", "y", "labels", "weights", "mask"]
+
+
+class Column(NamedTuple):
+    """All that a program needs to know of an array."""
+
+    role: Role
+    name: str  # of the net's input or output
+    shape: Shape  # of one sample
+    dtype: type[np.generic] = np.float32  # as the kernels read it
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
+class Batch(NamedTuple):
+    """Any number of samples: each array has a row for each, in any dtype and layout."""
+
+    columns: tuple[Column, ...] = ()
+    arrays: tuple[Array, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return len(self.arrays[0]) if self.arrays else 0
+
+    def find(self, role: Role, name: str) -> Array | None:
+        return next((a for c, a in self.items() if (c.role, c.name) == (role, name)), None)
+
+    def items(self) -> Iterator[tuple[Column, Array]]:
+        return zip(self.columns, self.arrays, strict=True)
+
+    def take(self, rows: slice | Ints) -> "Batch":
+        return Batch(self.columns, tuple(array[rows] for array in self.arrays))
+
+    def is_flat(self) -> bool:
+        """Tell whether the kernels can read the arrays as they are."""
+        return all(is_flat_memory(array, column.dtype) for column, array in self.items())
+
+    def flat(self) -> "Batch":
+        return Batch(self.columns, tuple(flat(array, c.dtype) for c, array in self.items()))
+
+    def blocks(self, order: Ints, batch_size: int) -> Iterator[tuple["Batch", Ints]]:
+        """Yield flat batches, and the order to read each in, without converting all at once.
+
+        Every block but the last is a whole number of steps.
+        """
+        if self.is_flat():
+            yield self, order
+            return
+        width = sum(column.width for column in self.columns)
+        rows = max(CONVERTED_FLOATS // (width * batch_size), 1) * batch_size
+        for start in range(0, self.rows, rows):
+            span = slice(start, start + rows)
+            yield self.take(order[span] if order.size else span).flat(), IN_TURN
+
+
+def batch_of(columns: dict[Column, Any]) -> Batch:
+    return Batch(tuple(columns), tuple(columns.values()))
+
+
+def flat(array: Array, dtype: type[np.generic]) -> Array:
+    if is_flat_memory(array, dtype):
+        return array
+    with np.errstate(over="ignore"):  # to an infinity, at which the program halts
+        return np.array(array, dtype, order="C")

@@ -1,0 +1,157 @@
+"""Taking steps safely: many in one compiled call, and none that is not finite."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jitnet.data.batch import Batch, Column
+from jitnet.data.checks import checked_batch
+from jitnet.data.heads import Signature
+from jitnet.data.samples import Array
+from jitnet.engine.buffers import Prepared
+from jitnet.engine.workspace import Workspace
+from jitnet.errors import DivergenceError
+from jitnet.net import Net
+from jitnet.runtime.arrays import Doubles, Ints
+from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT, STEP, TAKEN, UPDATED, new_clock
+from jitnet.support.arguments import real
+from jitnet.training.history import History
+from jitnet.training.optimizers import Optimizer
+from jitnet.training.settings import StepSettings
+from jitnet.training.step_program import StepKey, StepProgram
+from jitnet.training.update import Update, UpdateSettings
+
+Report = Callable[[Doubles], None]  # is given a row for each step: its loss and its score
+
+
+class Learner:
+    """All that a Trainer has learned and been told. `fit`, MPI and the files work on this.
+
+    An update writes in place and only then finds out whether it was finite. So each run of steps
+    starts from a saved state. If a step diverges, that state is restored and the steps before it
+    are taken again, which gives the same bits. The usual case thus pays nothing for each step.
+    """
+
+    def __init__(self, net: Net, optimizer: Optimizer) -> None:
+        self.net, self.optimizer, self.settings = net, optimizer, StepSettings()
+        self.clock = new_clock(net.seed)
+        self.update = Update(net, optimizer._rule, self.clock)
+        self.epochs, self.history, self.is_stopping = 0, History(), False
+        # The update itself saves what it overwrites.
+        self._saved = [(live, np.empty_like(live)) for live in (net._state, self.clock)]
+        self.use_programs(StepProgram)
+
+    @property
+    def steps(self) -> int:
+        return int(self.clock[STEP])
+
+    def checked(self, *data: Any, signature: Signature | None = None) -> Batch:
+        """Check `x`, `y`, and any `sample_weight`, `mask` and `class_weight`, in that order."""
+        augment = self.settings.augment
+        source_shape = augment._source_shape if augment else None
+        return checked_batch(signature or self.net._signature, *data, source_shape=source_shape)
+
+    # Programs
+
+    def use_programs(self, kind: Callable[..., StepProgram]) -> None:
+        self._new_program = partial(kind, self.net, self.update, Prepared())
+        self._workspace: Workspace[StepProgram] = Workspace()
+
+    def layer_settings(self) -> tuple[tuple[bool, float, float], ...]:
+        parts = self.net._parts
+        return tuple([(p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in parts])
+
+    def program_for(self, columns: tuple[Column, ...], rows: int, own_rows: int) -> StepProgram:
+        """Take up the settings as they are now, and return the program that suits them."""
+        settings, optimizer, layers = self.settings, self.optimizer, self.layer_settings()
+        shaping = settings.shaping(optimizer, rows)
+        self.update.adopt(UpdateSettings(shaping, optimizer._hyper(), layers))
+        options = settings.augment, settings.clip_norm is not None, self.net.winograd
+        key = StepKey(rows, own_rows, columns, *options, tuple([layer[0] for layer in layers]))
+        return self._workspace.get(key, self._new_program)
+
+    # Steps. `first_row` is where these rows start in a batch that processes share.
+
+    def step(
+        self,
+        step: StepProgram,
+        arrays: Sequence[Array],
+        report: Report | None = None,
+        first_row: int = 0,
+    ) -> float:
+        """Take one step on these rows, and return its score."""
+        step.feed.load(step.program, arrays)
+        return self._run(step, 1, 0, first_row, report)
+
+    def run(
+        self,
+        step: StepProgram,
+        batch: Batch,
+        order: Ints,
+        start: int,
+        most: int,
+        report: Report,
+        first_row: int = 0,
+    ) -> float:
+        """Take up to `most` steps on flat data, from `start` in its order. Return a score."""
+        step.feed.point(step.program, batch.arrays, order)
+        return self._run(step, step.run_length(most), start, first_row, report)
+
+    def _run(
+        self, step: StepProgram, count: int, start: int, first_row: int, report: Report | None
+    ) -> float:
+        clock = self.clock
+        self.update.rates[:count] = self._rates(count)
+        clock[TAKEN] = clock[HALT] = clock[UPDATED] = 0
+        clock[CURSOR], clock[FIRST_ROW] = start, first_row
+        for live, saved in self._saved:
+            saved[...] = live
+        try:
+            started = time.perf_counter()
+            step.program.run(count)
+            step.seconds = (time.perf_counter() - started) / count
+            finite = int(clock[TAKEN])
+            if finite < count:
+                self._restore()
+                step.program.run(finite)
+        except BaseException:
+            self._restore()
+            raise
+        finally:
+            step.program.release()
+        if finite and not self.net._is_trained:
+            self.net._note_training()
+        if report:
+            report(self.update.record[:finite])
+        if finite < count:
+            raise DivergenceError(
+                f"Training diverged at step {self.steps}: a loss, gradient or update was not "
+                "finite, and the model is as it was before that step. Lower the learning rate, "
+                "set clip_norm, or scale the data.",
+                self.steps,
+            )
+        return float(self.update.record[0, 1])
+
+    def _rates(self, count: int) -> Any:
+        lr = self.optimizer.lr
+        if not callable(lr):
+            return lr
+        first = self.steps
+        rates = [lr(number) for number in range(first, first + count)]
+        if not all(type(rate) is float and 0 <= rate < 1e38 for rate in rates):
+            for number, rate in enumerate(rates, first):
+                real(rate, f"The schedule's rate at step {number}", least=0)
+        return rates
+
+    def _restore(self) -> None:
+        try:
+            if self.clock[UPDATED]:
+                self.update.undo()
+            for live, saved in self._saved:
+                live[...] = saved
+        except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
+            self._restore()
+            raise

@@ -1,0 +1,57 @@
+"""Keeping the ranks alike: their settings, their models and their data."""
+
+import re
+import zlib
+
+import numpy as np
+
+from jitnet.data.batch import Batch
+from jitnet.data.samples import Array
+from jitnet.training.learner import Learner
+from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
+
+COMPARED_ROWS = 64
+
+
+def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> None:
+    """Refuse settings and `facts` that differ, and hand out rank 0's model if models do."""
+    net, update = learner.net, learner.update
+    settings = vars(learner.settings) | {"net": net, "classes": net.classes}
+    settings |= {"optimizer": learner.optimizer, "winograd": net.winograd}
+    settings["layer settings"] = learner.layer_settings()
+    # A function prints with its address, which is each process's own.
+    texts = {
+        name: re.sub(" at 0x\\w+", "", repr(fact)) for name, fact in (settings | facts).items()
+    }
+    progress = net.seed, learner.steps, learner.epochs
+    answers = ranks.exchange(purpose, (texts, progress, digest(net._params, net._state)))
+
+    first_texts, (seed, steps, epochs), _ = answers[0]
+    for rank, (its_texts, _, _) in enumerate(answers):
+        for name, text in first_texts.items():
+            if its_texts.get(name) != text:
+                raise Disagreement(
+                    f"The ranks differ in their {name}: rank 0 has {text}, "
+                    f"and rank {rank} has {its_texts.get(name)}."
+                )
+    if any(answer[1:] != answers[0][1:] for answer in answers):
+        missed_steps = update.missed_steps
+        for values in (net._params, net._state, update.moments, learner.clock, missed_steps):
+            ranks.broadcast(values)
+        update.resume(steps, missed_steps)
+        net._restart(seed, net._tape.training_passes)
+        learner.epochs = epochs
+
+
+def digest(*arrays: Array) -> int:
+    checksum = 0
+    for array in arrays:
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum
+
+
+def fingerprint(batch: Batch) -> str:
+    """Tell data sets apart by their length and a few rows, without reading them whole."""
+    picked = batch.take(np.linspace(0, batch.rows - 1, COMPARED_ROWS, dtype=np.int64))
+    checksum = digest(*(array.astype(np.float32) for array in picked.arrays))
+    return f"{batch.rows} rows with checksum {checksum:08x}"

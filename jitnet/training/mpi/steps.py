@@ -1,0 +1,96 @@
+"""One step, shared.
+
+Each rank takes its own rows of a batch forward and backward. One all-reduce then gives all ranks
+the whole batch's gradient, and each makes the same update to its own copy of the model.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jitnet.data.batch import Batch
+from jitnet.engine.plan import Action, Plan
+from jitnet.net import Net
+from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.runtime.clock import HALT
+from jitnet.training.learner import Learner, Report
+from jitnet.training.mpi.agreement import agree, digest
+from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks, ranks_of
+from jitnet.training.step_program import StepKey, StepProgram
+
+
+class SharedStepProgram(StepProgram):
+    """A step with an all-reduce between its gradient and its update."""
+
+    def __init__(self, ranks: Ranks, *arguments: Any) -> None:
+        self._ranks = ranks
+        super().__init__(*arguments)
+
+    def run_length(self, most: int) -> int:
+        return most  # the ranks have agreed on it
+
+    def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
+        own_actions, own_losses = (
+            super()._gradient(net, key, plan) if key.own_rows else ([], NOTHING)
+        )
+        share, clock = np.float32(key.own_rows / key.rows), plan.clock
+        message = np.zeros(net._grads.size + net._state.size + 1, np.float32)
+        gradient, state_change, loss = np.split(message, [net._grads.size, -1])
+        state_before = np.empty_like(net._state)
+
+        @np.errstate(all="ignore")  # the update finds whatever is not finite, on every rank
+        def pool() -> None:
+            if key.own_rows:
+                np.multiply(net._grads, share, out=gradient)
+                # Averaging the change, not the state, leaves constants exactly as they are.
+                np.multiply(net._state - state_before, share, out=state_change)
+                loss[0] = np.nan if clock[HALT] else own_losses.sum(dtype=np.float64)
+            else:
+                message[:] = 0
+            self._ranks.add_up(message)
+            net._grads[:], net._state[:] = gradient, state_before + state_change
+
+        return [partial(np.copyto, state_before, net._state), *own_actions, pool], loss
+
+
+def join(learner: Learner, comm: Any) -> Ranks | None:
+    """Have a learner share its steps with a communicator's ranks, if there are several."""
+    if ranks := None if comm is None else ranks_of(comm):
+        with ranks:
+            agree(learner, ranks, Purpose.MAKING_A_TRAINER)
+    learner.use_programs(partial(SharedStepProgram, ranks) if ranks else StepProgram)
+    return ranks
+
+
+def take_step(
+    learner: Learner, rank: int, own: Batch, rows: Sequence[int], report: Report | None = None
+) -> float:
+    """Step on the batch that is every rank's `rows`, one after another. Return its score."""
+    program = learner.program_for(own.columns, sum(rows), own.rows)
+    return learner.step(program, own.arrays, report, sum(rows[:rank]))
+
+
+def step(learner: Learner, ranks: Ranks, *data: Any) -> float:
+    """`Trainer.step`. A batch that all ranks hold is shared out, and different ones are joined."""
+    own = Batch() if is_empty(data[0]) else learner.checked(*data)
+    agree(learner, ranks, Purpose.CALLING_STEP)
+    rows, digests = ranks.roll_call(Purpose.TAKING_A_STEP, own.rows, digest(*own.arrays)).tolist()
+    if not any(rows):
+        raise Disagreement("No data came: x has zero rows on every rank.")
+    if len(set(digests)) == 1:
+        spans = shares(0, own.rows, ranks.size)
+        rows = [span.stop - span.start for span in spans]
+        own = own.take(spans[ranks.rank]) if rows[ranks.rank] else Batch()
+    return take_step(learner, ranks.rank, own, rows)
+
+
+def shares(start: int, stop: int, count: int) -> list[slice]:
+    """Cut a range of rows into `count` runs that are as even as can be."""
+    edges = [start + (stop - start) * number // count for number in range(count + 1)]
+    return list(map(slice, edges, edges[1:]))
+
+
+def is_empty(x: Any) -> bool:
+    return tuple(getattr(x, "shape", ()))[:1] == (0,)

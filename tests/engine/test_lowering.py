@@ -1,0 +1,114 @@
+"""What lowering decides: gradients, working in place, folded ReLUs and forks."""
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from jitnet.engine.buffers import buffer_of
+from jitnet.engine.tape import PlainPasses
+from jitnet.graph import INPUT, OUTPUT, Spec
+from jitnet.layers.merge import Add
+from jitnet.layers.tracing import Parameters, Tracer
+from jitnet.runtime.clock import new_clock
+from tests.engine.plans import PLAIN, SERVING, TRAINING, calls_of, names_of, plan_of
+from tests.reference import assert_close
+
+
+def forward_calls(layers, mode, shape=8):
+    return calls_of(plan_of(jn.Net(shape, layers), 16, mode)[0].forward_actions)
+
+
+def is_in_place(call):
+    return buffer_of(call.arguments["y"]) is buffer_of(call.arguments["x"])
+
+
+def graph_of(build):
+    tracer = Tracer()
+    outputs = build(tracer, tracer.input(INPUT, Spec((4,))))
+    Parameters(tracer.uses, np.random.default_rng(0))
+    return tracer.graph(outputs)
+
+
+def test_a_dense_net_is_a_few_calls_and_its_input_has_no_gradient():
+    plan, _ = plan_of(jn.Net(8, [jn.Dense(9, activation="relu"), jn.Dense(9)]), 16)
+    assert names_of(plan.forward_actions) == ["dense_forward"] * 2
+    assert [call.arguments["floor"] for call in plan.forward_actions] == [0, -np.inf]
+    assert names_of(plan.backward_actions) == [
+        "dense_backward_weights",
+        "dense_backward_input",
+        "activation_backward.relu",
+        "dense_backward_weights",
+    ]
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [jn.Conv(3, 1), jn.BatchNorm(), jn.MaxPool(1), jn.Rescale(2), jn.Residual([])],
+    ids=repr,
+)
+def test_a_relu_is_applied_by_the_pass_before_it(layer):
+    calls = forward_calls([layer, jn.Activation("relu")], SERVING, (4, 4, 3))
+    assert calls[-1].arguments["floor"] == 0
+
+
+def test_a_plain_plan_folds_and_shares_nothing():
+    calls = forward_calls([jn.Dense(9, activation="relu")], PLAIN)
+    assert calls[0].arguments["floor"] == -np.inf
+    assert not is_in_place(calls[1])
+
+
+@pytest.mark.parametrize(
+    ("before", "last", "mode", "in_place"),
+    [
+        (None, "tanh", TRAINING, True),
+        (None, "gelu", TRAINING, False),  # its slope needs x
+        (None, "gelu", SERVING, True),
+        ("tanh", "sigmoid", TRAINING, False),  # the slope before it needs that y
+        ("gelu", "sigmoid", TRAINING, True),
+        ("tanh", "sigmoid", SERVING, True),
+    ],
+)
+def test_a_value_is_overwritten_only_if_no_backward_pass_reads_it(before, last, mode, in_place):
+    layers = [jn.Dense(9, activation=before), jn.Reshape((1, 1, 9)), jn.Activation(last)]
+    assert is_in_place(forward_calls(layers, mode)[-1]) == in_place
+
+
+def test_frozen_layers_at_the_front_have_no_backward_calls():
+    net = jn.Net(8, [jn.Residual([jn.Dense(8), jn.BatchNorm()]), jn.Dense(9)])
+    net.layers[0].trainable = False
+    assert names_of(plan_of(net, 16)[0].backward_actions) == ["dense_backward_weights"]
+
+
+def test_a_value_with_two_readers_is_neither_overwritten_nor_floored():
+    def build(tracer, x):
+        z = tracer.call(jn.Dense(4), x)
+        viewed = tracer.call(jn.Reshape(4), z)
+        return {"a": tracer.call(jn.Activation("relu"), viewed), "z": z}
+
+    plan, signals = plan_of(graph_of(build), 16, SERVING)
+    dense, relu = calls_of(plan.forward_actions)
+    assert dense.arguments["floor"] == -np.inf
+    assert not is_in_place(relu)
+    assert buffer_of(signals["a"].w) is not buffer_of(signals["z"].w)
+
+
+def test_a_forks_gradients_are_added(rng):
+    def build(tracer, x):
+        cubed = tracer.call(jn.Activation("cube"), x)
+        return {OUTPUT: tracer.call(Add(), tracer.call(Add(), x, x), cubed), "cubed": cubed}
+
+    passes, (x, dy, dcubed) = (
+        PlainPasses(graph_of(build), 3, True, new_clock()),
+        rng.random((3, 3, 4)),
+    )
+    passes.forward({INPUT: x})
+    passes.backward({OUTPUT: dy, "cubed": dcubed})
+    assert_close(passes.values(passes.outputs[OUTPUT]), 2 * x + x**3)
+    assert_close(passes.gradients(passes.inputs[INPUT]), 2 * dy + 3 * x**2 * (dy + dcubed))
+
+
+def test_a_sum_lends_its_gradient_to_one_input_only():
+    block = jn.Residual([jn.Dense(8)], shortcut=[jn.Dense(8)])
+    calls = calls_of(plan_of(jn.Net(8, [block]), 16)[0].backward_actions)
+    assert names_of(calls) == ["add_backward", *["dense_backward_weights"] * 2]
+    assert len({buffer_of(call.arguments["dz"]) for call in calls[1:]}) == 2
