@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.errors import DivergenceError
-from jitnet.graph.spec import as_image
+from jitnet.graph import as_image
 from jitnet.layers import Layer
 from jitnet.net import Net
-from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.runtime import Doubles, Floats
 from jitnet.support import arguments
 from jitnet.vol import Vol
 

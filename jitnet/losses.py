@@ -9,14 +9,13 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine.plan import Action, Plan, Signal
+from jitnet.engine import Action, Plan, Signal
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.fast import few_classes
 from jitnet.layers.arrays import assign
 from jitnet.layers.custom import read_only
-from jitnet.runtime.arrays import Floats
-from jitnet.support import arguments
-from jitnet.support.configured import Configured, Fixed
+from jitnet.runtime import Floats
+from jitnet.support import Configured, Fixed, arguments
 
 __all__ = [
     "MAE",
@@ -53,10 +52,11 @@ class Loss(Configured):
     task: ClassVar[Task] = "values"
     _link: ClassVar[str | None] = None  # the activation that turns outputs into probabilities
     _target_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    _kernel: ClassVar[kernels.LossPass]
 
     def _pass(self) -> tuple[kernels.LossPass, float]:
         """Return the kernel, and the value of its option."""
-        raise NotImplementedError
+        return type(self)._kernel, 0.0
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         """Return what fills `losses` and the gradient of z."""
@@ -89,9 +89,7 @@ class BinaryCrossEntropy(Fixed, Loss):
     """A sigmoid on each output, then the mean log loss: for two classes, or for many labels."""
 
     task, _link, _target_range = "labels", "sigmoid", (0, 1)
-
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.binary_cross_entropy, 0.0
+    _kernel = kernels.binary_cross_entropy
 
 
 class SVM(Fixed, Loss):
@@ -110,46 +108,38 @@ class Hinge(Fixed, Loss):
     """The mean of max(0, 1 - side * output). The side is +1 for a target of 1; -1 for 0 or -1."""
 
     task, _target_range = "labels", (-1, 1)
-
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.hinge, 0.0
+    _kernel = kernels.hinge
 
 
 class SquaredHinge(Hinge):
     """The mean of the squares of `Hinge`'s terms."""
 
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.squared_hinge, 0.0
+    _kernel = kernels.squared_hinge
 
 
 class KLDivergence(Fixed, Loss):
     """sum(target * log(target / output)), for a net that ends in a softmax."""
 
     task, _target_range = "classes", (0, 1)
-
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.kl_divergence, 0.0
+    _kernel = kernels.kl_divergence
 
 
 class MSE(Fixed, Loss):
     """The mean of (output - target)²."""
 
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.mse, 0.0
+    _kernel = kernels.mse
 
 
 class HalfSquaredError(Fixed, Loss):
     """ConvNetJS's regression loss: half the sum of (output - target)²."""
 
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.half_squared_error, 0.0
+    _kernel = kernels.half_squared_error
 
 
 class MAE(Fixed, Loss):
     """The mean of |output - target|."""
 
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.mae, 0.0
+    _kernel = kernels.mae
 
 
 class Huber(Fixed, Loss):
@@ -177,8 +167,7 @@ class Poisson(Fixed, Loss):
 class Cosine(Fixed, Loss):
     """1 - the cosine of the angle between output and target."""
 
-    def _pass(self) -> tuple[kernels.LossPass, float]:
-        return kernels.cosine, 0.0
+    _kernel = kernels.cosine
 
 
 class CustomLoss(Loss):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.data.samples import Array
+from jitnet.data import Array
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation
 from jitnet.layers import Conv, Dense, Layer
 from jitnet.net import Net

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+from jitnet.support import Fixed
 from jitnet.support.arguments import function, real, whole
-from jitnet.support.configured import Fixed
 
 __all__ = ["Cosine", "Exponential", "Inverse", "OneCycle", "Polynomial", "Step", "WarmUp"]
 

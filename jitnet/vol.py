@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from jitnet.support.arrays import as_numeric
+from jitnet.support import as_numeric
 from jitnet.support.tables import html_table
 
 __all__ = ["Vol"]

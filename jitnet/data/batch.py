@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from jitnet.data.samples import Array, is_flat_memory
-from jitnet.runtime.arrays import Ints
-from jitnet.support.arguments import Shape
+from jitnet.runtime import Ints
+from jitnet.support import Shape
 
 CONVERTED_FLOATS = 1 << 20
 IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle

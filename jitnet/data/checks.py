@@ -18,10 +18,8 @@ from jitnet.data.samples import (
 )
 from jitnet.data.targets import BLOCK_ROWS, Targets, as_targets, class_count, text_classes
 from jitnet.graph import INPUT, OUTPUT
-from jitnet.runtime.arrays import NOTHING
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric, cell_name, require_finite
+from jitnet.runtime import NOTHING
+from jitnet.support import Shape, arguments, as_numeric, cell_name, require_finite
 
 
 def learned_from(signature: Signature, x: object, y: object) -> Signature:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from jitnet.engine.program import run_on_crew
 from jitnet.kernels.step.batches import probe_finite
-from jitnet.runtime.chunks import cut
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import REAL_KINDS, as_numeric, require_finite
+from jitnet.runtime import cut
+from jitnet.support import Shape, as_numeric, require_finite
+from jitnet.support.arrays import REAL_KINDS
 
 Array: TypeAlias = NDArray[Any]
 PROBED_FLOATS = 1 << 18

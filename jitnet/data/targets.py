@@ -9,9 +9,8 @@ import numpy as np
 
 from jitnet.data.samples import Array, require_finite_quickly, serves_for
 from jitnet.losses import SVM, Hinge, Loss
-from jitnet.runtime.arrays import NOTHING
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric, cell_name
+from jitnet.runtime import NOTHING
+from jitnet.support import Shape, as_numeric, cell_name
 
 Classes: TypeAlias = tuple[Hashable, ...]
 BLOCK_ROWS = 4096

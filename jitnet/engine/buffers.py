@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks
+from jitnet.runtime import Chunks, Floats
 from jitnet.runtime.native import host
 from jitnet.runtime.native.words import address
 

@@ -6,7 +6,7 @@ Work is counted in floating-point operations. A core does about 100,000 in a mic
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitnet.runtime.chunks import Chunks, ceil_div, cut
+from jitnet.runtime import Chunks, ceil_div, cut
 
 SERIAL_WORK = 2.5e6  # a prediction below this is not worth a second thread
 TASK_WORK = 5e6  # the least that is worth a task of its own

@@ -12,8 +12,8 @@ from jitnet.engine.cuts import Cost
 from jitnet.engine.plan import Plan, Signal
 from jitnet.graph import Graph, Node, Spec
 from jitnet.kernels.add import add_forward
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.runtime.arrays import Floats
+from jitnet.kernels.math import NO_FLOOR
+from jitnet.runtime import Floats
 
 
 class Traits(NamedTuple):
@@ -24,12 +24,13 @@ class Traits(NamedTuple):
     takes_floor: bool = False  # its forward pass honours `y.floor`
     is_relu: bool = False
     is_view: bool = False  # y is x as it lies in memory, so there is nothing to run
+    only_trains: bool = False  # out of training, it is a view
 
 
 class Op(Protocol):
     _params: Floats
+    _traits: Traits
 
-    def _traits(self, train: bool) -> Traits: ...
     def _cost(self, y: Spec, *xs: Spec) -> Cost: ...
     def _wire(self, plan: Plan, y: Signal, *xs: Signal) -> None: ...
 
@@ -54,8 +55,8 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
             offer(number, inputs[name], is_needed_later=False)
 
     for number, node in graph.steps:
-        xs, traits = [unread[source].pop(0) for source in node.inputs], node.op._traits(plan.train)
-        if traits.is_view:
+        xs, traits = [unread[source].pop(0) for source in node.inputs], node.op._traits
+        if traits.is_view or (traits.only_trains and not plan.train):
             offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
             continue
         plan.frozen = node.is_frozen
@@ -82,7 +83,7 @@ def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare
 
 def _feeds_only_a_relu(graph: Graph, number: int) -> bool:
     reader = graph.only_reader(number)
-    return reader is not None and bool(graph.nodes[reader].op._traits(False).is_relu)
+    return reader is not None and bool(graph.nodes[reader].op._traits.is_relu)
 
 
 def _forked(plan: Plan, signal: Signal, readers: int) -> list[Signal]:

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 
 from jitnet.engine.buffers import LINE_FLOATS, Buffer, buffer_of
 from jitnet.engine.stages import Stage
-from jitnet.runtime.chunks import ceil_div
+from jitnet.runtime import ceil_div
 
 K = TypeVar("K", bound=Hashable)
 # This much stays in the caches anyway, and taking turns would only pass lines between cores.

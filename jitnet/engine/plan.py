@@ -15,13 +15,10 @@ import numpy as np
 from jitnet.engine.buffers import Buffer, Prepared, buffer_of, require_memory, zeros
 from jitnet.engine.cuts import Cost, Cuts
 from jitnet.graph import Spec
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.kernels.math.spans import sum_partials
-from jitnet.runtime.arrays import Doubles, Floats, Ints
-from jitnet.runtime.chunks import Chunks
-from jitnet.runtime.jit import Call, Kernel
+from jitnet.kernels.math import NO_FLOOR, sum_partials
+from jitnet.runtime import Call, Chunks, Doubles, Floats, Ints, Kernel
 from jitnet.runtime.native.words import address
-from jitnet.support.arguments import Shape
+from jitnet.support import Shape
 
 # A kernel call; calls that are independent of each other; or Python, such as a user's layer.
 Action: TypeAlias = Call | list[Call] | Callable[[], None]

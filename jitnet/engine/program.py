@@ -13,11 +13,10 @@ from jitnet.engine.placement import Place, place
 from jitnet.engine.plan import Action, Plan
 from jitnet.engine.stages import Stage, calls_in, chain_of, stages_of
 from jitnet.engine.workspace import Block
-from jitnet.runtime import driver
-from jitnet.runtime.arrays import Ints
+from jitnet.runtime import Call, Ints, driver
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.runtime.crew import CREW, LINE
-from jitnet.runtime.jit import Call, Ready
+from jitnet.runtime.jit import Ready
 from jitnet.runtime.native import target, thread_count, threads
 from jitnet.runtime.native.words import Word, address
 

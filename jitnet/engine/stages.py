@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from jitnet.engine.plan import Action
-from jitnet.runtime.chunks import Chunks
-from jitnet.runtime.jit import Call
+from jitnet.runtime import Call, Chunks
 
 
 class Chain(NamedTuple):

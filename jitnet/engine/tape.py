@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from jitnet.engine.lowering import costs_of, lower
 from jitnet.engine.plan import Action, Mode, Plan, Signal
 from jitnet.engine.stages import calls_in
-from jitnet.graph import Graph
-from jitnet.graph.spec import as_image
-from jitnet.runtime.arrays import Floats, Ints
+from jitnet.graph import Graph, as_image
+from jitnet.runtime import Floats, Ints
 from jitnet.runtime.clock import STEP, new_clock
 from jitnet.vol import Vol
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from jitnet.engine import buffers
-from jitnet.runtime.arrays import NOTHING
+from jitnet.runtime import NOTHING
 from jitnet.runtime.native.words import address
 
 # A few programs are kept in any case, and more while what they hold of their own is small.

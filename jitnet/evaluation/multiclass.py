@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
 from jitnet.evaluation.report import PrintedTable
-from jitnet.support.arrays import as_numeric, require_finite
+from jitnet.support import as_numeric, require_finite
 
 _WIDEST_PRINTED_CONFUSION = 20
 

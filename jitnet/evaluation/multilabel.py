@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jitnet.evaluation.classification import ClassificationReport, Counts, Tally
-from jitnet.support.arrays import as_numeric, cell_name
+from jitnet.support import as_numeric, cell_name
 
 _THRESHOLD = 0.5
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jitnet.evaluation.curves import Doubles
 from jitnet.evaluation.report import PrintedTable, Report
-from jitnet.support.arrays import as_numeric, require_finite
+from jitnet.support import as_numeric, require_finite
 
 _PRINTED_COLUMNS = 20
 

@@ -9,7 +9,7 @@ from jitnet.formats.limits import Survey
 from jitnet.graph import INPUT, Spec
 from jitnet.layers import Layer, Reshape
 from jitnet.net import Net
-from jitnet.support.arguments import Shape
+from jitnet.support import Shape
 
 Weights = dict[str, NDArray[Any]]
 

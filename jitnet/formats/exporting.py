@@ -9,7 +9,7 @@ from jitnet.graph import OUTPUT, Graph, Node
 from jitnet.layers import Standardize
 from jitnet.net import Net
 from jitnet.net.rewrites import with_link
-from jitnet.runtime.arrays import Doubles
+from jitnet.runtime import Doubles
 
 
 def predicting_graph(net: Net) -> Graph:

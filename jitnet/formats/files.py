@@ -12,8 +12,7 @@ from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, as_path, opened, warn_of
 from jitnet.net import Net
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape, blaming
+from jitnet.support import Shape, arguments, blaming
 from jitnet.training.trainer import Trainer
 
 EXPORTERS: dict[str, Callable[[Net], bytes]] = {
@@ -43,10 +42,7 @@ def save(net_or_trainer: Net | Trainer, path: Path) -> None:
 
 
 def load(
-    path: Path,
-    *,
-    input_shape: int | Shape | None = None,
-    custom: Mapping[str, Any] | None = None,
+    path: Path, *, input_shape: int | Shape | None = None, custom: Mapping[str, Any] | None = None
 ) -> Net:
     """Return the Net in a native, ConvNetJS or DL4J file, whatever the file's name.
 

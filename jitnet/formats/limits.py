@@ -7,7 +7,7 @@ from jitnet.graph import INPUT, Spec
 from jitnet.layers import Conv, Layer
 from jitnet.layers.resize import NO_MARGINS, padded_shape
 from jitnet.layers.tracing import Tracer
-from jitnet.support.arguments import Shape
+from jitnet.support import Shape
 
 MOST_FILE_BYTES = 4 << 30
 MOST_UNPACKED_BYTES = 2 << 30

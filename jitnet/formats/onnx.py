@@ -15,8 +15,7 @@ from jitnet.graph import INPUT, OUTPUT
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.layers.merge import Add
 from jitnet.net import Net
-from jitnet.support import extras
-from jitnet.support.arguments import Shape, blaming
+from jitnet.support import Shape, blaming, extras
 from jitnet.version import VERSION
 
 OPSET, IR_VERSION = 17, 8

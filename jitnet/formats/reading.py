@@ -4,7 +4,6 @@ import io
 import json
 import os
 import reprlib
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeAlias
@@ -12,10 +11,10 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.errors import FormatError
+from jitnet.errors import FormatError, warn
 from jitnet.formats import limits
 from jitnet.formats.sniffing import HEAD_BYTES, Format, format_of
-from jitnet.runtime.arrays import Floats
+from jitnet.runtime import Floats
 
 Path: TypeAlias = str | os.PathLike[str]
 Record: TypeAlias = dict[str, Any]
@@ -52,9 +51,9 @@ def opened(path: Path) -> Iterator[tuple[Format, BinaryIO]]:
 
 
 def warn_of(notes: list[str], path: Path) -> None:
-    """Tell the caller of our caller what a reader had to make of a file."""
+    """Tell the user what a reader had to make of a file."""
     for note in dict.fromkeys(notes):
-        warnings.warn(f"{as_path(path)}: {note}", stacklevel=3)
+        warn(f"{as_path(path)}: {note}")
 
 
 def as_weights(values: ArrayLike) -> Floats:

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from jitnet.support.arguments import Shape
+from jitnet.support import Shape
 
 
 class Spec(NamedTuple):

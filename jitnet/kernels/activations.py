@@ -8,9 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from jitnet.kernels.math import functions as fn
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
 
 ValueAndSlope: TypeAlias = tuple[Vector, Vector]

@@ -1,9 +1,7 @@
 """The sum of two values. All buffers are (n, width). Parallel over samples."""
 
-from jitnet.kernels.math.spans import copy
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import copy
+from jitnet.runtime import Chunks, Floats, njit, prange, span
 from jitnet.runtime.simd import LANES, at_least, load, store
 
 

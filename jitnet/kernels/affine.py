@@ -6,9 +6,7 @@ from the start. A vector read from any `channel` on thus lines up with the data,
 
 import numpy as np
 
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, Vector, at_least, load, store
 
 CENTER, SCALE, OFFSET, SLOPE = range(4)

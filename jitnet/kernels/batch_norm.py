@@ -16,10 +16,9 @@ from jitnet.kernels.affine import (
     set_coefficient,
     wrapped,
 )
-from jitnet.kernels.math.spans import SUMMED_ROWS, add_to, clear, copy
-from jitnet.runtime.arrays import Doubles, Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.kernels.math import add_to, clear, copy
+from jitnet.kernels.math.spans import SUMMED_ROWS
+from jitnet.runtime import Chunks, Doubles, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, load, splat, store, wide
 
 

@@ -4,13 +4,19 @@ x: (n, height, width, depth), already padded.  z: (n, out_height, out_width, fil
 w: (size_y, size_x, depth / groups, filters).  b: (filters,), or empty.
 """
 
-from jitnet.kernels.math.matmul import Finish, adding, multiply, overwriting
-from jitnet.kernels.math.matrix import Matrix, evenly, offset_of, transposed
-from jitnet.kernels.math.spans import clear, sum_rows
+from jitnet.kernels.math import (
+    Finish,
+    Matrix,
+    adding,
+    clear,
+    multiply,
+    overwriting,
+    sum_rows,
+    transposed,
+)
+from jitnet.kernels.math.matrix import evenly, offset_of
 from jitnet.kernels.window import Window, by_filter, input_at, output_at, patches
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.runtime import Chunks, Floats, njit, prange, span
 
 
 @njit(parallel=True)

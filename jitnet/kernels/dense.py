@@ -3,12 +3,8 @@
 x: (n, inputs).  w: (inputs, units).  b: (units,), or empty.  z: (n, units).
 """
 
-from jitnet.kernels.math.matmul import Finish, multiply, overwriting
-from jitnet.kernels.math.matrix import row_major, transposed
-from jitnet.kernels.math.spans import sum_rows
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import Finish, multiply, overwriting, row_major, sum_rows, transposed
+from jitnet.runtime import Chunks, Floats, njit, prange, span
 
 
 @njit(parallel=True)

@@ -5,12 +5,9 @@ w: (size_y, size_x, depth).  b: (depth,), or empty.  All passes are parallel ove
 Each works on one row of the output at a time, which stays in the L1 cache for all the taps.
 """
 
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.kernels.math.spans import add_to, clear, copy, sum_rows
+from jitnet.kernels.math import NO_FLOOR, add_to, clear, copy, sum_rows
 from jitnet.kernels.window import Window, input_at
-from jitnet.runtime.arrays import Doubles, Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Doubles, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, at_least, load, splat, store, wide
 
 

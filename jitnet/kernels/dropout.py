@@ -1,9 +1,7 @@
 """Dropout."""
 
-from jitnet.runtime.arrays import Floats, Ints
-from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime import Chunks, Floats, Ints, njit, prange, span
 from jitnet.runtime.clock import FIRST_ROW, stream_key
-from jitnet.runtime.jit import njit, prange
 from jitnet.runtime.simd import LANES, load, store, uniform, where
 
 

@@ -7,10 +7,8 @@ and 1 / std.  Outputs are overwritten. Parallel over samples.
 import math
 
 from jitnet.kernels.batch_norm import Norm
-from jitnet.kernels.math.spans import add_to, clear, copy
-from jitnet.runtime.arrays import Doubles, Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import add_to, clear, copy
+from jitnet.runtime import Chunks, Doubles, Floats, njit, prange, span
 from jitnet.runtime.simd import LANES, first_lanes, lane_sum, load, splat, store, where, wide
 
 

@@ -15,9 +15,7 @@ from numba import float32
 
 from jitnet.kernels.math import functions as fn
 from jitnet.kernels.softmax import softmax_terms
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, prange, span
 from jitnet.runtime.simd import (
     LANES,
     Vector,
@@ -44,30 +42,32 @@ class Scoring(NamedTuple):
     by_index: bool = False  # the targets are class indices
 
 
-class Target(NamedTuple):
-    """The target of the row that begins at `start`: a class index, or if that is -1, `values`."""
+class Pixel(NamedTuple):
+    """Where one pixel's outputs are in z, and what they are compared with."""
 
-    values: Floats
     start: int
-    label: float
+    stop: int
+    label: float  # its class index, or -1 if `targets` has a value for each output
+    targets: Floats
+    mask: Floats
 
 
 LossPass: TypeAlias = Kernel[[Floats, Floats, Floats, Floats, Floats, Floats, Scoring, Chunks]]
-RowLoss: TypeAlias = Callable[[Floats, Floats, Target, Floats, int, int, float, float], float]
+RowLoss: TypeAlias = Callable[[Floats, Floats, Pixel, float, float], float]
 Formula: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector]]
 
 
 @inline
-def target_at(t: Target, at: int, count: int) -> Vector:
-    if t.label < 0:
-        return load(t.values, at, count)
-    return where(lane_numbers() + (at - t.start) == t.label, 1, 0)
+def target_at(row: Pixel, at: int, count: int) -> Vector:
+    if row.label < 0:
+        return load(row.targets, at, count)
+    return where(lane_numbers() + (at - row.start) == row.label, 1, 0)
 
 
 @inline
-def counted(mask: Floats, at: int, count: int) -> Vector:
+def counted(row: Pixel, at: int, count: int) -> Vector:
     """Return how much each lane counts, which is 0 past the end of the row."""
-    return load(mask, at, count) if mask.size else where(first_lanes(count), 1, 0)
+    return load(row.mask, at, count) if row.mask.size else where(first_lanes(count), 1, 0)
 
 
 def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
@@ -93,79 +93,62 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
                 weight = weights[sample] * per_pixel if weights.size else per_pixel
                 gain, total = float32(weight * per_row), 0.0
                 for pixel in range(sample * pixels, (sample + 1) * pixels):
-                    start, stop = pixel * depth, (pixel + 1) * depth
-                    t = Target(targets, start, targets[pixel] if by_index else float32(-1))
-                    total += row_loss(dz, z, t, mask, start, stop, gain, option)
+                    label = targets[pixel] if by_index else float32(-1)
+                    row = Pixel(pixel * depth, (pixel + 1) * depth, label, targets, mask)
+                    total += row_loss(dz, z, row, gain, option)
                 losses[sample] = weight * total
 
     return loss_and_gradient
 
 
 @loss_pass
-def cross_entropy(
-    dz: Floats,
-    z: Floats,
-    t: Target,
-    mask: Floats,
-    start: int,
-    stop: int,
-    gain: float,
-    smoothing: float,
-) -> float:
+def cross_entropy(dz: Floats, z: Floats, row: Pixel, gain: float, smoothing: float) -> float:
     """With p = softmax(z): loss = -sum(t log p), and dz = p sum(t) - t, or p - t for one label."""
+    start, stop = row.start, row.stop
     top, total = softmax_terms(z, start, stop)
     kept, spread = splat(1) - smoothing, splat(smoothing) / (stop - start)
     masses, gaps = wide(0), wide(0)
     for at in range(start, stop, LANES):
         count = stop - at
-        target = (target_at(t, at, count) * kept + spread) * counted(mask, at, count)
+        target = (target_at(row, at, count) * kept + spread) * counted(row, at, count)
         masses, gaps = masses + target, gaps + target * (top - load(z, at, count))
     mass = lane_sum(masses)
     for at in range(start, stop, LANES):
         count = stop - at
-        target = (target_at(t, at, count) * kept + spread) * counted(mask, at, count)
+        target = (target_at(row, at, count) * kept + spread) * counted(row, at, count)
         store(dz, at, (fn.exp(load(z, at, count) - top) * (mass / total) - target) * gain, count)
     return float(lane_sum(gaps) + mass * np.log(total))
 
 
 @loss_pass
-def svm(
-    dz: Floats,
-    z: Floats,
-    t: Target,
-    mask: Floats,
-    start: int,
-    stop: int,
-    gain: float,
-    margin: float,
-) -> float:
+def svm(dz: Floats, z: Floats, row: Pixel, gain: float, margin: float) -> float:
     """loss = the sum, over the wrong classes, of max(0, z - z[true] + margin). t is one-hot."""
+    start, stop = row.start, row.stop
     picked = splat(0)
     for at in range(start, stop, LANES):
-        picked += target_at(t, at, stop - at) * load(z, at, stop - at)
+        picked += target_at(row, at, stop - at) * load(z, at, stop - at)
     bar, excesses, violations = lane_sum(picked) - margin, wide(0), wide(0)
     for at in range(start, stop, LANES):
         count = stop - at
-        wrong = (1 - target_at(t, at, count)) * counted(mask, at, count)
+        wrong = (1 - target_at(row, at, count)) * counted(row, at, count)
         excess = at_least(load(z, at, count) - bar, 0) * wrong
         slope = where(excess > 0, wrong, 0)
         excesses, violations = excesses + excess, violations + slope
         store(dz, at, slope * gain, count)
     pull = lane_sum(violations) * gain
     for at in range(start, stop, LANES):
-        store(dz, at, load(dz, at, stop - at) - pull * target_at(t, at, stop - at), stop - at)
+        store(dz, at, load(dz, at, stop - at) - pull * target_at(row, at, stop - at), stop - at)
     return float(lane_sum(excesses))
 
 
 @loss_pass
-def cosine(
-    dz: Floats, z: Floats, t: Target, mask: Floats, start: int, stop: int, gain: float, _: float
-) -> float:
+def cosine(dz: Floats, z: Floats, row: Pixel, gain: float, _: float) -> float:
     """loss = 1 - cos(z, t), and dz = cos * z / |z|² - t / (|z| |t|)."""
+    start, stop = row.start, row.stop
     zt, zz, tt = wide(0), wide(0), wide(0)
     for at in range(start, stop, LANES):
-        output, target = load(z, at, stop - at), target_at(t, at, stop - at)
-        share = counted(mask, at, stop - at)
+        output, target = load(z, at, stop - at), target_at(row, at, stop - at)
+        share = counted(row, at, stop - at)
         zt += share * output * target
         zz, tt = zz + share * output * output, tt + share * target * target
     z_squared = lane_sum(zz) + 1e-12
@@ -173,8 +156,8 @@ def cosine(
     cos = lane_sum(zt) / lengths
     for at in range(start, stop, LANES):
         count = stop - at
-        slope = load(z, at, count) * (cos / z_squared) - target_at(t, at, count) / lengths
-        store(dz, at, slope * counted(mask, at, count) * gain, count)
+        slope = load(z, at, count) * (cos / z_squared) - target_at(row, at, count) / lengths
+        store(dz, at, slope * counted(row, at, count) * gain, count)
     return float(1 - cos)
 
 
@@ -184,21 +167,13 @@ def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:
     def make(formula: Formula) -> LossPass:
         formula = inline(formula)
 
-        def row_loss(
-            dz: Floats,
-            z: Floats,
-            t: Target,
-            mask: Floats,
-            start: int,
-            stop: int,
-            gain: float,
-            option: float,
-        ) -> float:
+        def row_loss(dz: Floats, z: Floats, row: Pixel, gain: float, option: float) -> float:
+            start, stop = row.start, row.stop
             each, total = splat(1) / (stop - start if mean else 1), wide(0)
             for at in range(start, stop, LANES):
                 count = stop - at
-                value, slope = formula(load(z, at, count), target_at(t, at, count), option)
-                share = counted(mask, at, count) * each
+                value, slope = formula(load(z, at, count), target_at(row, at, count), option)
+                share = counted(row, at, count) * each
                 total += where(share == 0, 0, value * share)
                 store(dz, at, where(share == 0, 0, slope * share * gain), count)
             return float(lane_sum(total))

@@ -7,11 +7,9 @@ between zeros, so that the sums over neighbours need no edge cases.
 
 from typing import NamedTuple
 
+from jitnet.kernels.math import clear
 from jitnet.kernels.math.functions import exp, log
-from jitnet.kernels.math.spans import clear
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, Vector, load, splat, store, wide
 
 

@@ -6,10 +6,8 @@ Parallel over samples.
 
 import numpy as np
 
-from jitnet.kernels.math.spans import clear
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import clear
+from jitnet.runtime import Chunks, Floats, njit, prange, span
 from jitnet.runtime.simd import LANES, load, load_strided, splat, store, store_strided, where
 
 

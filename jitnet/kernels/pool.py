@@ -8,11 +8,9 @@ and overwrites dx. Parallel over samples, because windows overlap only within on
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from jitnet.kernels.math.spans import add_to, clear
+from jitnet.kernels.math import add_to, clear
 from jitnet.kernels.window import Window, input_at, output_at
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, own_span
-from jitnet.runtime.jit import Kernel, inline, njit, prange
+from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, own_span, prange
 from jitnet.runtime.simd import LANES, at_least, load, splat, store, where, wide
 
 

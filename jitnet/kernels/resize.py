@@ -6,10 +6,8 @@ Parallel over samples.
 
 from typing import NamedTuple
 
-from jitnet.kernels.math.spans import clear, copy
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, own_span, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import clear, copy
+from jitnet.runtime import Chunks, Floats, njit, own_span, prange, span
 from jitnet.runtime.simd import LANES, load, store, wide
 
 

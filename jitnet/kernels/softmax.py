@@ -3,9 +3,7 @@
 import numpy as np
 
 from jitnet.kernels.math.functions import exp
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import (
     LANES,
     at_least,

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from jitnet.kernels.math.matrix import Axis, Matrix, evenly
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.jit import inline
+from jitnet.kernels.math import Matrix
+from jitnet.kernels.math.matrix import Axis, evenly
+from jitnet.runtime import Floats, inline
 
 
 class Window(NamedTuple):

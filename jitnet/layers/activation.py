@@ -1,7 +1,6 @@
 """Layers without parameters that act on each value or each pixel."""
 
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.dropout import dropout
@@ -11,8 +10,7 @@ from jitnet.kernels.softmax import softmax_backward, softmax_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Tracer
-from jitnet.support import arguments
-from jitnet.support.configured import Fixed
+from jitnet.support import Fixed, arguments
 
 NAMES = [*ACTIVATIONS, "softmax"]
 
@@ -30,7 +28,8 @@ class Activation(Fixed, Layer):
             raise ValueError(f"Activation: {name} takes no alpha.")
         self.alpha = None if alpha is None else arguments.real(alpha, "Activation: alpha")
 
-    def _traits(self, train: bool) -> Traits:
+    @property
+    def _traits(self) -> Traits:
         from_output = self.name == "softmax" or ACTIVATIONS[self.name].in_place
         return Traits("y" if from_output else "x", elementwise=True, is_relu=self.name == "relu")
 
@@ -59,6 +58,8 @@ def activated(tracer: Tracer, x: int, name: str | None) -> int:
 class Maxout(Fixed, Layer):
     """The largest of each `group` of neighbouring channels. Leftover channels are dropped."""
 
+    _traits = Traits(backward_reads="")
+
     def __init__(self, group: int) -> None:
         self.group = arguments.whole(group, "Maxout: group", most=2**24)
 
@@ -66,9 +67,6 @@ class Maxout(Fixed, Layer):
         if x.depth < self.group:
             raise ValueError(f"a group of {self.group} does not fit in {x.depth} channels.")
         return Layout(x.shaped(*x.shape[:-1], x.depth // self.group))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="")
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         winners, sizes = plan.buffer(y.size), (x.pixels, x.depth, self.group, plan.samples)
@@ -83,8 +81,9 @@ class Dropout(Fixed, Layer):
     def __init__(self, rate: float) -> None:
         self.rate = arguments.real(rate, "Dropout: rate", least=0, below=1)
 
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="", elementwise=True, is_view=not train or self.rate == 0)
+    @property
+    def _traits(self) -> Traits:
+        return Traits(backward_reads="", elementwise=True, is_view=self.rate == 0, only_trains=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         mask = self.rate, plan.clock, plan.new_stream(), x.size, plan.samples

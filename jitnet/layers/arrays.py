@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.graph import Spec
-from jitnet.runtime.arrays import Floats
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric, require_finite
+from jitnet.runtime import Floats
+from jitnet.support import Shape, as_numeric, require_finite
 
 
 class Declared(NamedTuple):

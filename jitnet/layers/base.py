@@ -9,20 +9,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jitnet.engine.cuts import Cost
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.engine.tape import Tape
 from jitnet.errors import DivergenceError, warn
-from jitnet.graph import INPUT, OUTPUT, Spec
-from jitnet.graph.spec import as_image
+from jitnet.graph import INPUT, OUTPUT, Spec, as_image
 from jitnet.layers.arrays import Layout, Views, fill, shapes_of
 from jitnet.layers.tracing import Parameters, Tracer, Use
-from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.runtime import NOTHING, Floats
 from jitnet.runtime.clock import SEED, STEP
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
-from jitnet.support.configured import Configured, constructor_defaults
+from jitnet.support import Configured, Shape, arguments, constructor_defaults
 from jitnet.vol import Vol
 
 LayerT = TypeVar("LayerT", bound="Layer")
@@ -64,7 +59,8 @@ class Layer(Configured):
         """Add the calls that write `y.w`, and for each input `x.dw`, unless that is None."""
         raise NotImplementedError
 
-    def _traits(self, train: bool) -> Traits:
+    @property
+    def _traits(self) -> Traits:
         return Traits()
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
@@ -72,7 +68,7 @@ class Layer(Configured):
 
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         """Add this layer's nodes to a graph, and return its output."""
-        if type(self)._wire is Layer._wire and not self._traits(True).is_view:
+        if type(self)._wire is Layer._wire and not self._traits.is_view:
             raise TypeError("a layer of your own must subclass CustomLayer, not Layer.")
         return tracer.node(self, *xs)
 

@@ -1,6 +1,6 @@
 """The convolution layer."""
 
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal
 from jitnet.engine.routes.choice import Route
 from jitnet.engine.routes.direct import Convolution
 from jitnet.graph import Spec
@@ -10,8 +10,7 @@ from jitnet.layers.initializers import Init
 from jitnet.layers.resize import padded, padded_shape
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, slide
 from jitnet.layers.weighted import Weighted
-from jitnet.support import arguments
-from jitnet.support.arguments import Margins, Pair, Shape
+from jitnet.support import Margins, Pair, Shape, arguments
 
 
 class Conv(Weighted):

@@ -1,7 +1,6 @@
 """A convolution, a max pool and perhaps a ReLU as one op. Only `net.rewrites` makes these."""
 
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import winners
 from jitnet.kernels.window import Window
 from jitnet.layers.activation import Activation
@@ -13,14 +12,13 @@ from jitnet.layers.resize import padded
 class ConvPool:
     """Outputs that the pool leaves out are not computed, and the winners' route can be taken."""
 
+    _traits = Traits()
+
     def __init__(self, conv: Conv, pool: Window, relu: bool) -> None:
         height = (pool.out_height - 1) * pool.stride_y + pool.size_y - pool.pad_top
         width = (pool.out_width - 1) * pool.stride_x + pool.size_x - pool.pad_left
         self.pool = pool._replace(height=min(height, pool.height), width=min(width, pool.width))
         self.conv, self.relu, self._params = conv, relu, conv._params
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits()
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         route, pool = self.conv._route(plan, x, self.pool), self.pool

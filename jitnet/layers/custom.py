@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal
 from jitnet.graph import Spec
 from jitnet.layers.arrays import Declared, Layout, assign
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use
-from jitnet.runtime.arrays import Floats
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric
+from jitnet.runtime import Floats
+from jitnet.support import Shape, arguments, as_numeric
 
 
 def read_only(array: Floats) -> Floats:

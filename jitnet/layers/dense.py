@@ -1,6 +1,6 @@
 """The dense layer."""
 
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal
 from jitnet.engine.routes import dense
 from jitnet.graph import Spec
 from jitnet.layers.arrays import Layout

@@ -6,10 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitnet.runtime.arrays import Floats
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric, require_finite
+from jitnet.runtime import Floats
+from jitnet.support import Shape, arguments, as_numeric, require_finite
 
 Init: TypeAlias = str | float | Callable[[Shape, np.random.Generator], Any] | None
 

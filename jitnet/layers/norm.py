@@ -1,7 +1,6 @@
 """Normalisation layers. All work over channels, with PyTorch's formulas."""
 
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
 from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
@@ -10,8 +9,7 @@ from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
-from jitnet.support import arguments
-from jitnet.support.configured import Fixed
+from jitnet.support import Fixed, arguments
 
 
 def _gamma_and_beta(depth: int) -> dict[str, Declared]:
@@ -25,6 +23,8 @@ class BatchNorm(Fixed, Layer):
     statistics, and leaves them alone.
     """
 
+    _traits = Traits(backward_reads="x", elementwise=True, takes_floor=True)
+
     def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5) -> None:
         self.momentum = arguments.real(momentum, "BatchNorm: momentum", least=0, most=1)
         self.eps = arguments.real(eps, "BatchNorm: eps", above=0)
@@ -32,9 +32,6 @@ class BatchNorm(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         state = {"mean": Declared((x.depth,)), "var": Declared((x.depth,), 1.0)}
         return Layout(x, _gamma_and_beta(x.depth), state)
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="x", elementwise=True, takes_floor=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         norm, samples = Norm(x.pixels, x.depth, self.eps, self.momentum), plan.samples
@@ -71,14 +68,13 @@ class BatchNorm(Fixed, Layer):
 class LayerNorm(Fixed, Layer):
     """Normalises the channels of each pixel, or the units of each sample."""
 
+    _traits = Traits(backward_reads="x", elementwise=True)
+
     def __init__(self, *, eps: float = 1e-5) -> None:
         self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(x, _gamma_and_beta(x.depth))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="x", elementwise=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         moments, samples = plan.buffer(2 * x.pixels), plan.samples

@@ -1,17 +1,14 @@
 """Pooling layers."""
 
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import pool
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, require_image, slide
-from jitnet.runtime.arrays import NOTHING, Floats
-from jitnet.support import arguments
-from jitnet.support.arguments import Margins, Pair, Shape
-from jitnet.support.configured import Fixed
+from jitnet.runtime import NOTHING, Floats
+from jitnet.support import Fixed, Margins, Pair, Shape, arguments
 
 
 class Pool(Fixed, Layer):
@@ -37,54 +34,41 @@ class Pool(Fixed, Layer):
 def max_pool(plan: Plan, y: Signal, x: Signal, window: Window) -> Floats:
     """Add the calls of a max pool, and return the buffer of the winning cells."""
     winners = NOTHING if y.dw is None else plan.buffer(y.size)
-    chunks = plan.cuts.image_rows(x.size)
+    chunks, samples = plan.cuts.image_rows(x.size), plan.samples
     plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.floor, window, chunks))
     if x.dw is not None:
-        plan.backward(
-            pool.max_pool_backward.bind(y.gradient, winners, x.dw, 0, window, plan.samples)
-        )
+        plan.backward(pool.max_pool_backward.bind(y.gradient, winners, x.dw, 0, window, samples))
     return winners
 
 
 class MaxPool(Pool):
     """The largest value of each window. The stride defaults to the size; padding is ignored."""
 
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="", takes_floor=True)
+    _traits = Traits(backward_reads="", takes_floor=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         max_pool(plan, y, x, self._slide(x.shape)[0])
 
 
-def average(plan: Plan, y: Signal, x: Signal, window: Window) -> None:
-    plan.forward(pool.avg_pool_forward.bind(y.w, NOTHING, x.w, y.floor, window, plan.samples))
-    if x.dw is not None:
-        plan.backward(
-            pool.avg_pool_backward.bind(y.gradient, NOTHING, x.dw, 0, window, plan.samples)
-        )
-
-
-class AvgPool(Pool):
-    """The mean of each window. The stride defaults to the size; padding is not counted."""
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="")
-
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        average(plan, y, x, self._slide(x.shape)[0])
-
-
-class GlobalAvgPool(Fixed, Layer):
-    """The mean of each channel over the whole image."""
+class Average(Layer):
+    _traits = Traits(backward_reads="", takes_floor=True)
 
     def _slide(self, shape: Shape) -> tuple[Window, Margins]:
         return slide(shape, require_image(shape)[:2], (1, 1), ((0, 0), (0, 0)))
 
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        geometry = self._slide(x.shape)[0], plan.samples
+        plan.forward(pool.avg_pool_forward.bind(y.w, NOTHING, x.w, y.floor, *geometry))
+        if x.dw is not None:
+            plan.backward(pool.avg_pool_backward.bind(y.gradient, NOTHING, x.dw, 0, *geometry))
+
+
+class AvgPool(Pool, Average):
+    """The mean of each window. The stride defaults to the size; padding is not counted."""
+
+
+class GlobalAvgPool(Fixed, Average):
+    """The mean of each channel over the whole image."""
+
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(require_image(x.shape)[2]))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="")
-
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        average(plan, y, x, self._slide(x.shape)[0])

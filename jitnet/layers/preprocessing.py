@@ -6,16 +6,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import affine
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
-from jitnet.runtime.arrays import Floats
-from jitnet.support import arguments
-from jitnet.support.arrays import as_numeric
-from jitnet.support.configured import Fixed
+from jitnet.runtime import Floats
+from jitnet.support import Fixed, arguments, as_numeric
 
 PerChannel: TypeAlias = float | tuple[float, ...]
 
@@ -47,6 +44,8 @@ def _scale(plan: Plan, y: Signal, x: Signal, table: Floats) -> None:
 class Rescale(Fixed, Layer):
     """x * scale + offset. Each is one number, or one for each channel."""
 
+    _traits = SCALING
+
     def __init__(self, scale: ArrayLike, offset: ArrayLike = 0.0) -> None:
         self.scale = _per_channel(scale, "Rescale: scale")
         self.offset = _per_channel(offset, "Rescale: offset")
@@ -58,9 +57,6 @@ class Rescale(Fixed, Layer):
     def _by_channel(self, depth: int) -> tuple[Floats, Floats]:
         return _for_depth(self.scale, "scale", depth), _for_depth(self.offset, "offset", depth)
 
-    def _traits(self, train: bool) -> Traits:
-        return SCALING
-
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         _scale(plan, y, x, affine.constant_coefficients(*self._by_channel(x.depth)))
 
@@ -70,6 +66,8 @@ class Standardize(Fixed, Layer):
 
     The values in use are `state["mean"]` and `state["std"]`. Until they are learned, std is 0.
     """
+
+    _traits = SCALING
 
     def __init__(self, *, mean: ArrayLike | None = None, std: ArrayLike | None = None) -> None:
         if (mean is None) != (std is None):
@@ -99,9 +97,6 @@ class Standardize(Fixed, Layer):
             squares += np.square(values, out=values).sum(axis=0)
         std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
         self.state.update(mean=origin + total / count, std=np.where(std > 1e-30, std, 1))
-
-    def _traits(self, train: bool) -> Traits:
-        return SCALING
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if not self._is_learned:

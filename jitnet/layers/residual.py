@@ -8,7 +8,7 @@ from jitnet.layers.base import Layer
 from jitnet.layers.merge import Add
 from jitnet.layers.rows import adopted, as_layers, require_distinct
 from jitnet.layers.tracing import Tracer
-from jitnet.support.configured import Fixed
+from jitnet.support import Fixed
 
 
 class Residual(Fixed, Layer):

@@ -2,16 +2,13 @@
 
 import math
 
-from jitnet.engine.lowering import Traits
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.sliding import require_image
-from jitnet.support import arguments
-from jitnet.support.arguments import Margins, Pair, Shape
-from jitnet.support.configured import Fixed
+from jitnet.support import Fixed, Margins, Pair, Shape, arguments
 
 NO_MARGINS = (0, 0), (0, 0)
 
@@ -37,48 +34,44 @@ def padded(plan: Plan, x: Signal, margins: Margins) -> Signal:
     return y
 
 
-class Pad(Fixed, Layer):
-    """A border of zeros: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
+class Border(Fixed, Layer):
+    _sign = 1
 
     def __init__(self, cells: Pair | Margins) -> None:
-        self.cells = arguments.margins(cells, "Pad: cells")
-
-    def _layout(self, x: Spec) -> Layout:
-        return Layout(x.shaped(*padded_shape(x.shape, self.cells)))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="", is_view=self.cells == NO_MARGINS)
-
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        reframed(plan, y, x, self.cells)
-
-
-class Crop(Fixed, Layer):
-    """Cuts off a border: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
-
-    def __init__(self, cells: Pair | Margins) -> None:
-        self.cells = arguments.margins(cells, "Crop: cells")
+        self.cells = arguments.margins(cells, f"{type(self).__name__}: cells")
 
     @property
     def _margins(self) -> Margins:
         (top, bottom), (left, right) = self.cells
-        return (-top, -bottom), (-left, -right)
+        return (self._sign * top, self._sign * bottom), (self._sign * left, self._sign * right)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(backward_reads="", is_view=self.cells == NO_MARGINS)
 
     def _layout(self, x: Spec) -> Layout:
-        cropped = padded_shape(x.shape, self._margins)
-        if min(cropped) < 1:
+        if min(shape := padded_shape(x.shape, self._margins)) < 1:
             raise ValueError(f"cropping {self.cells} leaves nothing of its input, {x.shape}.")
-        return Layout(x.shaped(*cropped))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="", is_view=self.cells == NO_MARGINS)
+        return Layout(x.shaped(*shape))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         reframed(plan, y, x, self._margins)
 
 
+class Pad(Border):
+    """A border of zeros: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
+
+
+class Crop(Border):
+    """Cuts off a border: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
+
+    _sign = -1
+
+
 class Upsample(Fixed, Layer):
     """Repeats each pixel `factor` times down and across."""
+
+    _traits = Traits(backward_reads="")
 
     def __init__(self, factor: Pair) -> None:
         self.factor = arguments.pair(factor, "Upsample: factor")
@@ -86,9 +79,6 @@ class Upsample(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         height, width, depth = require_image(x.shape)
         return Layout(x.shaped(height * self.factor[0], width * self.factor[1], depth))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="")
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         zoom = Zoom(*require_image(x.shape), *self.factor)
@@ -100,6 +90,8 @@ class Upsample(Fixed, Layer):
 class Reshape(Fixed, Layer):
     """The same values in the same order, as a size or as (height, width, channels)."""
 
+    _traits = Traits(is_view=True)
+
     def __init__(self, shape: int | Shape) -> None:
         self.shape = arguments.shape(shape, "Reshape: shape")
 
@@ -107,6 +99,3 @@ class Reshape(Fixed, Layer):
         if x.size != math.prod(self.shape):
             raise ValueError(f"its input, {x.shape}, does not have as many values as {self.shape}.")
         return Layout(x.shaped(*self.shape))
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(is_view=True)

@@ -3,8 +3,7 @@
 from typing import Any, TypeAlias
 
 from jitnet.kernels.window import Window
-from jitnet.support import arguments
-from jitnet.support.arguments import Margins, Pair, Shape
+from jitnet.support import Margins, Pair, Shape, arguments
 
 Padding: TypeAlias = Pair | Margins | str
 

@@ -10,7 +10,7 @@ import numpy as np
 from jitnet.engine.buffers import require_memory, zeros
 from jitnet.graph import Graph, Node, Spec
 from jitnet.layers.arrays import Layout, size_of
-from jitnet.support.arguments import blaming
+from jitnet.support import blaming
 
 
 class Use(NamedTuple):

@@ -3,21 +3,20 @@
 import functools
 import math
 
-from jitnet.engine.cuts import Cost
-from jitnet.engine.lowering import Traits
+from jitnet.engine import Cost, Traits
 from jitnet.graph import Spec
 from jitnet.layers import initializers
 from jitnet.layers.activation import activated, checked_activation
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Tracer
-from jitnet.runtime.arrays import Floats
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
-from jitnet.support.configured import Fixed
+from jitnet.runtime import Floats
+from jitnet.support import Fixed, Shape, arguments
 
 
 class Weighted(Fixed, Layer):
+    _traits = Traits(backward_reads="x", takes_floor=True)
+
     def __init__(self, activation: str | None, init: initializers.Init, bias: bool) -> None:
         kind = type(self).__name__
         self.activation = checked_activation(activation, kind)
@@ -31,9 +30,6 @@ class Weighted(Fixed, Layer):
 
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         return activated(tracer, tracer.node(self, *xs), self.activation)
-
-    def _traits(self, train: bool) -> Traits:
-        return Traits(backward_reads="x", takes_floor=True)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
         return Cost(y.size, y.pixels, math.prod(self._param_shapes["W"]))

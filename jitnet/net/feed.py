@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitnet.data.batch import IN_TURN, Column, Role, flat
-from jitnet.data.samples import Array
-from jitnet.engine.buffers import Buffer
-from jitnet.engine.plan import Plan, Signal
-from jitnet.engine.program import Program
+from jitnet.data import IN_TURN, Array, Column
+from jitnet.data.batch import Role, flat
+from jitnet.engine import Buffer, Plan, Program, Signal
 from jitnet.graph import Spec
 from jitnet.kernels.step.batches import gather_bytes, gather_floats
 from jitnet.losses import Truth
-from jitnet.runtime.arrays import NOTHING, Floats, Ints
+from jitnet.runtime import NOTHING, Floats, Ints
 
 COPIED_FLOATS = 1 << 14  # copying this much is quicker than pointing the kernels at it
 

@@ -7,7 +7,7 @@ import numpy as np
 from jitnet.layers.arrays import Views
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Parameters
-from jitnet.runtime.arrays import Floats
+from jitnet.runtime import Floats
 
 
 class Gradient(tuple[Views, ...]):

@@ -5,20 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.data.batch import Batch, Column
-from jitnet.data.heads import Head
-from jitnet.data.samples import Array
-from jitnet.engine.buffers import Prepared
-from jitnet.engine.lowering import costs_of, lower
-from jitnet.engine.plan import Mode, Plan
-from jitnet.engine.program import Program
-from jitnet.engine.workspace import Block, Workspace
+from jitnet.data import Array, Batch, Column, Head
+from jitnet.engine import Block, Mode, Plan, Prepared, Program, Workspace, costs_of, lower
 from jitnet.graph import Graph
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import BeforeLink, with_link, with_outputs_before_links, with_pools_fused
-from jitnet.runtime.arrays import Floats
+from jitnet.runtime import Floats
 from jitnet.runtime.clock import HALT, new_clock
-from jitnet.support.arrays import require_finite
+from jitnet.support import require_finite
 
 SLAB_FLOATS = 8 << 20
 MOST_ROWS = 2048

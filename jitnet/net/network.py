@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.data.batch import batch_of
+from jitnet.data import Array, Head, Signature, batch_of
 from jitnet.data.checks import checked_batch, truth_columns
-from jitnet.data.heads import Head, Signature
-from jitnet.data.samples import Array, as_samples, require_columns, require_rows, serves_for
+from jitnet.data.samples import as_samples, require_columns, require_rows, serves_for
 from jitnet.data.targets import Classes, as_labels, checked_classes
-from jitnet.engine.plan import Signal
+from jitnet.engine import Signal
 from jitnet.engine.tape import PlainPasses, Tape
 from jitnet.errors import DivergenceError, warn
 from jitnet.graph import INPUT, OUTPUT, Spec
@@ -28,11 +27,9 @@ from jitnet.net import scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.rewrites import BeforeLink, with_outputs_before_links
-from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.runtime import NOTHING, Floats
 from jitnet.runtime.clock import STEP, new_clock
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
-from jitnet.support.arrays import as_numeric, require_finite
+from jitnet.support import Shape, arguments, as_numeric, require_finite
 from jitnet.support.tables import html_table, text_table
 from jitnet.vol import Vol
 

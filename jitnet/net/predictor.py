@@ -9,7 +9,7 @@ from jitnet.layers import Standardize
 from jitnet.net.inference import Inference
 from jitnet.net.network import Net
 from jitnet.net.rewrites import with_norms_folded
-from jitnet.runtime.arrays import Floats
+from jitnet.runtime import Floats
 
 __all__ = ["Predictor"]
 

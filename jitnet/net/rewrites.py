@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.data.heads import Head
+from jitnet.data import Head
 from jitnet.graph import Graph, Node
 from jitnet.layers import Activation, BatchNorm, Conv, Dense, Layer, MaxPool, Reshape
 from jitnet.layers.conv_pool import ConvPool
-from jitnet.support.arguments import Shape
-from jitnet.support.configured import constructor_defaults
+from jitnet.support import Shape, constructor_defaults
 
 
 class BeforeLink(NamedTuple):

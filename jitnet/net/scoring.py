@@ -5,9 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jitnet.data.batch import Batch
-from jitnet.data.heads import Head
-from jitnet.data.samples import Array
+from jitnet.data import Array, Batch, Head
 from jitnet.data.targets import class_count
 from jitnet.errors import DivergenceError
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation

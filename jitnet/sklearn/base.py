@@ -15,11 +15,11 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jitnet.data.samples import Array
+from jitnet.data import Array
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
 from jitnet.net.inference import Inference
-from jitnet.runtime.arrays import Doubles, Floats
+from jitnet.runtime import Doubles, Floats
 from jitnet.sklearn.lbfgs import Lbfgs
 from jitnet.sklearn.rows import Rows, checked_weights, dense_blocks
 from jitnet.sklearn.settings import Settings, dense_layers

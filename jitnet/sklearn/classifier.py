@@ -11,9 +11,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 
-from jitnet.data.samples import Array
+from jitnet.data import Array
 from jitnet.losses import BinaryCrossEntropy, CrossEntropy, Hinge, Loss, SquaredHinge
-from jitnet.runtime.arrays import Doubles
+from jitnet.runtime import Doubles
 from jitnet.sklearn.base import NetEstimator, has_epochs
 from jitnet.sklearn.rows import Rows, checked_weights
 from jitnet.support.arguments import choice

@@ -16,7 +16,7 @@ from jitnet.errors import DivergenceError
 from jitnet.losses import MAE, MSE, HalfSquaredError, Huber, Poisson
 from jitnet.net import Net
 from jitnet.net.gradient import add_penalty
-from jitnet.runtime.arrays import Doubles
+from jitnet.runtime import Doubles
 from jitnet.sklearn.rows import Rows
 from jitnet.sklearn.settings import Settings
 from jitnet.training.optimizers import SGD

@@ -11,9 +11,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 
-from jitnet.data.samples import Array
+from jitnet.data import Array
 from jitnet.losses import MAE, HalfSquaredError, Huber, Loss, Poisson
-from jitnet.runtime.arrays import Doubles
+from jitnet.runtime import Doubles
 from jitnet.sklearn.base import NetEstimator, has_epochs
 from jitnet.sklearn.rows import Rows
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import check_array, gen_batches
 
-from jitnet.data.samples import Array
+from jitnet.data import Array
 
 DENSIFIED_FLOATS = 1 << 22
 

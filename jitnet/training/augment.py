@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from jitnet.data.samples import Array
-from jitnet.engine.plan import Plan, Signal
+from jitnet.data import Array
+from jitnet.engine import Plan, Signal
 from jitnet.kernels.resize import Frame
 from jitnet.kernels.step.augment import augment
-from jitnet.support import arguments
-from jitnet.support.arguments import Pair, Shape
-from jitnet.support.configured import Fixed
+from jitnet.support import Fixed, Pair, Shape, arguments
 
 
 class Augment(Fixed):

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jitnet.support import Configured
 from jitnet.support.arguments import choice, flag, function, real, whole
-from jitnet.support.configured import Configured
 from jitnet.training.logs import EpochLogs
 
 if TYPE_CHECKING:

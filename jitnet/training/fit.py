@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.batch import IN_TURN, Batch, batch_of
+from jitnet.data import IN_TURN, Batch, Signature, batch_of
 from jitnet.data.checks import learned_from
-from jitnet.data.heads import Signature
 from jitnet.data.samples import column_names
 from jitnet.graph import OUTPUT
 from jitnet.layers import Standardize
 from jitnet.net import scoring
 from jitnet.net.inference import Inference
-from jitnet.runtime.arrays import Doubles, Ints
-from jitnet.runtime.chunks import ceil_div
-from jitnet.support.arguments import blaming
+from jitnet.runtime import Doubles, Ints, ceil_div
+from jitnet.support import blaming
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback
 from jitnet.training.history import History

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.runtime.arrays import Doubles
+from jitnet.runtime import Doubles
 from jitnet.support.extras import require
 
 

@@ -7,15 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.batch import Batch, Column
+from jitnet.data import Array, Batch, Column, Signature
 from jitnet.data.checks import checked_batch
-from jitnet.data.heads import Signature
-from jitnet.data.samples import Array
-from jitnet.engine.buffers import Prepared
-from jitnet.engine.workspace import Workspace
+from jitnet.engine import Prepared, Workspace
 from jitnet.errors import DivergenceError
 from jitnet.net import Net
-from jitnet.runtime.arrays import Doubles, Ints
+from jitnet.runtime import Doubles, Ints
 from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT, STEP, TAKEN, UPDATED, new_clock
 from jitnet.support.arguments import real
 from jitnet.training.history import History

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from jitnet.data.batch import Batch
+from jitnet.data import Batch
 
 KEPT_FLOATS = 8 << 20
 

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 from jitnet.kernels.step import updates
 from jitnet.kernels.step.rules import Hyper
 from jitnet.schedules import Rate, checked_rate
+from jitnet.support import Configured, constructor_defaults
 from jitnet.support.arguments import real
-from jitnet.support.configured import Configured, constructor_defaults
 
 Betas = tuple[float, float]
 

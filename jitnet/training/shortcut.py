@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.batch import Batch, Column
+from jitnet.data import Batch, Column
 from jitnet.net import Net
 
 

@@ -4,18 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.data.batch import Column
-from jitnet.engine.buffers import Prepared
+from jitnet.data import Column
+from jitnet.engine import Action, Block, Mode, Plan, Prepared, Program, Signal, costs_of, lower
 from jitnet.engine.cuts import Cuts
-from jitnet.engine.lowering import costs_of, lower
-from jitnet.engine.plan import Action, Mode, Plan, Signal
-from jitnet.engine.program import Program
-from jitnet.engine.workspace import Block
 from jitnet.graph import OUTPUT
 from jitnet.net import Net
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import before_link, with_pools_fused
-from jitnet.runtime.arrays import Floats
+from jitnet.runtime import Floats
 from jitnet.training.augment import Augment
 from jitnet.training.update import MOST_STEPS, Update
 

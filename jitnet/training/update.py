@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitnet.engine import Action
 from jitnet.engine.buffers import require_memory
-from jitnet.engine.plan import Action
 from jitnet.kernels.step import updates
 from jitnet.kernels.step.rules import Hyper
 from jitnet.kernels.step.updates import MISSED, START, STOP, Shaping
 from jitnet.net import Net
-from jitnet.runtime.arrays import Doubles, Floats, Ints
-from jitnet.runtime.chunks import Chunks
+from jitnet.runtime import Chunks, Doubles, Floats, Ints
 from jitnet.runtime.clock import STEP
 
 MOST_STEPS = 4096  # in one run of a program

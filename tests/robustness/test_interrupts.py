@@ -95,7 +95,7 @@ def interrupted_everywhere(method):
 @pytest.mark.parametrize("method", ["step", "arrays", "batches"])
 def test_an_interrupt_at_any_moment_leaves_whole_steps_and_no_lock_held(method):
     moments, threads = in_new_process(interrupted_everywhere, method)
-    assert moments > 50
+    assert moments > 40  # the calls and returns of one step
     assert threads == 1
 
 

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,14 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.datasets.tabular.body import Body
-from jitnet.datasets.tabular.columns import (
-    Column,
-    assign_roles,
-    holds_text,
-    question_first_row,
-)
+from jitnet.datasets.tabular.columns import Column, assign_roles, holds_text, question_first_row
 from jitnet.datasets.tabular.layout import find_layout
 from jitnet.datasets.tabular.text import CsvText
+from jitnet.errors import warn
 
 
 def read_csv(
@@ -60,7 +55,7 @@ def read_csv(
     body = Body(text, layout, roles, decimal, as_text=as_text, verbatim=text_labels)
     x, y = body.read()
     for doubt in text.doubts:
-        warnings.warn(doubt, stacklevel=2)
+        warn(doubt)
     if not labels:
         return x, None
     return x, y.reshape(-1) if one_label else y

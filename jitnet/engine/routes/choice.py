@@ -1,12 +1,12 @@
 """Choosing the quickest route for a convolution, alone or together with the max pool after it."""
 
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Plan, Signal
 from jitnet.engine.routes import direct, winners
 from jitnet.engine.routes.direct import Convolution
 from jitnet.engine.routes.winograd import Winograd
 from jitnet.kernels.window import Window
 from jitnet.runtime.simd import LANES
-from jitnet.support.arguments import Margins
+from jitnet.support import Margins
 
 
 class Route:

@@ -1,14 +1,13 @@
 """The routes of a dense layer: plain, for a few rows or units, or on weights packed for serving."""
 
-from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS, Cost
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS
 from jitnet.kernels import dense
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.fast import few_rows, few_units, packed
-from jitnet.kernels.math.matmul import L1_FLOATS, NO_FLOOR
-from jitnet.kernels.math.spans import MOST_ADDITIONS, sum_partials
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, ceil_div, cut
+from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR, sum_partials
+from jitnet.kernels.math.matmul import L1_FLOATS
+from jitnet.runtime import Chunks, Floats, ceil_div, cut
 from jitnet.runtime.simd import LANES
 
 

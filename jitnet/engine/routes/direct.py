@@ -2,15 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from jitnet.engine.cuts import Cost
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Cost, Plan, Signal
 from jitnet.kernels import conv, depthwise
 from jitnet.kernels.window import Window
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import ceil_div
-from jitnet.runtime.jit import Kernel
+from jitnet.runtime import Floats, Kernel, ceil_div
 from jitnet.runtime.simd import LANES
-from jitnet.support.arguments import Margins
+from jitnet.support import Margins
 
 
 class Convolution(NamedTuple):

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from jitnet.engine.cuts import Cost
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Cost, Plan, Signal
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winners as kernels
 from jitnet.kernels.fast.winners import LARGEST_BAND, SHORT_STRIP
-from jitnet.kernels.math.spans import MOST_ADDITIONS
+from jitnet.kernels.math import MOST_ADDITIONS
 from jitnet.kernels.window import Window
-from jitnet.runtime.arrays import NOTHING, Floats, Ints
-from jitnet.runtime.chunks import ceil_div
+from jitnet.runtime import NOTHING, Floats, Ints, ceil_div
 from jitnet.runtime.simd import LANES
 
 BAND_FLOATS = 3 * 1024

@@ -2,15 +2,14 @@
 
 import math
 
-from jitnet.engine.cuts import CACHED_FLOATS, Cost
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
 from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample
 from jitnet.kernels.fast.winograd_transforms import POINTS
-from jitnet.kernels.math.spans import MOST_ADDITIONS
-from jitnet.runtime.arrays import NOTHING, Floats
-from jitnet.runtime.chunks import Chunks, ceil_div, cut
+from jitnet.kernels.math import MOST_ADDITIONS
+from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
 from jitnet.runtime.simd import LANES
 
 TRANSFORM_CYCLES = 110  # for one vector of channels of one tile

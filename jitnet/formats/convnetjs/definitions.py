@@ -11,8 +11,7 @@ from jitnet.formats.convnetjs import layers
 from jitnet.formats.reading import Record, field
 from jitnet.layers import Conv, Dense, Dropout, MaxPool
 from jitnet.net import Net
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape, blaming
+from jitnet.support import Shape, arguments, blaming
 
 RELU_BIAS = 0.1
 

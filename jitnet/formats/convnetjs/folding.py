@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.reading import Record
-from jitnet.graph.spec import as_image
-from jitnet.runtime.arrays import Doubles
-from jitnet.support.arguments import Shape
+from jitnet.graph import as_image
+from jitnet.runtime import Doubles
+from jitnet.support import Shape
 
 MOST_ADDED_WEIGHTS = 1 << 24
 ELEMENTWISE = *ACTIVATIONS, "dropout"

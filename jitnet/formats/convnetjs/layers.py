@@ -2,10 +2,9 @@
 
 from jitnet.formats.assembly import Assembly
 from jitnet.formats.reading import Record, field
-from jitnet.graph.spec import as_image
+from jitnet.graph import as_image
 from jitnet.layers import LRN, Activation, Conv, Dense, Maxout
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
+from jitnet.support import Shape, arguments
 
 LOSSES = {"softmax": "cross_entropy", "svm": "svm", "regression": "half_squared_error"}
 ACTIVATIONS = "relu", "sigmoid", "tanh"

@@ -9,22 +9,12 @@ import numpy as np
 from jitnet.formats import limits
 from jitnet.formats.assembly import Assembly
 from jitnet.formats.convnetjs import layers
-from jitnet.formats.reading import (
-    Path,
-    Record,
-    as_weights,
-    field,
-    opened,
-    parse_json,
-    warn_of,
-)
-from jitnet.graph.spec import as_image
+from jitnet.formats.reading import Path, Record, as_weights, field, opened, parse_json, warn_of
+from jitnet.graph import as_image
 from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
 from jitnet.net import Net
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import ceil_div
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape, blaming
+from jitnet.runtime import Floats, ceil_div
+from jitnet.support import Shape, arguments, blaming
 
 OUTPUT_SIDES = "out_sy", "out_sx", "out_depth"
 

@@ -15,13 +15,13 @@ from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.convnetjs.reader import OUTPUT_SIDES, is_known_output
 from jitnet.formats.exporting import entries_for, mean_and_std, plain_classes, predicting_graph
 from jitnet.formats.reading import Record, as_weights
-from jitnet.graph.spec import as_image
+from jitnet.graph import as_image
 from jitnet.layers import Layer
 from jitnet.layers.resize import NO_MARGINS
 from jitnet.losses import SVM
 from jitnet.net import Net
-from jitnet.runtime.arrays import Doubles
-from jitnet.support.arguments import Margins, blaming
+from jitnet.runtime import Doubles
+from jitnet.support import Margins, blaming
 
 
 def write(net: Net) -> bytes:
@@ -89,8 +89,7 @@ def _average(row: Writer, layer: layers.AvgPool | layers.GlobalAvgPool) -> None:
 
 
 def _pad_or_crop(row: Writer, layer: layers.Pad | layers.Crop) -> None:
-    margins = layer.cells if isinstance(layer, layers.Pad) else layer._margins
-    _add_channelwise(row, layer, np.ones((1, 1)), (1, 1), margins)
+    _add_channelwise(row, layer, np.ones((1, 1)), (1, 1), layer._margins)
 
 
 def _add_channelwise(

@@ -12,7 +12,7 @@ from jitnet.formats.dl4j.network import Converter
 from jitnet.formats.reading import as_weights, parse_json
 from jitnet.formats.sniffing import PYTORCH
 from jitnet.net import Net
-from jitnet.support.arguments import Shape, blaming
+from jitnet.support import Shape, blaming
 
 NORMALISERS = "normalizer.bin", "preprocessor.bin"
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError

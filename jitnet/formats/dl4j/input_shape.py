@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.settings import Typed
 from jitnet.formats.reading import field
-from jitnet.runtime.chunks import ceil_div
-from jitnet.support import arguments
-from jitnet.support.arguments import Shape
+from jitnet.runtime import ceil_div
+from jitnet.support import Shape, arguments
 
 SLIDING = "convolution", "depthwiseconvolution2d", "separableconvolution2d", "subsampling"
 ADVICE = "pass input_shape=(height, width, channels)."

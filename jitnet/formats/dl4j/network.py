@@ -18,8 +18,8 @@ from jitnet.formats.dl4j.settings import Typed, kind_of, typed
 from jitnet.formats.reading import Record, field
 from jitnet.layers.sliding import require_image, slide
 from jitnet.net import Net
-from jitnet.runtime.arrays import Floats, Ints
-from jitnet.support.arguments import Shape, blaming
+from jitnet.runtime import Floats, Ints
+from jitnet.support import Shape, blaming
 
 
 class Converter:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from jitnet.formats.reading import Record, field
 from jitnet.layers import Activation
-from jitnet.support import arguments
-from jitnet.support.arguments import Margins
+from jitnet.support import Margins, arguments
 
 ACTIVATIONS = {
     **{name: name for name in "cube elu hardtanh identity mish relu relu6 selu".split()},  # noqa: SIM905

@@ -11,7 +11,7 @@ from jitnet.formats.native.values import Decoder, Encoder
 from jitnet.formats.reading import Record, field
 from jitnet.layers.rows import as_layers
 from jitnet.net import Net
-from jitnet.runtime.arrays import Floats
+from jitnet.runtime import Floats
 from jitnet.support import arguments
 from jitnet.training.settings import CHECKS as SETTINGS
 from jitnet.training.trainer import Trainer

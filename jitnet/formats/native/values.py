@@ -15,8 +15,7 @@ from jitnet import layers, losses, schedules
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
 from jitnet.layers.weighted import Weighted
-from jitnet.support import arguments
-from jitnet.support.configured import Configured, constructor_defaults
+from jitnet.support import Configured, arguments, constructor_defaults
 from jitnet.training import optimizers
 from jitnet.training.augment import Augment
 

@@ -8,9 +8,7 @@ import numpy as np
 
 from jitnet.kernels.losses import Scoring
 from jitnet.kernels.math.functions import exp, log
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Floats, inline, njit, prange, span
 from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.simd import (
     LANES,

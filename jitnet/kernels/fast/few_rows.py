@@ -5,11 +5,8 @@ once, in the order in which it lies in memory, and all cut it by rows, as the up
 each core keeps the same weights in its cache. Their arguments are the plain passes'.
 """
 
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.kernels.math.spans import clear, copy, sum_rows
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, share, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.kernels.math import NO_FLOOR, clear, copy, sum_rows
+from jitnet.runtime import Chunks, Floats, inline, njit, prange, share, span
 from jitnet.runtime.simd import LANES, Vector, at_least, lane_sum, load, splat, store
 
 MOST_ROWS = 3

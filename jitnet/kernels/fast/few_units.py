@@ -4,10 +4,8 @@ A row of W would leave most of a vector empty, so vectors run down its columns i
 The arguments are the plain passes', with one part.
 """
 
-from jitnet.kernels.math.spans import sum_rows
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import sum_rows
+from jitnet.runtime import Chunks, Floats, njit, prange, span
 from jitnet.runtime.simd import (
     LANES,
     at_least,

@@ -4,12 +4,8 @@ panels: (units / PANEL, inputs, PANEL), the columns of W in strips that are each
 `multiply` reads such a strip where it lies, which saves packing it again for every chunk.
 """
 
-from jitnet.kernels.math.matmul import Finish, multiply
-from jitnet.kernels.math.matrix import row_major
-from jitnet.kernels.math.spans import copy
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, ceil_div, share, span
-from jitnet.runtime.jit import njit, prange
+from jitnet.kernels.math import Finish, copy, multiply, row_major
+from jitnet.runtime import Chunks, Floats, ceil_div, njit, prange, share, span
 from jitnet.runtime.simd import LANES
 
 PANEL = 2 * LANES

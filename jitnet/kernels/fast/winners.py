@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint32, uint64
 
+from jitnet.kernels.math import clear
 from jitnet.kernels.math.matrix import list_offsets
-from jitnet.kernels.math.spans import clear
 from jitnet.kernels.math.tile import (
     add_gathered,
     add_strip,
@@ -25,9 +25,7 @@ from jitnet.kernels.math.tile import (
     tile_maker,
 )
 from jitnet.kernels.window import Window, patches
-from jitnet.runtime.arrays import Floats, Ints
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import Kernel, njit, prange
+from jitnet.runtime import Chunks, Floats, Ints, Kernel, njit, prange, span
 from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.simd import LANES
 

@@ -27,13 +27,19 @@ from jitnet.kernels.fast.winograd_transforms import (
     points_to_input_gradient,
     points_to_output,
 )
-from jitnet.kernels.math.matmul import NO_FLOOR, adding, multiply, overwriting
-from jitnet.kernels.math.matrix import Matrix, row_major, transposed
-from jitnet.kernels.math.spans import clear, sum_rows
+from jitnet.kernels.math import (
+    NO_FLOOR,
+    Matrix,
+    adding,
+    clear,
+    multiply,
+    overwriting,
+    row_major,
+    sum_rows,
+    transposed,
+)
 from jitnet.kernels.window import Window, input_at, output_at
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.chunks import Chunks, ceil_div, share, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Floats, ceil_div, inline, njit, prange, share, span
 from jitnet.runtime.simd import LANES
 
 # Where things are

@@ -9,8 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from jitnet.runtime.arrays import Floats
-from jitnet.runtime.jit import Kernel, inline, njit
+from jitnet.runtime import Floats, Kernel, inline, njit
 from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from jitnet.runtime.jit import inline
+from jitnet.runtime import inline
 from jitnet.runtime.simd import (
     Vector,
     at_least,

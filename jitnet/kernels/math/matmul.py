@@ -11,9 +11,7 @@ from numba import float32
 
 from jitnet.kernels.math.matrix import Matrix, list_offsets, offset_of
 from jitnet.kernels.math.tile import add_outer, store_tile, tile_maker
-from jitnet.runtime.arrays import Floats, Ints
-from jitnet.runtime.chunks import ceil_div, share
-from jitnet.runtime.jit import Kernel, inline, njit
+from jitnet.runtime import Floats, Ints, Kernel, ceil_div, inline, njit, share
 from jitnet.runtime.native.machine import prefetch, stack_array
 from jitnet.runtime.native.target import REGISTERS
 from jitnet.runtime.simd import LANES, at_least, load, load_strided, store, transpose_square

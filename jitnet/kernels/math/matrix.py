@@ -6,8 +6,7 @@ batch of images, so none of them is ever copied out.
 
 from typing import NamedTuple
 
-from jitnet.runtime.arrays import Floats, Ints
-from jitnet.runtime.jit import inline, njit
+from jitnet.runtime import Floats, Ints, inline, njit
 
 
 class Axis(NamedTuple):

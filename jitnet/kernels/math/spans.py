@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from jitnet.runtime.arrays import Doubles, Floats
-from jitnet.runtime.chunks import Chunks, span
-from jitnet.runtime.jit import inline, njit, prange
+from jitnet.runtime import Chunks, Doubles, Floats, inline, njit, prange, span
 from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.simd import LANES, Vector, load, splat, store
 

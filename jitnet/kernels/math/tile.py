@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba.core import types
 
-from jitnet.runtime.arrays import Floats, Ints
+from jitnet.runtime import Floats, Ints
 from jitnet.runtime.native import tiles as llvm
 from jitnet.runtime.native.primitive import primitive
 from jitnet.runtime.simd import LANES

@@ -1,10 +1,8 @@
 """Random crops, shifts and flips of a batch of images. Parallel over samples."""
 
 from jitnet.kernels.resize import Frame, reframe_rows
-from jitnet.runtime.arrays import Floats, Ints
-from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime import Chunks, Floats, Ints, njit, prange, span
 from jitnet.runtime.clock import FIRST_ROW, scramble, stream_key
-from jitnet.runtime.jit import njit, prange
 from jitnet.runtime.simd import LANES, load, store
 
 

@@ -4,10 +4,8 @@ Row i of the batch is row `order[cursor + i]` of the data. With an empty `order`
 and the last one repeats if the data runs out.
 """
 
-from jitnet.runtime.arrays import Bytes, Floats, Ints
-from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime import Bytes, Chunks, Floats, Ints, inline, njit, prange, span
 from jitnet.runtime.clock import CURSOR, halt
-from jitnet.runtime.jit import inline, njit, prange
 from jitnet.runtime.native.machine import prefetch
 from jitnet.runtime.simd import LANES, lane_sum, load, load_bytes, splat, store
 

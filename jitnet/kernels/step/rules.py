@@ -8,7 +8,7 @@ Its `terms` are whatever depends on the step t alone, and are worked out once.
 import math
 from typing import NamedTuple, TypeAlias
 
-from jitnet.runtime.jit import inline
+from jitnet.runtime import inline
 from jitnet.runtime.simd import Vector, at_least, magnitude, sqrt
 
 Terms: TypeAlias = tuple[float, float, float]

@@ -10,24 +10,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from jitnet.kernels.math import copy
 from jitnet.kernels.math.functions import clip, sign
-from jitnet.kernels.math.spans import copy
 from jitnet.kernels.step import rules
 from jitnet.kernels.step.rules import Hyper, Move, Terms
-from jitnet.runtime.arrays import Doubles, Floats, Ints
-from jitnet.runtime.chunks import Chunks, span
+from jitnet.runtime import Chunks, Doubles, Floats, Ints, Kernel, inline, njit, prange, span
 from jitnet.runtime.clock import CURSOR, HALT, STEP, TAKEN, UPDATED, halt
-from jitnet.runtime.jit import Kernel, inline, njit, prange
-from jitnet.runtime.simd import (
-    LANES,
-    Vector,
-    lane_sum,
-    load,
-    magnitude,
-    splat,
-    store,
-    wide,
-)
+from jitnet.runtime.simd import LANES, Vector, lane_sum, load, magnitude, splat, store, wide
 
 START, STOP, MISSED = range(3)
 RATE, PENALTY, DECAY = range(3)

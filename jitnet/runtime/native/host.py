@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from ctypes import c_int
 from pathlib import Path, PurePosixPath
 
-import psutil  # type: ignore[import-untyped]
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+import psutil
+from threadpoolctl import ThreadpoolController
 
 MEMBERSHIPS = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")

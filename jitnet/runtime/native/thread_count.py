@@ -8,7 +8,7 @@ import os
 import sys
 
 import numba
-import threadpoolctl  # type: ignore[import-untyped]
+import threadpoolctl
 from numba.core import config
 from numba.extending import overload
 from numba.np.ufunc import parallel

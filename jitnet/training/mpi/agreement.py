@@ -5,8 +5,7 @@ import zlib
 
 import numpy as np
 
-from jitnet.data.batch import Batch
-from jitnet.data.samples import Array
+from jitnet.data import Array, Batch
 from jitnet.training.learner import Learner
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
 

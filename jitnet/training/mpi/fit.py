@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from jitnet.data.batch import Batch
+from jitnet.data import Batch
 from jitnet.errors import DivergenceError
-from jitnet.runtime.arrays import Ints
+from jitnet.runtime import Ints
 from jitnet.training.fit import Fit
 from jitnet.training.mpi.agreement import agree, fingerprint
 from jitnet.training.mpi.ranks import Purpose, Ranks

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitnet.errors import DivergenceError
-from jitnet.runtime.arrays import Floats, Ints
+from jitnet.runtime import Floats, Ints
 from jitnet.runtime.native import host, thread_count
 from jitnet.support.extras import require
 

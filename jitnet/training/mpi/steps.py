@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.batch import Batch
-from jitnet.engine.plan import Action, Plan
+from jitnet.data import Batch
+from jitnet.engine import Action, Plan
 from jitnet.net import Net
-from jitnet.runtime.arrays import NOTHING, Floats
+from jitnet.runtime import NOTHING, Floats
 from jitnet.runtime.clock import HALT
 from jitnet.training.learner import Learner, Report
 from jitnet.training.mpi.agreement import agree, digest
