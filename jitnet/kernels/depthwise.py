@@ -6,9 +6,10 @@ Each works on one row of the output at a time, which stays in the L1 cache for a
 """
 
 from jitnet.kernels.math import NO_FLOOR, add_to, clear, copy, sum_rows
+from jitnet.kernels.math.spans import SUMMED_ROWS
 from jitnet.kernels.window import Window, input_at
 from jitnet.runtime import Chunks, Doubles, Floats, inline, njit, prange, span
-from jitnet.runtime.simd import LANES, at_least, load, splat, store, wide
+from jitnet.runtime.simd import LANES, at_least, load, splat, store
 
 
 @inline
@@ -90,12 +91,13 @@ def depthwise_backward_weights(
             for tap in range(taps):
                 origin = tap_at(window, row, tap)
                 for channel in range(0, depth, LANES):
-                    count, total = depth - channel, wide(0)
-                    x_at, z_at = origin + channel, row * line + channel
-                    for _ in range(window.out_width):
-                        total += load(x, x_at, count) * load(dz, z_at, count)
-                        x_at, z_at = x_at + window.stride_x * depth, z_at + depth
-                    add_to(sums, at + tap * depth + channel, total, count)
+                    count, x_at, z_at = depth - channel, origin + channel, row * line + channel
+                    for left in range(0, window.out_width, SUMMED_ROWS):
+                        even, odd = splat(0), splat(0)
+                        for _ in range(min(SUMMED_ROWS, window.out_width - left)):
+                            even, odd = odd, even + load(x, x_at, count) * load(dz, z_at, count)
+                            x_at, z_at = x_at + window.stride_x * depth, z_at + depth
+                        add_to(sums, at + tap * depth + channel, even + odd, count)
         copy(partials, at, sums, at, taps * depth)
         if size > taps * depth:
             sum_rows(partials[at + taps * depth : at + size], dz, first_row * line, last_row * line)

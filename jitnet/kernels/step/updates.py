@@ -157,7 +157,7 @@ def update_pass(
         for chunk in prange(chunks.first, chunks.last):
             shaping, hyper = unpacked(settings)
             is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
-            shrink, total, probes = norm_clipping(squares, shaping), wide(0), splat(0)
+            shrink, total = norm_clipping(squares, shaping), wide(0)
             t = clock[STEP] + 1.0
             terms = step_terms(hyper, t)
             for number in range(bounds.size // 3):
@@ -174,13 +174,15 @@ def update_pass(
                     copy(saved, params.size + start, first, start, stop - start)
                     if moments == 2:
                         copy(saved, 2 * params.size + start, second, start, stop - start)
+                probes = splat(0)
                 while start + LANES <= stop and not is_shaped:  # the usual case
                     _, probe = move(start, LANES, segment, False)
                     probes, start = probes + probe * 0, start + LANES
+                total += probes
                 for at in range(start, stop, LANES):
                     penalty, probe = move(at, stop - at, segment, is_shaped)
                     total += penalty + probe * 0
-            penalties[chunk] = lane_sum(total + probes) / shaping.gain
+            penalties[chunk] = lane_sum(total) / shaping.gain
 
     return Rule(update, moments)
 
