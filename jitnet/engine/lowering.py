@@ -28,7 +28,7 @@ class Traits(NamedTuple):
 
 
 class Op(Protocol):
-    _params: Floats
+    _grads: Floats
     _traits: Traits
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost: ...
@@ -59,7 +59,7 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
         if traits.is_view or (traits.only_trains and not plan.train):
             offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
             continue
-        plan.frozen = node.is_frozen
+        plan.begin_node(node.op._grads, node.is_frozen)
         y = _output(plan, node, traits, xs, node.inputs[0] in spare)
         is_kept = y.dw is not None and "y" in traits.backward_reads
         if plan.fast and traits.takes_floor and not is_kept and _feeds_only_a_relu(graph, number):
@@ -71,7 +71,7 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
 
 def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare: bool) -> Signal:
     op: Op = node.op
-    has_gradient = any(x.dw is not None for x in xs) or (plan.learning and op._params.size > 0)
+    has_gradient = any(x.dw is not None for x in xs) or (plan.learning and op._grads.size > 0)
     x, size = xs[0], node.spec.size
     shares = plan.fast and traits.elementwise and x.spec == node.spec
     in_place = shares and x_is_spare and not (has_gradient and "x" in traits.backward_reads)

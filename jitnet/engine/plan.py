@@ -6,6 +6,7 @@ order. A *plain* plan gives every value its own buffers and every gradient, for 
 and may take the routes in `kernels.fast`.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,8 +16,9 @@ import numpy as np
 from jitnet.engine.buffers import Buffer, Prepared, buffer_of, require_memory, zeros
 from jitnet.engine.cuts import Cost, Cuts
 from jitnet.graph import Spec
+from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR, sum_partials
-from jitnet.runtime import Call, Chunks, Doubles, Floats, Ints, Kernel
+from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 
@@ -75,13 +77,15 @@ class Plan:
         self.train, self.gradients, self.fast, self.winograd = mode
         self.cuts = Cuts(rows, costs, self.gradients)
         self.samples = self.cuts.samples
-        self.frozen = False  # whether the node that is being added is
+        # Of the node that is being added: whether it is frozen, and where its gradient goes.
+        self.frozen, self.grads = False, NOTHING
         self.preparations: dict[Hashable, Call] = {}  # depend on the weights alone
         self.conversions: list[Call] = []  # bring a route's summed gradient into the usual layout
         self.forward_actions: list[Action] = []
         self._backward_groups: list[Sequence[Action]] = []
         self._weight_gradients: list[Call] = []
         self._partial_sums: list[Call] = []
+        self._further_uses: dict[int, list[Call]] = {}
         self._streams = self._floats = 0
 
     # Buffers
@@ -128,6 +132,17 @@ class Plan:
         """Whether the node that is being added must give its parameters' gradients."""
         return self.gradients and not (self.fast and self.frozen)
 
+    def begin_node(self, grads: Floats, frozen: bool) -> None:
+        """Passes overwrite, so each further use of a layer gets a gradient of its own to add."""
+        self.frozen, self.grads = frozen, grads
+        if not (self.learning and grads.size):
+            return
+        if (additions := self._further_uses.get(address(grads))) is None:
+            self._further_uses[address(grads)] = []
+            return
+        self.grads, spans = self.allocate(grads.size), self.cuts.flat(grads.size, 2)
+        additions.append(add_forward.bind(grads, grads, self.grads, NO_FLOOR, 1, spans))
+
     def forward(self, *actions: Action) -> None:
         self.forward_actions += actions
 
@@ -164,4 +179,6 @@ class Plan:
     @property
     def backward_actions(self) -> list[Action]:
         in_order = [action for group in reversed(self._backward_groups) for action in group]
-        return [*in_order, self._weight_gradients, self._partial_sums, self.conversions]
+        turns = itertools.zip_longest(*self._further_uses.values())
+        additions: list[Action] = [list(filter(None, turn)) for turn in turns]
+        return [*in_order, self._weight_gradients, self._partial_sums, self.conversions, *additions]

@@ -55,7 +55,7 @@ class Conv(Weighted):
         window, margins = self._slide(x.shape)
         height, width, _ = padded_shape(x.shape, margins)
         window = window._replace(height=height, width=width, pad_top=0, pad_left=0)
-        job = Convolution(window, *self._weights_and_bias(), self._grads)
+        job = Convolution(window, *self._weights_and_bias(), plan.grads)
         return Route(job, margins, plan, x, pool)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:

@@ -90,10 +90,12 @@ class CustomLayer(Layer):
             return
         dy = read_only(plan.expose(y.dw, y.shape))
         dx: Any = None if x.dw is None else plan.expose(x.dw, x.shape)
+        grads = plan.grads
 
         def backward() -> None:
             self._grads[:] = 0
             gradient = self.gradient(inputs, read_only(outputs), dy)
+            grads[:] = self._grads
             if dx is not None:
                 assign(dx, gradient, f"{kind}'s gradient")
 

@@ -24,4 +24,4 @@ class Dense(Weighted):
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         w, b = self._weights_and_bias()
         dense.forward(plan, x, y, w, b)
-        dense.backward(plan, x, y, w, self._grads)
+        dense.backward(plan, x, y, w, plan.grads)

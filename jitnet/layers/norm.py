@@ -60,7 +60,7 @@ class BatchNorm(Fixed, Layer):
             plan.backward(
                 bn.batch_norm_gradient_sums.bind(sums, y.gradient, x.w, moments, norm, samples),
                 bn.batch_norm_backward_params.bind(
-                    self._grads, back_table, sums, moments, self._params, norm, samples
+                    plan.grads, back_table, sums, moments, self._params, norm, samples
                 ),
             )
 
@@ -83,10 +83,10 @@ class LayerNorm(Fixed, Layer):
         if y.dw is not None:
             # One pass gives both gradients; the one that nobody needs goes to scratch.
             dx = plan.buffer(x.size) if x.dw is None else x.dw
-            partials = plan.scratch(self._grads.size, samples)
+            partials = plan.scratch(plan.grads.size, samples)
             if plan.learning:
-                partials = plan.partials(self._grads, samples)
-            outputs = dx, partials, plan.totals(self._grads.size, samples)
+                partials = plan.partials(plan.grads, samples)
+            outputs = dx, partials, plan.totals(plan.grads.size, samples)
             plan.backward(layer_norm_backward.bind(*outputs, y.gradient, x.w, moments, *shared))
 
 
