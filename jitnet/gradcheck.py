@@ -3,18 +3,20 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from jitnet.data.table_input import Table
 from jitnet.errors import DivergenceError
 from jitnet.graph import as_image
 from jitnet.layers import Layer
+from jitnet.layers.values import Input, input_of
 from jitnet.net import Net
 from jitnet.runtime import Doubles, Floats
 from jitnet.support import arguments
+from jitnet.support.ragged import Ragged
 from jitnet.vol import Vol
 
 __all__ = ["check_gradients"]
@@ -33,8 +35,8 @@ class Slope(NamedTuple):
 
 def check_gradients(
     model: Layer | Net,
-    x: ArrayLike | None = None,
-    y: ArrayLike | None = None,
+    x: Any = None,
+    y: Any = None,
     *,
     train: bool = True,
     entries: int = 16,
@@ -43,8 +45,9 @@ def check_gradients(
 ) -> float:
     """Compare a layer's or a net's gradients with finite differences, and leave it as it was.
 
-    x is a batch, by default of noise. With targets y, the gradient is the loss's; otherwise it is
-    that of a random mix of the outputs. Up to `entries` of each parameter and of x are checked.
+    x is a batch, by default of noise; for a layer that takes several values, a dict of them.
+    With targets y, the gradient is the loss's; otherwise it is that of a random mix of the outputs.
+    Up to `entries` of each parameter and of x are checked.
     Entries at a kink, such as a ReLU's, only have to lie between the slopes on either side.
 
     Return the largest relative error beyond rounding. Above `tolerance`, raise an AssertionError.
@@ -53,17 +56,19 @@ def check_gradients(
     entries = arguments.whole(entries, "entries")
     tolerance = arguments.real(tolerance, "tolerance", least=0)
     net = _own_net(model, x, seed)
-    samples = rng.standard_normal((3, *net.input_shape)) if x is None else net._finite_samples(x)[0]
-    vol = Vol.from_array(np.array(samples, np.float32).reshape(-1, *as_image(net.input_shape)))
-    mix = rng.standard_normal(vol.n * math.prod(net.output_shape))
+    signature, xs = net._signature, _own_inputs(net, x, rng)
+    rows = first.n if isinstance(first := next(iter(xs.values())), Vol) else len(first)
+    mixes = {name: rng.standard_normal(rows * h.spec.size) for name, h in signature.heads.items()}
 
     # Each evaluation is on a fresh copy, so dropout draws the same mask and no statistic drifts.
     def terms() -> Doubles:
         trial = copy.deepcopy(net)
-        output = trial.forward(vol.clone(), train)
-        return output.w * mix if y is None else np.array([trial.backward(y)])
+        outputs = trial._forward(copy.deepcopy(xs), train)
+        if y is not None:
+            return np.array([trial.backward(y)])
+        return np.concatenate([outputs[name].w * mix for name, mix in mixes.items()])
 
-    arrays = _values_and_gradients(net, vol, train, y, mix)
+    arrays = _values_and_gradients(net, xs, train, y, signature.for_outputs(mixes))
     center, worst, any_resolved = terms(), 0.0, False
     for name, (values, gradient) in arrays.items():
         typical = math.sqrt(np.mean(np.square(gradient, dtype=np.float64)))
@@ -88,21 +93,50 @@ def check_gradients(
     return worst
 
 
-def _own_net(model: Layer | Net, x: ArrayLike | None, seed: int) -> Net:
+def _own_net(model: Layer | Net, x: Any, seed: int) -> Net:
     if isinstance(model, Net):
         return copy.deepcopy(model)
     if not isinstance(model, Layer):
         raise TypeError(f"check_gradients takes a layer or a Net, got {type(model).__name__}.")
-    shape = model.input_shape if model._specs or x is None else np.shape(x)[1:]
-    return Net(shape, [copy.deepcopy(model)], seed=seed, weights="keep")
+    layer = copy.deepcopy(model)
+    if isinstance(x, Mapping):
+        inputs = {name: Input(np.shape(each)[1:]) for name, each in x.items()}
+        return Net.from_graph(inputs, layer(*inputs.values()), seed=seed, weights="keep")
+    if model._specs or x is None:
+        input_ = input_of(model._built_specs()[0])
+    else:
+        input_ = (
+            Input(ids=int(np.max(x)) + 1) if model._traits.takes_ids else Input(np.shape(x)[1:])
+        )
+    return Net(input_, [layer], seed=seed, weights="keep")
+
+
+def _own_inputs(net: Net, x: Any, rng: np.random.Generator) -> dict[str, Any]:
+    """Return each input's samples: as a Vol if they have a gradient."""
+    given, xs = None if x is None else net._finite_inputs(x)[0], {}
+    for name, input_ in net._wiring.inputs.items():
+        if given:
+            xs[name] = given[name]
+        elif isinstance(input_, Table):
+            raise ValueError("check_gradients needs some rows of the net's Table, as x.")
+        else:
+            xs[name] = (
+                rng.integers(0, input_.ids, 3)
+                if input_.ids
+                else rng.standard_normal((3, *input_.shape))
+            )
+        if not (input_.ids or isinstance(input_, Table) or isinstance(xs[name], Ragged)):
+            values = np.array(xs[name], np.float32)
+            xs[name] = Vol.from_array(values.reshape(-1, *as_image(input_.shape)))
+    return xs
 
 
 def _values_and_gradients(
-    net: Net, vol: Vol, train: bool, y: ArrayLike | None, mix: Doubles
+    net: Net, xs: dict[str, Any], train: bool, y: Any, mix: Any
 ) -> dict[str, tuple[Floats, Floats]]:
     """Name the arrays from the output back, so that the first wrong one is nearest the mistake."""
     traced = copy.deepcopy(net)
-    traced.forward(vol, train)
+    traced._forward(xs, train)
     try:
         traced.backward(y, grad=mix if y is None else None)
     except DivergenceError as error:
@@ -112,8 +146,12 @@ def _values_and_gradients(
         for name, values in reversed(layer.params.items()):
             gradient = traced.layers[number].grads[name]
             arrays[f"{name} of {type(layer).__name__} (layer {number})"] = values, gradient
-    shape = vol.n, *net.input_shape
-    return arrays | {"the input": (vol.w.reshape(shape), vol.dw.reshape(shape))}
+    for name, vol in xs.items():
+        if isinstance(vol, Vol):
+            label = f"the input {name!r}" if len(xs) > 1 else "the input"
+            shape = vol.n, *net._wiring.inputs[name].shape
+            arrays[label] = vol.w.reshape(shape), vol.dw.reshape(shape)
+    return arrays
 
 
 def _chosen(gradient: Floats, entries: int, rng: np.random.Generator) -> list[tuple[int, ...]]:

@@ -13,9 +13,10 @@ from jitnet.engine import Action, Plan, Signal
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.fast import few_classes
 from jitnet.layers.arrays import assign
+from jitnet.layers.channels import gaussian_depth
 from jitnet.layers.custom import read_only
-from jitnet.runtime import Floats
-from jitnet.support import Configured, Fixed, arguments
+from jitnet.runtime import NOTHING, Floats
+from jitnet.support import Configured, Fixed, Shape, arguments
 
 __all__ = [
     "MAE",
@@ -25,6 +26,8 @@ __all__ = [
     "Cosine",
     "CrossEntropy",
     "CustomLoss",
+    "GaussianKL",
+    "GaussianNLL",
     "HalfSquaredError",
     "Hinge",
     "Huber",
@@ -38,12 +41,14 @@ Task = Literal["classes", "labels", "values"]  # one of k; any of k; numbers
 
 
 class Truth(NamedTuple):
-    """What a loss compares an output with, as buffers of a plan. The last two may be empty."""
+    """What a loss compares an output with, as buffers of a plan. Any of them may be empty."""
 
     targets: Floats
     by_index: bool
-    weights: Floats
-    mask: Floats
+    weights: Floats = NOTHING
+    mask: Floats = NOTHING
+    by_pixel: bool = False  # each pixel has a weight of its own
+    gain: float = 1.0  # the loss's weight among a net's losses
 
 
 class Loss(Configured):
@@ -54,13 +59,27 @@ class Loss(Configured):
     _target_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
     _kernel: ClassVar[kernels.LossPass]
 
+    def target_shape(self, output_shape: Shape) -> int | Shape | None:
+        """Return the shape of one sample's target, or None if the loss takes no target."""
+        return output_shape
+
+    def _target_shape(self, output_shape: Shape) -> Shape:
+        """The same, checked. No target is one of size 0."""
+        if (shape := self.target_shape(output_shape)) is output_shape:
+            return output_shape
+        return (0,) if shape is None else arguments.shape(shape, "the result of target_shape")
+
+    def _estimates(self, outputs: Floats) -> Floats:
+        """Return what a net's predictions say that the targets are."""
+        return outputs
+
     def _pass(self) -> tuple[kernels.LossPass, float]:
         """Return the kernel, and the value of its option."""
         return type(self)._kernel, 0.0
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         """Return what fills `losses` and the gradient of z."""
-        (kernel, option), (targets, by_index, weights, mask) = self._pass(), truth
+        (kernel, option), (targets, by_index, weights, mask, by_pixel, gain) = self._pass(), truth
         few = (
             plan.fast
             and not mask.size
@@ -69,7 +88,8 @@ class Loss(Configured):
         if few and kernel is kernels.cross_entropy:
             kernel = few_classes.few_cross_entropy
         dz = plan.buffer(z.size) if z.dw is None else z.dw
-        scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option, by_index)
+        form = by_index, by_pixel, gain, z.depth - self._target_shape(z.shape)[-1]
+        scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option, *form)
         return kernel.bind(losses, dz, z.w, targets, weights, mask, scoring, plan.samples)
 
 
@@ -163,6 +183,9 @@ class Poisson(Fixed, Loss):
     def _pass(self) -> tuple[kernels.LossPass, float]:
         return kernels.poisson_of_log if self.log_input else kernels.poisson, 0.0
 
+    def _estimates(self, outputs: Floats) -> Floats:
+        return np.exp(outputs) if self.log_input else outputs
+
 
 class Cosine(Fixed, Loss):
     """1 - the cosine of the angle between output and target."""
@@ -170,10 +193,38 @@ class Cosine(Fixed, Loss):
     _kernel = kernels.cosine
 
 
+class GaussianNLL(Fixed, Loss):
+    """For a net that also says how sure it is: the mean of (log var + (mean - target)² / var) / 2.
+
+    For k targets, the net gives 2k channels: the means, and then the logarithms of the variances.
+    """
+
+    _kernel = kernels.gaussian_nll
+
+    def target_shape(self, output_shape: Shape) -> Shape:
+        return *output_shape[:-1], gaussian_depth(output_shape[-1])
+
+    def _estimates(self, outputs: Floats) -> Floats:
+        return outputs[..., : outputs.shape[-1] // 2]
+
+
+class GaussianKL(Fixed, Loss):
+    """A VAE's KL term, on the input of its `GaussianSample`. It takes no target.
+
+    It is sum(mean² + var - 1 - log var) / 2: how far that Gaussian is from the standard one.
+    """
+
+    _kernel = kernels.gaussian_kl
+
+    def target_shape(self, output_shape: Shape) -> None:
+        gaussian_depth(output_shape[-1])
+
+
 class CustomLoss(Loss):
     """Subclass this and write `value` and `gradient`, in NumPy or with Numba functions.
 
     Set the class attribute `task` to "classes" to get class labels as one-hot targets.
+    Override `target_shape` if the targets are not shaped like the output, or if there are none.
     """
 
     def value(self, output: Floats, target: Floats) -> ArrayLike:
@@ -186,27 +237,30 @@ class CustomLoss(Loss):
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         kind, rows = type(self).__name__, plan.rows
-        targets, by_index, weights, mask = truth
-        output = read_only(plan.expose(z.w, z.shape))
-        given = plan.expose(targets, (*z.shape[:-1], 1) if by_index else z.shape)
+        targets, by_index, weights, mask, by_pixel, gain = truth
+        output, shape = read_only(plan.expose(z.w, z.shape)), self._target_shape(z.shape)
+        if mask.size and shape != z.shape:
+            raise ValueError(f"{kind}: a mask needs targets that are shaped like the output.")
+        pixels, each = (*z.shape[:-1], 1), (1,) * len(z.shape)
+        given = plan.expose(targets, pixels if by_index else shape)
         dz = None if z.dw is None else plan.expose(z.dw, z.shape)
-        weight = plan.expose(weights, ()) if weights.size else np.ones(rows, np.float32)
+        weight: Any = plan.expose(weights, pixels if by_pixel else each) if weights.size else 1
         counted: Any = plan.expose(mask, z.shape) if mask.size else 1
 
         def score() -> None:
-            target = read_only(
-                (given == np.arange(z.depth)).astype(np.float32) if by_index else given
-            )
+            one_hot = (given == np.arange(z.depth)).astype(np.float32) if by_index else given
+            target: Any = read_only(one_hot) if given.size else None
             terms = np.asarray(self.value(output, target))
             if terms.shape == output.shape:
-                terms = (terms * counted).reshape(rows, -1).sum(axis=1)
-            elif mask.size:
+                assign(losses, (terms * counted * weight).reshape(rows, -1).sum(axis=1), kind)
+            elif mask.size or by_pixel:
                 raise ValueError(f"{kind}: under a mask, value must return a term for each output.")
-            assign(losses, terms, f"{kind}'s value")
-            losses[:] *= weight
+            else:
+                assign(losses, terms, f"{kind}'s value")
+                losses[:] *= np.ravel(weight)
             if dz is not None:
                 assign(dz, self.gradient(output, target), f"{kind}'s gradient")
-                dz[:] *= counted * weight.reshape(rows, *[1] * len(z.shape)) / rows
+                dz[:] *= counted * (weight * np.float32(gain)) / rows
 
         return score
 
@@ -224,6 +278,8 @@ NAMED: dict[str, type[Loss]] = {
     "huber": Huber,
     "poisson": Poisson,
     "cosine": Cosine,
+    "gaussian_nll": GaussianNLL,
+    "gaussian_kl": GaussianKL,
 }
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.data import Array
+from jitnet.data.inputs import input_batch
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation
 from jitnet.layers import Conv, Dense, Layer
 from jitnet.net import Net
@@ -134,10 +135,11 @@ def activations(net: Net, x: ArrayLike, layer: int, *, ax: Axes | None = None) -
     """Show the output of `net.layers[layer]` for one sample: a tile for each channel, or bars."""
     _require_kind(net, Net, "activations takes a Net")
     layer = arguments.whole(layer, "layer", least=-len(net.layers), most=len(net.layers) - 1)
-    samples, _ = net._samples(x)
-    if len(samples) != 1:
-        raise ValueError(f"activations shows one sample, got {len(samples)}; pass x[0].")
-    output = net.activations(samples)[layer][0]
+    batch, single = input_batch(net._signature, x, finite=False)
+    if batch.rows != 1:
+        raise ValueError(f"activations shows one sample, got {batch.rows}; pass x[0].")
+    first_call = [call[0] for call in net._wiring.calls].index(layer % len(net.layers))
+    output = net.activations(x)[first_call][... if single else 0]
 
     ax = _axes(ax)
     if output.size == output.shape[-1]:
@@ -155,13 +157,13 @@ def decision_boundary(
 ) -> Axes:
     """Colour the plane by the class that a net of two inputs gives it, under the points x."""
     _require_kind(net, Net, "decision_boundary takes a Net")
-    if net.input_shape != (2,) or len(net.output_shape) != 1:
+    if net._plain_shape != (2,) or len(net.output_shape) != 1:
         raise ValueError(
             "decision_boundary needs a net of 2 inputs and a score for each class; "
             f"this takes {net.input_shape} and gives {net.output_shape}."
         )
     resolution = arguments.whole(resolution, "resolution", least=2)
-    points = net._finite_samples(x)[0].reshape(-1, 2).astype(float)
+    points = input_batch(net._signature, x, finite=True)[0].arrays[0].reshape(-1, 2).astype(float)
     classes = net.classes or tuple(range(max(net.output_shape[0], 2)))
     truth = _positions(y, classes, len(points))
 

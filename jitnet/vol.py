@@ -37,7 +37,7 @@ class Vol:
     - normal noise of deviation `std`, drawn from `seed`.
     """
 
-    __slots__ = ("__weakref__", "_dw", "_shape", "_w", "params")
+    __slots__ = ("__weakref__", "_array_shape", "_dw", "_shape", "_w", "params")
 
     def __init__(
         self,
@@ -63,15 +63,19 @@ class Vol:
         else:
             w = np.full(math.prod(shape), constant, np.float32)
         self._shape: Shape = shape
+        self._array_shape: tuple[int, ...] | None = None
         self._w: Floats = w
         self._dw: Floats | None = None
         self.params: dict[str, Vol] = {}
 
     @classmethod
-    def _over(cls, w: Floats, dw: Floats | None, shape: Shape) -> Vol:
+    def _over(
+        cls, w: Floats, dw: Floats | None, shape: Shape, array_shape: tuple[int, ...] | None = None
+    ) -> Vol:
         """Wrap flat buffers of shape `(n, sy, sx, depth)`, with no check and no copy."""
         vol = cls.__new__(cls)
         vol._shape, vol._w, vol._dw, vol.params = shape, w, dw, {}
+        vol._array_shape = array_shape
         return vol
 
     # Arrays
@@ -95,7 +99,7 @@ class Vol:
             case _:
                 raise ValueError(f"Vol: expected an array of 1 to 4 axes, got {values.shape}.")
         w = np.require(_to_float32(values, "array"), requirements=["C", "A", "W"])
-        return cls._over(w.reshape(-1), None, shape)
+        return cls._over(w.reshape(-1), None, shape, values.shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         """View the values as `(n, sy, sx, depth)`."""
@@ -105,6 +109,22 @@ class Vol:
         if copy is False:
             raise ValueError(f"A Vol is float32, and cannot be {np.dtype(dtype)} without a copy.")
         return view.astype(dtype)
+
+    def to_array(self) -> Floats:
+        """View the values in the shape that `predict` gives, or that `from_array` was given.
+
+        Any other Vol is `(n, depth)` if it is one pixel, and otherwise `(n, sy, sx, depth)`.
+        """
+        return self._w.reshape(self._shape_as_array())
+
+    def _shape_as_array(self) -> tuple[int, ...]:
+        usual = (self.n, self.depth) if self.sy == self.sx == 1 else self._shape
+        return getattr(self, "_array_shape", None) or usual  # an old pickle lacks it
+
+    @property
+    def shape(self) -> Shape:
+        """`(n, sy, sx, depth)`."""
+        return self._shape
 
     @property
     def n(self) -> int:
@@ -218,13 +238,13 @@ class Vol:
 
     def clone(self) -> Vol:
         """Copy the values and `params`. The copy's gradients are zero."""
-        twin = self._over(self._w.copy(), None, self._shape)
+        twin = self._over(self._w.copy(), None, self._shape, self._shape_as_array())
         twin.params = {name: vol.clone() for name, vol in self.params.items()}
         return twin
 
     def clone_and_zero(self) -> Vol:
         """Make a Vol of the same shape whose values, and those of its `params`, are zero."""
-        twin = self._over(np.zeros_like(self._w), None, self._shape)
+        twin = self._over(np.zeros_like(self._w), None, self._shape, self._shape_as_array())
         twin.params = {name: vol.clone_and_zero() for name, vol in self.params.items()}
         return twin
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from jitnet.engine import placement
-from jitnet.engine.workspace import Block
+from jitnet.engine.workspace import MemoryBlock
 
 settings.register_profile(
     "jitnet",
@@ -61,14 +61,14 @@ def pytest_make_collect_report():
 @pytest.fixture(autouse=True, scope="session")
 def reused_memory_starts_as_nan():
     """A pass that counted on finding zeros in a transient buffer would then spoil its result."""
-    reserve = Block.reserve
+    reserve = MemoryBlock.reserve
 
     def poisoning(block, size):
         reserve(block, size)
         block.values[:size] = np.nan
 
     with (
-        mock.patch.object(Block, "reserve", poisoning),
+        mock.patch.object(MemoryBlock, "reserve", poisoning),
         mock.patch.object(placement, "UNSHARED_FLOATS", 0),  # so that small nets reuse theirs too
     ):
         yield

@@ -35,7 +35,9 @@ def trained(way, loss, y, classes=None, **options):
     return snapshot(net)
 
 
-@pytest.mark.parametrize("loss", [*NAMED, RelativeError()], ids=str)
+@pytest.mark.parametrize(
+    "loss", [*(n for n in NAMED if "gaussian" not in n), RelativeError()], ids=str
+)
 def test_every_loss_trains_as_on_finite_targets(loss):
     y = np.eye(3)[LABELS] + (0 if isinstance(loss, str) else 2)
     with_gaps = np.where(MASK, y, np.nan)

@@ -34,11 +34,11 @@ def test_subclasses_with_constructors_of_their_own_are_folded(rng):
         def __init__(self, width):
             super().__init__(width, bias=False)
 
-    class Block(jn.Residual):
+    class MemoryBlock(jn.Residual):
         def __init__(self, width):
             super().__init__([Linear(width), jn.BatchNorm()], activation="relu")
 
-    net, (x, _) = unsettle(mlp(Block(7)), rng), blobs()
+    net, (x, _) = unsettle(mlp(MemoryBlock(7)), rng), blobs()
     assert_close(jn.Predictor(net).predict(x), net.predict(x))
 
 

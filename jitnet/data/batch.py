@@ -9,10 +9,12 @@ import numpy as np
 from jitnet.data.samples import Array, is_flat_memory
 from jitnet.runtime import Ints
 from jitnet.support import Shape
+from jitnet.support.ragged import Ragged
 
 CONVERTED_FLOATS = 1 << 20
 IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle
 
+Samples: TypeAlias = Array | Ragged
 # An input; an output's targets, as values or as class indices; their weights; their mask.
 Role: TypeAlias = Literal["x", "y", "labels", "weights", "mask"]
 
@@ -24,17 +26,20 @@ class Column(NamedTuple):
     name: str  # of the net's input or output
     shape: Shape  # of one sample
     dtype: type[np.generic] = np.float32  # as the kernels read it
+    is_sparse: bool = False
+    capacity: int = 0  # if it is ragged: room for the entries of one batch
 
     @property
     def width(self) -> int:
-        return math.prod(self.shape)
+        """The values in a row or, if it is ragged, in an entry."""
+        return 2 if self.is_sparse else math.prod(self.shape)
 
 
 class Batch(NamedTuple):
     """Any number of samples: each array has a row for each, in any dtype and layout."""
 
     columns: tuple[Column, ...] = ()
-    arrays: tuple[Array, ...] = ()
+    arrays: tuple[Any, ...] = ()  # of `Samples`
 
     @property
     def rows(self) -> int:
@@ -43,15 +48,36 @@ class Batch(NamedTuple):
     def find(self, role: Role, name: str) -> Array | None:
         return next((a for c, a in self.items() if (c.role, c.name) == (role, name)), None)
 
-    def items(self) -> Iterator[tuple[Column, Array]]:
+    def has(self, role: Role, name: str) -> bool:
+        return self.find(role, name) is not None
+
+    def items(self) -> Iterator[tuple[Column, Any]]:
         return zip(self.columns, self.arrays, strict=True)
+
+    def of(self, head: str) -> "Batch":
+        return batch_of({c: a for c, a in self.items() if c.name == head and c.role != "x"})
+
+    def inputs(self) -> "Batch":
+        return batch_of({column: array for column, array in self.items() if column.role == "x"})
+
+    def columns_for(self, rows: int) -> tuple[Column, ...]:
+        """Return the columns as a program for any `rows` of these samples must know them."""
+        return tuple(
+            column._replace(capacity=array.capacity(rows)) if isinstance(array, Ragged) else column
+            for column, array in self.items()
+        )
+
+    def dense_arrays(self) -> Iterator[Array]:
+        """Yield plain arrays that hold just what these rows do."""
+        for array in self.arrays:
+            yield from array.packed() if isinstance(array, Ragged) else [array]
 
     def take(self, rows: slice | Ints) -> "Batch":
         return Batch(self.columns, tuple(array[rows] for array in self.arrays))
 
     def is_flat(self) -> bool:
         """Tell whether the kernels can read the arrays as they are."""
-        return all(is_flat_memory(array, column.dtype) for column, array in self.items())
+        return all(_is_flat(array, column.dtype) for column, array in self.items())
 
     def flat(self) -> "Batch":
         return Batch(self.columns, tuple(flat(array, c.dtype) for c, array in self.items()))
@@ -75,8 +101,12 @@ def batch_of(columns: dict[Column, Any]) -> Batch:
     return Batch(tuple(columns), tuple(columns.values()))
 
 
-def flat(array: Array, dtype: type[np.generic]) -> Array:
-    if is_flat_memory(array, dtype):
+def _is_flat(array: Samples, dtype: type[np.generic]) -> bool:
+    return isinstance(array, Ragged) or is_flat_memory(array, dtype)
+
+
+def flat(array: Samples, dtype: type[np.generic]) -> Any:
+    if _is_flat(array, dtype):
         return array
     with np.errstate(over="ignore"):  # to an infinity, at which the program halts
         return np.array(array, dtype, order="C")

@@ -1,11 +1,15 @@
 """What a net takes and gives, which is what its data is checked against."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jitnet.data.targets import Classes
 from jitnet.graph import Spec
+from jitnet.layers.values import Input
 from jitnet.losses import Loss
+from jitnet.support import Shape
+
+T = TypeVar("T")
 
 
 class Head(NamedTuple):
@@ -14,13 +18,38 @@ class Head(NamedTuple):
     spec: Spec
     loss: Loss | None
     classes: Classes | None = None
+    weight: float = 1.0  # of its loss in the net's
 
     @property
     def link(self) -> str | None:
         return self.loss._link if self.loss else None
 
+    @property
+    def target_shape(self) -> Shape:
+        """That of one sample's target, or (0,) under a loss that takes none."""
+        return self.loss._target_shape(self.spec.shape) if self.loss else self.spec.shape
+
 
 class Signature(NamedTuple):
-    inputs: Mapping[str, Spec]
+    """A lone input or output has a name inside too, but users give and get it without one."""
+
+    inputs: Mapping[str, Input]
     heads: Mapping[str, Head]
+    names_inputs: bool = False
+    names_outputs: bool = False
     columns: tuple[str, ...] | None = None  # of the frame that the net was fitted on
+
+    @property
+    def scored(self) -> dict[str, Head]:
+        """The heads that have a loss."""
+        return {name: head for name, head in self.heads.items() if head.loss}
+
+    def for_inputs(self, values: Mapping[str, T]) -> Any:
+        """Return something for each input as users get it: a dict, or the lone one."""
+        return dict(values) if self.names_inputs else next(iter(values.values()))
+
+    def for_outputs(self, values: Mapping[Any, T]) -> Any:
+        return dict(values) if self.names_outputs else next(iter(values.values()))
+
+    def logged_as(self, name: str, measure: str) -> str:
+        return f"{name}_{measure}" if len(self.heads) > 1 else measure

@@ -1,6 +1,7 @@
 """Checks of `x`: its shape, its column names and its values. Nothing is copied."""
 
 import math
+from collections.abc import Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +37,8 @@ def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
         return x, False
     if x.shape == shape or (*x.shape, 1) == shape or x.shape == (math.prod(shape),):
         return x[np.newaxis], True
+    if x.ndim == 0 and shape == (1,):
+        return x.reshape(1, 1), True
     hint = ""
     if x.ndim == 4 and (*x.shape[2:], x.shape[1]) == shape:
         hint = f" Channels go last: pass np.moveaxis({name}, 1, -1)."
@@ -47,7 +50,7 @@ def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
     )
 
 
-def require_rows(array: Array, name: str = "x") -> None:
+def require_rows(array: Sized, name: str = "x") -> None:
     if len(array) == 0:
         raise ValueError(f"No data came: {name} has zero rows.")
 

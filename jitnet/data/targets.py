@@ -11,6 +11,7 @@ from jitnet.data.samples import Array, require_finite_quickly, serves_for
 from jitnet.losses import SVM, Hinge, Loss
 from jitnet.runtime import NOTHING
 from jitnet.support import Shape, as_numeric, cell_name
+from jitnet.support.arrays import are_indices
 
 Classes: TypeAlias = tuple[Hashable, ...]
 BLOCK_ROWS = 4096
@@ -90,7 +91,7 @@ def as_targets(
 ) -> Targets:
     """Check y against a net's output shape, loss and classes. `single`: x was one sample.
 
-    Where the mask is 0, a NaN gives way to a valid target, in a copy.
+    Where the mask is 0, a NaN or any class label gives way to a valid target, in a copy.
     """
     labels, (*grid, depth) = _as_labels(y), shape
     if single and (labels.ndim == 0 or len(labels) > 1):
@@ -104,8 +105,8 @@ def as_targets(
         len(given) < 2 or given[:2] == shape[:2]
     )
     if one_per_pixel and classes is not None:
-        if (gaps := _gaps(labels, mask)) is not None:
-            labels = np.where(gaps, np.array(classes[0], object), labels)
+        if mask.size:
+            labels = np.where(_masked(labels, mask), np.array(classes[0], object), labels)
         return Targets(_indices_of_members(labels, classes, y), depth > 1)
     if _is_text(labels):
         raise ValueError(
@@ -114,8 +115,8 @@ def as_targets(
         )
     takes_indices = loss is None or loss.task != "values"
     if one_per_pixel and depth > 1 and takes_indices:
-        if (gaps := _gaps(labels, mask)) is not None:
-            labels = np.where(gaps, 0, labels)
+        if mask.size:
+            labels = np.where(_masked(labels, mask), 0, labels)
         return Targets(_checked_indices(labels, depth, y), True)
     if not serves_for(given, shape):
         either = "class indices or " if takes_indices else ""
@@ -132,12 +133,14 @@ def as_targets(
 
 def _gaps(labels: Array, mask: Array) -> Array | None:
     """Mark each NaN all of whose outputs the mask leaves out, or return None if there is no NaN."""
-    if not mask.size or labels.dtype.kind not in "fO":
+    if not mask.size or labels.dtype.kind != "f" or not (missing := np.isnan(labels)).any():
         return None
-    missing = np.isnan(labels) if labels.dtype.kind == "f" else np.vectorize(_is_nan)(labels)
-    if not missing.any():
-        return None
-    return np.asarray(missing & ~mask.reshape(*labels.shape, -1).any(axis=-1))
+    return np.asarray(missing & _masked(labels, mask))
+
+
+def _masked(labels: Array, mask: Array) -> Array:
+    """Mark each label all of whose outputs the mask leaves out."""
+    return np.asarray(~mask.reshape(*labels.shape, -1).any(axis=-1))
 
 
 def _completed(labels: Array, gaps: Array, depth: int) -> Array:
@@ -168,7 +171,7 @@ def _hint_at_classes(labels: Array, count: int) -> str:
 
 
 def _checked_indices(labels: Array, depth: int, y: object) -> Array:
-    if labels.dtype.kind == "f" or labels.min() < 0 or labels.max() >= depth:
+    if not are_indices(labels, depth):
         valid = (labels >= 0) & (labels < depth) & (labels == np.floor(labels))
         if not valid.all():
             expected = f"a class index from 0 to {depth - 1}, of the net's {depth} classes"

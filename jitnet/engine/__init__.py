@@ -5,4 +5,4 @@ from jitnet.engine.cuts import Cost
 from jitnet.engine.lowering import Traits, costs_of, lower
 from jitnet.engine.plan import Action, Mode, Plan, Signal
 from jitnet.engine.program import Program
-from jitnet.engine.workspace import Block, Workspace
+from jitnet.engine.workspace import MemoryBlock, Workspace

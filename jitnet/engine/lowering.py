@@ -13,6 +13,7 @@ from jitnet.engine.plan import Plan, Signal
 from jitnet.graph import Graph, Node, Spec
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR
+from jitnet.kernels.sparse import densify
 from jitnet.runtime import Floats
 
 
@@ -25,6 +26,8 @@ class Traits(NamedTuple):
     is_relu: bool = False
     is_view: bool = False  # y is x as it lies in memory, so there is nothing to run
     only_trains: bool = False  # out of training, it is a view
+    takes_ids: bool = False  # its input is ids, and not numbers
+    takes_sparse: bool = False
 
 
 class Op(Protocol):
@@ -52,7 +55,7 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
 
     for name, number in graph.inputs.items():
         if number in graph.readers:
-            offer(number, inputs[name], is_needed_later=False)
+            offer(number, _readable(graph, plan, number, inputs[name]), is_needed_later=False)
 
     for number, node in graph.steps:
         xs, traits = [unread[source].pop(0) for source in node.inputs], node.op._traits
@@ -69,9 +72,20 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
     return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
 
 
+def _readable(graph: Graph, plan: Plan, number: int, x: Signal) -> Signal:
+    """Leave sparse rows so if all their readers take them."""
+    readers = graph.readers[number]
+    if x.sparse is None or all(n and graph.nodes[n].op._traits.takes_sparse for n in readers):
+        return x
+    dense = plan.signal(x.spec, gradient=False)
+    plan.forward(densify.bind(dense.w, x.w, x.sparse, x.size, plan.samples))
+    return dense
+
+
 def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare: bool) -> Signal:
     op: Op = node.op
     has_gradient = any(x.dw is not None for x in xs) or (plan.learning and op._grads.size > 0)
+    has_gradient &= not node.spec.ids
     x, size = xs[0], node.spec.size
     shares = plan.fast and traits.elementwise and x.spec == node.spec
     in_place = shares and x_is_spare and not (has_gradient and "x" in traits.backward_reads)
@@ -91,6 +105,6 @@ def _forked(plan: Plan, signal: Signal, readers: int) -> list[Signal]:
     if signal.dw is None:
         return [signal] * readers
     others = [signal._replace(dw=plan.buffer(signal.size)) for _ in range(readers - 1)]
-    sizes = NO_FLOOR, signal.size, plan.samples
+    sizes = 1.0, NO_FLOOR, signal.size, plan.samples
     plan.backward(*(add_forward.bind(signal.dw, signal.dw, x.gradient, *sizes) for x in others))
     return [*others, signal]

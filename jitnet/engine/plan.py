@@ -18,7 +18,8 @@ from jitnet.engine.cuts import Cost, Cuts
 from jitnet.graph import Spec
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR, sum_partials
-from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel
+from jitnet.kernels.math.spans import clear_all
+from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel, cut
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 
@@ -33,6 +34,7 @@ class Signal(NamedTuple):
     w: Floats
     dw: Floats | None
     floor: float = NO_FLOOR  # 0 if the pass that writes w is to apply a ReLU as it does so
+    sparse: Ints | None = None  # if w holds the entries of sparse rows: where each row's start
 
     @property
     def shape(self) -> Shape:
@@ -88,6 +90,11 @@ class Plan:
         self._further_uses: dict[int, list[Call]] = {}
         self._streams = self._floats = 0
 
+    @property
+    def floats(self) -> int:
+        """How much has been allocated."""
+        return self._floats
+
     # Buffers
 
     def allocate(self, size: int, chunks: Chunks | None = None) -> Floats:
@@ -103,6 +110,14 @@ class Plan:
     def totals(self, size: int, chunks: Chunks) -> Doubles:
         """The same in float64, for long sums."""
         return self.scratch(2 * size, chunks).view(np.float64)
+
+    def unchunked(self, size: int) -> Floats:
+        """Allocate transient values that any chunk may use."""
+        return self.scratch(size, cut(1, 1))
+
+    def indices(self, size: int) -> Ints:
+        """The same for whole numbers."""
+        return self.unchunked(2 * size).view(np.int64)
 
     def buffer(self, width: int) -> Floats:
         """Allocate `width` transient values for each sample."""
@@ -141,7 +156,7 @@ class Plan:
             self._further_uses[address(grads)] = []
             return
         self.grads, spans = self.allocate(grads.size), self.cuts.flat(grads.size, 2)
-        additions.append(add_forward.bind(grads, grads, self.grads, NO_FLOOR, 1, spans))
+        additions.append(add_forward.bind(grads, grads, self.grads, 1.0, NO_FLOOR, 1, spans))
 
     def forward(self, *actions: Action) -> None:
         self.forward_actions += actions
@@ -166,6 +181,9 @@ class Plan:
             self.backward(call)
         else:
             self._weight_gradients.append(call)
+
+    def clearing(self, values: Floats) -> Call:
+        return clear_all.bind(values)
 
     def new_stream(self) -> int:
         """Return the number of a random stream that nothing else uses. 0 is augmentation's."""

@@ -12,10 +12,10 @@ from jitnet.engine.buffers import Buffer, buffer_of
 from jitnet.engine.placement import Place, place
 from jitnet.engine.plan import Action, Plan
 from jitnet.engine.stages import Stage, calls_in, chain_of, stages_of
-from jitnet.engine.workspace import Block
+from jitnet.engine.workspace import MemoryBlock
 from jitnet.runtime import Call, Ints, driver
 from jitnet.runtime.clock import HALT, new_clock
-from jitnet.runtime.crew import CREW, LINE
+from jitnet.runtime.crew import CREW, LINE, help_until_idle
 from jitnet.runtime.jit import Ready
 from jitnet.runtime.native import target, thread_count, threads
 from jitnet.runtime.native.words import Word, address
@@ -101,6 +101,14 @@ class CompiledStages:
         self._lead()
 
 
+def build_team_kernels() -> None:
+    """Compile what a program needs only once it runs on several threads."""
+    for kernel in (
+        () if target.JIT_DISABLED else (driver.lead_team, driver.join_team, help_until_idle)
+    ):
+        kernel.build()
+
+
 def run_on_crew(call: Call) -> None:
     """Run one pass's chunks as a program would, with no parallel build to compile."""
     if target.JIT_DISABLED:
@@ -115,7 +123,7 @@ class Program:
     Its transient buffers are in `block`, which other programs may use between its runs.
     """
 
-    def __init__(self, actions: Sequence[Action], plan: Plan, block: Block) -> None:
+    def __init__(self, actions: Sequence[Action], plan: Plan, block: MemoryBlock) -> None:
         self._clock, self._block, self._block_address = plan.clock, block, 0
         self._connected: dict[Buffer, NDArray[Any]] = {}
         self._parts: list[CompiledStages | Callable[[], None]] = []

@@ -1,7 +1,8 @@
 """Forward and backward passes one call at a time, for `Net` and for a layer used alone."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,49 +10,90 @@ from numpy.typing import NDArray
 from jitnet.engine.lowering import costs_of, lower
 from jitnet.engine.plan import Action, Mode, Plan, Signal
 from jitnet.engine.stages import calls_in
-from jitnet.graph import Graph, as_image
+from jitnet.engine.workspace import Workspace
+from jitnet.graph import Graph, Spec, as_image
 from jitnet.runtime import Floats, Ints
 from jitnet.runtime.clock import STEP, new_clock
+from jitnet.runtime.jit import Calls
+from jitnet.support.ragged import Ragged
 from jitnet.vol import Vol
 
+Samples = NDArray[Any] | Ragged
 
-def run_plainly(actions: Sequence[Action]) -> None:
-    """Run each pass by itself, in its parallel build."""
-    for action in actions:
-        if callable(action):
-            action()
-        for call in calls_in(action):
-            call.run()
+
+class PlainRun:
+    """Runs each pass by itself, in its parallel build."""
+
+    def __init__(self, actions: Sequence[Action]) -> None:
+        self._parts: list[Callable[[], None]] = []
+        for is_python, group in itertools.groupby(actions, callable):
+            if is_python:
+                self._parts += [action for action in group if callable(action)]
+            else:
+                self._parts.append(Calls([call for action in group for call in calls_in(action)]))
+
+    def __call__(self) -> None:
+        for part in self._parts:
+            part()
+
+
+class PlainKey(NamedTuple):
+    """All that plain passes are made from, apart from the graph."""
+
+    rows: int
+    train: bool
+    capacities: tuple[int, ...]  # for each input: the room for its entries, if it is ragged
+    input_gradients: bool = False
+    trainable: tuple[bool, ...] = ()
+
+    @classmethod
+    def of(cls, xs: Mapping[str, Samples], train: bool, *rest: Any) -> "PlainKey":
+        rows = len(next(iter(xs.values())))
+        capacities = [x.capacity(rows) if isinstance(x, Ragged) else 0 for x in xs.values()]
+        return cls(rows, train, tuple(capacities), *rest)
 
 
 class PlainPasses:
     """A plain plan. Values are copied in and out, so no kernel ever sees a user's buffer."""
 
-    def __init__(self, graph: Graph, rows: int, train: bool, clock: Ints) -> None:
-        self.plan = plan = Plan(costs_of(graph), rows, clock, Mode(train, True, fast=False))
+    def __init__(self, graph: Graph, key: PlainKey, clock: Ints) -> None:
+        self.plan = plan = Plan(costs_of(graph), key.rows, clock, Mode(key.train, True, fast=False))
         self.inputs = {
-            name: plan.signal(graph.nodes[number].spec, gradient=True)
-            for name, number in graph.inputs.items()
+            name: self._input(graph.nodes[number].spec, capacity, key.input_gradients)
+            for (name, number), capacity in zip(graph.inputs.items(), key.capacities, strict=True)
         }
-        self.outputs = lower(graph, plan, self.inputs)
+        self.outputs = {
+            name: y._replace(dw=plan.buffer(y.size)) if y.dw is None else y
+            for name, y in lower(graph, plan, self.inputs).items()
+        }
+        self.values = {name: plan.expose(y.w, y.shape) for name, y in self.outputs.items()}
+        self.gradients = {n: plan.expose(y.gradient, y.shape) for n, y in self.outputs.items()}
+        self.losses: dict[Any, Any] = {}  # what `Net` has made to score these outputs
+        self.own_floats = plan.floats
+        self._forward = PlainRun([plan.preparation, *plan.forward_actions])
+        self.backward = PlainRun(plan.backward_actions)  # from `gradients`
 
-    def values(self, signal: Signal) -> Floats:
-        return self.plan.expose(signal.w, signal.shape)
+    def _input(self, spec: Spec, capacity: int, gradient: bool) -> Signal:
+        plan = self.plan
+        if capacity:
+            return Signal(
+                spec, plan.allocate(2 * capacity), None, sparse=plan.indices(plan.rows + 1)
+            )
+        return plan.signal(spec, gradient and not spec.ids)
 
-    def gradients(self, signal: Signal) -> Floats:
-        return self.plan.expose(signal.gradient, signal.shape)
-
-    def forward(self, xs: Mapping[str, NDArray[Any]]) -> None:
+    def forward(self, xs: Mapping[str, Samples]) -> None:
         for name, x in xs.items():
-            np.copyto(self.values(self.inputs[name]).reshape(x.shape), x, casting="unsafe")
-        run_plainly([self.plan.preparation, *self.plan.forward_actions])
+            signal = self.inputs[name]
+            if isinstance(x, Ragged):
+                assert signal.sparse is not None
+                x, signal.sparse[:] = x.packed()
+            np.copyto(signal.w[: x.size].reshape(x.shape), x, casting="unsafe")
+        self._forward()
 
-    def backward(self, dys: Mapping[Hashable, NDArray[Any]], first: Sequence[Action] = ()) -> None:
-        """An output's gradient is in `dys`, or is written by the actions `first`, or else is 0."""
-        for name, signal in self.outputs.items():
-            dy = self.gradients(signal)
+    def set_gradients(self, dys: Mapping[Hashable, NDArray[Any]]) -> None:
+        """Give the outputs these gradients, and 0 if they have none."""
+        for name, dy in self.gradients.items():
             dy[...] = dys[name].reshape(dy.shape) if name in dys else 0
-        run_plainly([*first, *self.plan.backward_actions])
 
 
 class Tape:
@@ -60,36 +102,48 @@ class Tape:
     def __init__(self, graph: Graph, seed: int, training_passes: int = 0) -> None:
         self.graph, self.seed, self.training_passes = graph, seed, training_passes
         self._clock = new_clock(seed)
-        self._passes: PlainPasses | None = None
-        self._key: object = None
-        self._inputs: Mapping[str, NDArray[Any] | Vol] = {}
-        self._outputs: dict[Hashable, Vol] = {}
+        self._owners = list({id(o): o for node in graph.nodes for o in node.owners}.values())
+        self._workspace: Workspace[PlainPasses] = Workspace(always_kept=1)
+        self._has_met_a_vol = False  # until then, nobody can see an input's gradient
+        self._pending: tuple[PlainPasses, dict[Hashable, Vol]] | None = None
+        self._vols: Mapping[str, Vol] = {}
 
     def forward(
-        self, xs: Mapping[str, NDArray[Any] | Vol], rows: int, train: bool
+        self, given: Mapping[str, Samples | Vol], train: bool, single: bool = False
     ) -> dict[Hashable, Vol]:
-        self._outputs = {}
-        key = rows, train, [node.is_frozen for node in self.graph.nodes]
-        if self._passes is None or self._key != key:
-            self._passes, self._key = PlainPasses(self.graph, rows, train, self._clock), key
+        """The inputs are `given` in the graph's order. `single`: they had no batch axis."""
+        self._pending = None
+        self._vols = {name: x for name, x in given.items() if isinstance(x, Vol)}
+        self._has_met_a_vol |= bool(self._vols)
+        xs = {name: np.asarray(x) if isinstance(x, Vol) else x for name, x in given.items()}
+        trainable = tuple([owner.trainable for owner in self._owners])
+        key = PlainKey.of(xs, train, self._has_met_a_vol, trainable)
+        passes = self._workspace.get(key, self._new_passes)
         self._clock[STEP] = self.training_passes
         self.training_passes += train
-        passes, self._inputs = self._passes, xs
-        passes.forward({name: np.asarray(x) for name, x in xs.items()})
-        self._outputs = {
-            name: Vol._over(passes.values(y).flatten(), None, (rows, *as_image(y.shape)))
-            for name, y in passes.outputs.items()
-        }
-        return self._outputs
+        passes.forward(xs)
+        outputs = {name: _as_vol(y, single) for name, y in passes.values.items()}
+        self._pending = passes, outputs
+        return outputs
+
+    def _new_passes(self, key: PlainKey, _: object) -> PlainPasses:
+        return PlainPasses(self.graph, key, self._clock)
 
     def pending(self, owner: str) -> tuple[PlainPasses, dict[Hashable, Vol]]:
         """Return the passes and the outputs of the last forward pass."""
-        if self._passes is None or not self._outputs:
+        if self._pending is None:
             raise ValueError(f"{owner}: backward needs a forward pass first.")
-        return self._passes, self._outputs
+        return self._pending
 
-    def hand_back(self) -> None:
-        """Give each input's gradient to the Vol that it came from."""
-        for name, x in self._inputs.items():
-            if isinstance(x, Vol) and self._passes:
-                x.dw[:] = self._passes.gradients(self._passes.inputs[name]).ravel()
+    def hand_back(self, passes: PlainPasses) -> None:
+        """Give each input's gradient to the Vol that it came from, which may be several inputs."""
+        for vol in self._vols.values():
+            vol.dw[:] = 0
+        for name, vol in self._vols.items():
+            if (dx := passes.inputs[name].dw) is not None:
+                np.add(vol.dw, dx[: vol.dw.size], out=vol.dw)
+
+
+def _as_vol(values: Floats, single: bool) -> Vol:
+    shape = len(values), *as_image(values.shape[1:])
+    return Vol._over(values.flatten(), None, shape, values.shape[single:])

@@ -20,7 +20,7 @@ class Kept(Protocol):
 T = TypeVar("T", bound=Kept)
 
 
-class Block:
+class MemoryBlock:
     """Memory for transient buffers. It grows to what the largest program needs, and may move."""
 
     def __init__(self) -> None:
@@ -35,8 +35,8 @@ class Block:
 class Workspace(Generic[T]):
     """One thread uses it at a time."""
 
-    def __init__(self) -> None:
-        self.block = Block()
+    def __init__(self, always_kept: int = KEPT_PROGRAMS) -> None:
+        self.block, self._always_kept = MemoryBlock(), always_kept
         self.kept: dict[Any, T] = {}  # the oldest first
 
     def get(self, key: Any, make: Callable[..., T]) -> T:
@@ -45,7 +45,7 @@ class Workspace(Generic[T]):
         if found := kept.get(key):
             return found
         kept[key] = made = make(key, self.block)
-        while len(kept) > KEPT_PROGRAMS and self._own_floats() > KEPT_FLOATS:
+        while len(kept) > self._always_kept and self._own_floats() > KEPT_FLOATS:
             del kept[next(iter(kept))]
         return made
 

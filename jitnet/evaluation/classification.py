@@ -86,6 +86,23 @@ class ClassificationReport(Report):
         return self.average("macro").f1
 
     @property
+    def iou(self) -> float:
+        """The mean of `iou_per_class`, over the classes in the truth or the predictions."""
+        return float(self.iou_per_class[self._averaged_classes()].mean())
+
+    @property
+    def iou_per_class(self) -> Doubles:
+        """Each class's intersection over union, or Jaccard index. 0/0 counts as 0."""
+        self._require_rows()
+        hits, predicted, support = self._tally()
+        return _ratio(hits, predicted + support - hits)
+
+    @property
+    def dice(self) -> float:
+        """The mean Dice coefficient, which is segmentation's name for the macro F1."""
+        return self.f1
+
+    @property
     def per_class(self) -> PerClass:
         """Arrays of precision, recall, F1 and support. 0/0 counts as 0."""
         self._require_rows()
@@ -135,6 +152,12 @@ class ClassificationReport(Report):
         if self._keep_scores:
             self._truth_batches.append(truth)
             self._score_batches.append(scores.copy())  # The caller may reuse its buffer.
+
+    def _merge(self, other: Any) -> None:
+        """Count the rows of a like evaluation too."""
+        self._truth_batches += other._truth_batches
+        self._score_batches += other._score_batches
+        self.count += other.count
 
     def _kept(self, column: int) -> tuple[NDArray[np.bool_], NDArray[Any]]:
         """Gather one class at a time, so that all the scores are never in memory twice."""

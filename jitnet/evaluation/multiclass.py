@@ -82,6 +82,11 @@ class Evaluation(ClassificationReport):
         self._require_rows()
         return int(self._rows_by_rank[:k].sum()) / self.count
 
+    def _merge(self, other: "Evaluation") -> None:
+        super()._merge(other)
+        self._cells += other._cells
+        self._rows_by_rank += other._rows_by_rank
+
     def _checked_truth(self, truth_indices: ArrayLike, n: int) -> NDArray[Any]:
         k = len(self.classes)
         truth = as_numeric(truth_indices, "truth_indices")

@@ -51,6 +51,11 @@ class MultiLabelEvaluation(ClassificationReport):
         self._require_rows()
         return self._exact_rows / self.count
 
+    def _merge(self, other: "MultiLabelEvaluation") -> None:
+        super()._merge(other)
+        self._confusion += other._confusion
+        self._exact_rows += other._exact_rows
+
     def _checked(self, values: ArrayLike, name: str) -> NDArray[Any]:
         k = len(self.classes)
         array = as_numeric(values, name)

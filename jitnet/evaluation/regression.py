@@ -50,14 +50,26 @@ class RegressionEvaluation(Report):
         self._squared_error += np.sum(errors**2, axis=0)
         self._absolute_error += np.sum(np.abs(errors), axis=0)
 
-        # Chan's rule: the spread of two groups is each one's own plus that between their means.
         shifted = targets - self._origin
-        batch_mean = shifted.mean(axis=0)
-        gap = batch_mean - self._mean
-        share = n / (self.count + n)
-        self._spread += np.sum((shifted - batch_mean) ** 2, axis=0) + gap**2 * self.count * share
+        mean = shifted.mean(axis=0)
+        self._pool(n, mean, np.sum((shifted - mean) ** 2, axis=0))
+
+    def _pool(self, n: int, mean: Doubles, spread: Doubles) -> None:
+        """Chan's rule: the spread of two groups is each one's own plus that between their means."""
+        gap, share = mean - self._mean, n / (self.count + n)
+        self._spread += spread + gap**2 * self.count * share
         self._mean += gap * share
         self.count += n
+
+    def _merge(self, other: "RegressionEvaluation") -> None:
+        """Count the rows of a like evaluation too."""
+        if not other.count:
+            return
+        if not self.count:
+            self._start(other._origin)
+        self._squared_error += other._squared_error
+        self._absolute_error += other._absolute_error
+        self._pool(other.count, other._mean + (other._origin - self._origin), other._spread)
 
     @property
     def per_column(self) -> PerColumn:

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.graph import OUTPUT, Graph, Node
+from jitnet.graph import Graph, Node
 from jitnet.layers import Standardize
 from jitnet.net import Net
-from jitnet.net.rewrites import with_link
 from jitnet.runtime import Doubles
 
 
 def predicting_graph(net: Net) -> Graph:
-    return with_link(net._graph, OUTPUT, net.loss._link if net.loss else None)
+    return net._inference.graph
 
 
 def entries_for(
@@ -32,8 +31,7 @@ def mean_and_std(layer: Standardize) -> tuple[Doubles, Doubles]:
     return layer.state["mean"].astype(np.float64), layer.state["std"].astype(np.float64)
 
 
-def plain_classes(net: Net) -> list[Any] | None:
+def plain_classes(net: Net) -> Any:
     """Return the net's classes if JSON can hold them as they are."""
-    if net.classes and all(type(label) in (str, int, float, bool) for label in net.classes):
-        return list(net.classes)
-    return None
+    labels = [label for head in net._signature.heads.values() for label in head.classes or ()]
+    return net.classes if all(type(label) in (str, int, float, bool) for label in labels) else None

@@ -1,11 +1,12 @@
 """What a file may ask for. A reader refuses more before it allocates anything for it."""
 
 import math
-from collections.abc import Sequence
 
-from jitnet.graph import INPUT, Spec
-from jitnet.layers import Conv, Layer
+from jitnet.engine.routes.transposed import needs_totals
+from jitnet.graph import Spec
+from jitnet.layers import Conv, ConvTranspose, Layer
 from jitnet.layers.resize import NO_MARGINS, padded_shape
+from jitnet.layers.sliding import canvas_shape
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Shape
 
@@ -33,17 +34,19 @@ class Survey(Tracer):
     def __init__(self, stored: int) -> None:
         super().__init__()
         self._weights_left, self._layers, self.cells = stored, 0, 0
+        self._met: set[int] = set()
 
     def input(self, name: str, spec: Spec) -> int:
         self._count(spec.shape)
         return super().input(name, spec)
 
     def call(self, layer: Layer, *xs: int) -> int:
-        self._layers += 1
+        self._layers += max(len(xs) - 1, 1)
         require_at_most(self._layers, MOST_LAYERS, "layers or more")
         y = super().call(layer, *xs)
         # Only its first array, the weights: a reader may add a bias that the file does not have.
-        if params := list(self.uses[-1].layout.params.values()):
+        if (params := list(self.uses[-1].layout.params.values())) and id(layer) not in self._met:
+            self._met.add(id(layer))
             self._weights_left -= math.prod(shape := params[0].shape)
             if self._weights_left < 0:
                 raise ValueError(f"it needs weights of shape {shape}, more than the file holds.")
@@ -51,6 +54,11 @@ class Survey(Tracer):
             shape = self.spec(xs[0]).shape
             if (margins := layer._slide(shape)[1]) != NO_MARGINS:
                 self._count(padded_shape(shape, margins))
+        if isinstance(layer, ConvTranspose):
+            window, margins = layer._spread(self.spec(xs[0]).shape)
+            # Its canvas, unless that is its output, and a copy in float64 at twice the size.
+            for _ in range((margins != NO_MARGINS) + 2 * needs_totals(window)):
+                self._count(canvas_shape(window))
         self._count(self.spec(y).shape)
         return y
 
@@ -58,8 +66,3 @@ class Survey(Tracer):
         self.cells += math.prod(shape)
         require_at_most(shape[-1], MOST_CHANNELS, "channels or units")
         require_at_most(self.cells, MOST_CELLS, "cells for each sample")
-
-
-def require_within_limits(input_shape: Shape, layers: Sequence[Layer], stored: int) -> None:
-    survey = Survey(stored)
-    survey.row(layers, survey.input(INPUT, Spec(input_shape)))

@@ -47,6 +47,10 @@ class Graph:
         """The nodes that must run, with their numbers."""
         return [(n, self.nodes[n]) for n in self.readers if self.nodes[n].inputs]
 
+    @property
+    def needed_inputs(self) -> dict[str, Spec]:
+        return {name: self.nodes[n].spec for name, n in self.inputs.items() if n in self.readers}
+
     def only_reader(self, number: int) -> int | None:
         """Return the node that alone reads a value, unless that value is also an output."""
         first, *others = self.readers[number]

@@ -8,6 +8,8 @@ from jitnet.support import Shape
 
 class Spec(NamedTuple):
     shape: Shape  # of one sample: (k,) or (height, width, channels)
+    ids: int = 0  # unless 0, the value is an id, and this is how many there are
+    pad: int | None = None  # the id that stands for nothing
 
     @property
     def size(self) -> int:
@@ -22,7 +24,8 @@ class Spec(NamedTuple):
         return math.prod(self.shape[:-1])
 
     def shaped(self, *shape: int) -> "Spec":
-        return self._replace(shape=shape)
+        """Return the spec of numbers that are computed from this value."""
+        return self._replace(shape=shape, ids=0, pad=None)
 
 
 def as_image(shape: Shape) -> tuple[int, int, int]:

@@ -4,6 +4,7 @@ To add one, write a function that returns its value and its slope, and decorate 
 pass uses the value and the backward pass the slope; the compiler drops whichever is unused.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from jitnet.runtime.simd import LANES, Vector, at_least, at_most, load, magnitud
 ValueAndSlope: TypeAlias = tuple[Vector, Vector]
 Formula: TypeAlias = Callable[[Vector, Vector, float], ValueAndSlope]
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 class Passes(NamedTuple):
@@ -100,6 +102,16 @@ def gelu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
 
 
 @activation()
+def gelu_tanh(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    # The gate (1 + tanh(u)) / 2 is sigmoid(2 u), which keeps its accuracy near 0.
+    near = fn.clip(x, -20, 20)  # further out the gate is flat, and the cube could overflow
+    square = near * near
+    gate = fn.sigmoid(2 * GELU_SCALE * near * (1 + GELU_CUBIC * square))
+    steepness = 2 * GELU_SCALE * (1 + 3 * GELU_CUBIC * square)
+    return x * gate, gate * (1 + near * (1 - gate) * steepness)
+
+
+@activation()
 def silu(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
     gate = fn.sigmoid(x)
     return x * gate, gate * (1 + x * (1 - gate))
@@ -124,6 +136,12 @@ def hardsigmoid(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
     return fn.clip(x + 3, 0, 6) / 6, where(magnitude(x) < 3, 1 / 6, 0)
 
 
+@activation()
+def hardswish(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    gate = fn.clip(x + 3, 0, 6) / 6
+    return x * gate, where(magnitude(x) < 3, gate + x * (1 / 6), gate)
+
+
 @activation(in_place=True)
 def tanh(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
     return fn.tanh(x), 1 - y * y
@@ -137,6 +155,12 @@ def hardtanh(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
 @activation()
 def softplus(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
     return fn.softplus(x), fn.sigmoid(x)
+
+
+@activation(in_place=True)
+def exp(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    root = fn.exp(0.5 * x)  # `fn.exp` alone overflows a little before float32 does
+    return root * root, y
 
 
 @activation()

@@ -12,6 +12,7 @@ from jitnet.runtime.simd import LANES, Vector, at_least, load, store
 CENTER, SCALE, OFFSET, SLOPE = range(4)
 
 
+@inline
 def coefficients_size(depth: int) -> int:
     return (SLOPE + 1) * (depth + LANES)
 

@@ -1,8 +1,9 @@
 """Losses. Each pass gives every sample's loss and the gradient of the batch's mean loss at once.
 
 losses: (n,), overwritten.  dz: like z, overwritten.  z: (n, pixels, depth).
-targets: like z, or (n, pixels) class indices, each of which stands for a one-hot row.
-weights: (n,), or empty.  mask: like z, or empty; an output counts as much as its mask says.
+targets: (n, pixels, target_depth), or (n, pixels) class indices, each standing for a one-hot row.
+weights: (n,), (n, pixels), or empty.
+mask: (n, pixels, target_depth), or empty; an output counts as much as its mask says.
 All are parallel over samples.
 """
 
@@ -40,6 +41,9 @@ class Scoring(NamedTuple):
     batch_rows: int  # what the summed loss is divided by
     option: float  # the loss's own parameter, if it has one
     by_index: bool = False  # the targets are class indices
+    by_pixel: bool = False  # each pixel has a weight of its own
+    gain: float = 1.0  # the loss's weight among a net's losses, which scales its gradient
+    extra_depth: int = 0  # how many more outputs a pixel has than targets
 
 
 class Pixel(NamedTuple):
@@ -50,6 +54,7 @@ class Pixel(NamedTuple):
     label: float  # its class index, or -1 if `targets` has a value for each output
     targets: Floats
     mask: Floats
+    lag: int  # how far its place in those two is behind its place in z
 
 
 LossPass: TypeAlias = Kernel[[Floats, Floats, Floats, Floats, Floats, Floats, Scoring, Chunks]]
@@ -60,14 +65,16 @@ Formula: TypeAlias = Callable[[Vector, Vector, float], tuple[Vector, Vector]]
 @inline
 def target_at(row: Pixel, at: int, count: int) -> Vector:
     if row.label < 0:
-        return load(row.targets, at, count)
+        return load(row.targets, at - row.lag, count)
     return where(lane_numbers() + (at - row.start) == row.label, 1, 0)
 
 
 @inline
 def counted(row: Pixel, at: int, count: int) -> Vector:
     """Return how much each lane counts, which is 0 past the end of the row."""
-    return load(row.mask, at, count) if row.mask.size else where(first_lanes(count), 1, 0)
+    if row.mask.size:
+        return load(row.mask, at - row.lag, count)
+    return where(first_lanes(count), 1, 0)
 
 
 def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
@@ -86,16 +93,17 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
         chunks: Chunks,
     ) -> None:
         for chunk in prange(chunks.first, chunks.last):
-            pixels, depth, batch_rows, option, by_index = scoring
-            per_pixel, per_row = 1 / pixels, 1 / batch_rows
+            pixels, depth, batch_rows, option, by_index, by_pixel, _, extra_depth = scoring
+            per_pixel, per_row = 1 / pixels, scoring.gain / batch_rows
             first_sample, last_sample = span(chunks, chunk, 1)
             for sample in range(first_sample, last_sample):
-                weight = weights[sample] * per_pixel if weights.size else per_pixel
+                weight = weights[sample] * per_pixel if weights.size and not by_pixel else per_pixel
                 gain, total = float32(weight * per_row), 0.0
                 for pixel in range(sample * pixels, (sample + 1) * pixels):
                     label = targets[pixel] if by_index else float32(-1)
-                    row = Pixel(pixel * depth, (pixel + 1) * depth, label, targets, mask)
-                    total += row_loss(dz, z, row, gain, option)
+                    own, at = weights[pixel] if by_pixel else float32(1), pixel * depth
+                    row = Pixel(at, at + depth, label, targets, mask, pixel * extra_depth)
+                    total += own * row_loss(dz, z, row, gain * own, option)
                 losses[sample] = weight * total
 
     return loss_and_gradient
@@ -159,6 +167,36 @@ def cosine(dz: Floats, z: Floats, row: Pixel, gain: float, _: float) -> float:
         slope = load(z, at, count) * (cos / z_squared) - target_at(row, at, count) / lengths
         store(dz, at, slope * counted(row, at, count) * gain, count)
     return float(1 - cos)
+
+
+@loss_pass
+def gaussian_nll(dz: Floats, z: Floats, row: Pixel, gain: float, _: float) -> float:
+    """z holds means and then log variances. loss = mean(log_var + (mean - t)² / var) / 2."""
+    half = (row.stop - row.start) // 2
+    middle, each, total = row.start + half, splat(0.5) / half, wide(0)
+    for at in range(row.start, middle, LANES):
+        count = middle - at
+        error, log_var = load(z, at, count) - target_at(row, at, count), load(z, at + half, count)
+        share, pull = splat(counted(row, at, count) * each), splat(error * fn.exp(-log_var))
+        total += where(share == 0, 0, (log_var + error * pull) * share)
+        store(dz, at, where(share == 0, 0, 2 * pull * share * gain), count)
+        store(dz, at + half, where(share == 0, 0, (1 - error * pull) * share * gain), count)
+    return float(lane_sum(total))
+
+
+@loss_pass
+def gaussian_kl(dz: Floats, z: Floats, row: Pixel, gain: float, _: float) -> float:
+    """z holds means and then log variances. loss = sum(mean² + var - 1 - log_var) / 2."""
+    half = (row.stop - row.start) // 2
+    middle, total = row.start + half, wide(0)
+    for at in range(row.start, middle, LANES):
+        count = middle - at
+        mean, log_var = load(z, at, count), load(z, at + half, count)
+        excess = splat(fn.expm1(log_var))  # of the variance over 1
+        total += 0.5 * (mean * mean + (excess - log_var))
+        store(dz, at, mean * gain, count)
+        store(dz, at + half, 0.5 * excess * gain, count)
+    return float(lane_sum(total))
 
 
 def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:

@@ -1,4 +1,4 @@
-"""Layers without parameters that act on each value or each pixel."""
+"""Layers that act on each value or each pixel."""
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
@@ -6,9 +6,11 @@ from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.dropout import dropout
 from jitnet.kernels.fast import few_classes
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
+from jitnet.kernels.prelu import prelu_backward, prelu_forward
 from jitnet.kernels.softmax import softmax_backward, softmax_forward
-from jitnet.layers.arrays import Layout
+from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
+from jitnet.layers.gradients import gradient_buffers
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Fixed, arguments
 
@@ -53,6 +55,22 @@ class Activation(Fixed, Layer):
 def activated(tracer: Tracer, x: int, name: str | None) -> int:
     """Add a layer's `activation=` to a graph."""
     return x if name is None else tracer.node(Activation(name), x, is_tail=True)
+
+
+class PReLU(Fixed, Layer):
+    """A leaky ReLU that learns `params["slope"]`, one for each channel."""
+
+    _traits = Traits(backward_reads="x", elementwise=True)
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x, {"slope": Declared((x.depth,), 0.25)})
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        shared = x.w, self._params, x.pixels, plan.samples
+        plan.forward(prelu_forward.bind(y.w, *shared))
+        if y.dw is not None:
+            dx, partials, sums = gradient_buffers(plan, x)
+            plan.backward(prelu_backward.bind(dx, partials, sums, y.gradient, *shared))
 
 
 class Maxout(Fixed, Layer):

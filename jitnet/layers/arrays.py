@@ -26,6 +26,10 @@ class Layout(NamedTuple):
     params: Mapping[str, Declared] = {}
     state: Mapping[str, Declared] = {}
 
+    @property
+    def shapes(self) -> tuple[dict[str, Shape], dict[str, Shape]]:
+        return shapes_of(self.params), shapes_of(self.state)
+
 
 def shapes_of(arrays: Mapping[str, Declared]) -> dict[str, Shape]:
     return {name: array.shape for name, array in arrays.items()}

@@ -13,11 +13,13 @@ from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.engine.tape import Tape
 from jitnet.errors import DivergenceError, warn
 from jitnet.graph import INPUT, OUTPUT, Spec, as_image
-from jitnet.layers.arrays import Layout, Views, fill, shapes_of
+from jitnet.layers.arrays import Layout, Views, fill
 from jitnet.layers.tracing import Parameters, Tracer, Use
+from jitnet.layers.values import Input, Value, as_input, result_of
 from jitnet.runtime import NOTHING, Floats
 from jitnet.runtime.clock import SEED, STEP
 from jitnet.support import Configured, Shape, arguments, constructor_defaults
+from jitnet.support.arrays import require_ids
 from jitnet.vol import Vol
 
 LayerT = TypeVar("LayerT", bound="Layer")
@@ -36,6 +38,7 @@ class Layer(Configured):
     lr_multiplier: float = 1.0
     penalty_multiplier: float = 1.0
 
+    _input_counts: tuple[int, float] = 1, 1  # the fewest and the most values that it is called on
     _specs: tuple[Spec, ...] = ()  # once built: its inputs, and then its output
     _param_shapes: Mapping[str, Shape] = {}
     _state_shapes: Mapping[str, Shape] = {}
@@ -75,7 +78,15 @@ class Layer(Configured):
     def _children(self) -> dict[str, "Layer"]:
         return {}
 
+    def _ties(self) -> tuple["Layer", ...]:
+        """Return the other layers whose weights this one uses."""
+        return ()
+
     # Public
+
+    def __call__(self, *values: Value) -> Value:
+        """Record a step of a graph, for `Net.from_graph`. Called again, a layer shares weights."""
+        return result_of(self, values)
 
     @property
     def input_shape(self) -> Shape:
@@ -99,16 +110,16 @@ class Layer(Configured):
         """What is learned, but not from gradients, such as running statistics."""
         return self._named(lambda layer: Views.over(layer._state, layer._state_shapes))
 
-    def build(self: LayerT, input_shape: int | Shape, seed: int | None = None) -> LayerT:
+    def build(self: LayerT, input_shape: int | Shape | Input, seed: int | None = None) -> LayerT:
         """Give the layer fresh parameters for samples of this shape, and return it."""
         kind = type(self).__name__
         if self._owned:
-            raise ValueError(f"{kind} is part of a Net or a Residual, which has built it.")
-        shape = arguments.shape(input_shape, f"{kind}: input_shape")
+            raise ValueError(f"{kind} is part of a Net or of another layer, which has built it.")
+        spec = as_input(input_shape, f"{kind}: input_shape")._spec
         rng = np.random.default_rng(arguments.seed(seed, f"{kind}: seed"))
         with restored_on_error([self]):
             self._start_anew(keep_weights=False)
-            Parameters(self._traced(Spec(shape)).uses, rng)
+            Parameters(self._traced(spec).uses, rng)
         return self
 
     def forward(self, vol: Vol, train: bool = False) -> Vol:
@@ -119,15 +130,18 @@ class Layer(Configured):
         given = vol.sy, vol.sx, vol.depth
         if given != expected and (math.prod(given),) != self.input_shape:
             raise ValueError(f"{kind} was built for (sy, sx, depth) = {expected}, got {given}.")
+        if ids := self._specs[0].ids:
+            require_ids(vol.w, ids, kind)
         with kept_finite([part._state for part in self._walk()] if train else [], kind):
-            return self._own_tape().forward({INPUT: vol}, vol.n, bool(train))[OUTPUT]
+            return self._own_tape().forward({INPUT: vol}, bool(train))[OUTPUT]
 
     def backward(self) -> None:
         """From `dw` of the last output, overwrite `dw` of the last input, and `grads`."""
         tape = self._own_tape()
         passes, outputs = tape.pending(type(self).__name__)
-        passes.backward({OUTPUT: outputs[OUTPUT].dw})
-        tape.hand_back()
+        passes.set_gradients({OUTPUT: outputs[OUTPUT].dw})
+        passes.backward()
+        tape.hand_back(passes)
 
     # Shared workings
 
@@ -146,8 +160,8 @@ class Layer(Configured):
             )
         super().__setattr__(name, value)
 
-    def _copy_for_another(self: LayerT) -> LayerT:
-        made = copy.deepcopy(self)
+    def _copy_for_another(self: LayerT, memo: dict[int, Any]) -> LayerT:
+        made = copy.deepcopy(self, memo)
         for part, its_copy in zip(self._walk(), made._walk(), strict=True):
             part._copies = (*(ref for ref in part._copies if ref()), weakref.ref(its_copy))
         return made
@@ -232,7 +246,7 @@ class Layer(Configured):
         rng: np.random.Generator | None,
     ) -> None:
         """Keep this layer's own arrays in these slices from now on. Once built, it keeps them."""
-        shapes = shapes_of(use.layout.params), shapes_of(use.layout.state)
+        shapes = use.layout.shapes
         if self._specs and shapes != (self._param_shapes, self._state_shapes):
             raise ValueError(
                 f"its weights were made for an input of shape {self.input_shape}, "

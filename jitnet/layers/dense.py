@@ -1,7 +1,7 @@
 """The dense layer."""
 
-from jitnet.engine import Plan, Signal
-from jitnet.engine.routes import dense
+from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine.routes import dense, tables
 from jitnet.graph import Spec
 from jitnet.layers.arrays import Layout
 from jitnet.layers.initializers import Init
@@ -11,6 +11,8 @@ from jitnet.support import arguments
 
 class Dense(Weighted):
     """activation(X W + b), on the flattened input. `params["W"]` is (inputs, units)."""
+
+    _traits = Traits(backward_reads="x", takes_floor=True, takes_sparse=True)
 
     def __init__(
         self, units: int, *, activation: str | None = None, init: Init = None, bias: bool = True
@@ -23,5 +25,8 @@ class Dense(Weighted):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         w, b = self._weights_and_bias()
+        if x.sparse is not None:
+            tables.sparse_product(plan, x, y, w, b)
+            return
         dense.forward(plan, x, y, w, b)
         dense.backward(plan, x, y, w, plan.grads)

@@ -11,13 +11,23 @@ from jitnet.support import Shape, arguments, as_numeric, require_finite
 
 Init: TypeAlias = str | float | Callable[[Shape, np.random.Generator], Any] | None
 
-VARIANCES: dict[str, Callable[[int, int], float]] = {
+VARIANCES: dict[str, Callable[[float, float], float]] = {
     "xavier": lambda fan_in, fan_out: 2 / (fan_in + fan_out),
     "he": lambda fan_in, fan_out: 2 / fan_in,
     "lecun": lambda fan_in, fan_out: 1 / fan_in,
 }
 NAMES = [family + form for family in VARIANCES for form in ("", "_normal", "_uniform")]
-RELU_FAMILY = ("relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "mish")
+RELU_FAMILY = (
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "gelu",
+    "gelu_tanh",
+    "silu",
+    "mish",
+    "hardswish",
+)
 
 
 def checked(init: Init, name: str) -> Init:
@@ -31,9 +41,17 @@ def checked(init: Init, name: str) -> Init:
 
 
 def draw(
-    init: Init, activation: str | None, groups: int, out: Floats, rng: np.random.Generator
+    init: Init,
+    activation: str | None,
+    groups: int,
+    out: Floats,
+    rng: np.random.Generator,
+    fans: tuple[float, float] | None = None,
 ) -> None:
-    """Fill weights of shape (*window, inputs, outputs), without a copy of them."""
+    """Fill weights of shape (*window, inputs, outputs), without a copy of them.
+
+    Weights of another layout come with their `fans`, in and out.
+    """
     shape = out.shape
     if callable(init):
         weights = as_numeric(init(shape, rng), "the result of init")
@@ -47,8 +65,8 @@ def draw(
         return
 
     family, _, form = (init or ("he" if activation in RELU_FAMILY else "xavier")).partition("_")
-    fan_in, fan_out = math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1] // groups
-    std = math.sqrt(VARIANCES[family](fan_in, fan_out))
+    fans = fans or (math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1] // groups)
+    std = math.sqrt(VARIANCES[family](*fans))
     if form == "uniform":
         rng.random(dtype=np.float32, out=out)
         out *= 2

@@ -1,23 +1,142 @@
 """Layers that join several values."""
 
+import functools
+import math
+
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.add import add_backward, add_forward
+from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
+from jitnet.kernels.multiply import dot_backward, dot_forward, multiply_elements
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
-from jitnet.support import Fixed
+from jitnet.layers.channels import Normalize
+from jitnet.layers.tracing import Tracer
+from jitnet.support import Fixed, arguments
 
 
-class Add(Fixed, Layer):
-    """The sum of two values."""
+class Spread(Layer):
+    """Gives every pixel of an image the same flat sample. Only merges make these."""
 
-    _traits = Traits(backward_reads="", elementwise=True, takes_floor=True)
+    _traits = Traits(backward_reads="")
+
+    def __init__(self, like: Spec) -> None:
+        self.like = like
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(self.like.shaped(*self.like.shape[:-1], x.depth))
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        sizes = y.pixels, x.depth, plan.samples
+        plan.forward(spread_forward.bind(y.w, x.w, *sizes))
+        if x.dw is not None:
+            plan.backward(spread_backward.bind(x.dw, y.gradient, *sizes))
+
+
+class Merge(Fixed, Layer):
+    """A value of one pixel is spread over the pixels of the others."""
+
+    _input_counts = 2, math.inf
 
     def _layout(self, a: Spec, b: Spec) -> Layout:
+        if a.depth != b.depth:
+            raise ValueError(
+                f"its inputs must have the same channels, got {a.shape} and {b.shape}."
+            )
         return Layout(a)
 
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        return functools.reduce(lambda a, b: tracer.node(self, a, b), self._spread(tracer, xs))
+
+    @staticmethod
+    def _spread(tracer: Tracer, xs: tuple[int, ...]) -> list[int]:
+        specs = [tracer.spec(x) for x in xs]
+        largest, spread = max(specs, key=lambda spec: (spec.pixels, len(spec.shape))), []
+        for x, spec in zip(xs, specs, strict=True):
+            fits = spec.shape[:-1] == largest.shape[:-1]
+            if not fits and spec.pixels > 1:
+                raise ValueError(
+                    f"its inputs must have the same height and width, got {largest.shape} and "
+                    f"{spec.shape}; add a Pad or a Crop."
+                )
+            spread.append(x if fits else tracer.node(Spread(largest), x))
+        return spread
+
+
+class Add(Merge):
+    """The sum of two or more values: `jn.Add()(a, b)`. A flat one is added to every pixel."""
+
+    _traits = Traits(backward_reads="", elementwise=True, takes_floor=True)
+    _sign = 1.0
+
     def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
-        plan.forward(add_forward.bind(y.w, a.w, b.w, y.floor, y.size, plan.samples))
-        for x in (a, b):
+        sizes = y.size, plan.samples
+        plan.forward(add_forward.bind(y.w, a.w, b.w, self._sign, y.floor, *sizes))
+        for x, sign in ((a, 1.0), (b, self._sign)):
             if x.dw is not None and x.dw is not y.dw:
-                plan.backward(add_backward.bind(x.dw, y.gradient, y.size, plan.samples))
+                plan.backward(add_backward.bind(x.dw, y.gradient, sign, *sizes))
+
+
+class Subtract(Add):
+    """The first value less the second: `jn.Subtract()(a, b)`. Either may be flat."""
+
+    _input_counts, _sign = (2, 2), -1.0
+
+
+class Multiply(Merge):
+    """The product of two or more values, element by element. A flat one scales every pixel."""
+
+    _traits = Traits(backward_reads="x")
+
+    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+        sizes = y.size, plan.samples
+        plan.forward(multiply_elements.bind(y.w, a.w, b.w, *sizes))
+        for x, other in ((a, b), (b, a)):
+            if x.dw is not None:
+                plan.backward(multiply_elements.bind(x.dw, y.gradient, other.w, *sizes))
+
+
+class Dot(Merge):
+    """The dot product of two values' channels, as one channel. With `normalize`, their cosine."""
+
+    _input_counts, _traits = (2, 2), Traits(backward_reads="x")
+
+    def __init__(self, *, normalize: bool = False) -> None:
+        self.normalize = arguments.flag(normalize, "Dot: normalize")
+
+    def _layout(self, a: Spec, b: Spec) -> Layout:
+        return Layout(super()._layout(a, b).output.shaped(*a.shape[:-1], 1))
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        if self.normalize:
+            xs = tuple(tracer.node(Normalize(), x) for x in xs)
+        return super()._expand(tracer, *xs)
+
+    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+        sizes = a.pixels, a.depth, plan.samples
+        plan.forward(dot_forward.bind(y.w, a.w, b.w, *sizes))
+        for x, other in ((a, b), (b, a)):
+            if x.dw is not None:
+                plan.backward(dot_backward.bind(x.dw, y.gradient, other.w, *sizes))
+
+
+class Concat(Merge):
+    """The channels of several values, side by side. A flat one is joined to every pixel."""
+
+    _input_counts, _traits = (1, math.inf), Traits(backward_reads="")
+
+    def _layout(self, *xs: Spec) -> Layout:
+        return Layout(xs[0].shaped(*xs[0].shape[:-1], sum(x.depth for x in xs)))
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        return tracer.node(self, *self._spread(tracer, xs))
+
+    def _wire(self, plan: Plan, y: Signal, *xs: Signal) -> None:
+        first = 0
+        for x in xs:
+            move = Move(x.pixels, x.depth, x.depth, 0, y.depth, first)
+            plan.forward(move_channels.bind(y.w, x.w, move, False, plan.samples))
+            if x.dw is not None:
+                back = move.inverse(), False, plan.samples
+                plan.backward(move_channels.bind(x.dw, y.gradient, *back))
+            first += x.depth

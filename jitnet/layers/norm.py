@@ -5,10 +5,13 @@ from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
 from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
 from jitnet.kernels.batch_norm import Norm
+from jitnet.kernels.group_norm import group_norm_backward, group_norm_forward
 from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
+from jitnet.kernels.rms_norm import rms_norm_backward, rms_norm_forward
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
+from jitnet.layers.gradients import gradient_buffers
 from jitnet.support import Fixed, arguments
 
 
@@ -81,13 +84,56 @@ class LayerNorm(Fixed, Layer):
         shared = self._params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
         plan.forward(layer_norm_forward.bind(y.w, moments, x.w, *shared))
         if y.dw is not None:
-            # One pass gives both gradients; the one that nobody needs goes to scratch.
-            dx = plan.buffer(x.size) if x.dw is None else x.dw
-            partials = plan.scratch(plan.grads.size, samples)
-            if plan.learning:
-                partials = plan.partials(plan.grads, samples)
-            outputs = dx, partials, plan.totals(plan.grads.size, samples)
+            outputs = gradient_buffers(plan, x)
             plan.backward(layer_norm_backward.bind(*outputs, y.gradient, x.w, moments, *shared))
+
+
+class RMSNorm(Fixed, Layer):
+    """Divides the channels of each pixel by their root mean square. `eps` defaults as PyTorch's."""
+
+    _traits = Traits(backward_reads="x", elementwise=True)
+
+    def __init__(self, *, eps: float = 2**-23) -> None:
+        self.eps = arguments.real(eps, "RMSNorm: eps", above=0)
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x, {"gamma": Declared((x.depth,), 1.0)})
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        shrinks = plan.buffer(x.pixels)
+        shared = self._params, Norm(x.pixels, x.depth, self.eps, 0.0), plan.samples
+        plan.forward(rms_norm_forward.bind(y.w, shrinks, x.w, *shared))
+        if y.dw is not None:
+            outputs = gradient_buffers(plan, x)
+            plan.backward(rms_norm_backward.bind(*outputs, y.dw, x.w, shrinks, *shared))
+
+
+class GroupNorm(Fixed, Layer):
+    """Normalises each of a sample's `groups` of neighbouring channels, over all its pixels."""
+
+    _traits = Traits(backward_reads="x", elementwise=True, takes_floor=True)
+
+    def __init__(self, groups: int, *, eps: float = 1e-5) -> None:
+        self.groups = arguments.whole(groups, "GroupNorm: groups")
+        self.eps = arguments.real(eps, "GroupNorm: eps", above=0)
+
+    def _layout(self, x: Spec) -> Layout:
+        if x.depth % self.groups:
+            raise ValueError(f"{self.groups} groups must divide its {x.depth} input channels.")
+        return Layout(x, _gamma_and_beta(x.depth))
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        samples = plan.samples
+        moments = plan.totals(2 * self.groups * samples.size, samples)
+        sums = plan.totals(3 * x.depth, samples)
+        tables = plan.scratch(coefficients_size(x.depth), samples)
+        shared = Norm(x.pixels, x.depth, self.eps, 0.0), self.groups, samples
+        inputs = x.w, self._params, y.floor, *shared
+        plan.forward(group_norm_forward.bind(y.w, moments, sums, tables, *inputs))
+        if y.dw is not None:
+            dx, partials, totals = gradient_buffers(plan, x)
+            kept = y.gradient, x.w, moments, self._params, *shared
+            plan.backward(group_norm_backward.bind(dx, partials, totals, sums, tables, *kept))
 
 
 class LRN(Fixed, Layer):

@@ -3,6 +3,7 @@
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import pool
+from jitnet.kernels.global_max_pool import global_max_pool_backward, global_max_pool_forward
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -72,3 +73,16 @@ class GlobalAvgPool(Fixed, Average):
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(require_image(x.shape)[2]))
+
+
+class GlobalMaxPool(Fixed, Layer):
+    """The largest value of each channel over the whole image."""
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x.shaped(require_image(x.shape)[2]))
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        sizes = x.pixels, x.depth, plan.samples
+        plan.forward(global_max_pool_forward.bind(y.w, x.w, *sizes))
+        if x.dw is not None:
+            plan.backward(global_max_pool_backward.bind(x.dw, y.gradient, x.w, y.w, *sizes))

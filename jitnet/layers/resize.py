@@ -1,9 +1,11 @@
-"""Layers that change a signal's shape and leave its values as they are."""
+"""Layers that change a signal's shape and learn nothing."""
 
 import math
+from typing import Any
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
+from jitnet.kernels.bilinear import bilinear_backward, bilinear_forward
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -11,11 +13,17 @@ from jitnet.layers.sliding import require_image
 from jitnet.support import Fixed, Margins, Pair, Shape, arguments
 
 NO_MARGINS = (0, 0), (0, 0)
+NEAREST = {"mode": "nearest", "align_corners": False}
 
 
 def padded_shape(shape: Shape, margins: Margins) -> tuple[int, int, int]:
     height, width, depth = require_image(shape)
     return height + sum(margins[0]), width + sum(margins[1]), depth
+
+
+def negated(margins: Margins) -> Margins:
+    (top, bottom), (left, right) = margins
+    return (-top, -bottom), (-left, -right)
 
 
 def reframed(plan: Plan, y: Signal, x: Signal, margins: Margins) -> None:
@@ -35,15 +43,14 @@ def padded(plan: Plan, x: Signal, margins: Margins) -> Signal:
 
 
 class Border(Fixed, Layer):
-    _sign = 1
+    _crops = False
 
     def __init__(self, cells: Pair | Margins) -> None:
         self.cells = arguments.margins(cells, f"{type(self).__name__}: cells")
 
     @property
     def _margins(self) -> Margins:
-        (top, bottom), (left, right) = self.cells
-        return (self._sign * top, self._sign * bottom), (self._sign * left, self._sign * right)
+        return negated(self.cells) if self._crops else self.cells
 
     @property
     def _traits(self) -> Traits:
@@ -65,16 +72,31 @@ class Pad(Border):
 class Crop(Border):
     """Cuts off a border: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
 
-    _sign = -1
+    _crops = True
 
 
 class Upsample(Fixed, Layer):
-    """Repeats each pixel `factor` times down and across."""
+    """Makes an image `factor` times as large, by repeating pixels or by blending neighbours.
+
+    With `align_corners`, a bilinear output's corner pixels are the input's.
+    """
 
     _traits = Traits(backward_reads="")
 
-    def __init__(self, factor: Pair) -> None:
+    def __init__(self, factor: Pair, *, mode: str = "nearest", align_corners: bool = False) -> None:
         self.factor = arguments.pair(factor, "Upsample: factor")
+        self.mode = arguments.choice(mode, "Upsample: mode", ["nearest", "bilinear"])
+        self.align_corners = arguments.flag(align_corners, "Upsample: align_corners")
+        if self.align_corners and self.mode == "nearest":
+            raise ValueError('Upsample: align_corners needs mode="bilinear".')
+
+    def config(self) -> dict[str, Any]:
+        """A nearest one names no mode, so that the first release can open its files."""
+        unsaid = NEAREST if self.mode == "nearest" else {}
+        return {name: value for name, value in super().config().items() if name not in unsaid}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(NEAREST | attributes)  # the first release pickled no mode
 
     def _layout(self, x: Spec) -> Layout:
         height, width, depth = require_image(x.shape)
@@ -82,9 +104,16 @@ class Upsample(Fixed, Layer):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         zoom = Zoom(*require_image(x.shape), *self.factor)
-        plan.forward(upsample_forward.bind(y.w, x.w, zoom, plan.samples))
+        if self.mode == "nearest":
+            plan.forward(upsample_forward.bind(y.w, x.w, zoom, plan.samples))
+            if x.dw is not None:
+                plan.backward(upsample_backward.bind(x.dw, y.gradient, zoom, plan.samples))
+            return
+        shared = zoom, self.align_corners, plan.samples
+        plan.forward(bilinear_forward.bind(y.w, x.w, *shared))
         if x.dw is not None:
-            plan.backward(upsample_backward.bind(x.dw, y.gradient, zoom, plan.samples))
+            lines = plan.totals(y.shape[1] * y.depth, plan.samples)
+            plan.backward(bilinear_backward.bind(x.dw, lines, y.gradient, *shared))
 
 
 class Reshape(Fixed, Layer):
@@ -99,3 +128,12 @@ class Reshape(Fixed, Layer):
         if x.size != math.prod(self.shape):
             raise ValueError(f"its input, {x.shape}, does not have as many values as {self.shape}.")
         return Layout(x.shaped(*self.shape))
+
+
+class Flatten(Fixed, Layer):
+    """The same values in the same order, as one row."""
+
+    _traits = Traits(is_view=True)
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x.shaped(x.size))

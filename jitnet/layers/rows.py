@@ -1,11 +1,12 @@
-"""Layers in a row, as a Net and a Residual hold them."""
+"""Layers as a Net holds them, and as a layer that contains others does."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jitnet.errors import warn
 from jitnet.layers.base import Layer
-from jitnet.support import arguments
+from jitnet.support import Fixed, arguments
 
 
 def as_layers(layers: Any, name: str) -> list[Layer]:
@@ -32,14 +33,42 @@ def require_distinct(layers: Sequence[Layer], owner: str) -> None:
             if id(part) in seen:
                 raise ValueError(
                     f"{owner}: layer {number} uses the same {type(part).__name__} object as an "
-                    "earlier place; make a new one for each."
+                    "earlier place; make a new one for each. To share weights, call one layer "
+                    "or Block on several values, and use Net.from_graph."
                 )
             seen.add(id(part))
 
 
 def adopted(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     """Return the free layers themselves, and copies of those that have an owner."""
-    return tuple(layer._copy_for_another() if layer._owned else layer for layer in layers)
+    copies: dict[int, Any] = {}  # one memo for all, so that a tie leads to the other's copy
+
+    def taken(layer: Layer) -> Layer:
+        is_tied_to_a_copy = any(id(tie) in copies for part in layer._walk() for tie in part._ties())
+        return layer._copy_for_another(copies) if layer._owned or is_tied_to_a_copy else layer
+
+    return tuple(map(taken, layers))
+
+
+class Container(Fixed, Layer):
+    """A layer that contains others, and owns them."""
+
+    def _adopt(self, *rows: Sequence[Layer]) -> list[tuple[Layer, ...]]:
+        self._given = [layer for row in rows for layer in row]
+        require_distinct(self._given, type(self).__name__)
+        own = adopted(self._given)
+        for layer in own:
+            layer._take_ownership()
+        ends = itertools.accumulate(map(len, rows), initial=0)
+        return [own[start:stop] for start, stop in itertools.pairwise(ends)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_given": []}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__(attributes)
+        for child in self._children().values():
+            child._take_ownership()
 
 
 def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:

@@ -54,5 +54,33 @@ def slide(
     return Window(height, width, depth, *output, *size, *stride, top, left, *dilation, groups), pad
 
 
+def spread(
+    shape: Shape,
+    size: tuple[int, int],
+    stride: tuple[int, int],
+    pad: Margins | str,
+    extra: tuple[int, int],
+    filters: int,
+) -> tuple[Window, Margins]:
+    """Return the window that slides from a transposed convolution's canvas back to this shape.
+
+    Also return the cells to cut off each side of the canvas, which has `extra` ones at its ends.
+    """
+    height, width, depth = require_image(shape)
+    if isinstance(pad, str):  # leave side * stride cells
+        (size_y, size_x), (down, across) = size, stride
+        extra = max(down - size_y, 0), max(across - size_x, 0)
+        pad = _same_margins(down, size_y, down), _same_margins(across, size_x, across)
+    tall = (height - 1) * stride[0] + size[0] + extra[0]
+    wide = (width - 1) * stride[1] + size[1] + extra[1]
+    if sum(pad[0]) >= tall or sum(pad[1]) >= wide:
+        raise ValueError(f"its pad, {pad}, leaves nothing of its {tall}x{wide} output; use less.")
+    return Window(tall, wide, filters, height, width, depth, *size, *stride, 0, 0, 1, 1, 1), pad
+
+
+def canvas_shape(window: Window) -> Shape:
+    return window.height, window.width, window.depth
+
+
 def output_shape(window: Window) -> Shape:
     return window.out_height, window.out_width, window.out_depth

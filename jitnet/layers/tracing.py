@@ -20,6 +20,7 @@ class Use(NamedTuple):
     inputs: tuple[int, ...]
     output: int
     specs: tuple[Spec, ...]  # of the inputs
+    result: Spec
     layout: Layout
     owners: tuple[Any, ...]
     label: str
@@ -44,27 +45,40 @@ class Tracer:
     def spec(self, x: int) -> Spec:
         return self.nodes[x].spec
 
-    def node(self, op: Any, *xs: int, is_tail: bool = False) -> int:
-        layout = self._layouts[id(op)] = op._layout(*map(self.spec, xs))
-        label = ": ".join(self._labels)
-        self.nodes.append(Node(op, xs, layout.output, self._owners, label, is_tail))
+    def node(self, op: Any, *xs: int, is_tail: bool = False, co_owners: Sequence[Any] = ()) -> int:
+        specs = list(map(self.spec, xs))
+        if any(spec.ids for spec in specs) and not op._traits.takes_ids:
+            raise ValueError("its input is ids, which are no quantities; put an Embedding first.")
+        layout = self._layouts[id(op)] = op._layout(*specs)
+        owners, label = (*self._owners, *co_owners), ": ".join(self._labels)
+        self.nodes.append(Node(op, xs, layout.output, owners, label, is_tail))
         return len(self.nodes) - 1
 
     def call(self, layer: Any, *xs: int) -> int:
         """Add the nodes of a user's layer."""
+        fewest, most = layer._input_counts
+        if not fewest <= len(xs) <= most:
+            wanted = f"{fewest}" + (
+                "" if most == fewest else " or more" if most > 9 else f" to {most}"
+            )
+            advice = "; call it on values, and use Net.from_graph" if len(xs) == 1 else ""
+            raise ValueError(f"it takes {wanted} input{'s' * (most > 1)}, got {len(xs)}{advice}.")
         self._owners = owners = (*self._owners, layer)
         y = int(layer._expand(self, *xs))
         self._owners = owners[:-1]
         layout = self._layouts.get(id(layer), Layout(self.spec(y)))
         specs, label = tuple(map(self.spec, xs)), ": ".join(self._labels)
-        self.uses.append(Use(layer, xs, y, specs, layout, owners, label))
+        self.uses.append(Use(layer, xs, y, specs, self.spec(y), layout, owners, label))
         return y
 
-    def row(self, layers: Sequence[Any], x: int) -> int:
-        for number, layer in enumerate(layers):
-            with self.naming(f"{type(layer).__name__} (layer {number})"):
-                x = self.call(layer, x)
-        return x
+    def numbered_call(self, layers: Sequence[Any], number: int, *xs: int) -> int:
+        with self.naming(f"{type(layers[number]).__name__} (layer {number})"):
+            return self.call(layers[number], *xs)
+
+    def row(self, layers: Sequence[Any], *xs: int) -> int:
+        for number in range(len(layers)):
+            xs = (self.numbered_call(layers, number, *xs),)
+        return xs[0]
 
     @contextmanager
     def naming(self, label: str) -> Iterator[None]:
@@ -98,6 +112,18 @@ class Segment(NamedTuple):
         return math.prod(owner.lr_multiplier for owner in self.owners), penalty, decay
 
 
+def first_uses(uses: Sequence[Use]) -> list[Use]:
+    """Keep one use of each layer. Its others must need arrays of the same shapes."""
+    firsts: dict[int, Use] = {}
+    for use in uses:
+        first = firsts.setdefault(id(use.layer), use)
+        if use.layout.shapes != first.layout.shapes:
+            a, b = (each.specs[0] for each in (first, use))
+            kinds = f"{a.ids} and {b.ids} ids" if a.ids else f"inputs of {a.shape} and {b.shape}"
+            raise ValueError(f"{use.label}: it is called on {kinds}, which cannot share weights.")
+    return list(firsts.values())
+
+
 class Parameters:
     """Three flat buffers, in which the traced layers keep their arrays from now on.
 
@@ -106,6 +132,7 @@ class Parameters:
     """
 
     def __init__(self, uses: Sequence[Use], rng: np.random.Generator | None) -> None:
+        uses = first_uses(uses)
         size = sum(size_of(use.layout.params) for use in uses)
         require_memory(3 * size, f"A net of {size:,} parameters")
         self.values, self.grads = zeros(size), zeros(size)

@@ -1,16 +1,18 @@
 """Getting a batch's columns into a program, in training and in inference alike."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from jitnet.data import IN_TURN, Array, Column
+from jitnet.data import IN_TURN, Column, Head, Samples
 from jitnet.data.batch import Role, flat
 from jitnet.engine import Buffer, Plan, Program, Signal
 from jitnet.graph import Spec
-from jitnet.kernels.step.batches import gather_bytes, gather_floats
+from jitnet.kernels.step import batches
 from jitnet.losses import Truth
 from jitnet.runtime import NOTHING, Floats, Ints
+from jitnet.support.ragged import Ragged
 
 COPIED_FLOATS = 1 << 14  # copying this much is quicker than pointing the kernels at it
 
@@ -22,10 +24,12 @@ class Feed:
     """
 
     def __init__(self, plan: Plan, columns: Sequence[Column]) -> None:
-        self._plan, self._columns, self._is_pointed = plan, columns, False
-        self.is_small = plan.rows * sum(column.width for column in columns) <= COPIED_FLOATS
+        self._plan, self.columns, self._is_pointed = plan, columns, False
+        floats = plan.rows * sum(column.width for column in columns)
+        self.is_small = floats <= COPIED_FLOATS and not any(c.capacity for c in columns)
         rows = plan.rows if self.is_small else 0
         self._order, self._buffers = Buffer(0), [Buffer(rows * c.width) for c in columns]
+        self._spans = {column: Buffer(0) for column in columns if column.capacity}
         self._copies = [
             np.asarray(buffer).view(c.dtype)[: buffer.size].reshape(rows, *c.shape)
             for c, buffer in zip(columns, self._buffers, strict=True)
@@ -33,42 +37,65 @@ class Feed:
 
     # While the plan is made
 
-    def input(self, name: str) -> Signal:
-        shape = next(c.shape for c in self._columns if (c.role, c.name) == ("x", name))
-        return Signal(Spec(shape), self._gathered("x", name), None)
+    def column(self, role: Role, name: str) -> Column | None:
+        return next((c for c in self.columns if (c.role, c.name) == (role, name)), None)
 
-    def truth(self, name: str) -> Truth:
-        labels = self._gathered("labels", name)
-        targets = labels if labels.size else self._gathered("y", name)
-        factors = self._gathered("weights", name), self._gathered("mask", name)
-        return Truth(targets, labels.size > 0, *factors)
+    def input(self, name: str, spec: Spec) -> Signal:
+        column = self.column("x", name)
+        assert column is not None
+        if column.capacity:
+            entries, starts = self._gathered_ragged(column)
+            return Signal(spec, entries, None, sparse=starts)
+        return Signal(spec._replace(shape=column.shape), self._gathered(column), None)
 
-    def _gathered(self, role: Role, name: str) -> Floats:
-        plan, order = self._plan, np.asarray(self._order).view(np.int64)
-        for column, buffer, copy in zip(self._columns, self._buffers, self._copies, strict=True):
-            if (column.role, column.name) == (role, name):
-                gather = gather_bytes if column.dtype is np.uint8 else gather_floats
-                rows, source = plan.buffer(column.width), np.asarray(buffer).view(column.dtype)
-                source = source[: copy.size]
-                plan.forward(
-                    gather.bind(rows, source, order, plan.clock, column.width, plan.samples)
-                )
-                return rows
-        return NOTHING
+    def truth(self, name: str, head: Head) -> Truth:
+        labels, weights = self.column("labels", name), self.column("weights", name)
+        columns = labels or self.column("y", name), weights, self.column("mask", name)
+        targets, *factors = map(self._gathered, columns)
+        by_pixel = bool(weights and weights.shape)
+        return Truth(targets, bool(labels), factors[0], factors[1], by_pixel, head.weight)
+
+    def _source(self, column: Column) -> Any:
+        number = self.columns.index(column)
+        return np.asarray(self._buffers[number]).view(column.dtype)[: self._copies[number].size]
+
+    def _gathered(self, column: Column | None) -> Floats:
+        if column is None or not column.width:
+            return NOTHING
+        plan, order = self._plan, _as_ints(self._order)
+        gather = batches.gather_bytes if column.dtype is np.uint8 else batches.gather_floats
+        rows, source = plan.buffer(column.width), self._source(column)
+        plan.forward(gather.bind(rows, source, order, plan.clock, column.width, plan.samples))
+        return rows
+
+    def _gathered_ragged(self, column: Column) -> tuple[Floats, Ints]:
+        plan = self._plan
+        entries, starts = (
+            plan.unchunked(column.capacity * column.width),
+            plan.indices(plan.rows + 1),
+        )
+        places = starts, _as_ints(self._spans[column]), _as_ints(self._order), plan.clock
+        source, sizes = self._source(column), (column.width, plan.samples)
+        plan.forward(batches.gather_starts.bind(*places, column.capacity))
+        plan.forward(batches.gather_ragged.bind(entries, source, *places, *sizes))
+        return entries, starts
 
     # Before each run
 
-    def point(self, program: Program, arrays: Sequence[Array], order: Ints = IN_TURN) -> None:
+    def point(self, program: Program, arrays: Sequence[Samples], order: Ints = IN_TURN) -> None:
         """Have the program read flat arrays of any length, from the clock's cursor on."""
         self._is_pointed = True
         program.connect(self._order, order)
-        for buffer, array in zip(self._buffers, arrays, strict=True):
+        for column, buffer, array in zip(self.columns, self._buffers, arrays, strict=True):
+            if isinstance(array, Ragged):
+                program.connect(self._spans[column], array.spans)
+                array = array.values
             program.connect(buffer, array)
 
-    def load(self, program: Program, arrays: Sequence[Array]) -> None:
+    def load(self, program: Program, arrays: Sequence[Any]) -> None:
         """Give the program one batch, in any dtype and layout, of no more rows than it takes."""
         if not self.is_small:
-            self.point(program, list(map(flat, arrays, (c.dtype for c in self._columns))))
+            self.point(program, list(map(flat, arrays, (c.dtype for c in self.columns))))
             return
         if self._is_pointed:
             self.point(program, self._copies)
@@ -79,4 +106,8 @@ class Feed:
             if array.shape == copy.shape:
                 copy[...] = array
             else:
-                copy[: len(array)] = array.reshape(-1, *copy.shape[1:])
+                copy[: len(array)] = array.reshape(len(array), *copy.shape[1:])
+
+
+def _as_ints(buffer: Buffer) -> Ints:
+    return np.asarray(buffer).view(np.int64)

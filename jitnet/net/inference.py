@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jitnet.data import Array, Batch, Column, Head
-from jitnet.engine import Block, Mode, Plan, Prepared, Program, Workspace, costs_of, lower
+from jitnet.data.names import label_of
+from jitnet.engine import MemoryBlock, Mode, Plan, Prepared, Program, Workspace, costs_of, lower
+from jitnet.engine.program import build_team_kernels
 from jitnet.graph import Graph
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import BeforeLink, with_link, with_outputs_before_links, with_pools_fused
 from jitnet.runtime import Floats
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.support import require_finite
+from jitnet.support.ragged import rounded_up
 
 SLAB_FLOATS = 8 << 20
 MOST_ROWS = 2048
@@ -31,20 +34,20 @@ class SlabProgram:
     """Predicts a fixed number of rows, and gives the loss of each head that has targets."""
 
     def __init__(
-        self, owner: "Inference", rows: int, columns: Sequence[Column], block: Block
+        self, owner: "Inference", rows: int, columns: Sequence[Column], block: MemoryBlock
     ) -> None:
         self._clock, self._columns = new_clock(), columns
         plan = Plan(owner.costs, rows, self._clock, owner.mode, owner.prepared)
         self._feed = feed = Feed(plan, columns)
         scored = {c.name: owner.heads[c.name] for c in columns if c.role in ("y", "labels")}
         graph = with_outputs_before_links(owner.graph, scored)
-        inputs = {c.name: feed.input(c.name) for c in columns if c.role == "x"}
+        inputs = {name: feed.input(name, spec) for name, spec in graph.needed_inputs.items()}
         signals = lower(with_pools_fused(graph), plan, inputs)
         self.losses = {name: plan.allocate(rows) for name in scored}
         for name, head in scored.items():
             assert head.loss is not None
             z = signals.get(BeforeLink(name), signals[name])
-            plan.forward(head.loss._action(plan, self.losses[name], z, feed.truth(name)))
+            plan.forward(head.loss._action(plan, self.losses[name], z, feed.truth(name, head)))
         self.outputs = [plan.expose(signals[n].w, signals[n].shape) for n in owner.graph.outputs]
 
         self._program = Program(plan.forward_actions, plan, block)
@@ -62,7 +65,8 @@ class SlabProgram:
             self._program.release()
         if self._clock.item(HALT):
             for column, array in zip(self._columns, arrays, strict=True):
-                require_finite(array, column.role, first_row=first_row)
+                if not column.capacity:
+                    require_finite(array, label_of(column.role, column.name), first_row=first_row)
             raise ValueError("x was changed while the net was reading it.")
 
 
@@ -93,7 +97,7 @@ class Inference:
         # never comes back. Taking from and adding to a list is atomic, so there is no lock.
         self._idle: list[Workspace[SlabProgram]] = []
 
-    def _new_program(self, key: tuple[int, tuple[Column, ...]], block: Block) -> SlabProgram:
+    def _new_program(self, key: tuple[int, tuple[Column, ...]], block: MemoryBlock) -> SlabProgram:
         return SlabProgram(self, max(key[0], self._fewest_rows), key[1] or self._inputs, block)
 
     def _take(
@@ -103,11 +107,9 @@ class Inference:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace()
-        # Only three leading bits of the size count, so that few programs serve all sizes.
-        if rows > 8:
-            grain = 1 << (rows.bit_length() - 3)
-            rows = -(-rows // grain) * grain
-        program = workspace.get((rows, columns), self._new_program)
+        program = workspace.get(
+            (rounded_up(rows) if rows > 8 else rows, columns), self._new_program
+        )
         if program.preparation:
             program.preparation.run()
         return workspace, program
@@ -118,7 +120,7 @@ class Inference:
             if first == last:
                 continue
             rows = min(self._slab, last - first)
-            workspace, program = self._take(rows, batch.columns)
+            workspace, program = self._take(rows, batch.columns_for(rows))
             pairs = zip(self.graph.outputs, program.outputs, strict=True)
             outputs = {name: values[:rows] for name, values in pairs}
             losses = {name: values[:rows] for name, values in program.losses.items()}
@@ -137,9 +139,33 @@ class Inference:
             results = [values[:rows].copy() for values in program.outputs]
             self._idle.append(workspace)
             return results
-        specs = (self.graph.nodes[number].spec for number in self.graph.outputs.values())
-        results = [np.empty((rows, *spec.shape), np.float32) for spec in specs]
-        for slab in self.slabs(Batch(self._inputs, xs)):
-            for result, values in zip(results, slab.outputs.values(), strict=True):
-                result[slab.start : slab.start + len(values)] = values
+        return list(self.outputs_of(Batch(self._inputs, xs)).values())
+
+    def outputs_of(self, batch: Batch) -> dict[Hashable, Floats]:
+        graph = self.graph
+        if 0 < batch.rows <= self._slab and not any(column.is_sparse for column in batch.columns):
+            return dict(zip(graph.outputs, self.predict(*batch.arrays), strict=True))
+        results = {
+            name: np.empty((batch.rows, *graph.nodes[number].spec.shape), np.float32)
+            for name, number in graph.outputs.items()
+        }
+        columns = tuple(column._replace(dtype=np.float32) for column in batch.columns)
+        for slab in self.slabs(Batch(columns, batch.arrays)):
+            for name, values in slab.outputs.items():
+                results[name][slab.start : slab.start + len(values)] = values
         return results
+
+    def warm(self) -> None:
+        """Make a program of every size, and so compile every route that one of them takes."""
+        sparse = tuple(
+            column._replace(is_sparse=True, capacity=1) if self._may_be_sparse(column) else column
+            for column in self._inputs
+        )
+        for rows in sorted({rounded_up(rows) for rows in range(1, self._slab + 1)}):
+            for columns in {self._inputs, sparse}:
+                self._new_program((rows, columns), MemoryBlock())
+        build_team_kernels()
+
+    def _may_be_sparse(self, column: Column) -> bool:
+        spec = self.graph.nodes[self.graph.inputs[column.name]].spec
+        return len(spec.shape) == 1 and not spec.ids

@@ -1,55 +1,65 @@
-"""The network: layers in a row, over one parameter buffer and one gradient buffer."""
+"""The network: layers in a row or a graph, over one parameter buffer and one gradient buffer."""
 
 import copy
 import math
 import threading
 import uuid
-from collections.abc import Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.data import Array, Head, Signature, batch_of
-from jitnet.data.checks import checked_batch, truth_columns
-from jitnet.data.samples import as_samples, require_columns, require_rows, serves_for
-from jitnet.data.targets import Classes, as_labels, checked_classes
-from jitnet.engine import Signal
-from jitnet.engine.tape import PlainPasses, Tape
+from jitnet.data import Head, Signature
+from jitnet.data.checks import as_parts, checked_batch, is_batches
+from jitnet.data.inputs import input_batch
+from jitnet.data.samples import as_samples
+from jitnet.engine.tape import PlainKey, PlainPasses, Tape
 from jitnet.errors import DivergenceError, warn
-from jitnet.graph import INPUT, OUTPUT, Spec
+from jitnet.graph import OUTPUT
 from jitnet.layers.arrays import assign
 from jitnet.layers.base import FOREIGN_SETTINGS, Layer, kept_finite, restored_on_error
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
 from jitnet.layers.tracing import Parameters, Tracer
-from jitnet.losses import MSE, Loss, Truth, as_loss
-from jitnet.net import scoring
+from jitnet.layers.values import Input, Value, as_input
+from jitnet.losses import MSE, Loss
+from jitnet.net import backward, scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
-from jitnet.net.rewrites import BeforeLink, with_outputs_before_links
-from jitnet.runtime import NOTHING, Floats
+from jitnet.net.outputs import with_classes, with_losses
+from jitnet.net.rewrites import with_outputs_before_links
+from jitnet.net.serving import Serving
+from jitnet.net.summary import summary_table
+from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
+from jitnet.runtime import Floats
 from jitnet.runtime.clock import STEP, new_clock
-from jitnet.support import Shape, arguments, as_numeric, require_finite
+from jitnet.support import Shape, arguments, as_numeric, blaming, require_finite
+from jitnet.support.arrays import is_finite
 from jitnet.support.tables import html_table, text_table
 from jitnet.vol import Vol
 
 __all__ = ["Net"]
 
 
-class Net:
+class Net(Serving):
     """Layers in a row, built for samples of `input_shape`, and the loss that trains them.
 
+    An `Input` or a `Table` may stand for the shape. For forks and merges, see `Net.from_graph`.
     `classes` are the labels that the outputs stand for. `seed` drives the first weights, shuffling,
     dropout and augmentation. A free layer is adopted; one that another Net owns is copied.
     Layers that have weights "keep" them, or start "fresh", as `weights` says.
     With `winograd=False`, convolutions are slower, and no output feels a pixel outside its window.
+    `metadata` is a dict of your own data, such as a vocabulary, that is saved with the net.
     """
 
     _winograd, _is_trained = True, False
 
     def __init__(
         self,
-        input_shape: int | Shape,
+        input_shape: int | Shape | Input,
         layers: Iterable[Layer],
         *,
         loss: str | Loss | None = None,
@@ -58,34 +68,71 @@ class Net:
         weights: str | None = None,
         winograd: bool = True,
     ) -> None:
+        wiring = row_wiring(as_input(input_shape, "input_shape"), as_layers(layers, "layers"))
+        self._build(wiring, loss, None, classes, seed, weights, winograd)
+
+    @classmethod
+    def from_graph(
+        cls,
+        inputs: Input | Mapping[str, Input],
+        outputs: Value | Mapping[str, Value],
+        *,
+        loss: str | Loss | Mapping[str, str | Loss | None] | None = None,
+        loss_weights: Mapping[str, float] | None = None,
+        classes: Any = None,
+        seed: int | None = None,
+        weights: str | None = None,
+        winograd: bool = True,
+    ) -> "Net":
+        """Make a net of the layers that were called between `inputs` and `outputs`.
+
+        Each is one value, or a dict of them by name. `loss` is one for all outputs, or a dict; an
+        output without one is only predicted. The net's loss is their sum, times `loss_weights`.
+
+            user, film = jn.Input(ids=900), jn.Input(ids=1700)
+            rating = jn.Dot()(jn.Embedding(16)(user), jn.Embedding(16)(film))
+            net = jn.Net.from_graph({"user": user, "film": film}, rating, loss="mse")
+        """
+        wiring, numbers = graph_wiring(inputs, outputs)
+        net = cls._wired(wiring, loss, loss_weights, classes, seed, weights, winograd)
+        net._numbers.update(numbers)
+        return net
+
+    @classmethod
+    def _wired(cls, wiring: Wiring, *options: Any) -> "Net":
+        net = cls.__new__(cls)
+        net._build(wiring, *options)
+        return net
+
+    def _build(
+        self,
+        wiring: Wiring,
+        loss: Any,
+        loss_weights: Any,
+        classes: Any,
+        seed: int | None,
+        weights: str | None = "keep",
+        winograd: bool = True,
+    ) -> None:
         self._winograd = arguments.flag(winograd, "winograd")
-        self._input_shape = arguments.shape(input_shape, "input_shape")
-        self._loss, self._seed = as_loss(loss), arguments.seed(seed, "seed")
-        self.columns: tuple[str, ...] | None = None
+        self._seed = arguments.seed(seed, "seed")
+        self.metadata: dict[str, Any] = {}
         self._single = False  # whether the last `forward` was given one sample with no batch axis
-        given = as_layers(layers, "layers")
-        require_distinct(given, "Net")
-        fresh = wants_fresh_weights(given, weights)
-        self._layers = adopted(given)
-        with restored_on_error(self._layers):
-            for layer in self._layers:
+        require_distinct(wiring.layers, "Net")
+        fresh = wants_fresh_weights(wiring.layers, weights)
+        self._wiring = wiring._replace(layers=adopted(wiring.layers))
+        with restored_on_error(self.layers):
+            for layer in self.layers:
                 layer._start_anew(keep_weights=not fresh)
-            tracer = self._trace()
-            shape = self.output_shape
-            if self._loss and self._loss.task == "classes" and shape[-1] < 2:
-                raise ValueError(
-                    f"{self._loss} needs an output for each class, and the last layer has one; "
-                    'for a single output, use loss="binary_cross_entropy".'
-                )
-            self._classes = checked_classes(classes, shape)
+            tracer = self._trace(loss, loss_weights, classes)
             self._take_layers(tracer, np.random.default_rng(self._seed), 0)
 
-    def _trace(self) -> Tracer:
-        tracer = Tracer()
-        x = tracer.input(INPUT, Spec(self._input_shape))
-        y = tracer.row(self._layers, x)
-        self._graph = tracer.graph({OUTPUT: y})
-        self._output_shape = tracer.spec(y).shape
+    def _trace(self, loss: Any, loss_weights: Any, classes: Any) -> Tracer:
+        tracer, wiring = Tracer(), self._wiring
+        self._graph, self._uses = wiring.trace(tracer)
+        heads = {str(name): Head(tracer.spec(y), None) for name, y in self._graph.outputs.items()}
+        signature = Signature(wiring.inputs, heads, wiring.names_inputs, wiring.names_outputs)
+        self._adopt(with_classes(with_losses(signature, loss, loss_weights), classes))
         return tracer
 
     def _take_layers(
@@ -95,11 +142,11 @@ class Net:
         self._parameters = parameters = Parameters(tracer.uses, rng)
         self._params, self._grads = parameters.values, parameters.grads
         self._state = parameters.state
-        self._uses = [use for use in tracer.uses if len(use.owners) == 1]
-        self._parts = [part for layer in self._layers for part in layer._walk()]
+        self._parts = [part for layer in self.layers for part in layer._walk()]
         for part in self._parts:
             part._take_ownership()
-        self._inference = self._new_inference(self._loss)
+        self._numbers: weakref.WeakKeyDictionary[Value, int] = weakref.WeakKeyDictionary()
+        self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
         self._training_lock = threading.Lock()
         self._restart(self._seed, training_passes)
 
@@ -107,18 +154,6 @@ class Net:
         """Set what dropout's masks in `forward` follow from."""
         graph = with_outputs_before_links(self._graph, self._signature.heads)
         self._seed, self._tape = seed, Tape(graph, seed, training_passes)
-
-    def _new_inference(self, loss: Loss | None) -> Inference:
-        heads = {OUTPUT: Head(Spec(self._output_shape), loss)}
-        return Inference(self._graph, heads, winograd=self._winograd)
-
-    @property
-    def _signature(self) -> Signature:
-        head = Head(Spec(self._output_shape), self._loss, self._classes)
-        return Signature({INPUT: Spec(self._input_shape)}, {OUTPUT: head}, self.columns)
-
-    def _adopt(self, signature: Signature) -> None:
-        self.classes, self.columns = signature.heads[OUTPUT].classes, signature.columns
 
     def _note_training(self) -> None:
         """Mark the layers, so that a later net of the very same ones can warn of their weights."""
@@ -131,15 +166,31 @@ class Net:
     def __getstate__(self) -> dict[str, Any]:
         """Keep the arguments, and leave out all that is made of them."""
         made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
-        made |= {"_inference", "_training_lock"}
-        kept = {name: value for name, value in vars(self).items() if name not in made}
-        return kept | {"_training_passes": self._tape.training_passes}
+        made |= {
+            "_inference",
+            "_training_lock",
+            "_signature",
+            "_plain_shape",
+            "_values",
+            "_numbers",
+        }
+        return {name: value for name, value in vars(self).items() if name not in made} | {
+            "_wiring": tuple(self._wiring),
+            "_heads": (self.loss, self.loss_weights, self.classes),
+            "columns": self.columns,
+            "_training_passes": self._tape.training_passes,
+        }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        if tape := vars(self).get("_tape"):  # as the first release pickled it
-            self._training_passes = int(tape.clock[STEP]) + 1
-        self._take_layers(self._trace(), None, vars(self).pop("_training_passes"))
+        state = vars(self)
+        state.update({"metadata": {}} | attributes)
+        if "_layers" in state:  # as the first release pickled it
+            self._wiring = row_wiring(Input(state.pop("_input_shape")), state.pop("_layers"))
+            state["_heads"] = state.pop("_loss"), None, state.pop("_classes")
+            state["_training_passes"] = int(state["_tape"].clock[STEP]) + 1
+        self._wiring = Wiring(*self._wiring)
+        self._take_layers(self._trace(*state.pop("_heads")), None, state.pop("_training_passes"))
+        self.columns = state.pop("columns")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainable":  # as Keras users write; it would freeze nothing
@@ -155,19 +206,44 @@ class Net:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return self._layers
+        """Each layer once, in the order of `params`."""
+        return self._wiring.layers
 
     @property
-    def input_shape(self) -> Shape:
-        return self._input_shape
+    def input_shape(self) -> Any:
+        """The shape of one sample. Like all that follows, it is a dict if there are names."""
+        return self._signature.for_inputs({n: x.shape for n, x in self._wiring.inputs.items()})
 
     @property
-    def output_shape(self) -> Shape:
-        return self._output_shape
+    def output_shape(self) -> Any:
+        heads = self._signature.heads
+        return self._signature.for_outputs({name: head.spec.shape for name, head in heads.items()})
 
     @property
-    def loss(self) -> Loss | None:
-        return self._loss
+    def inputs(self) -> Any:
+        """The net's `Input`. With `outputs`, it lets further layers be added by `from_graph`."""
+        return self._signature.for_inputs(self._wiring.inputs)
+
+    @property
+    def outputs(self) -> Any:
+        numbers = self._wiring.outputs
+        return self._signature.for_outputs({name: self._values[n] for name, n in numbers.items()})
+
+    @cached_property
+    def _values(self) -> list[Value]:
+        values = self._wiring.values(self._uses)
+        self._numbers.update({value: number for number, value in enumerate(values)})
+        return values
+
+    @property
+    def loss(self) -> Any:
+        losses = {name: head.loss for name, head in self._signature.scored.items()}
+        return self._signature.for_outputs(losses) if losses else None
+
+    @property
+    def loss_weights(self) -> Any:
+        weights = {name: head.weight for name, head in self._signature.scored.items()}
+        return self._signature.for_outputs(weights) if weights else None
 
     @property
     def seed(self) -> int:
@@ -181,15 +257,24 @@ class Net:
     @winograd.setter
     def winograd(self, allowed: bool) -> None:
         self._winograd = arguments.flag(allowed, "winograd")
-        self._inference = self._new_inference(self._loss)
+        self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
 
     @property
-    def classes(self) -> Classes | None:
-        return self._classes
+    def classes(self) -> Any:
+        return self._classes_by_output()
 
     @classes.setter
-    def classes(self, labels: Iterable[Hashable] | None) -> None:
-        self._classes = checked_classes(labels, self._output_shape)
+    def classes(self, labels: Any) -> None:
+        self._adopt(with_classes(self._signature, labels))
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """Those of the frame that it was first fitted on, which later frames must match."""
+        return self._signature.columns
+
+    @columns.setter
+    def columns(self, names: tuple[str, ...] | None) -> None:
+        self._adopt(self._signature._replace(columns=names))
 
     @property
     def params(self) -> Floats:
@@ -215,26 +300,51 @@ class Net:
 
     def summary(self) -> str:
         """Return a table of the layers, their output shapes and their parameter counts."""
-        return text_table(*self._table())
+        return text_table(*summary_table(self._wiring, self._uses))
 
     def _repr_html_(self) -> str:
-        return html_table(*self._table(), caption=f"Net, loss {self._loss}")
-
-    def _table(self) -> tuple[Sequence[str], list[Sequence[object]]]:
-        def rows_of(path: str, layer: Layer, indent: str) -> Iterable[Sequence[object]]:
-            inner = layer._children()
-            name = type(layer).__name__ if inner else repr(layer)
-            frozen = "" if layer.trainable else ", frozen"
-            yield f"{indent}{path} {name}{frozen}", layer.output_shape, f"{layer._params.size:,}"
-            for child_path, child in inner.items():
-                yield from rows_of(child_path, child, indent + "  ")
-
-        rows = [row for i, layer in enumerate(self._layers) for row in rows_of(str(i), layer, "")]
-        first, last = ("input", self._input_shape, ""), ("total", "", f"{self._params.size:,}")
-        return ("layer", "output", "parameters"), [first, *rows, last]
+        return html_table(
+            *summary_table(self._wiring, self._uses), caption=f"Net, loss {self.loss}"
+        )
 
     def __repr__(self) -> str:
-        return f"Net({self._input_shape}, {list(self._layers)}, loss={self._loss})"
+        wiring = self._wiring
+        if wiring.is_row:
+            return f"Net({self._plain_shape or self.inputs}, {list(self.layers)}, loss={self.loss})"
+        calls = ", ".join(f"{self.layers[layer]}{sources}" for layer, *sources in wiring.calls)
+        return f"<Net of {self.inputs} through {calls} to {dict(wiring.outputs)}, loss={self.loss}>"
+
+    def subnet(self, inputs: Any, outputs: Any) -> "Net":
+        """Return a copy of the part of this net between some values, such as its decoder.
+
+        A value may be one that the net was made of, the name of an input or output, or one of
+        `layers`, which stands for its result. Several go in a dict by name. An output of this net
+        keeps its loss and classes.
+        """
+        starts, ends = self._own_values(inputs, "inputs"), self._own_values(outputs, "outputs")
+        wiring, _ = graph_wiring(starts, ends, cuts=True)
+        heads = {self._values[n]: self._signature.heads[k] for k, n in self._wiring.outputs.items()}
+        kept = {name: heads.get(value) for name, value in named(ends, OUTPUT, "outputs").items()}
+        losses = {name: head and head.loss for name, head in kept.items()}
+        classes = {name: head and head.classes for name, head in kept.items()}
+        options = [each if wiring.names_outputs else each[OUTPUT] for each in (losses, classes)]
+        return self._wired(wiring, options[0], None, options[1], self._seed, "keep", self._winograd)
+
+    def _own_values(self, given: Any, what: str) -> Any:
+        if isinstance(given, Mapping):
+            return {name: self._own_values(each, what) for name, each in given.items()}
+        values, wiring = self._values, self._wiring
+        if isinstance(given, Value) and given in self._numbers:
+            return values[self._numbers[given]]
+        if isinstance(given, str):
+            ins = {name: number for number, name in enumerate(wiring.inputs)}
+            names = {**wiring.outputs, **ins} if what == "inputs" else {**ins, **wiring.outputs}
+            return values[names[arguments.choice(given, f"A name among the {what}", names)]]
+        results = [value for value in values if isinstance(given, Layer) and value._layer is given]
+        if len(results) != 1:
+            fault = "is called several times" if results else "is from another graph, or no value"
+            raise ValueError(f"subnet: {given!r}, among the {what}, {fault}.")
+        return results[0]
 
     def copy_from(self, other: "Net", *, tau: float = 1.0) -> None:
         """Move weights and state the share `tau` of the way to those of a like net."""
@@ -256,91 +366,98 @@ class Net:
 
     # Using it
 
-    def predict(self, x: ArrayLike) -> Floats:
-        """Return probabilities under the two cross-entropies, and otherwise the last output."""
-        samples, single = self._samples(x)
-        (outputs,) = self._inference.predict(samples)
-        return outputs[0] if single else outputs
+    def mean_loss(self, x: Any, y: Any) -> float:
+        """Return the mean loss, without any penalty. Several losses are weighted and added."""
+        self._require_loss()
+        batch = checked_batch(self._signature, x, y)
+        return scoring.Scores(self._signature.heads).add(self._inference, [batch]).loss
 
-    def classify(self, x: ArrayLike) -> Any:
-        """Return each sample's most likely label: a member of `classes`, or else an index."""
-        samples, single = self._samples(x)
-        shape = self._output_shape[-1:] if self._output_shape[:-1] == (1, 1) else self._output_shape
-        outputs = self._inference.predict(samples)[0].reshape(len(samples), *shape)
-        if not np.isfinite(outputs).all():
-            raise DivergenceError("The net's output is not finite, so it names no class.")
-        labels = as_labels(outputs, scoring.threshold(self._signature.heads[OUTPUT]), self._classes)
-        return labels[0] if single else labels
+    def evaluate(self, x: Any, y: Any = None, *, mask: Any = None) -> Any:
+        """Return an `Evaluation`, a `MultiLabelEvaluation` or a `RegressionEvaluation`.
 
-    def mean_loss(self, x: ArrayLike, y: ArrayLike) -> float:
-        """Return the mean loss, without any penalty."""
-        self._required_loss()
-        return scoring.score(self._inference, checked_batch(self._signature, x, y))[OUTPUT]
+        Without y, x is an iterable of batches, as in `fit`. What `mask` sets to 0 is left out.
+        """
+        signature, inference, scores = self._signature, self._inference, None
+        if not signature.scored:
+            heads = {name: head._replace(loss=MSE()) for name, head in signature.heads.items()}
+            inference = Inference(self._graph, heads, winograd=self._winograd)
+        if y is None and (mask is not None or not is_batches(x)):
+            raise TypeError("evaluate needs y as well, unless x is an iterable of (x, y) batches.")
+        for number, parts in enumerate(x if y is None else [(x, y, None, mask)]):
+            parts = as_parts(parts, number)
+            with blaming(f"batch {number}") if y is None else nullcontext():
+                batch = checked_batch(signature, *parts)
+            if scores is None:
+                evaluations = scoring.new_evaluations(signature.heads, batch, curves=True)
+                scores = scoring.Scores(signature.heads, evaluations)
+            scores.add(inference, [batch])
+        if scores is None or not scores.evaluations:
+            raise ValueError(
+                "Nothing can be evaluated: no data came, or no target is like an output."
+            )
+        return signature.for_outputs(scores.evaluations)
 
-    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Any:
-        """Return an `Evaluation`, a `MultiLabelEvaluation` or a `RegressionEvaluation`."""
-        inference = self._inference if self._loss else self._new_inference(MSE())
-        batch, head = checked_batch(self._signature, x, y), self._signature.heads[OUTPUT]
-        evaluation = scoring.new_evaluation(OUTPUT, head, batch, curves=True)
-        scoring.score(inference, batch, {OUTPUT: evaluation})
-        return evaluation
-
-    def activations(self, x: ArrayLike) -> list[Floats]:
-        """Return every layer's output, out of training mode. The last is `forward`'s."""
-        samples, single = self._finite_samples(x)
+    def activations(self, x: Any) -> list[Floats]:
+        """Return the output of every call of a layer, in order and out of training mode."""
+        xs, single = self._finite_inputs(x)
         graph = self._graph.giving({number: use.output for number, use in enumerate(self._uses)})
-        passes = PlainPasses(graph, len(samples), False, new_clock())
-        passes.forward({INPUT: samples})
-        outputs = [passes.values(signal).copy() for signal in passes.outputs.values()]
-        return [output[0] for output in outputs] if single else outputs
+        passes = PlainPasses(graph, PlainKey.of(xs, False), new_clock())
+        passes.forward(xs)
+        return [(output[0] if single else output).copy() for output in passes.values.values()]
 
     # Backpropagation, one pass at a time
 
-    def forward(self, x: ArrayLike | Vol, train: bool = False) -> Vol:
-        """Return the last layer's output. If x is a Vol, `backward` fills its `dw`."""
-        samples, self._single = self._finite_samples(x)
-        xs = {INPUT: x if isinstance(x, Vol) else samples}
-        with kept_finite([self._state] if train else [], "Net"):
-            return self._tape.forward(xs, len(samples), bool(train))[OUTPUT]
+    def forward(self, x: Any, train: bool = False) -> Any:
+        """Return the last layer's output as a Vol. If x is a Vol, `backward` fills its `dw`."""
+        xs, single = self._finite_inputs(x)
+        if type(x) is not np.ndarray:
+            given = x if isinstance(x, Mapping) else dict.fromkeys(xs, x)
+            xs |= {name: given[name] for name in xs if isinstance(given.get(name), Vol)}
+        outputs = self._forward(xs, bool(train), single)
+        return self._signature.for_outputs({name: outputs[name] for name in self._signature.heads})
 
-    def backward(self, y: ArrayLike | None = None, *, grad: ArrayLike | None = None) -> float:
+    def _forward(
+        self, xs: dict[str, Any], train: bool, single: bool = False
+    ) -> dict[Hashable, Vol]:
+        """xs have been checked."""
+        first = next(iter(xs.values()))
+        self._single = single or (isinstance(first, Vol) and first.n == 1)
+        if not (train and self._state.size):
+            return self._tape.forward(xs, train, single)
+        with kept_finite([self._state], "Net"):
+            return self._tape.forward(xs, train, single)
+
+    def backward(self, y: Any = None, *, grad: Any = None, accumulate: bool = False) -> float:
         """Fill `grads` for the last `forward`, and return the mean loss on the targets y.
 
         With `grad`, your own gradient of the output, no loss is involved, and 0 is returned.
+        With `accumulate`, the gradient is added to what `grads` holds.
         """
         if (y is None) == (grad is None):
             raise ValueError("backward takes either the targets y or grad=, the output's gradient.")
-        passes, outputs = self._tape.pending("Net")
-        output = outputs[OUTPUT]
-        last: Hashable = OUTPUT
+        (passes, outputs), signature, loss = self._tape.pending("Net"), self._signature, 0.0
         if grad is None:
-            # A merged activation's output shows the gradient of its input.
-            last = BeforeLink(OUTPUT) if BeforeLink(OUTPUT) in outputs else OUTPUT
-            loss = self._backward_from_loss(passes, passes.outputs[last], y)
+            self._require_loss()
+            loss = backward.start_from_losses(passes, signature, y, self._single)
         else:
-            loss, dy = 0.0, as_numeric(grad, "grad")
-            rows, shape = passes.plan.rows, self._output_shape
-            by_row = dy.ndim > 0 and len(dy) == rows and serves_for(dy.shape[1:], shape)
-            if not (by_row or dy.shape == output.w.shape or (rows, dy.shape) == (1, shape)):
-                raise ValueError(f"grad has shape {dy.shape}, but the output {(rows, *shape)}.")
-            require_finite(dy, "grad")
-            passes.backward({OUTPUT: dy})
-        if not (math.isfinite(loss) and np.isfinite(self._grads).all()):
+            passes.set_gradients(backward.checked_gradients(passes, signature, grad))
+        for name in signature.heads:
+            # A merged activation's output shows the gradient of its input.
+            shown = backward.scored_output(passes, name) if grad is None else name
+            outputs[name].dw[:] = passes.gradients[shown].ravel()
+        earlier = self._grads.copy() if accumulate else None
+        passes.backward()
+        if not (math.isfinite(loss) and is_finite(self._grads)):
+            if earlier is not None:
+                self._grads[:] = earlier
             raise DivergenceError("The loss or its gradient is not finite; check the data's scale.")
-        output.dw[:] = passes.gradients(passes.outputs[last]).ravel()
-        self._tape.hand_back()
+        if earlier is not None:
+            self._grads += earlier
+        self._tape.hand_back(passes)
         return loss
 
-    def _backward_from_loss(self, passes: PlainPasses, z: Signal, y: object) -> float:
-        loss, plan = self._required_loss(), passes.plan
-        head, losses = self._signature.heads[OUTPUT], np.zeros(plan.rows, np.float32)
-        batch = batch_of(truth_columns(OUTPUT, head, plan.rows, self._single, y)).flat()
-        truth = Truth(batch.arrays[0].ravel(), batch.columns[0].role == "labels", NOTHING, NOTHING)
-        passes.backward({}, [loss._action(plan, losses, z, truth)])
-        return float(losses.mean(dtype=np.float64))
-
     def gradient_and_score(
-        self, x: ArrayLike, y: ArrayLike, *, l1: float = 0, l2: float = 0, train: bool = False
+        self, x: Any, y: Any, *, l1: float = 0, l2: float = 0, train: bool = False
     ) -> tuple[Gradient, float]:
         """Return the score, which is the mean loss plus the penalty, and a copy of its gradient."""
         l1, l2 = arguments.real(l1, "l1", least=0), arguments.real(l2, "l2", least=0)
@@ -348,23 +465,20 @@ class Net:
             self.forward(x, train)
             loss, flat = self.backward(y), self._grads.copy()
         penalty = add_penalty(flat, self._parameters, l1, l2)
-        return Gradient.over(flat, self._layers), loss + penalty
+        return Gradient.over(flat, self.layers), loss + penalty
 
     # Checks
 
-    def _required_loss(self) -> Loss:
-        if self._loss is None:
+    def _require_loss(self) -> None:
+        if not self._signature.scored:
             raise ValueError(
                 'This net has no loss; make it with one, such as loss="cross_entropy".'
             )
-        return self._loss
 
-    def _samples(self, x: object) -> tuple[Array, bool]:
-        require_columns(x, self.columns)
-        return as_samples(x, self._input_shape)
-
-    def _finite_samples(self, x: object) -> tuple[Array, bool]:
-        samples, single = self._samples(x)
-        require_rows(samples)
-        require_finite(samples, "x")
-        return samples, single or (isinstance(x, Vol) and x.n == 1)
+    def _finite_inputs(self, x: object) -> tuple[dict[str, Any], bool]:
+        if self._plain_shape and type(x) is np.ndarray and x.size:
+            samples, single = as_samples(x, self._plain_shape)
+            require_finite(samples, "x")
+            return dict.fromkeys(self._wiring.inputs, samples), single
+        batch, single = input_batch(self._signature, x, finite=True)
+        return {column.name: samples for column, samples in batch.items()}, single

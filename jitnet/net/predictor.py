@@ -1,20 +1,18 @@
 """A snapshot of a net, for serving."""
 
 import copy
+from typing import Any
 
-from numpy.typing import ArrayLike
-
-from jitnet.data.samples import as_samples, require_columns
 from jitnet.layers import Standardize
 from jitnet.net.inference import Inference
 from jitnet.net.network import Net
 from jitnet.net.rewrites import with_norms_folded
-from jitnet.runtime import Floats
+from jitnet.net.serving import Serving
 
 __all__ = ["Predictor"]
 
 
-class Predictor:
+class Predictor(Serving):
     """Predicts what the net does now, whatever later happens to it. Safe on many threads at once.
 
     Batch norms are folded into the weights before them, and weights are prepared only once.
@@ -27,18 +25,25 @@ class Predictor:
             raise ValueError("Standardize has no mean and std yet: fit the net first.")
         self.__setstate__(copy.deepcopy(net))
 
-    def predict(self, x: ArrayLike) -> Floats:
-        """Return what `Net.predict` returns, to rounding."""
-        if self._columns:
-            require_columns(x, self._columns)
-        samples, single = as_samples(x, self._input_shape)
-        (outputs,) = self._inference.predict(samples)
-        return outputs[0] if single else outputs
+    @property
+    def classes(self) -> Any:
+        """The net's `classes`."""
+        return self._classes_by_output()
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of the net's `metadata`."""
+        return self._net.metadata
+
+    def warm(self) -> "Predictor":
+        """Compile, or load, all that any request can need, so that none has to wait for it."""
+        self._inference.warm()
+        return self
 
     def __getstate__(self) -> Net:
         return self._net
 
     def __setstate__(self, net: Net) -> None:
-        self._net, self._columns, self._input_shape = net, net.columns, net.input_shape
-        graph = with_norms_folded(net._graph)
+        self._net, graph = net, with_norms_folded(net._graph)
+        self._adopt(net._signature)
         self._inference = Inference(graph, net._signature.heads, fixed=True, winograd=net.winograd)

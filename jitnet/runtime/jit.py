@@ -11,7 +11,7 @@ import functools
 import inspect
 import types as python_types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -26,7 +26,7 @@ from jitnet.runtime.native.primitive import declare, define
 from jitnet.runtime.native.words import Word, address, encode, numba_type
 from jitnet.support.terminal import announce_compiling
 
-__all__ = ["Call", "Kernel", "Ready", "inline", "njit", "prange"]
+__all__ = ["Call", "Calls", "Kernel", "Ready", "inline", "njit", "prange"]
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -140,19 +140,48 @@ class Call(NamedTuple):
         return Ready(self, self.kernel.build(parallel).entry, row)
 
     def run(self) -> None:
-        """Make the call: on the thread pool, if there are several chunks and that is safe."""
+        Calls([self])()
+
+
+class Calls:
+    """Calls to make in order: each on the pool, if it has several chunks and that is safe."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._calls, self._widths = calls, list(map(self._width, calls))
+        self._widest = max(self._widths, default=1)
+        self._ready: dict[bool, list[Ready]] = {}  # with the pool, and without
+
+    @staticmethod
+    def _width(call: Call) -> int:
+        chunks = call.arguments.get("chunks")
+        return chunks.last - chunks.first if chunks and call.kernel.parallel else 1
+
+    def __call__(self) -> None:
         if target.JIT_DISABLED:
             with np.errstate(all="ignore"):
-                self.kernel.function(**self.arguments)
+                for call in self._calls:
+                    call.kernel.function(**call.arguments)
             return
-        chunks = self.arguments.get("chunks")
-        wanted = chunks.last - chunks.first if chunks and self.kernel.parallel else 1
-        pool, team_size = threads.borrow(wanted)
+        if self._widest == 1:
+            self._make(self._readied(False))
+            return
+        pool, team_size = threads.borrow(self._widest)
         with pool:
-            ready = self.ready(parallel=team_size > 1)
+            calls = self._readied(team_size > 1)
             with threads.sized_pool() if team_size > 1 else nullcontext():
-                if ready():
-                    raise IndexError(f"{self.kernel.name} went outside a buffer")
+                self._make(calls)
+
+    def _readied(self, pooled: bool) -> list["Ready"]:
+        if pooled not in self._ready:
+            pairs = zip(self._calls, self._widths, strict=True)
+            self._ready[pooled] = [call.ready(pooled and width > 1) for call, width in pairs]
+        return self._ready[pooled]
+
+    @staticmethod
+    def _make(calls: list["Ready"]) -> None:
+        for ready in calls:
+            if ready():
+                raise IndexError(f"{ready.call.kernel.name} went outside a buffer")
 
 
 class Ready:

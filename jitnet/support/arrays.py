@@ -23,7 +23,8 @@ _OTHER_KINDS = {
     "U": "text",
     "V": "records",
 }
-_BLOCK_CELLS = 1 << 17
+_BLOCK_CELLS, _FEW_CELLS = 1 << 17, 1 << 13
+MOST_IDS = 1 << 24  # beyond which float32 cannot tell whole numbers apart
 
 
 def as_numeric(x: object, name: str) -> NDArray[Any]:
@@ -68,6 +69,11 @@ def cell_name(where: Sequence[Any], source: Any, first_row: int = 0) -> str:
     return f"row {first_row + where[0]}" + (f", column {columns[where[1]]!r}," if named else "")
 
 
+def is_finite(array: NDArray[Any]) -> bool:
+    """`np.isfinite(array).all()`, without the microseconds that a reduction takes to start."""
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
 def require_finite(
     array: NDArray[Any], name: str, *, first_row: int = 0, source: object = None
 ) -> None:
@@ -77,6 +83,8 @@ def require_finite(
     `source` is what the user passed, which may have names for the columns.
     """
     if array.dtype.kind != "f" or array.size == 0:
+        return
+    if array.size <= _FEW_CELLS and array.itemsize <= 4 and is_finite(array):
         return
     rows = array if array.ndim else array.reshape(1)
     # Blocks keep the second reduction in cache, and the search for the culprit small.
@@ -92,6 +100,31 @@ def require_finite(
         fault = "is too large for float32" if np.isfinite(value) else "is not finite"
         cell = cell_name(where, source, first_row + start)
         raise ValueError(f"{name}: {cell} holds {shown}, which {fault}.")
+
+
+def are_indices(array: NDArray[Any], count: int) -> bool:
+    """Tell, in one look, integers from 0 to `count - 1`. A negative one turns into a huge one."""
+    if array.dtype.kind not in "iu" or not array.dtype.isnative:
+        return False
+    unsigned = array.view(f"u{array.itemsize}") if array.itemsize > 2 else array.astype(np.uint32)
+    return bool(unsigned.flat[unsigned.argmax()] < count)
+
+
+def require_ids(array: NDArray[Any], count: int, name: str, *, source: object = None) -> None:
+    """Raise a ValueError at the first value that is not a whole number from 0 to `count - 1`."""
+    if array.size == 0 or are_indices(array, count):
+        return
+    valid = (array >= 0) & (array < np.float64(count)) & (array == np.floor(array))
+    if not valid.all():
+        where = np.unravel_index(np.argmin(valid), valid.shape)
+        raise ValueError(
+            f"{name}: {cell_name(where, source)} holds the id {array[where]}; "
+            f"expected a whole number from 0 to {count - 1}."
+        )
+
+
+def is_sparse(x: object) -> bool:
+    return hasattr(type(x), "tocsr")
 
 
 def _is_mixed_numeric_frame(x: Any) -> bool:

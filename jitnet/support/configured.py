@@ -48,7 +48,7 @@ class Fixed(Configured):
 
 def _shortest(value: Any, name: str) -> Any:
     """Write a size such as (3, 3) as 3."""
-    if name in ("size", "stride", "pad", "dilation", "factor", "cells", "shift"):
+    if name in ("size", "stride", "pad", "output_pad", "dilation", "factor", "cells", "shift"):
         while isinstance(value, tuple) and len(value) == 2 and value[0] == value[1]:
             value = value[0]
     return value

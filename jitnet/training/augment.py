@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from jitnet.data import Array
+from jitnet.data import Batch, Signature, batch_of
 from jitnet.engine import Plan, Signal
+from jitnet.graph import Spec
+from jitnet.kernels.channels import spread_forward
 from jitnet.kernels.resize import Frame
 from jitnet.kernels.step.augment import augment
+from jitnet.losses import Truth
+from jitnet.runtime import Floats
 from jitnet.support import Fixed, Pair, Shape, arguments
 
 
@@ -16,12 +20,23 @@ class Augment(Fixed):
     images get their middle taken.
     `shift`: the window moves by up to this many pixels, and zeros fill what it uncovers.
     `flip`: half the images are mirrored left to right.
+
+    Targets that are images move with the input, and uncovered pixels count for nothing.
     """
 
     def __init__(self, *, crop: bool = False, shift: Pair = 0, flip: bool = False) -> None:
         self.crop = arguments.flag(crop, "Augment: crop")
         self.shift = arguments.pair(shift, "Augment: shift", least=0)
         self.flip = arguments.flag(flip, "Augment: flip")
+
+    @staticmethod
+    def _require_images(signature: Signature) -> None:
+        taken = {each.shape[:2] for each in signature.inputs.values() if len(each.shape) == 3}
+        given = {head.spec.shape[:2] for head in signature.scored.values() if head.spec.pixels > 1}
+        if not taken or (given and len(taken | given) > 1):
+            raise ValueError(
+                "augment needs a net that takes images, and gives none of another size."
+            )
 
     def _source_shape(self, x: Any, shape: Shape) -> Shape:
         """Return the shape of x's images if they are to be cropped to `shape`, else `shape`."""
@@ -34,13 +49,46 @@ class Augment(Fixed):
             )
         return given if self.crop and larger else shape
 
-    @staticmethod
-    def _middle(images: Array, source_shape: Shape, shape: Shape) -> Array:
-        top, left = (source_shape[0] - shape[0]) // 2, (source_shape[1] - shape[1]) // 2
-        return images[:, top : top + shape[0], left : left + shape[1]]
-
-    def _wire(self, plan: Plan, x: Signal, shape: Shape) -> Signal:
-        y = plan.signal(x.spec.shaped(*shape), gradient=False)
-        frame = Frame(x.shape[0], x.shape[1], x.depth, shape[0], shape[1], *self.shift)
-        plan.forward(augment.bind(y.w, x.w, frame, self.flip, plan.clock, 0, plan.samples))
+    def _moved(self, plan: Plan, x: Floats, source: Shape, spec: Spec, depth: int) -> Floats:
+        """All of a sample's images get the same draws, and so the same window."""
+        y = plan.buffer(spec.pixels * depth)
+        frame = Frame(source[0], source[1], depth, spec.shape[0], spec.shape[1], *self.shift)
+        plan.forward(augment.bind(y, x, frame, self.flip, plan.clock, 0, plan.samples))
         return y
+
+    def _wire(self, plan: Plan, x: Signal, spec: Spec) -> Signal:
+        return Signal(spec, self._moved(plan, x.w, x.shape, spec, x.depth), None)
+
+    def _wire_truth(self, plan: Plan, truth: Truth, source: Shape, spec: Spec) -> Truth:
+        """`source` is the height and width of the targets, and `spec` is as they must end up."""
+        targets, by_index, weights, mask, by_pixel, _ = truth
+        if any(self.shift) and not by_pixel:
+            by_sample, weights = weights, plan.buffer(source[0] * source[1])
+            if not by_sample.size:
+                by_sample = plan.allocate(plan.rows)
+                by_sample[:] = 1
+            sizes = source[0] * source[1], 1, plan.samples
+            plan.forward(spread_forward.bind(weights, by_sample, *sizes))
+            by_pixel = True
+        return truth._replace(
+            targets=self._moved(plan, targets, source, spec, 1 if by_index else spec.depth),
+            weights=self._moved(plan, weights, source, spec, 1) if by_pixel else weights,
+            mask=self._moved(plan, mask, source, spec, spec.depth) if mask.size else mask,
+            by_pixel=by_pixel,
+        )
+
+
+def middles(data: Batch, signature: Signature) -> Batch:
+    """Return the data as inference takes it: of each image that training crops, its middle."""
+    columns = {}
+    for column, array in data.items():
+        is_input, source = column.role == "x", column.shape
+        shape = (
+            signature.inputs[column.name] if is_input else signature.heads[column.name].spec
+        ).shape
+        if len(shape) == 3 and len(source) > 1 and source[:2] != shape[:2]:
+            top, left = (source[0] - shape[0]) // 2, (source[1] - shape[1]) // 2
+            array = array.reshape(-1, *source)[:, top : top + shape[0], left : left + shape[1]]
+            column = column._replace(shape=array.shape[1:])
+        columns[column] = array
+    return batch_of(columns)

@@ -18,8 +18,19 @@ if TYPE_CHECKING:
 __all__ = ["CSVLogger", "Callback", "EarlyStopping", "ReduceOnPlateau"]
 
 Logs = dict[str, float]
-HIGHER_IS_BETTER = {"accuracy", "acc", "f1", "precision", "recall", "auc", "r2", "mcc"}
-LOWER_IS_BETTER = {"loss", "error"}
+HIGHER_IS_BETTER = {
+    "accuracy",
+    "acc",
+    "f1",
+    "precision",
+    "recall",
+    "auc",
+    "r2",
+    "mcc",
+    "iou",
+    "dice",
+}
+LOWER_IS_BETTER = {"loss", "error", "mse", "mae", "rmse"}
 
 
 class Callback(Configured):

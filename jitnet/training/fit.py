@@ -1,27 +1,27 @@
 """One call of `Trainer.fit`: epochs, validation, callbacks and the history."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+import functools
+from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from jitnet.data import IN_TURN, Batch, Signature, batch_of
-from jitnet.data.checks import learned_from
-from jitnet.data.samples import column_names
-from jitnet.graph import OUTPUT
+from jitnet.data import IN_TURN, Batch, Signature
+from jitnet.data.checks import is_batches, learned_from, with_columns_of
 from jitnet.layers import Standardize
-from jitnet.net import scoring
 from jitnet.net.inference import Inference
+from jitnet.net.scoring import Scores
 from jitnet.runtime import Doubles, Ints, ceil_div
-from jitnet.support import blaming
-from jitnet.training.augment import Augment
+from jitnet.support import arguments, blaming
+from jitnet.training.augment import middles
 from jitnet.training.callbacks import Callback
 from jitnet.training.history import History
 from jitnet.training.learner import Learner
 from jitnet.training.logs import EpochLogs, KeptBatches
 from jitnet.training.progress import Progress, progress_bar
 from jitnet.training.read_ahead import read_ahead
+from jitnet.training.validation import Validation, logs_of
 
 
 class Fit:
@@ -34,14 +34,17 @@ class Fit:
         epochs: int,
         callbacks: list[Callback],
         progress: bool | None,
+        metrics: list[str],
     ) -> None:
         self.trainer, self.learner, self.net, self.epochs = trainer, learner, learner.net, epochs
         self.callbacks, self.wants_progress, self.progress = callbacks, progress, Progress()
         self.step_callbacks = [
             c for c in callbacks if type(c).on_step_end is not Callback.on_step_end
         ]
-        self.validation, self.seen = Batch(), KeptBatches()
-        self.epoch, self.rows, self.summed_loss = 0, 0, 0.0
+        self.metrics, self.seen = metrics, KeptBatches()
+        self.validation: Validation | None = None
+        self.epoch, self.rows = 0, 0
+        self.sums = np.zeros(learner.update.record.shape[1])  # of the steps' records, by row
 
     def on_arrays(
         self, x: object, y: object, *factors: object, validation: object, shuffle: bool
@@ -50,8 +53,15 @@ class Fit:
         net, learner = self.net, self.learner
         signature = learned_from(net._signature, x, y)
         data = learner.checked(x, y, *factors, signature=signature)
-        self._check_validation(validation, signature)
         self._check_arrays(data, shuffle)
+        if isinstance(validation, Real):
+            kept, held_out = self._split(data.rows, validation, shuffle)
+            if factors[2] is not None:  # class weights are for training alone
+                unweighted = learner.checked(x, y, *factors[:2], signature=signature)
+            else:
+                unweighted = data
+            data, validation = data.take(kept), unweighted.take(held_out)
+        self._check_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
         net._adopt(signature)
         self._learn_standardization(data)
@@ -61,8 +71,7 @@ class Fit:
 
     def on_batches(self, batches: Any, class_weight: object, validation: object) -> None:
         net = self.net
-        iterable = isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
-        if not iterable or hasattr(batches, "shape"):
+        if not is_batches(batches):
             raise TypeError("fit needs y as well, unless x is an iterable of (x, y) batches.")
         if isinstance(batches, Iterator) and self.epochs > 1:
             raise ValueError(
@@ -71,6 +80,8 @@ class Fit:
             )
         if isinstance(class_weight, str):
             raise ValueError("class_weight can be balanced only for arrays; give the weights.")
+        if isinstance(validation, Real):
+            raise ValueError("validation can be a fraction only of arrays; give its own batches.")
         self._check_validation(validation, net._signature)
         default = "loss" if validation is None else "val_loss"
         keeps = any(callback._judges_weights_by(default) == "loss" for callback in self.callbacks)
@@ -79,7 +90,7 @@ class Fit:
             for number, batch in enumerate(ready):
                 with blaming(f"batch {number}"):
                     data = self._checked_batch(batch, class_weight)
-                net.columns = net.columns or column_names(batch[0])
+                net._adopt(with_columns_of(net._signature, batch[0]))
                 if keeps:
                     self.seen.add(data)
                 yield data
@@ -104,23 +115,26 @@ class Fit:
     def _checked_batch(self, batch: tuple[Any, ...], class_weight: object) -> Batch:
         return self.learner.checked(*(*batch, None, None)[:4], class_weight)
 
-    def _middles(self, data: Batch) -> Batch:
-        """Return the data as inference takes it: of an image that training crops, its middle."""
-        columns = {}
-        for column, array in data.items():
-            shape = self.net._signature.inputs[column.name].shape if column.role == "x" else None
-            if shape and shape != column.shape:
-                array = Augment._middle(array, column.shape, shape)
-            columns[column._replace(shape=shape or column.shape)] = array
-        return batch_of(columns)
+    def _split(self, rows: int, fraction: Real, shuffle: bool) -> tuple[Ints | slice, Ints | slice]:
+        """Return the rows to train on and those to hold out, which are the same in every fit."""
+        held_out = round(arguments.real(fraction, "validation", above=0, below=1) * rows)
+        if not 0 < held_out < rows:
+            raise ValueError(f"validation={fraction} of {rows} rows leaves one of the parts empty.")
+        if not shuffle:
+            return slice(-held_out), slice(-held_out, None)
+        order = np.random.default_rng([self.net.seed, 2]).permutation(rows)
+        return np.sort(order[held_out:]), np.sort(order[:held_out])
 
-    def _check_validation(self, validation: Any, signature: Signature) -> None:
-        if validation is None:
-            return
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise TypeError(f"validation must be a pair (x, y), got {type(validation).__name__}.")
-        with blaming("validation"):
-            self.validation = self._middles(self.learner.checked(*validation, signature=signature))
+    def _check_validation(self, given: Any, signature: Signature) -> None:
+        def checked(*parts: object) -> Batch:
+            return middles(self.learner.checked(*parts, signature=signature), signature)
+
+        if isinstance(given, Batch):
+            self.validation = Validation(middles(given, signature))
+        elif given is not None:
+            self.validation = Validation.of(given, checked)
+        if self.validation:
+            self.validation.ask_for(self.metrics, signature)
 
     def _learn_standardization(self, data: Batch) -> None:
         graph = self.net._graph
@@ -129,7 +143,7 @@ class Fit:
                 before = Inference(
                     graph.giving({0: node.inputs[0]}), {}, winograd=self.net.winograd
                 )
-                inputs = batch_of({c: a for c, a in self._middles(data).items() if c.role == "x"})
+                inputs = middles(data, self.net._signature).inputs()
                 node.op._learn(slab.outputs[0] for slab in before.slabs(inputs))
 
     # The loop
@@ -140,7 +154,7 @@ class Fit:
             callback.on_fit_begin(self.trainer)
         with progress_bar(self.wants_progress, steps) as self.progress:
             while self._goes_on():
-                self.rows, self.summed_loss = 0, 0.0
+                self.rows, self.sums[:] = 0, 0
                 train_epoch()
                 self._end_epoch()
         for callback in self.callbacks:
@@ -158,15 +172,16 @@ class Fit:
 
     def _epoch_on_arrays(self, data: Batch, order: Ints) -> None:
         learner, batch_size = self.learner, self.learner.settings.batch_size
+        columns_for = functools.cache(data.columns_for)
         for block, block_order in data.blocks(order, batch_size):
             before = self.rows
             while left := block.rows - (start := self.rows - before):
                 size = min(batch_size, left)
                 # Asked for anew, since callbacks may change the settings.
-                step = learner.program_for(block.columns, size, size)
+                step = learner.program_for(columns_for(size), size, size)
                 most, report = (
                     1 if self.step_callbacks else left // size,
-                    partial(self._record, size),
+                    functools.partial(self._record, size),
                 )
                 self._pause(learner.run(step, block, block_order, start, most, report))
                 if learner.is_stopping:
@@ -174,8 +189,10 @@ class Fit:
 
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         for data in batches:
-            step = self.learner.program_for(data.columns, data.rows, data.rows)
-            self._pause(self.learner.step(step, data.arrays, partial(self._record, data.rows)))
+            step = self.learner.program_for(data.columns_for(data.rows), data.rows, data.rows)
+            self._pause(
+                self.learner.step(step, data.arrays, functools.partial(self._record, data.rows))
+            )
             if self.learner.is_stopping:
                 return
 
@@ -188,8 +205,7 @@ class Fit:
     def _record(self, batch_size: int, record: Doubles) -> None:
         self.rows += batch_size * len(record)
         # Added one by one, so that the runs' lengths do not show in the rounding.
-        terms = np.concatenate([[self.summed_loss], batch_size * record[:, 0]])
-        self.summed_loss = float(terms.cumsum()[-1])
+        self.sums = np.vstack([self.sums, batch_size * record]).cumsum(axis=0)[-1]
         self.learner.history._add_scores(record[:, 1])
         self.progress.advance(len(record), self.epoch + 1, self.epochs)
 
@@ -197,7 +213,10 @@ class Fit:
         learner, lr = self.learner, self.learner.optimizer.lr
         learner.epochs += 1
         self.epoch += 1
-        logs = EpochLogs({"loss": self.summed_loss / self.rows}, self._loss_now)
+        signature, (loss, _, *by_head) = self.net._signature, (self.sums / self.rows).tolist()
+        names = [signature.logged_as(name, "loss") for name in signature.scored]
+        logs = EpochLogs({"loss": loss}, self._loss_now)
+        logs.update(zip(names, by_head, strict=True) if len(signature.heads) > 1 else ())
         logs.update(self._validate(), lr=float(lr(learner.steps - 1) if callable(lr) else lr))
         learner.history._add_epoch(logs)
         for callback in self.callbacks:
@@ -207,19 +226,14 @@ class Fit:
 
     def _loss_now(self) -> float:
         """Return the training loss of the weights as they are."""
-        batches, inference = self.seen.batches, self.net._inference
-        if not batches:  # this rank has had none
-            return self.summed_loss / self.rows
-        losses = [scoring.score(inference, self._middles(data))[OUTPUT] for data in batches]
-        return float(np.average(losses, weights=[data.rows for data in batches]))
+        signature = self.net._signature
+        if not self.seen.batches:  # this rank has had none
+            return float(self.sums[0] / self.rows)
+        batches = (middles(data, signature) for data in self.seen.batches)
+        return Scores(signature.heads).add(self.net._inference, batches).loss
 
     def _validate(self) -> dict[str, float]:
-        if not self.validation.rows:
+        if self.validation is None:
             return {}
-        head = self.net._signature.heads[OUTPUT]
-        evaluation = scoring.new_evaluation(OUTPUT, head, self.validation, curves=False)
-        losses = scoring.score(self.net._inference, self.validation, {OUTPUT: evaluation})
-        logs = {"val_loss": losses[OUTPUT]}
-        if hasattr(evaluation, "accuracy"):
-            logs["val_accuracy"] = evaluation.accuracy
-        return logs
+        scores = self.validation.scores(self.net._inference, self.net._signature)
+        return logs_of(scores, self.net._signature, self.metrics)

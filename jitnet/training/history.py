@@ -14,6 +14,7 @@ class History(dict[str, list[float]]):
     """One value for each epoch under "loss" and "lr", and "val_loss" and "val_accuracy" if any.
 
     "loss" is the mean over the epoch's rows, each as its step met it, without the penalty.
+    With several outputs it is their weighted sum, and each has its own, such as "digit_loss".
     """
 
     def __init__(self) -> None:

@@ -18,10 +18,10 @@ from jitnet.support.arguments import real
 from jitnet.training.history import History
 from jitnet.training.optimizers import Optimizer
 from jitnet.training.settings import StepSettings
-from jitnet.training.step_program import StepKey, StepProgram
+from jitnet.training.step_program import LoneUpdate, StepKey, StepProgram, scored_graph
 from jitnet.training.update import Update, UpdateSettings
 
-Report = Callable[[Doubles], None]  # is given a row for each step: its loss and its score
+Report = Callable[[Doubles], None]  # is given a row for each step: its losses and its score
 
 
 class Learner:
@@ -39,6 +39,10 @@ class Learner:
         self.epochs, self.history, self.is_stopping = 0, History(), False
         # The update itself saves what it overwrites.
         self._saved = [(live, np.empty_like(live)) for live in (net._state, self.clock)]
+        reached = {id(owner) for _, node in scored_graph(net).steps for owner in node.owners}
+        arrays = enumerate(net._parameters.segments)
+        self._idle = frozenset(n for n, array in arrays if id(array.owners[-1]) not in reached)
+        self._lone_updates: Workspace[LoneUpdate] = Workspace()
         self.use_programs(StepProgram)
 
     @property
@@ -47,6 +51,7 @@ class Learner:
 
     def checked(self, *data: Any, signature: Signature | None = None) -> Batch:
         """Check `x`, `y`, and any `sample_weight`, `mask` and `class_weight`, in that order."""
+        self.net._require_loss()
         augment = self.settings.augment
         source_shape = augment._source_shape if augment else None
         return checked_batch(signature or self.net._signature, *data, source_shape=source_shape)
@@ -63,12 +68,15 @@ class Learner:
 
     def program_for(self, columns: tuple[Column, ...], rows: int, own_rows: int) -> StepProgram:
         """Take up the settings as they are now, and return the program that suits them."""
-        settings, optimizer, layers = self.settings, self.optimizer, self.layer_settings()
-        shaping = settings.shaping(optimizer, rows)
-        self.update.adopt(UpdateSettings(shaping, optimizer._hyper(), layers))
+        settings, layers = self.settings, self._take_up_settings(rows, self._idle).layers
         options = settings.augment, settings.clip_norm is not None, self.net.winograd
         key = StepKey(rows, own_rows, columns, *options, tuple([layer[0] for layer in layers]))
         return self._workspace.get(key, self._new_program)
+
+    def _take_up_settings(self, rows: int, idle: frozenset[int]) -> UpdateSettings:
+        shaping, hyper = self.settings.shaping(self.optimizer, rows), self.optimizer._hyper()
+        self.update.adopt(settings := UpdateSettings(shaping, hyper, self.layer_settings(), idle))
+        return settings
 
     # Steps. `first_row` is where these rows start in a batch that processes share.
 
@@ -97,8 +105,20 @@ class Learner:
         step.feed.point(step.program, batch.arrays, order)
         return self._run(step, step.run_length(most), start, first_row, report)
 
+    def apply_gradients(self) -> None:
+        """Take one step from the net's gradient as it stands."""
+        key = self.settings.batch_size, self.settings.clip_norm is not None
+        self._take_up_settings(key[0], frozenset())
+        step = self._lone_updates.get(key, partial(LoneUpdate, self.net, self.update))
+        self._run(step, 1, 0, 0, None)
+
     def _run(
-        self, step: StepProgram, count: int, start: int, first_row: int, report: Report | None
+        self,
+        step: StepProgram | LoneUpdate,
+        count: int,
+        start: int,
+        first_row: int,
+        report: Report | None,
     ) -> float:
         clock = self.clock
         self.update.rates[:count] = self._rates(count)
@@ -108,17 +128,17 @@ class Learner:
             saved[...] = live
         try:
             started = time.perf_counter()
-            step.program.run(count)
+            step.run(count)
             step.seconds = (time.perf_counter() - started) / count
             finite = int(clock[TAKEN])
             if finite < count:
                 self._restore()
-                step.program.run(finite)
+                step.run(finite)
         except BaseException:
             self._restore()
             raise
         finally:
-            step.program.release()
+            step.release()
         if finite and not self.net._is_trained:
             self.net._note_training()
         if report:

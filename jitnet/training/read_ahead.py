@@ -2,9 +2,11 @@
 
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
+
+from jitnet.data.checks import as_parts
 
 BATCHES_AHEAD = 2
 POLL_SECONDS = 0.05
@@ -13,6 +15,8 @@ END = object()
 
 def _kept(part: Any) -> Any:
     """Copy an array or a tensor: a loader may fill the same one again for its next batch."""
+    if isinstance(part, Mapping):
+        return {name: _kept(each) for name, each in part.items()}
     return (
         part.clone() if hasattr(part, "clone") else part.copy() if hasattr(part, "copy") else part
     )
@@ -29,12 +33,7 @@ def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
             for number, batch in enumerate(batches):
                 if stopped.is_set():
                     return
-                if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
-                    raise TypeError(
-                        f"batch {number} is a {type(batch).__name__}; expected (x, y), "
-                        "(x, y, sample_weight) or (x, y, sample_weight, mask). Is y missing?"
-                    )
-                ready.put(tuple(map(_kept, batch)))
+                ready.put(tuple(map(_kept, as_parts(batch, number))))
                 if stopped.is_set():
                     return
             ready.put(END)

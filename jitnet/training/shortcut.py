@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from jitnet.data import Batch, Column
+from jitnet.graph import OUTPUT
 from jitnet.net import Net
+from jitnet.support.arrays import are_indices
 
 
 class Shortcut:
@@ -16,24 +18,25 @@ class Shortcut:
     """
 
     def __init__(self, net: Net) -> None:
-        self._net, self._kind = net, None
+        self._net, self._kind, self._depth = net, None, 0
         self.columns: tuple[Column, ...] = ()
 
     def remember(self, x: Any, y: Any, checked: Batch) -> None:
         kind, net = _kind_of(x, y), self._net
-        if kind is None or net.classes is not None or x.shape != checked.arrays[0].shape:
+        if kind is None or net.classes is not None or not net._plain_shape:
             return
-        unbounded = net._required_loss()._target_range == (-np.inf, np.inf)
+        if x.shape != checked.arrays[0].shape:
+            return
+        unbounded, self._depth = net.loss._target_range == (-np.inf, np.inf), net.output_shape[-1]
         if y.dtype.kind in "iu" if checked.columns[1].role == "labels" else unbounded:
             self._kind, self.columns = kind, checked.columns
 
     def admits(self, x: Any, y: Any) -> bool:
-        if not self.columns or _kind_of(x, y) != self._kind or self._net.classes is not None:
+        if not self.columns or _kind_of(x, y) != self._kind:
             return False
-        if not 0 < len(x) == len(y):
+        if not 0 < len(x) == len(y) or self._net._signature.heads[OUTPUT].classes:
             return False
-        # A negative label turns into a huge one.
-        return self.columns[1].role == "y" or y.astype(np.uint64).max() < self._net.output_shape[-1]
+        return self.columns[1].role == "y" or are_indices(y, self._depth)
 
 
 def _kind_of(x: Any, y: Any) -> Any:

@@ -4,14 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.data import Column
-from jitnet.engine import Action, Block, Mode, Plan, Prepared, Program, Signal, costs_of, lower
+from jitnet.data import Column, Head
+from jitnet.engine import (
+    Action,
+    MemoryBlock,
+    Mode,
+    Plan,
+    Prepared,
+    Program,
+    Signal,
+    costs_of,
+    lower,
+)
 from jitnet.engine.cuts import Cuts
-from jitnet.graph import OUTPUT
+from jitnet.engine.tape import PlainRun
+from jitnet.graph import Graph, Spec
+from jitnet.losses import Truth
 from jitnet.net import Net
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import before_link, with_pools_fused
-from jitnet.runtime import Floats
+from jitnet.runtime import NOTHING, Chunks, Floats
 from jitnet.training.augment import Augment
 from jitnet.training.update import MOST_STEPS, Update
 
@@ -30,20 +42,29 @@ class StepKey(NamedTuple):
     trainable: tuple[bool, ...]  # each layer's
 
 
+def scored_graph(net: Net) -> Graph:
+    """Return the part of a net that its losses read."""
+    return net._graph.giving({name: net._graph.outputs[name] for name in net._signature.scored})
+
+
+def _update_spans(net: Net, rows: int) -> Chunks:
+    """Cut by the whole batch, so that processes which share it all round alike."""
+    return Cuts(rows, costs_of(net._graph), True).flat(net._params.size, streams=2)
+
+
 class StepProgram:
     def __init__(
-        self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: Block
+        self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
     ) -> None:
         self.seconds: float | None = None  # what one step took, when last timed
         costs, mode = costs_of(net._graph), Mode(True, True, True, key.winograd)
         plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared)
         self.feed = Feed(plan, key.columns)
         gradient, losses = self._gradient(net, key, plan)
-        # Cut by the whole batch, so that processes which share it all round alike.
-        spans = Cuts(key.rows, costs, True).flat(net._params.size, streams=2)
-        ending = update.actions(losses, key.rows, spans, key.clips_norm)
+        ending = update.actions(losses, key.rows, _update_spans(net, key.rows), key.clips_norm)
         self.program = Program([*gradient, *ending], plan, block)
         self.own_floats = self.program.own_floats
+        self.run, self.release = self.program.run, self.program.release
 
     def affordable(self, most: int) -> int:
         """Return how many steps, up to `most`, fit in the time of one run."""
@@ -53,18 +74,48 @@ class StepProgram:
         return self.affordable(most) if self.program.is_compiled else 1
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
-        """Return the actions that fill the net's gradient, and the losses that they give."""
-        loss, losses = net._required_loss(), plan.allocate(plan.rows)
-        graph = with_pools_fused(before_link(net._graph, OUTPUT, loss._link))
-        inputs = {name: self._input(net, name, key.augment, plan) for name in graph.inputs}
-        z = lower(graph, plan, inputs)[OUTPUT]
-        plan.forward(loss._action(plan, losses, z, self.feed.truth(OUTPUT)))
+        """Return the actions that fill the net's gradient, and the losses of each head in turn."""
+        heads, graph = net._signature.scored, scored_graph(net)
+        for name, head in heads.items():
+            graph = before_link(graph, name, head.link)
+        graph, losses = with_pools_fused(graph), plan.allocate(len(heads) * plan.rows)
+        specs = graph.needed_inputs.items()
+        outputs = lower(graph, plan, {n: self._input(n, s, key.augment, plan) for n, s in specs})
+        for (name, head), own in zip(heads.items(), np.split(losses, len(heads)), strict=True):
+            assert head.loss is not None
+            truth = self._truth(name, head, key.augment, plan)
+            plan.forward(head.loss._action(plan, own, outputs[name], truth))
         return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses
 
-    def _input(self, net: Net, name: str, augment: Augment | None, plan: Plan) -> Signal:
-        x, spec = self.feed.input(name), net._signature.inputs[name]
+    def _input(self, name: str, spec: Spec, augment: Augment | None, plan: Plan) -> Signal:
+        x = self.feed.input(name, spec)
         if x.spec != spec and not (augment and augment.crop):
             raise ValueError(
                 f"augment stopped cropping during fit, but x has samples of {x.shape}."
             )
-        return augment._wire(plan, x, spec.shape) if augment else x
+        return augment._wire(plan, x, spec) if augment and len(spec.shape) == 3 else x
+
+    def _truth(self, name: str, head: Head, augment: Augment | None, plan: Plan) -> Truth:
+        truth = self.feed.truth(name, head)
+        column = self.feed.column("labels", name) or self.feed.column("y", name)
+        if augment and column and head.spec.pixels > 1 and truth.targets.size:
+            return augment._wire_truth(plan, truth, column.shape[:2], Spec(head.target_shape))
+        return truth
+
+
+class LoneUpdate:
+    """Only the update, from the gradient as it stands. Like `backward`, it is on Numba's pool."""
+
+    own_floats = 0
+
+    def __init__(self, net: Net, update: Update, key: tuple[int, bool], _: MemoryBlock) -> None:
+        rows, clips_norm = key
+        self.seconds: float | None = None
+        self._run = PlainRun(update.actions(NOTHING, rows, _update_spans(net, rows), clips_norm))
+
+    def run(self, count: int) -> None:
+        for _ in range(count):
+            self._run()
+
+    def release(self) -> None:
+        """It has been given no data."""

@@ -1,13 +1,10 @@
 """The trainer: a net, an optimizer, and the settings of a step."""
 
 import contextlib
-import math
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
-
-from numpy.typing import ArrayLike
 
 from jitnet.errors import DivergenceError
 from jitnet.net import Net
@@ -20,6 +17,7 @@ from jitnet.training.history import History
 from jitnet.training.learner import Learner
 from jitnet.training.optimizers import Optimizer
 from jitnet.training.shortcut import Shortcut
+from jitnet.training.validation import as_metrics
 
 if TYPE_CHECKING:
     from jitnet.training.mpi.ranks import Ranks
@@ -97,7 +95,6 @@ class Trainer:
             raise TypeError(f"Trainer takes a Net, got {type(net).__name__}.")
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be one such as jn.Adam(lr=1e-3), got {optimizer!r}.")
-        net._required_loss()
         self._learner, self._shortcut = Learner(net, optimizer), Shortcut(net)
         self.batch_size, self.l1, self.l2, self.convention = batch_size, l1, l2, convention
         self.clip_norm, self.clip_value, self.augment = clip_norm, clip_value, augment
@@ -132,9 +129,7 @@ class Trainer:
         if name in SET_ELSEWHERE:  # it would change nothing
             raise AttributeError(f"A Trainer has no {name}; set {SET_ELSEWHERE[name]}.")
         if name == "augment" and isinstance(value, Augment):
-            net = self.net
-            if len(net.input_shape) < 3 or math.prod(net.output_shape[:-1]) > 1:
-                raise ValueError("augment needs a net that takes images and does not give images.")
+            value._require_images(self.net._signature)
         super().__setattr__(name, value)
 
     @property
@@ -177,28 +172,37 @@ class Trainer:
 
     def fit(
         self,
-        x: ArrayLike | Iterable[Any],
-        y: ArrayLike | None = None,
+        x: Any,
+        y: Any = None,
         *,
         epochs: int = 1,
-        validation: tuple[ArrayLike, ArrayLike] | None = None,
+        validation: Any = None,
         shuffle: bool = True,
-        sample_weight: ArrayLike | None = None,
-        class_weight: Mapping[Any, float] | ArrayLike | None = None,
-        mask: ArrayLike | None = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        mask: Any = None,
         callbacks: Iterable[Callback | Callable[..., Any]] = (),
         progress: bool | None = None,
+        metrics: Iterable[str] = (),
     ) -> History:
         """Train for some more epochs, and return their history.
 
         Without y, x is a re-iterable of batches, each `(x, y)`, `(x, y, sample_weight)` or
         `(x, y, sample_weight, mask)`. `class_weight` maps labels to weights, or is "balanced".
+        For named inputs and outputs, each of these is a dict by name.
+
+        `validation` is one such batch, a re-iterable of them, or the fraction of x to hold out.
+        `metrics`, such as "auc", are measured on it, and logged as "val_auc".
         `progress` is by default on in a terminal or a notebook.
         """
         kind = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
         with self._ranks or contextlib.nullcontext(), self._free_lock():
-            epochs = arguments.whole(epochs, "epochs", least=0)
-            run = kind(self, self._learner, epochs, as_callbacks(callbacks), progress)
+            self.net._require_loss()
+            epochs, names = (
+                arguments.whole(epochs, "epochs", least=0),
+                as_metrics(metrics, validation),
+            )
+            run = kind(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
             if y is not None:
                 factors = sample_weight, mask, class_weight
                 run.on_arrays(x, y, *factors, validation=validation, shuffle=bool(shuffle))
@@ -208,14 +212,7 @@ class Trainer:
                 run.on_batches(x, class_weight, validation)
         return self.history
 
-    def step(
-        self,
-        x: ArrayLike,
-        y: ArrayLike,
-        *,
-        sample_weight: ArrayLike | None = None,
-        mask: ArrayLike | None = None,
-    ) -> float:
+    def step(self, x: Any, y: Any, *, sample_weight: Any = None, mask: Any = None) -> float:
         """Make one update on this batch, and return its score from before the update."""
         learner, shortcut = self._learner, self._shortcut
         if self._ranks:
@@ -224,17 +221,27 @@ class Trainer:
         with self._free_lock():
             plain = sample_weight is None and mask is None and learner.settings.augment is None
             if plain and shortcut.admits(x, y):
-                arrays: Any = x, y
                 try:
-                    rows = len(arrays[0])
-                    return learner.step(learner.program_for(shortcut.columns, rows, rows), arrays)
+                    rows = len(x)
+                    return learner.step(learner.program_for(shortcut.columns, rows, rows), (x, y))
                 except DivergenceError:
                     pass  # Nothing has changed. The long way tells bad data from divergence.
             batch = learner.checked(x, y, sample_weight, mask)
-            step = learner.program_for(batch.columns, batch.rows, batch.rows)
+            step = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
             if plain and step.program.is_compiled:  # a user's layer must never see a NaN
                 shortcut.remember(x, y, batch)
             return learner.step(step, batch.arrays)
+
+    def apply_gradients(self) -> None:
+        """Make one update from `net.grads`, as `backward` or you have left them.
+
+        The penalty, clipping and the optimizer's rule apply as in `step`, and the net needs no
+        loss. Under MPI, the update follows the mean of all ranks' gradients.
+        """
+        with self._ranks or contextlib.nullcontext(), self._free_lock():
+            if self._ranks:
+                _mpi().average_gradients(self._learner, self._ranks)
+            self._learner.apply_gradients()
 
     def stop(self) -> None:
         """Have the running `fit` close its epoch and return. For callbacks and other threads."""

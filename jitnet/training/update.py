@@ -22,12 +22,13 @@ class UpdateSettings(NamedTuple):
     shaping: Shaping
     hyper: Hyper
     layers: tuple[tuple[bool, float, float], ...]  # each one's `trainable` and multipliers
+    idle: frozenset[int]  # the arrays that no loss reaches, by number
 
 
 class Update:
     """All of a Trainer's programs end in this.
 
-    Step i of a run reads `rates[i]`, and writes its loss and its score to `record[i]`.
+    Step i of a run reads `rates[i]`, and writes its losses and its score to `record[i]`.
     """
 
     def __init__(self, net: Net, rule: updates.Rule, clock: Ints) -> None:
@@ -35,7 +36,9 @@ class Update:
         require_memory((3 + 2 * rule.moments) * size, f"Training a net of {size:,} parameters")
         self._net, self._rule, self.clock = net, rule, clock
         self.moments: Floats = np.zeros((rule.moments, size), np.float32)
-        self.rates, self.record = np.zeros(MOST_STEPS, np.float32), np.zeros((MOST_STEPS, 2))
+        self._loss_weights = np.array([head.weight for head in net._signature.scored.values()])
+        self.rates = np.zeros(MOST_STEPS, np.float32)
+        self.record = np.zeros((MOST_STEPS, 2 + self._loss_weights.size))
         self._saved = np.empty((1 + rule.moments, size), np.float32)
         count = len(net._parameters.segments)
         self._bounds = np.zeros((count, 3), np.int64)
@@ -63,13 +66,14 @@ class Update:
         if settings == self._adopted:
             return
         self._values[:] = (*settings.shaping, *settings.hyper)
-        if self._adopted is None or settings.layers != self._adopted.layers:
+        if self._adopted is None or settings[2:] != self._adopted[2:]:
             arrays = self._net._parameters.segments
-            if not any(array.trainable for array in arrays):
+            learn = [a.trainable and n not in settings.idle for n, a in enumerate(arrays)]
+            if not any(learn):
                 raise ValueError("There is nothing to train: no trainable layer has parameters.")
             self.resume(int(self.clock[STEP]), self.missed_steps)
             for number, array in enumerate(arrays):
-                start, stop, trainable, factors = *array[:2], array.trainable, array.factors
+                start, stop, trainable, factors = *array[:2], learn[number], array.factors
                 self._bounds[number, [START, STOP]] = start, stop if trainable else start
                 self._factors[number], self._frozen[number] = factors, not trainable
                 if not trainable:
@@ -90,7 +94,7 @@ class Update:
                 *moved, *gradient, squares, self.rates, clock, self._values, spans
             ),
             updates.finish_step.bind(
-                self.record.ravel(), clock, losses, penalties, net._state, rows
+                self.record.ravel(), clock, losses, self._loss_weights, penalties, net._state, rows
             ),
         ]
 

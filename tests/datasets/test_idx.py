@@ -51,8 +51,8 @@ def test_no_rows(read):
         (header(8), "0 axes"),
         (header(8, 2**31, 2**31), "limit"),
         (header(8, 0, 2**31, 2**31, 2**31), "limit"),
-        (gzip.compress(GOOD)[:-4], "gzip"),
-        (gzip.compress(GOOD)[:-8] + bytes(8), "gzip"),
+        (gzip.compress(GOOD, mtime=0)[:-4], "gzip"),
+        (gzip.compress(GOOD, mtime=0)[:-8] + bytes(8), "gzip"),
     ],
 )
 def test_bad_files(read, content, message):

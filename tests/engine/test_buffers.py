@@ -13,7 +13,7 @@ from jitnet.engine.placement import Life, packed, place
 from jitnet.engine.plan import Mode, Plan
 from jitnet.engine.program import Program
 from jitnet.engine.stages import stages_of
-from jitnet.engine.workspace import Block
+from jitnet.engine.workspace import MemoryBlock
 from jitnet.kernels.add import add_backward as copying
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import new_clock
@@ -43,7 +43,7 @@ def relay(cuts):
     """Return the places of buffers that are copied each into the next, and their size in all."""
     buffers = [Buffer(8 * 16, SAMPLES) for _ in range(len(cuts) + 1)]
     pairs = zip(itertools.pairwise(map(np.asarray, buffers)), cuts, strict=True)
-    calls = [copying.bind(to, source, 16, chunks) for (source, to), chunks in pairs]
+    calls = [copying.bind(to, source, 1.0, 16, chunks) for (source, to), chunks in pairs]
     places, total = place(stages_of(calls, SAMPLES), members=2)
     return [places[buffer] for buffer in buffers], total
 
@@ -66,13 +66,13 @@ def test_what_crosses_a_chains_ends_is_not_reused_within_it():
 
 
 def test_a_slice_keeps_its_buffer_alive_and_a_program_follows_its_block():
-    plan, block = Plan([], 8, new_clock(), Mode(False, False, True)), Block()
+    plan, block = Plan([], 8, new_clock(), Mode(False, False, True)), MemoryBlock()
     source, target, first, second = plan.allocate(64), plan.allocate(32), *map(plan.buffer, (8, 8))
     source[:], whole = np.arange(64), cut(1, 1)
     calls = [
-        copying.bind(first, source, 8, OTHER_CUT),
-        copying.bind(second, np.zeros(64, np.float32), 8, OTHER_CUT),
-        copying.bind(target, first[32:], 32, whole),
+        copying.bind(first, source, 1.0, 8, OTHER_CUT),
+        copying.bind(second, np.zeros(64, np.float32), 1.0, 8, OTHER_CUT),
+        copying.bind(target, first[32:], 1.0, 32, whole),
     ]
     program = Program(calls, plan, block)
     for size in (0, 1 << 20):

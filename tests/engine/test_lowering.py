@@ -5,7 +5,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.engine.buffers import buffer_of
-from jitnet.engine.tape import PlainPasses
+from jitnet.engine.tape import PlainKey, PlainPasses
 from jitnet.graph import INPUT, OUTPUT, Spec
 from jitnet.layers.merge import Add
 from jitnet.layers.tracing import Parameters, Tracer
@@ -97,14 +97,13 @@ def test_a_forks_gradients_are_added(rng):
         cubed = tracer.call(jn.Activation("cube"), x)
         return {OUTPUT: tracer.call(Add(), tracer.call(Add(), x, x), cubed), "cubed": cubed}
 
-    passes, (x, dy, dcubed) = (
-        PlainPasses(graph_of(build), 3, True, new_clock()),
-        rng.random((3, 3, 4)),
-    )
+    x, dy, dcubed = rng.random((3, 3, 4))
+    passes = PlainPasses(graph_of(build), PlainKey.of({INPUT: x}, True, True), new_clock())
     passes.forward({INPUT: x})
-    passes.backward({OUTPUT: dy, "cubed": dcubed})
-    assert_close(passes.values(passes.outputs[OUTPUT]), 2 * x + x**3)
-    assert_close(passes.gradients(passes.inputs[INPUT]), 2 * dy + 3 * x**2 * (dy + dcubed))
+    passes.set_gradients({OUTPUT: dy, "cubed": dcubed})
+    passes.backward()
+    assert_close(passes.values[OUTPUT], 2 * x + x**3)
+    assert_close(passes.inputs[INPUT].dw, 2 * dy + 3 * x**2 * (dy + dcubed))
 
 
 def test_a_sum_lends_its_gradient_to_one_input_only():

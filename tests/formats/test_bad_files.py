@@ -61,6 +61,13 @@ TOO_MUCH = {
         lambda: native_file(("Conv", {"filters": 1, "size": 1, "pad": 2**20, "stride": 2**30})),
         "cells",
     ),
+    "a huge canvas, nearly all cut off": (
+        lambda: native_file(
+            ("Upsample", {"factor": 2}),
+            ("ConvTranspose", {"filters": 1, "size": 1, "stride": 2**20, "pad": 2**19 - 1}),
+        ),
+        "cells",
+    ),
     "huge norms": (
         lambda: native_file(
             ("Upsample", {"factor": 2**11}), ("Reshape", {"shape": 2**24}), ("BatchNorm", {})
@@ -209,7 +216,7 @@ def test_a_good_file_is_not_blamed_for_a_lack_of_memory(path, monkeypatch, sampl
 
     document, write = sample()
     path.write_bytes(write(document))
-    monkeypatch.setattr(jn.Net, "__init__", exhausted)
+    monkeypatch.setattr(jn.Net, "_build", exhausted)
     with pytest.raises(MemoryError):
         SAMPLES[sample](path)
 

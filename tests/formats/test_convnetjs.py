@@ -203,6 +203,8 @@ def test_losses_end_the_export(convnetjs, path, loss, activation, ending):
         ([jn.Residual([jn.Conv(2, 1)])], r"Residual \(layer 0\)"),
         ([jn.Conv(2, 1), jn.LayerNorm()], r"LayerNorm \(layer 1\)"),
         ([jn.Upsample(2)], "Upsample"),
+        ([jn.Upsample(2, mode="bilinear")], "Upsample"),
+        ([jn.ConvTranspose(2, 1)], "ConvTranspose"),
         ([jn.Dense(2, activation="gelu")], "Dense .* gelu"),
         ([jn.Conv(2, 2, stride=(1, 2))], "one stride"),
         ([jn.MaxPool(3, pad=(1, 0))], "pads all sides alike"),

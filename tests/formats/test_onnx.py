@@ -1,3 +1,4 @@
+import copy
 import json
 import sys
 
@@ -61,11 +62,36 @@ def test_activations(path, name):
     [
         [],
         [jn.Standardize(), jn.BatchNorm(), jn.LayerNorm(), jn.LRN(3), jn.Maxout(2)],
+        [jn.PReLU(), jn.GroupNorm(1), jn.RMSNorm()],
         [jn.Residual([jn.Dense(5, bias=False)]), jn.Activation("elu", alpha=0.5)],
     ],
 )
 def test_flat_nets(path, layers):
     assert_agrees(nets.randomized(jn.Net(5, layers, seed=0)), path)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 2), (1, 2, 1)])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        jn.ConvTranspose(3, 2, stride=2, activation="gelu_tanh"),
+        jn.ConvTranspose(3, (3, 1), stride=(2, 3), pad="same", bias=False),
+        jn.ConvTranspose(1, 3, stride=2, pad=1, output_pad=1),
+        jn.ConvTranspose(2, 2, stride=3, pad=(0, (3, 0)), output_pad=2),
+        jn.Upsample((2, 3), mode="bilinear"),
+        jn.Upsample((3, 1), mode="bilinear", align_corners=True),
+        jn.GlobalMaxPool(),
+    ],
+    ids=repr,
+)
+def test_geometries(path, shape, layer):
+    assert_agrees(nets.randomized(jn.Net(shape, [copy.deepcopy(layer)], seed=0)), path)
+
+
+def test_a_group_norm_of_values_far_from_0(path):
+    net = jn.Net((30, 20, 4), [jn.GroupNorm(2)])
+    x = 1e5 + nets.inputs(net)
+    np.testing.assert_allclose(run(net, path, x), reference.run(net, x).prediction, atol=1e-5)
 
 
 def test_a_layer_norm_of_values_far_from_0(path):

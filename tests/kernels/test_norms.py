@@ -4,15 +4,19 @@ from hypothesis import strategies as st
 
 from jitnet.kernels import affine
 from jitnet.kernels import batch_norm as bn
+from jitnet.kernels.group_norm import group_norm_backward, group_norm_forward
 from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
 from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.math.spans import SUMMED_ROWS
+from jitnet.kernels.prelu import prelu_backward, prelu_forward
+from jitnet.kernels.rms_norm import rms_norm_backward, rms_norm_forward
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 
 EPS, MOMENTUM = 2**-6, 0.25
+ENDS_IN_EMPTY_CHUNKS = cut(4, 1)._replace(total=2)
 
 
 @given(seeds, cuts(), sides, depths, st.sampled_from([0, 1000]))
@@ -100,3 +104,70 @@ def test_lrn(seed, chunks, pixels, depth, size, beta):
     bench.run(lrn_backward, dx, lines, bench.input(dy), x, y, bases, response, chunks)
     assert_close(y, expected)
     assert_close(dx, backward(dy))
+
+
+def gradient_buffers(bench, shape, size, chunks):
+    sums = bench.output(chunks.last, size, dtype=np.float64)
+    return bench.output(*shape), bench.output(chunks.last, size), sums
+
+
+@given(seeds, cuts(), sides, depths, st.sampled_from([1, 2.0**80]))
+@example(0, ENDS_IN_EMPTY_CHUNKS, 1, 5, 1)
+def test_rms_norm(seed, chunks, pixels, depth, size):
+    bench, shape = Bench(seed), (chunks.total, pixels, depth)
+    x, dy, gamma = size * bench.normal(*shape), bench.normal(*shape), bench.normal(depth)
+    expected, backward = layers.rms_norm(x, gamma, EPS)
+    expected_dx, expected_dgamma = backward(dy)
+    terms = abs(dy * gamma / np.sqrt((x**2).mean(axis=-1, keepdims=True) + EPS)).max()
+
+    norm, (x, dy, gamma) = bn.Norm(pixels, depth, EPS, 0.0), map(bench.input, (x, dy, gamma))
+    y, shrinks = bench.output(*shape), bench.output(chunks.total, pixels)
+    dx, partials, sums = gradient_buffers(bench, shape, depth, chunks)
+    bench.run(rms_norm_forward, y, shrinks, x, gamma, norm, chunks)
+    bench.run(rms_norm_backward, dx, partials, sums, dy, x, shrinks, gamma, norm, chunks)
+    assert_close(y, expected)
+    assert_close(dx, expected_dx, 2e-6, scale=terms)
+    assert_close(summed(partials, chunks), expected_dgamma)
+
+
+@given(seeds, cuts(), sides, st.integers(1, 3), depths, st.sampled_from([0, 1000]), st.booleans())
+@example(0, cut(2, 1), 2 * SUMMED_ROWS + 3, 2, 3, 1000, False)
+@example(0, ENDS_IN_EMPTY_CHUNKS, 1, 3, 1, 0, False)
+def test_group_norm(seed, chunks, pixels, groups, channels, mean, relu):
+    depth, floor = groups * channels, 0 if relu else NO_FLOOR
+    bench, shape = Bench(seed), (chunks.total, pixels, depth)
+    x, dy = np.float32(mean + bench.normal(*shape)).astype(float), bench.normal(*shape)
+    params = bench.normal(2, depth)
+    expected, backward = layers.group_norm(x, *params, groups, EPS)
+    expected_dx, *expected_grads = backward(dy)
+
+    x, dy, params = map(bench.input, (x, dy, params))
+    y, moments = bench.output(*shape), bench.output(chunks.total, groups, 2, dtype=np.float64)
+    sums = bench.output(chunks.last, 3, depth, dtype=np.float64)
+    scratch = sums, bench.output(chunks.last, affine.coefficients_size(depth))
+    dx, partials, totals = gradient_buffers(bench, shape, 2 * depth, chunks)
+    rest = bn.Norm(pixels, depth, EPS, 0.0), groups, chunks
+    bench.run(group_norm_forward, y, moments, *scratch, x, params, floor, *rest)
+    bench.run(group_norm_backward, dx, partials, totals, *scratch, dy, x, moments, params, *rest)
+    assert_close(y, np.maximum(expected, floor), scale=abs(expected).max())
+    assert_close(dx, expected_dx, scale=1 + abs(expected_dx).max())
+    assert_close(summed(partials, chunks), expected_grads)
+    assert pixels * channels > 1 or not dx.any()
+
+
+@given(seeds, cuts(), sides, depths)
+@example(0, cut(2, 1), 2 * SUMMED_ROWS + 3, 3)
+@example(0, ENDS_IN_EMPTY_CHUNKS, 1, 5)
+def test_prelu(seed, chunks, pixels, depth):
+    bench, shape = Bench(seed), (chunks.total, pixels, depth)
+    x, dy, slopes = np.round(4 * bench.normal(*shape)), bench.normal(*shape), bench.normal(depth)
+    expected, backward = layers.prelu(x, slopes)
+    expected_dx, expected_dslopes = backward(dy)
+
+    y, (x, dy, slopes) = bench.output(*shape), map(bench.input, (x, dy, slopes))
+    dx, partials, sums = gradient_buffers(bench, shape, depth, chunks)
+    bench.run(prelu_forward, y, x, slopes, pixels, chunks)
+    bench.run(prelu_backward, dx, partials, sums, dy, x, slopes, pixels, chunks)
+    assert_close(y, expected, 1e-7)
+    assert_close(dx, expected_dx, 1e-7)
+    assert_close(summed(partials, chunks), expected_dslopes)

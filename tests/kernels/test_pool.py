@@ -3,6 +3,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels import pool
+from jitnet.kernels.global_max_pool import global_max_pool_backward, global_max_pool_forward
 from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.window import Window
@@ -69,4 +70,18 @@ def test_maxout(seed, chunks, pixels, outputs, group, leftover):
     bench.run(maxout_forward, y, winners, bench.input(x), pixels, depth, group, chunks)
     bench.run(maxout_backward, dx, bench.input(dy), winners, pixels, depth, group, chunks)
     assert_close(y, expected, 0)
+    assert_close(dx, backward(dy), 0)
+
+
+@given(seeds, cuts(), sides, depths, st.sampled_from([0, -np.inf, np.inf, np.nan]))
+def test_global_max_pool_with_ties_and_odd_values(seed, chunks, pixels, depth, odd):
+    bench = Bench(seed)
+    x, dy = np.round(bench.normal(chunks.total, pixels, depth)), bench.normal(chunks.total, depth)
+    x[bench.normal(*x.shape) > 0.7] = odd
+    expected, backward = layers.global_max_pool(x)
+
+    x, y, dx = bench.input(x), bench.output(dy.size), bench.output(x.size)
+    bench.run(global_max_pool_forward, y, x, pixels, depth, chunks)
+    bench.run(global_max_pool_backward, dx, bench.input(dy), x, y, pixels, depth, chunks)
+    np.testing.assert_array_equal(y, expected.ravel())
     assert_close(dx, backward(dy), 0)

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitnet.kernels.add import add_backward, add_forward
+from jitnet.kernels.bilinear import bilinear_backward, bilinear_forward
 from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.math.spans import sum_partials
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
@@ -39,6 +40,21 @@ def test_upsample(seed, chunks, height, width, depth, factor):
     bench.run(upsample_forward, y, bench.input(x), zoom, chunks)
     bench.run(upsample_backward, dx, bench.input(dy), zoom, chunks)
     assert_close(y, expected, 0)
+    assert_close(dx, backward(dy), scale=1)
+
+
+@given(seeds, cuts(), sides, sides, depths, st.tuples(sides, sides), st.booleans())
+def test_bilinear(seed, chunks, height, width, depth, factor, align_corners):
+    bench, rest = Bench(seed), (Zoom(height, width, depth, *factor), align_corners, chunks)
+    x = bench.normal(chunks.total, height, width, depth)
+    expected, backward = layers.bilinear(x, factor, align_corners)
+    dy = bench.normal(*expected.shape)
+
+    y, dx = bench.output(dy.size), bench.output(x.size)
+    lines = bench.output(chunks.last, *dy.shape[2:], dtype=np.float64)
+    bench.run(bilinear_forward, y, bench.input(x), *rest)
+    bench.run(bilinear_backward, dx, lines, bench.input(dy), *rest)
+    assert_close(y, expected, 1e-6)
     assert_close(dx, backward(dy), scale=1)
 
 

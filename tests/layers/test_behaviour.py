@@ -120,3 +120,41 @@ def test_a_layer_norm_over_one_channel_passes_no_gradient_down(rng):
     layer.forward(vol).dw = rng.normal(size=6)
     layer.backward()
     assert not vol.dw.any()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        jn.ConvTranspose(2, 2, stride=2, activation="relu"),
+        jn.ConvTranspose(2, 3, pad=1, activation="relu"),
+        jn.GlobalMaxPool(),
+        jn.GroupNorm(2),
+        jn.RMSNorm(),
+        jn.PReLU(),
+        jn.Upsample(2, mode="bilinear"),
+    ],
+    ids=repr,
+)
+def test_a_nan_reaches_the_output_of_its_own_sample_only(layer, rng):
+    vol = jn.Vol.from_array(rng.normal(size=(2, 3, 3, 4)))
+    vol.w[17] = np.nan
+    spoiled = np.isnan(layer.build((3, 3, 4), 0).forward(vol).w).reshape(2, -1)
+    assert spoiled.any(axis=1).tolist() == [True, False]
+
+
+def test_prelu_starts_at_a_quarter_and_is_not_penalised():
+    net = jn.Net(3, [jn.PReLU()], loss="mse")
+    jn.Trainer(net, jn.SGD(1.0), l1=1, l2=1).step(np.ones((1, 3)), np.ones((1, 3)))
+    assert net.params.tolist() == [0.25] * 3
+
+
+def test_a_nearest_upsample_has_the_first_releases_config():
+    assert jn.Upsample(2, mode="nearest").config() == {"factor": (2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("name", "init"), [("hardswish", "he"), ("gelu_tanh", "he"), ("exp", "xavier")]
+)
+def test_an_activation_chooses_its_familys_weights(name, init):
+    chosen, named = jn.Dense(3, activation=name).build(5, 0), jn.Dense(3, init=init).build(5, 0)
+    assert np.array_equal(chosen.params["W"], named.params["W"])

@@ -24,18 +24,34 @@ CASES = [
     (IMAGE, jn.Conv(6, (3, 2), groups=6, stride=2, pad=1)),
     (IMAGE, jn.Conv(12, 3, groups=6)),
     ((3, 4, 1), jn.Conv(1, (3, 4))),
+    (IMAGE, jn.ConvTranspose(5, 2, stride=2)),
+    (IMAGE, jn.ConvTranspose(9, (1, 3), stride=(1, 3), pad=1, activation="relu", bias=False)),
+    (IMAGE, jn.ConvTranspose(3, 2, stride=2, output_pad=(0, 1))),
+    (IMAGE, jn.ConvTranspose(3, 3, stride=2, pad=1, output_pad=1, activation="relu")),
+    (IMAGE, jn.ConvTranspose(2, (4, 2), pad=((0, 5), (2, 1)), bias=False)),
+    (IMAGE, jn.ConvTranspose(1, (5, 2), stride=(2, 3), pad="same")),
+    ((1, 1, 1), jn.ConvTranspose(7, (4, 3), stride=5)),
     (IMAGE, jn.MaxPool(2)),
     (IMAGE, jn.MaxPool((3, 2), stride=(2, 1), pad=1)),
     (IMAGE, jn.MaxPool(2, pad="same")),
     (IMAGE, jn.AvgPool(3)),
     (IMAGE, jn.AvgPool((3, 4), stride=2, pad=(1, 2))),
     (IMAGE, jn.GlobalAvgPool()),
+    (IMAGE, jn.GlobalMaxPool()),
+    (IMAGE, jn.PReLU()),
+    (FLAT, jn.PReLU()),
     (IMAGE, jn.Maxout(2)),
     (FLAT, jn.Maxout(3)),
     (IMAGE, jn.BatchNorm()),
     (FLAT, jn.BatchNorm(momentum=0.5, eps=0.1)),
     (IMAGE, jn.LayerNorm()),
     (FLAT, jn.LayerNorm(eps=0.1)),
+    (IMAGE, jn.RMSNorm()),
+    (FLAT, jn.RMSNorm(eps=0.1)),
+    (IMAGE, jn.GroupNorm(1)),
+    (IMAGE, jn.GroupNorm(2)),
+    (IMAGE, jn.GroupNorm(6)),
+    ((15,), jn.GroupNorm(3, eps=0.1)),
     (IMAGE, jn.LRN(3, alpha=1.5, beta=0.5, k=2)),
     (FLAT, jn.LRN(4, alpha=2)),
     (IMAGE, jn.Residual([jn.Conv(6, 3, pad=1), jn.BatchNorm()], activation="relu")),
@@ -43,6 +59,9 @@ CASES = [
     (FLAT, jn.Residual([jn.Residual([jn.Dense(11)], activation="tanh"), jn.Dense(11)])),
     (FLAT, jn.Residual([])),
     (IMAGE, jn.Upsample((2, 3))),
+    (IMAGE, jn.Upsample((2, 3), mode="bilinear")),
+    (IMAGE, jn.Upsample((4, 1), mode="bilinear", align_corners=True)),
+    ((1, 2, 3), jn.Upsample(3, mode="bilinear", align_corners=True)),
     (IMAGE, jn.Pad(((1, 0), (2, 3)))),
     (IMAGE, jn.Crop((2, 1))),
     (IMAGE, jn.Reshape((3, 4, 21))),
@@ -112,8 +131,9 @@ def test_an_activation_is_pytorchs_from_kinks_to_extremes(torch, Twin, rng, name
     outputs = Twin(net)(inputs)
     outputs.backward(torch.tensor(dy))
     y, dx, _ = alone(net.layers[0], x, dy, False)
-    np.testing.assert_allclose(y, outputs.detach()[0], rtol=1e-5, atol=1e-6)
-    np.testing.assert_allclose(dx, inputs.grad[0], rtol=1e-5, atol=1e-5)
+    # As float32, in which exp(400) is infinite.
+    np.testing.assert_allclose(y, outputs.detach()[0].float(), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(dx, inputs.grad[0].float(), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:Using padding=")

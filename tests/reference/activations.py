@@ -31,6 +31,22 @@ def gelu(x, _):
     return x * gate, gate + x * np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
 
 
+def gelu_tanh(x, _):
+    scale = math.sqrt(2 / math.pi)
+    t = np.tanh(scale * (x + 0.044715 * x**3))
+    return x * (1 + t) / 2, (1 + t) / 2 + x * (1 - t**2) * scale * (1 + 3 * 0.044715 * x**2) / 2
+
+
+def hardswish(x, _):
+    return x * np.clip(x + 3, 0, 6) / 6, np.where(abs(x) < 3, x / 3 + 0.5, x > 0)
+
+
+def exp(x, _):
+    """Infinite wherever float32 is."""
+    y = np.exp(np.where(x > math.log(np.finfo(np.float32).max), np.inf, x))
+    return y, y
+
+
 def mish(x, _):
     gate = np.tanh(softplus(x))
     return x * gate, gate + x * (1 - gate**2) * sigmoid(x)
@@ -44,6 +60,9 @@ ELEMENTWISE = {
     "elu": elu,
     "selu": lambda x, _: tuple(SELU_SCALE * part for part in elu(x, SELU_ALPHA)),
     "gelu": gelu,
+    "gelu_tanh": gelu_tanh,
+    "hardswish": hardswish,
+    "exp": exp,
     "silu": lambda x, _: (x * sigmoid(x), sigmoid(x) + x * sigmoid(x) * sigmoid(-x)),
     "mish": mish,
     "sigmoid": lambda x, _: (sigmoid(x), sigmoid(x) * sigmoid(-x)),

@@ -66,6 +66,34 @@ def conv(x, w, b=0, stride=(1, 1), cells=NO_PAD, dilation=(1, 1), groups=1):
     return sum(padded[tap] @ full[cell] for cell, tap in enumerate(seen)) + b, backward
 
 
+def transposed_margins(cells, size, stride, output_pad):
+    """Return what to cut off the stamped windows on each side. Negative cells are added."""
+    if cells == "same":
+        totals = [reach - step for reach, step in zip(size, stride, strict=True)]
+        return [(max(total, 0) // 2, total - max(total, 0) // 2) for total in totals]
+    return [(first, last - extra) for (first, last), extra in zip(cells, output_pad, strict=True)]
+
+
+def conv_transpose(x, w, b=0, stride=(1, 1), cells=NO_PAD, output_pad=(0, 0)):
+    size = w.shape[:2]
+    cut = np.array(transposed_margins(cells, size, stride, output_pad))
+    sides = (np.array(x.shape[1:3]) - 1) * stride + size
+    stamped = np.zeros((len(x), *sides, w.shape[2]))
+    seen, stamps = taps(stamped, size, stride), w.reshape(-1, *w.shape[2:])
+    for tap, stamp in zip(seen, stamps, strict=True):
+        stamped[tap] += x @ stamp.T
+    grown, shrink = pad(stamped, np.maximum(-cut, 0))
+    y, uncrop = crop(grown, np.maximum(cut, 0))
+
+    def backward(dy):
+        dz = shrink(uncrop(dy))
+        dx = sum(dz[tap] @ stamp for tap, stamp in zip(seen, stamps, strict=True))
+        dw = [np.tensordot(dz[tap], x, ((0, 1, 2), (0, 1, 2))) for tap in seen]
+        return dx, np.reshape(dw, w.shape), dy.sum(axis=(0, 1, 2))
+
+    return y + b, backward
+
+
 def max_pool(x, size, stride, cells=NO_PAD):
     """The first of equal values wins."""
     padded, unpad = pad(x, margins(x, cells, size, stride), -np.inf)
@@ -102,6 +130,18 @@ def global_avg_pool(x):
     return x.mean(axis=(1, 2)), lambda dy: share * dy[:, np.newaxis, np.newaxis]
 
 
+def global_max_pool(x):
+    """The first of equal values wins."""
+    pixels = x.reshape(len(x), -1, x.shape[-1])
+    won = pixels.argmax(axis=1)[:, np.newaxis] == np.arange(pixels.shape[1])[:, np.newaxis]
+    return pixels.max(axis=1), lambda dy: (won * dy[:, np.newaxis]).reshape(x.shape)
+
+
+def prelu(x, slope):
+    gain = np.where(x > 0, 1, slope)
+    return x * gain, lambda dy: (dy * gain, (dy * np.minimum(x, 0)).sum(all_but_channels(x)))
+
+
 def maxout(x, group):
     used = x.shape[-1] // group * group
     grouped = x[..., :used].reshape(*x.shape[:-1], -1, group)
@@ -127,6 +167,23 @@ def upsample(x, factor):
     (n, height, width, depth), (tall, wide) = x.shape, factor
     y = x.repeat(tall, axis=1).repeat(wide, axis=2)
     return y, lambda dy: dy.reshape(n, height, tall, width, wide, depth).sum(axis=(2, 4))
+
+
+def _blending(side, factor, align_corners):
+    """Return the matrix from one axis of the input to that of the output."""
+    places = (np.arange(side * factor) + 0.5) / factor - 0.5
+    if align_corners:
+        places = np.linspace(0, side - 1, side * factor)
+    return np.stack([np.interp(places, np.arange(side), pixel) for pixel in np.eye(side)], axis=1)
+
+
+def bilinear(x, factor, align_corners):
+    down, across = (_blending(x.shape[1 + i], factor[i], align_corners) for i in (0, 1))
+
+    def blend(down, across, values):
+        return np.einsum("ih,jw,nhwc->nijc", down, across, values, optimize=True)
+
+    return blend(down, across, x), lambda dy: blend(down.T, across.T, dy)
 
 
 def all_but_channels(x):
@@ -162,6 +219,29 @@ def running_moments(x, mean, variance, momentum):
 
 def layer_norm(x, gamma, beta, eps):
     return _normalize(x, gamma, beta, eps, -1)
+
+
+def rms_norm(x, gamma, eps):
+    rms = np.sqrt((x**2).mean(axis=-1, keepdims=True) + eps)
+
+    def backward(dy):
+        drms = -(dy * gamma * x).sum(axis=-1, keepdims=True) / rms**2
+        dx = dy * gamma / rms + drms * x / (rms * x.shape[-1])
+        return dx, (dy * x / rms).sum(axis=all_but_channels(x))
+
+    return x / rms * gamma, backward
+
+
+def group_norm(x, gamma, beta, groups, eps):
+    grouped = len(x), -1, groups, x.shape[-1] // groups
+    unit, inner = _normalize(x.reshape(grouped), 1, 0, eps, (1, 3))
+    unit, others = unit.reshape(x.shape), all_but_channels(x)
+
+    def backward(dy):
+        dx = inner((dy * gamma).reshape(grouped))[0].reshape(x.shape)
+        return dx, (dy * unit).sum(axis=others), dy.sum(axis=others)
+
+    return unit * gamma + beta, backward
 
 
 def lrn(x, size, alpha, beta, k):

@@ -118,12 +118,19 @@ class Tape:
             case "Conv":
                 geometry = layer.stride, layer.pad, layer.dilation, layer.groups
                 return ops.conv(x, arrays["W"], arrays.get("b", 0), *geometry)
+            case "ConvTranspose":
+                geometry = layer.stride, layer.pad, layer.output_pad
+                return ops.conv_transpose(x, arrays["W"], arrays.get("b", 0), *geometry)
             case "MaxPool":
                 return ops.max_pool(x, layer.size, layer.stride, layer.pad)
             case "AvgPool":
                 return ops.avg_pool(x, layer.size, layer.stride, layer.pad)
             case "GlobalAvgPool":
                 return ops.global_avg_pool(x)
+            case "GlobalMaxPool":
+                return ops.global_max_pool(x)
+            case "PReLU":
+                return ops.prelu(x, arrays["slope"])
             case "Maxout":
                 return ops.maxout(x, layer.group)
             case "Dropout" if self.train and layer.rate > 0:
@@ -138,10 +145,16 @@ class Tape:
                 return ops.batch_norm(x, arrays["gamma"], arrays["beta"], layer.eps, moments)
             case "LayerNorm":
                 return ops.layer_norm(x, arrays["gamma"], arrays["beta"], layer.eps)
+            case "RMSNorm":
+                return ops.rms_norm(x, arrays["gamma"], layer.eps)
+            case "GroupNorm":
+                return ops.group_norm(x, arrays["gamma"], arrays["beta"], layer.groups, layer.eps)
             case "LRN":
                 return ops.lrn(x, layer.size, layer.alpha, layer.beta, layer.k)
             case "Residual":
                 return self.residual(layer, x, frozen)
+            case "Upsample" if layer.mode == "bilinear":
+                return ops.bilinear(x, layer.factor, layer.align_corners)
             case "Upsample":
                 return ops.upsample(x, layer.factor)
             case "Pad":

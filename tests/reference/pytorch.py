@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tests.reference.layers import margins
+from tests.reference.layers import margins, transposed_margins
 
 
 def tensor(values, *, grad=False):
@@ -15,6 +15,8 @@ def activate(x, name, alpha=None):
     ours_only = {
         "identity": lambda x: x,
         "cube": lambda x: x**3,
+        "exp": torch.exp,
+        "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
         "softmax": lambda x: x.softmax(-1),
     }
     function = ours_only.get(name or "identity") or getattr(F, name)
@@ -71,6 +73,11 @@ class Twin:
                 arrays = own["W"].permute(3, 2, 0, 1).contiguous(), own.get("b")
                 geometry = layer.stride, 0, layer.dilation, layer.groups
                 return channels_first(lambda x: F.conv2d(x, *arrays, *geometry), x)
+            case "ConvTranspose":  # PyTorch cuts both sides alike, so cut afterwards
+                weights = own["W"].permute(3, 2, 0, 1).contiguous()
+                x = channels_first(lambda x: F.conv_transpose2d(x, weights, None, layer.stride), x)
+                cut = transposed_margins(layer.pad, layer.size, layer.stride, layer.output_pad)
+                return pad(x, (-np.array(cut)).tolist()) + own.get("b", 0)
             case "MaxPool":
                 x = pad(x, margins(x, layer.pad, layer.size, layer.stride), -np.inf)
                 return channels_first(lambda x: F.max_pool2d(x, layer.size, layer.stride), x)
@@ -79,6 +86,10 @@ class Twin:
                 return channels_first(lambda x: F.avg_pool2d(x, *geometry, False, False), x)
             case "GlobalAvgPool":
                 return x.mean((1, 2))
+            case "GlobalMaxPool":
+                return channels_first(lambda x: F.adaptive_max_pool2d(x, 1), x).flatten(1)
+            case "PReLU":
+                return channels_first(lambda x: F.prelu(x, own["slope"]), x)
             case "Activation":
                 return activate(x, layer.name, layer.alpha)
             case "Maxout":
@@ -89,10 +100,18 @@ class Twin:
                 return channels_first(lambda x: F.batch_norm(x, *arrays, *options), x)
             case "LayerNorm":
                 return F.layer_norm(x, x.shape[-1:], own["gamma"], own["beta"], layer.eps)
+            case "RMSNorm":
+                return F.rms_norm(x, x.shape[-1:], own["gamma"], layer.eps)
+            case "GroupNorm":
+                options = layer.groups, own["gamma"], own["beta"], layer.eps
+                return channels_first(lambda x: F.group_norm(x.contiguous(), *options), x)
             case "LRN":
                 return channels_first(lambda x: F.local_response_norm(x, **layer.config()), x)
             case "Residual":
                 return self.row(layer.layers, x, train) + self.row(layer.shortcut, x, train)
+            case "Upsample" if layer.mode == "bilinear":
+                options = None, layer.factor, "bilinear", layer.align_corners
+                return channels_first(lambda x: F.interpolate(x, *options), x)
             case "Upsample":
                 return channels_first(lambda x: F.interpolate(x, scale_factor=layer.factor), x)
             case "Pad":

@@ -17,6 +17,8 @@ from tests.releases import samples
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 PICKLES = [path for folder in RELEASES for path in sorted(folder.glob("*.pickle"))]
+FIRST_LAYERS = """Activation AvgPool BatchNorm Conv Crop Dense Dropout GlobalAvgPool LRN LayerNorm
+    MaxPool Maxout Pad Rescale Reshape Residual Standardize Upsample"""
 
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
 
@@ -69,7 +71,4 @@ def test_the_first_release_is_pinned_with_every_layer():
         path.stem for path in PICKLES if path.parent.name == "0.1.0"
     }
     printed = repr(samples.image_net())
-    assert {name for name in jn.layers.__all__ if f"{name}(" not in printed} == {
-        "CustomLayer",
-        "Layer",
-    }
+    assert not [name for name in FIRST_LAYERS.split() if f"{name}(" not in printed]

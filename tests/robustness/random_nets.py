@@ -41,13 +41,18 @@ class Drawer:
         return {"activation": self.pick(*ACTIVATIONS), "bias": self.pick(True, True, False)}
 
     def for_any_shape(self, shape):
-        per_channel = self.rng.uniform(0.5, 2, shape[-1])
+        per_channel, relu = self.rng.uniform(0.5, 2, shape[-1]), jn.Activation("relu")
         return [
             [jn.Activation(self.pick(*ACTIVATIONS[1:], "softmax"))],
             [jn.Dropout(0.25)],
             [jn.BatchNorm()],
             [jn.BatchNorm(), jn.Activation("relu")],
             [jn.LayerNorm()],
+            [jn.RMSNorm(eps=0.01)],
+            [jn.GroupNorm(math.gcd(shape[-1], self.pick(1, 4, 6))), *self.pick([], [relu])],
+            [jn.PReLU()],
+            [jn.Activation(self.pick("hardswish", "gelu_tanh"))],
+            [jn.Activation("tanh"), jn.Activation("exp")],
             [jn.LRN(self.pick(2, 3, 5), alpha=0.5)],
             [jn.Maxout(self.pick(2, 3))],
             [jn.Rescale(per_channel, 0.1)],
@@ -84,10 +89,14 @@ class Drawer:
             [pool(2)],
             [jn.Residual(body, activation="relu")],
             [jn.Residual([usual("relu")], shortcut=[jn.Conv(filters, 1)])],
+            [jn.ConvTranspose(filters, 2, stride=2, **self.options())],
+            [jn.ConvTranspose(filters, self.pair(1, 4), **geometry, **self.options())],
             [jn.Upsample(self.pair(1, 2))],
+            [jn.Upsample(self.pair(1, 3), mode="bilinear", align_corners=self.pick(True, False))],
             [jn.Pad((self.pair(0, 2), self.pair(0, 2)))],
             [jn.Crop((self.pair(0, 1), self.pair(0, 2)))],
             [jn.GlobalAvgPool()],
+            [jn.GlobalMaxPool()],
             [jn.Reshape(math.prod(shape))],
         ]
 

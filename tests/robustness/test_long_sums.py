@@ -32,6 +32,42 @@ def test_batch_norm_whatever_its_first_pixel(mean, corner, rng):
     assert_close(norm.state["mean"], x.mean((0, 1, 2), np.float64), CLOSE)
 
 
+@pytest.mark.parametrize(("mean", "corner"), [(0, -9999), (288, 0), (1e5, 1e5), (0, 1e7)])
+def test_group_norm_whatever_its_first_pixel(mean, corner, rng):
+    x, dy = (rng.normal(center, 1, (2, 512, 512, 4)).astype(np.float32) for center in (mean, 0))
+    x[0, 0, 0] = corner
+    net = jn.Net(x.shape[1:], [jn.GroupNorm(2)], loss="mse")
+    expected, vol = reference.run(net, x, dy), jn.Vol.from_array(x)
+    np.testing.assert_allclose(net.forward(vol).w, expected.output.ravel(), CLOSE, CLOSE)
+    net.backward(dy)
+    assert_close(vol.dw, expected.dx, CLOSE)
+    assert_close(net.grads, expected.grads, CLOSE)
+
+
+def test_rms_norm_over_millions_of_channels():
+    x = np.where(np.arange(4_000_000) % 3, GREY, np.float32(100.1))[np.newaxis]
+    net = jn.Net(x.size, [jn.RMSNorm()])
+    assert_close(net.predict(x), reference.run(net, x).prediction, CLOSE)
+
+
+def test_the_largest_of_more_pixels_than_float32_can_count():
+    vol, layer = jn.Vol(4200, 4200, 1), jn.GlobalMaxPool().build((4200, 4200, 1))
+    vol.w[:] = 0
+    vol.w[[2**24 + 1, 2**24 + 2]] = 3
+    out = layer.forward(vol)
+    out.dw[:] = 1
+    layer.backward()
+    assert (out.w.tolist(), np.flatnonzero(vol.dw).tolist()) == ([3], [2**24 + 1])
+
+
+@pytest.mark.parametrize(("side", "depth"), [(100, 1), (2, 1_000_000)])
+def test_a_transposed_convolution_whose_cells_take_many_additions(side, depth):
+    net = jn.Net((side, side, depth), [jn.ConvTranspose(1, side, init=0.1, activation="relu")])
+    overlaps = np.convolve(np.ones(side), np.ones(side))
+    expected = np.outer(overlaps, overlaps) * depth * np.float64(np.float32(0.1)) * GREY
+    assert_close(net.predict(np.full((1, *net.input_shape), GREY)).ravel(), expected, 3 * CLOSE)
+
+
 @pytest.mark.parametrize("side", [1024, 4200])
 def test_the_mean_of_a_huge_even_image(side):
     x = np.full((1, side, side, 1), GREY)
@@ -48,8 +84,17 @@ def test_the_mean_of_a_huge_even_image(side):
         lambda: [jn.Rescale([1, -1]), jn.LayerNorm()],
         lambda: [frozen(jn.Conv(2, 1, init=0.1)), jn.BatchNorm()],
         lambda: [jn.GlobalAvgPool(), jn.Dense(2), jn.Reshape((1, 1, 2)), jn.Upsample(900)],
+        lambda: [jn.MaxPool(500), jn.Conv(2, 1), jn.Upsample(450, mode="bilinear")],
+        lambda: [jn.ConvTranspose(1, (1, 2), stride=(1, 2), init=0.1)],
+        lambda: [jn.ConvTranspose(2, 2, pad="same", init=0.1)],
+        lambda: [jn.Rescale([1, -1]), jn.GroupNorm(1)],
+        lambda: [jn.RMSNorm()],
+        lambda: [jn.Rescale(-1), jn.PReLU()],
     ],
-    ids=["conv", "depthwise", "pooled", "layer norm", "batch norm", "upsample"],
+    ids=[
+        *("conv", "depthwise", "pooled", "layer norm", "batch norm", "upsample", "bilinear"),
+        *("tiled transpose", "transpose", "group norm", "rms norm", "prelu"),
+    ],
 )
 def test_gradients_summed_over_a_million_pixels(layers):
     net = jn.Net((1000, 1000, 2), layers(), loss="mse", seed=0)

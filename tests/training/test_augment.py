@@ -73,6 +73,6 @@ def test_what_cannot_be_augmented_is_refused():
         seen(jn.Augment(crop=True), (4, 2))
     with pytest.raises(ValueError, match=r"a shift of .* can leave nothing of a 3x4 image"):
         seen(jn.Augment(shift=3))
-    for net in (mlp(), jn.Net((3, 4), [jn.Conv(1, 1)], loss="mse")):
-        with pytest.raises(ValueError, match="takes images and does not give images"):
+    for net in (mlp(), jn.Net((3, 4), [jn.Conv(1, 2)], loss="mse")):
+        with pytest.raises(ValueError, match="takes images, and gives none of another size"):
             jn.Trainer(net, jn.SGD(), augment=jn.Augment(flip=True))

@@ -158,7 +158,7 @@ def test_class_weights_multiply_sample_weights(rng, class_weight, by_class, one_
         ({"class_weight": {3: 1}}, "class_weight names 3"),
         ({"class_weight": [1, 2]}, "class_weight has shape"),
         ({"epochs": -1}, "epochs must be at least 0"),
-        ({"validation": 0.1}, r"validation must be a pair \(x, y\)"),
+        ({"validation": "val"}, r"validation must be a fraction, a pair \(x, y\)"),
         ({"callbacks": [jn.EarlyStopping]}, "callback 0 must be"),
         ({"callbacks": [lambda logs: None]}, r"must take \(trainer, logs\)"),
     ],
@@ -175,7 +175,7 @@ def test_a_bad_option_of_fit_changes_nothing(options, message):
     ("make", "message"),
     [
         (lambda: jn.Trainer(mlp(), jn.Adam), "optimizer must be one such as"),
-        (lambda: jn.Trainer(mlp(loss=None), jn.SGD()), "This net has no loss"),
+        (lambda: jn.Trainer(mlp(loss=None), jn.SGD()).fit(*blobs()), "This net has no loss"),
         (lambda: jn.Trainer(mlp(), jn.SGD(), batch_size=0), "batch_size must be at least 1"),
         (lambda: jn.Trainer(mlp(), jn.SGD(), l2=-1), "l2 must be at least 0"),
         (lambda: jn.Trainer(mlp(), jn.SGD(), clip_norm=0), "clip_norm must be above 0"),

@@ -16,9 +16,9 @@ from jitnet.datasets.tabular.text import CsvText, Row
 from jitnet.errors import FormatError
 
 MAX_LABEL_CHARACTERS = 256
+LARGEST_EXACT_INTEGER = 2**53
 
 _BLOCK_CELLS = 1 << 12
-_LARGEST_EXACT_INTEGER = 2**53
 _UNLIKELY_CLASSES = MISSING_VALUES | {"grand total", "total", "totals"}
 
 
@@ -62,7 +62,7 @@ class Body:
             return x, np.array(self._names)[y]
         if np.any(y != np.floor(y)):
             return x, y.astype(np.float32)
-        if np.all(np.abs(y) < _LARGEST_EXACT_INTEGER):
+        if np.all(np.abs(y) < LARGEST_EXACT_INTEGER):
             return x, y.astype(np.int64)
         return x, self._long_labels(y)
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.datasets.tabular.layout import TableLayout, cell_at, folded
+from jitnet.datasets.tabular.layout import TableLayout, cell_at, folded, is_gap
 from jitnet.datasets.tabular.numerals import TRUTH_VALUES, has_mark, is_number, parse_plain
-from jitnet.datasets.tabular.text import CsvText
+from jitnet.datasets.tabular.text import CsvText, Row
 
 Column = int | str
 
@@ -25,13 +25,17 @@ class Roles(NamedTuple):
     labels: list[int]
 
 
-def assign_roles(
-    text: CsvText, layout: TableLayout, labels: Sequence[Column], drop: Sequence[Column]
-) -> Roles:
+def positions(text: CsvText, layout: TableLayout, columns: Sequence[Column]) -> list[int]:
     named = defaultdict(list)
     for column in layout.columns:
         named[folded(layout.name(column))].append(column)
-    chosen = [_position(text, layout, named, column) for column in (*labels, *drop)]
+    return [_position(text, layout, named, column) for column in columns]
+
+
+def assign_roles(
+    text: CsvText, layout: TableLayout, labels: Sequence[Column], drop: Sequence[Column]
+) -> Roles:
+    chosen = positions(text, layout, [*labels, *drop])
     label_columns, taken = chosen[: len(labels)], set(chosen)
     if len(taken) < len(chosen):
         raise text.error("label= and drop= name one column twice")
@@ -71,6 +75,49 @@ def question_first_row(text: CsvText, layout: TableLayout, roles: Roles) -> None
         _starts_with_lone_word(layout, c) for c in roles.labels
     ):
         text.doubt(f"line {line} {cause}")
+
+
+def question_mixed_header(text: CsvText, layout: TableLayout, expected: Sequence[str]) -> None:
+    """Refuse to guess where neither an expected name nor a column of numbers shows the header."""
+    numeric = [column for column in layout.columns if _holds_numbers(layout, column)]
+    if layout.header is None:
+        is_clear = bool(numeric)
+    else:
+        headings = {folded(layout.name(column)) for column in layout.columns}
+        is_clear = not headings.isdisjoint(map(folded, expected)) or any(
+            not is_gap(layout.name(column)) for column in numeric
+        )
+    if not is_clear:
+        line = (layout.header or layout.sample[0]).line
+        raise text.error("this may be a header or data; pass header=True or False", line)
+
+
+def with_names(text: CsvText, layout: TableLayout, names: Sequence[str] | None) -> TableLayout:
+    """Head the columns with `names`, or else the file's own headings, or else their indices."""
+    width = len(layout.columns)
+    if names is None:
+        if layout.header:
+            return layout
+        names = [f"column_{index}" for index in range(width)]
+    if len(names) != width:
+        raise text.error(f"names= has {len(names)} names, but the table has {width} columns")
+    line = (layout.header or layout.sample[0]).line
+    return layout._replace(header=Row(line, [""] * layout.columns.start + list(names)))
+
+
+def require_distinct_names(text: CsvText, layout: TableLayout, columns: list[int]) -> None:
+    seen = {""}
+    for column in columns:
+        if (name := layout.name(column)) in seen:
+            cause = f"a second column is named {name!r}" if name else "this column has no heading"
+            line = layout.header.line if layout.header else None
+            raise text.error(f"{cause}; pass names=, or its index in drop=", line, column)
+        seen.add(name)
+
+
+def _holds_numbers(layout: TableLayout, column: int) -> bool:
+    cells = [cell for row in layout.sample if not is_gap(cell := cell_at(row, column))]
+    return 2 * sum(is_number(c) or folded(c) in TRUTH_VALUES for c in cells) > len(cells)
 
 
 def holds_text(layout: TableLayout, column: int) -> bool:

@@ -29,6 +29,10 @@ def cell_at(row: Row, column: int) -> str:
     return row.cells[column].strip() if column < len(row.cells) else ""
 
 
+def is_gap(cell: str) -> bool:
+    return not cell or cell.lower() in MISSING_VALUES
+
+
 def folded(name: str) -> str:
     """Reduce a name to what a reader sees in it, whatever its case, spacing and composition."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -42,6 +46,8 @@ def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Tab
     with_numbers = [row for row in rows if any(map(is_number, row.cells)) and not _is_comment(row)]
     # Only now do truth values count, because "true" is also a heading.
     with_numbers = with_numbers or [r for r in rows if TRUTH_VALUES.keys() & map(folded, r.cells)]
+    if text.mixed:  # Any row may be data, with a number or without.
+        with_numbers = [row for row in rows if not _is_comment(row)]
     if not with_numbers:
         raise text.error(f"found no row with a number in it (delimiter {text.delimiter!r})")
     columns = _filled_columns(with_numbers)
@@ -54,8 +60,12 @@ def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Tab
     start = next(
         (i for i, row in enumerate(above) if not _is_title(row, columns, values)), first_full
     )
+    headless = TableLayout(columns, None, rows[start:])
+    if text.mixed:
+        headless = _with_sparse_rows(headless, rows[:start])
+        above = [*above, rows[first_full]]
     if header is False:
-        return TableLayout(columns, None, rows[start:])
+        return headless
 
     heading = (
         _row_with_names(above, names)
@@ -63,9 +73,17 @@ def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> Tab
         or _row_of_words(above, columns, rows[first_full].line)
         or (rows[start] if header else None)
     )
-    if heading is None:
-        return TableLayout(columns, None, rows[start:])
-    return _layout_under(heading, rows, columns, text)
+    if heading is not None:
+        return _layout_under(heading, rows, columns, text)
+    if (line := headless.sample[0].line) < rows[start].line:
+        raise text.error("this may be a title or data; pass skip_lines= or header=False", line)
+    return headless
+
+
+def _with_sparse_rows(layout: TableLayout, titles: list[Row]) -> TableLayout:
+    """Take back the titles that are as wide as the table, and so may be data with gaps."""
+    wide = [r for r in titles if len(r.cells) >= layout.columns.stop and not _is_comment(r)]
+    return layout._replace(sample=wide + layout.sample)
 
 
 def _layout_under(heading: Row, rows: list[Row], columns: range, text: CsvText) -> TableLayout:

@@ -45,12 +45,21 @@ class Row(NamedTuple):
 
 
 class CsvText:
-    """A file's rows, which can be gone through any number of times. Blank rows are left out."""
+    """A file's rows, which can be gone through any number of times. Blank rows are left out.
+
+    A `mixed` table may have text and gaps in any column, and no numbers at all.
+    """
 
     def __init__(
-        self, path: str, *, encoding: str | None, delimiter: str | None, skip_lines: int
+        self,
+        path: str,
+        *,
+        encoding: str | None,
+        delimiter: str | None,
+        skip_lines: int,
+        mixed: bool = False,
     ) -> None:
-        self.path = path
+        self.path, self.mixed = path, mixed
         self.doubts: list[str] = []
         self._skip_lines = skip_lines
         self._utf8 = self._to_utf8(self._read(), encoding)
@@ -144,7 +153,7 @@ class CsvText:
             if size > _SNIFFED_CHARACTERS and len(lines) > 10:
                 break
         fit = {
-            delimiter: weight * _share_of_numbers(lines, delimiter)
+            delimiter: weight * _fit(lines, delimiter, self.mixed)
             for delimiter, weight in _DELIMITER_WEIGHTS.items()
         }
         if not any(fit.values()):
@@ -152,13 +161,17 @@ class CsvText:
         return max(fit, key=fit.__getitem__)
 
 
-def _share_of_numbers(lines: list[str], delimiter: str) -> float:
-    """Sum, over the lines that the delimiter cuts, the share of filled cells that are numbers."""
+def _fit(lines: list[str], delimiter: str, mixed: bool) -> float:
+    """Sum, over the lines that the delimiter cuts, the share of filled cells that are numbers.
+
+    In a mixed table, text is no sign of a bad cut, so each line counts once, as does each number.
+    """
     total = 0.0
     for line in lines:
         cells = next(csv.reader([line.strip(" \n")], delimiter=delimiter, skipinitialspace=True))
         if len(cells) > 1 and (filled := list(islice(filter(str.strip, cells), 100))):
-            total += sum(map(is_number, filled)) / len(filled)
+            numbers = sum(map(is_number, filled))
+            total += 1 + numbers if mixed else numbers / len(filled)
     return total
 
 

@@ -7,7 +7,7 @@ from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.fast import few_rows, few_units, packed
 from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR, sum_partials
 from jitnet.kernels.math.matmul import L1_FLOATS
-from jitnet.runtime import Chunks, Floats, ceil_div, cut
+from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
 from jitnet.runtime.simd import LANES
 
 
@@ -79,3 +79,18 @@ def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None
     if plan.learning:
         partials = plan.partials(grads, chunks), grads.size
         plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
+
+
+def transposed_product(plan: Plan, x: Signal, z: Signal, w: Floats) -> None:
+    """Z = X Wᵀ: a dense layer run backwards, so its passes serve with their roles exchanged."""
+    cost, sizes = Cost(z.size, 1, w.size), (z.size, x.size)
+    chunks, weight_chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
+    plan.forward(dense.dense_backward_input.bind(z.w, x.w, w, *sizes, chunks))
+    if x.dw is not None:
+        plan.backward(
+            dense.dense_forward.bind(x.dw, z.gradient, w, NOTHING, NO_FLOOR, *sizes, chunks)
+        )
+    if plan.learning:
+        partials = plan.partials(plan.grads, weight_chunks), w.size
+        arguments = *partials, x.w, z.gradient, *sizes, weight_chunks
+        plan.weight_gradient(dense.dense_backward_weights.bind(*arguments))

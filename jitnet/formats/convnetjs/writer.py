@@ -25,6 +25,8 @@ from jitnet.support import Margins, blaming
 
 
 def write(net: Net) -> bytes:
+    if not (net._wiring.is_row and net._plain_shape):
+        raise ValueError("ConvNetJS has only layers in a row, on one input of numbers.")
     row = Writer(net)
     graph = predicting_graph(net)
     # No entry has two inputs, so a graph whose nodes all have one is a row.

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.formats.limits import require_within_limits
+from jitnet.formats.limits import Survey
 from jitnet.formats.native.container import StoredTensors, Tensors
-from jitnet.formats.native.values import Decoder, Encoder
+from jitnet.formats.native.values import Decoder, Encoder, is_data
+from jitnet.formats.native.versions import version_for
 from jitnet.formats.reading import Record, field
+from jitnet.graph import INPUT, OUTPUT
+from jitnet.layers import Layer
 from jitnet.layers.rows import as_layers
+from jitnet.layers.values import Input
 from jitnet.net import Net
+from jitnet.net.wiring import Wiring, named, row_wiring
 from jitnet.runtime import Floats
 from jitnet.support import arguments
 from jitnet.training.settings import CHECKS as SETTINGS
@@ -33,37 +38,53 @@ def _arrays_of(net: Net) -> Tensors:
 def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     net = model.net if isinstance(model, Trainer) else model
     tensors = _arrays_of(net)
-    require_within_limits(net.input_shape, net.layers, net.params.size)  # or it could not be read
+    net._wiring.trace(Survey(net.params.size))  # what breaks the limits could not be read
     encode = Encoder(tensors).encode
-    description: Record = {
-        "net": {
-            **{
-                name: encode(getattr(net, name), name)
-                for name in ("input_shape", "layers", "loss", "classes", "seed", "winograd")
-            },
-            "columns": None if net.columns is None else [str(name) for name in net.columns],
-            "training_passes": net._tape.training_passes,
-        }
+    record = {
+        name: encode(getattr(net, name), name)
+        for name in ("layers", "loss", "classes", "seed", "winograd")
     }
+    record["columns"] = None if net.columns is None else [str(name) for name in net.columns]
+    record["training_passes"] = net._tape.training_passes
+    if net._wiring.is_row and net._plain_shape and net.loss_weights in (None, 1):
+        record["input_shape"] = list(net.input_shape)
+    else:
+        record["graph"] = {
+            "inputs": encode(net.inputs, "inputs"),
+            "calls": encode(net._wiring.calls, "calls"),
+            "outputs": encode(net._signature.for_outputs(net._wiring.outputs), "outputs"),
+            "loss_weights": encode(net.loss_weights, "loss_weights"),
+        }
+    if net.metadata != {}:
+        if not (isinstance(net.metadata, dict) and is_data(net.metadata)):
+            raise TypeError("metadata must be a dict of text, numbers, lists, dicts and arrays.")
+        record["metadata"] = encode(net.metadata, "metadata")
+    description: Record = {"net": record}
     if isinstance(model, Trainer):
         update = model._learner.update
         tensors[MOMENTS] = update.moments
         names = "optimizer", *SETTINGS, "steps", "epochs"
         description["trainer"] = {name: encode(getattr(model, name), name) for name in names}
         description["trainer"]["missed_steps"] = update.missed_steps.tolist()
-    return description, tensors
+    return {"version": version_for(description)} | description, tensors
 
 
 def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str, Any]) -> Net:
     record, decoder = field(description, "net", dict), Decoder(tensors, custom)
     decoder.require_custom(record)
-    input_shape = arguments.shape(field(record, "input_shape", list), "input_shape")
-    layers = as_layers(decoder.decode(field(record, "layers", list)), "layers")
-    require_within_limits(input_shape, layers, sum(array.size for array in tensors.values()))
+    layers = tuple(as_layers(decoder.decode(field(record, "layers", list)), "layers"))
+    if graph := field(record, "graph", dict, {}):
+        wiring = _graph_wiring({key: decoder.decode(graph[key]) for key in graph}, layers)
+    else:
+        shape = arguments.shape(field(record, "input_shape", list), "input_shape")
+        wiring = row_wiring(Input(shape), layers)
+    wiring.trace(Survey(sum(array.size for array in tensors.values())))
 
     loss, classes = (decoder.decode(record.get(name)) for name in ("loss", "classes"))
-    net = Net(input_shape, layers, loss=loss, classes=classes, seed=field(record, "seed", int))
+    loss_weights = decoder.decode(graph.get("loss_weights"))
+    net = Net._wired(wiring, loss, loss_weights, classes, field(record, "seed", int))
     net.winograd = field(record, "winograd", bool, True)
+    net.metadata = dict(decoder.decode(field(record, "metadata", dict, {"dict": []})))
     columns = field(record, "columns", list, None)
     net.columns = None if columns is None else tuple(map(str, columns))
     net._restart(net.seed, _count(record, "training_passes"))
@@ -75,6 +96,26 @@ def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str
         if name.startswith(("params.", "state.")) and name not in arrays:
             raise ValueError(f"its tensor {name!r} belongs to none of its layers.")
     return net
+
+
+def _graph_wiring(graph: Record, layers: tuple[Layer, ...]) -> Wiring:
+    ins, outs = field(graph, "inputs", object), field(graph, "outputs", object)
+    inputs, outputs = named(ins, INPUT, "inputs"), named(outs, OUTPUT, "outputs")
+    if not all(isinstance(each, Input) for each in inputs.values()):
+        raise ValueError("its graph has an input that is no Input.")
+
+    def below(count: int, number: Any) -> int:
+        return arguments.whole(number, "Each number in its graph", least=0, most=count - 1)
+
+    calls: list[tuple[int, ...]] = []
+    for layer, *sources in field(graph, "calls", object):
+        values = len(inputs) + len(calls)
+        calls.append((below(len(layers), layer), *(below(values, each) for each in sources)))
+    if list(dict.fromkeys(call[0] for call in calls)) != list(range(len(layers))):
+        raise ValueError("its layers are not in the order in which its graph first calls them.")
+    outputs = {name: below(len(inputs) + len(calls), each) for name, each in outputs.items()}
+    has_names = isinstance(ins, dict), isinstance(outs, dict)
+    return Wiring(inputs, layers, tuple(calls), outputs, *has_names)
 
 
 def restore_trainer(

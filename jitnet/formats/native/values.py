@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers, losses, schedules
+from jitnet.data.table_input import Table
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
+from jitnet.layers.table import TableEmbedding
+from jitnet.layers.values import Input
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Configured, arguments, constructor_defaults
 from jitnet.training import optimizers
@@ -33,7 +36,7 @@ BUILT_IN: dict[str, type] = {
     ]
     for name in names
     if getattr(module, name) not in BASES
-} | {"Augment": Augment}
+} | {cls.__name__: cls for cls in (Augment, Input, TableEmbedding)}
 NAME_OF_BUILT_IN = {cls: name for name, cls in BUILT_IN.items()}
 
 # What JSON lacks is written as {"the type's name": text}. Each has its writer and its reader.
@@ -43,13 +46,13 @@ AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
 }
 
 
-def _is_data(value: Any) -> bool:
+def is_data(value: Any) -> bool:
     if type(value) in (tuple, list, dict):
-        return all(map(_is_data, value.items() if isinstance(value, dict) else value))
+        return all(map(is_data, value.items() if isinstance(value, dict) else value))
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biuf" and value.dtype.itemsize <= 8
     if isinstance(value, np.generic):
-        return not isinstance(value.item(), np.generic) and _is_data(value.item())
+        return not isinstance(value.item(), np.generic) and is_data(value.item())
     return isinstance(value, Configured) or type(value) in (type(None), bool, int, str, *AS_TEXT)
 
 
@@ -59,10 +62,11 @@ class Encoder:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors = tensors
         self._custom: dict[str, object] = {}
+        self._layers: dict[int, int] = {}  # each one's number, in the order in which they ended
 
     def encode(self, value: Any, argument: str) -> Any:
         """`argument` names the value, should it be neither data nor have a name of its own."""
-        if not _is_data(value):
+        if not is_data(value):
             return {"custom": self._custom_name(value, argument)}
         if isinstance(value, Configured):
             return self._configured(value)
@@ -84,19 +88,24 @@ class Encoder:
         return value
 
     def _configured(self, value: Configured) -> Record:
+        if isinstance(value, Table):
+            return {"table": value.__getstate__()}
+        if id(value) in self._layers:
+            return {"same_as": self._layers[id(value)]}
         cls, config = type(value), value.config()
         if cls in NAME_OF_BUILT_IN:
             record: Record = {"class": NAME_OF_BUILT_IN[cls]}
         else:
             _require_whole_config(value)
             record = {"custom": self._custom_name(cls, "class")}
-        if isinstance(value, Weighted) and callable(config.get("init")):
+        if isinstance(value, Weighted | layers.Embedding) and callable(config.get("init")):
             config["init"] = None  # it has done its work: the weights are in the file
         record["config"] = {name: self.encode(item, name) for name, item in config.items()}
         if isinstance(value, layers.Layer):
             record["trainable"] = bool(value.trainable)
             for name in ("lr_multiplier", "penalty_multiplier"):
                 record[name] = arguments.real(getattr(value, name), f"{cls.__name__}: {name}")
+            self._layers[id(value)] = len(self._layers)
         return record
 
     def _custom_name(self, value: object, argument: str) -> str:
@@ -126,7 +135,7 @@ def custom_names(encoded: Any) -> Iterator[str]:
     if isinstance(encoded, list):
         for item in encoded:
             yield from custom_names(item)
-    elif isinstance(encoded, dict):
+    elif isinstance(encoded, dict) and "table" not in encoded:
         if "custom" in encoded:
             yield field(encoded, "custom", str)
         inner = field(encoded, "config", dict, encoded)
@@ -138,6 +147,7 @@ class Decoder:
 
     def __init__(self, tensors: StoredTensors, custom: Mapping[str, Any]) -> None:
         self._tensors, self._custom = tensors, custom
+        self._layers: list[layers.Layer] = []
 
     def require_custom(self, encoded: Any) -> None:
         missing = [
@@ -159,6 +169,12 @@ class Decoder:
             return self._configured(encoded)
         if "custom" in encoded:
             return self._custom[encoded["custom"]]
+        if "table" in encoded:
+            table = Table.__new__(Table)
+            table.__setstate__(encoded["table"])
+            return table
+        if "same_as" in encoded and 0 <= field(encoded, "same_as", int) < len(self._layers):
+            return self._layers[field(encoded, "same_as", int)]
         if "tensor" in encoded and field(encoded, "tensor", str) in self._tensors:
             return self._tensors[encoded["tensor"]].read()
         for container in (list, dict):
@@ -186,4 +202,5 @@ class Decoder:
             value.trainable = field(record, "trainable", bool)
             for key in ("lr_multiplier", "penalty_multiplier"):
                 setattr(value, key, arguments.real(field(record, key, float), f"{name}: {key}"))
+            self._layers.append(value)
         return value

@@ -78,14 +78,14 @@ def cross_entropy_of_samples(
     start: int,
     stop: int,
 ) -> None:
-    _, depth, batch_rows, smoothing, by_index = scoring
+    depth, smoothing = scoring.depth, scoring.option
     gaps, powers, targets = new_columns(), new_columns(), new_columns()
     kept, spread = splat(1) - smoothing, splat(smoothing) / depth
     for sample in range(start, stop, LANES):
         count, mass, loss = stop - sample, splat(0), splat(0)
         total = exponentiate(gaps, powers, z, sample, depth, count)
         for k in range(depth):
-            if by_index:
+            if scoring.by_index:
                 given = where(load(t, sample, count) == k, 1, 0)
             else:
                 given = load_strided(t, sample * depth + k, depth, count)
@@ -94,7 +94,7 @@ def cross_entropy_of_samples(
             mass, loss = mass + target, loss - target * load(gaps, k * LANES)
         weight = load(weights, sample, count) if weights.size else splat(1)
         store(losses, sample, weight * (loss + mass * log(total)), count)
-        shrink, gain = mass / total, weight / batch_rows
+        shrink, gain = mass / total, weight * scoring.gain / scoring.batch_rows
         for k in range(depth):
             slope = load(powers, k * LANES) * shrink - load(targets, k * LANES)
             store_strided(slope * gain, dz, sample * depth + k, depth, count)

@@ -15,6 +15,7 @@ from jitnet.runtime.simd import (
     exponent_of,
     magnitude,
     power_of_two,
+    splat,
     where,
 )
 
@@ -75,6 +76,16 @@ def softplus(x: Vector) -> Vector:
     small = exp(-magnitude(x))
     rounded = 1 + small
     return at_least(x, 0) + log(rounded) + (small - (rounded - 1)) / rounded
+
+
+@inline
+def cos_of_half_turn(share: Vector) -> Vector:
+    """cos(π share) for a share from 0 to 1, as the Taylor series of sin(π / 2 - π share)."""
+    x = splat(math.pi * (0.5 - share))
+    square, series = splat(x * x), splat(1)
+    for n in (12, 10, 8, 6, 4, 2):
+        series = 1 - square * series * (1 / (n * (n + 1)))
+    return splat(x * series)
 
 
 @inline

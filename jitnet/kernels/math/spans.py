@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.runtime import Chunks, Doubles, Floats, inline, njit, prange, span
+from jitnet.runtime import Chunks, Doubles, Floats, Ints, inline, njit, prange, span
 from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.simd import LANES, Vector, load, splat, store
 
@@ -30,6 +30,16 @@ def copy(
 @inline
 def add_to(target: Floats | Doubles, at: int, vector: Vector, count: int) -> None:
     store(target, at, load(target, at, count) + vector, count)
+
+
+@inline
+def sample_of(starts: Ints, entry: int) -> int:
+    """Return the sample that an entry belongs to, given where each sample's entries start."""
+    low, high = 0, starts.size - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if starts[middle] <= entry else (low, middle)
+    return low
 
 
 @njit()
@@ -66,3 +76,8 @@ def sum_partials(total: Floats, partials: Floats, chunks: Chunks) -> None:
         for origin in range(0, partials.size, total.size):
             for at in range(start, stop, LANES):
                 add_to(total, at, load(partials, origin + at, stop - at), stop - at)
+
+
+@njit()
+def clear_all(values: Floats) -> None:
+    clear(values, 0, values.size)

@@ -59,6 +59,47 @@ def gather_bytes(
                 batch[sample * width + i] = data[origin + i]
 
 
+@njit()
+def gather_starts(starts: Ints, spans: Ints, order: Ints, clock: Ints, capacity: int) -> None:
+    """For rows of unequal length: work out where each will start when they are end to end.
+
+    spans: (rows of the data, 2), where each starts and stops there.
+    Past the last, rows are empty.
+    """
+    starts[0] = 0
+    for sample in range(starts.size - 1):
+        at, length = source_at(order, clock, sample, 2, spans.size), 0
+        if 2 * (clock[CURSOR] + sample) < spans.size:
+            length = spans[at + 1] - spans[at]
+        starts[sample + 1] = min(starts[sample] + length, capacity)
+
+
+@njit(parallel=True)
+def gather_ragged(
+    batch: Floats,
+    data: Floats,
+    starts: Ints,
+    spans: Ints,
+    order: Ints,
+    clock: Ints,
+    width: int,
+    chunks: Chunks,
+) -> None:
+    """Copy those rows, of entries `width` wide, and halt the program if any is not finite."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        probe = splat(0)
+        for sample in range(start, stop):
+            origin = spans[source_at(order, clock, sample, 2, spans.size)] * width
+            at, count = starts[sample] * width, (starts[sample + 1] - starts[sample]) * width
+            for i in range(0, count, LANES):
+                values = load(data, origin + i, count - i)
+                store(batch, at + i, values, count - i)
+                probe += values * 0
+        if lane_sum(probe) != 0:
+            halt(clock)
+
+
 @njit(parallel=True)
 def probe_finite(probes: Floats, data: Floats, chunks: Chunks) -> None:
     """Set each chunk's probe to 0 if all its values are finite, else NaN. Items are values."""

@@ -16,6 +16,7 @@ from jitnet.kernels.step import rules
 from jitnet.kernels.step.rules import Hyper, Move, Terms
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, Kernel, inline, njit, prange, span
 from jitnet.runtime.clock import CURSOR, HALT, STEP, TAKEN, UPDATED, halt
+from jitnet.runtime.native.machine import flush_denormals, restore_float_mode
 from jitnet.runtime.simd import LANES, Vector, lane_sum, load, magnitude, splat, store, wide
 
 START, STOP, MISSED = range(3)
@@ -155,6 +156,7 @@ def update_pass(
             return penalty, m + v + w
 
         for chunk in prange(chunks.first, chunks.last):
+            mode = flush_denormals()  # where a moment whose gradient has died would end up
             shaping, hyper = unpacked(settings)
             is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
             shrink, total = norm_clipping(squares, shaping), wide(0)
@@ -183,6 +185,7 @@ def update_pass(
                     penalty, probe = move(at, stop - at, segment, is_shaped)
                     total += penalty + probe * 0
             penalties[chunk] = lane_sum(total) / shaping.gain
+            restore_float_mode(mode)
 
     return Rule(update, moments)
 
@@ -199,21 +202,33 @@ RMSPROP = update_pass(rules.rmsprop, rules.no_terms, moments=2)
 
 @njit()
 def finish_step(
-    record: Doubles, clock: Ints, losses: Floats, penalties: Doubles, state: Floats, rows: int
+    record: Doubles,
+    clock: Ints,
+    losses: Floats,
+    loss_weights: Doubles,
+    penalties: Doubles,
+    state: Floats,
+    rows: int,
 ) -> None:
-    """Record the step's mean loss and score. Advance the clock, or halt if they are not finite.
+    """Record the step's losses and score. Advance the clock, or halt if they are not finite.
 
-    record: (steps, 2).  state: the layers' running statistics, which must be finite too.
+    record: (steps, 2 + heads), the weighted mean loss, the score, and each head's own mean loss.
+    losses: (heads, any).  state: the layers' running statistics, which must be finite too.
     """
-    loss, penalty, probe = 0.0, 0.0, splat(0)
-    for sample in range(losses.size):
-        loss += losses[sample]
+    heads = loss_weights.size
+    loss, penalty, probe, line = 0.0, 0.0, splat(0), (2 + heads) * clock[TAKEN]
+    for head in range(heads):
+        total = 0.0
+        for sample in range(head * losses.size // heads, (head + 1) * losses.size // heads):
+            total += losses[sample]
+        record[line + 2 + head] = total / rows
+        loss += loss_weights[head] * (total / rows)
     for chunk in range(penalties.size):
         penalty += penalties[chunk]
     for at in range(0, state.size, LANES):
         probe += load(state, at, state.size - at) * 0
-    score = loss / rows + penalty + lane_sum(probe)
-    record[2 * clock[TAKEN]], record[2 * clock[TAKEN] + 1] = loss / rows, score
+    score = loss + penalty + lane_sum(probe)
+    record[line], record[line + 1] = loss, score
     clock[UPDATED] = 1
     if math.isfinite(score) and not clock[HALT]:
         clock[STEP] += 1

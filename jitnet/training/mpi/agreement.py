@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from jitnet.data import Array, Batch
+from jitnet.data.table_input import Table
 from jitnet.training.learner import Learner
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
 
@@ -17,6 +18,9 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
     net, update = learner.net, learner.update
     settings = vars(learner.settings) | {"net": net, "classes": net.classes}
     settings |= {"optimizer": learner.optimizer, "winograd": net.winograd}
+    settings["loss weights"] = net.loss_weights
+    tables = [each for each in net._wiring.inputs.values() if isinstance(each, Table)]
+    settings["tables' checksums"] = [table._checksum for table in tables]
     settings["layer settings"] = learner.layer_settings()
     # A function prints with its address, which is each process's own.
     texts = {
@@ -52,5 +56,5 @@ def digest(*arrays: Array) -> int:
 def fingerprint(batch: Batch) -> str:
     """Tell data sets apart by their length and a few rows, without reading them whole."""
     picked = batch.take(np.linspace(0, batch.rows - 1, COMPARED_ROWS, dtype=np.int64))
-    checksum = digest(*(array.astype(np.float32) for array in picked.arrays))
+    checksum = digest(*(array.astype(np.float32) for array in picked.dense_arrays()))
     return f"{batch.rows} rows with checksum {checksum:08x}"

@@ -1,16 +1,18 @@
 """A fit in which the ranks take each decision together."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from jitnet.data import Batch
 from jitnet.errors import DivergenceError
+from jitnet.net.scoring import Scores
 from jitnet.runtime import Ints
 from jitnet.training.fit import Fit
 from jitnet.training.mpi.agreement import agree, fingerprint
 from jitnet.training.mpi.ranks import Purpose, Ranks
 from jitnet.training.mpi.steps import is_empty, shares, take_step
+from jitnet.training.validation import logs_of
 
 RUN_OUT = -1  # in place of a number of rows, from a rank whose batches have ended
 
@@ -20,6 +22,7 @@ class SharedFit(Fit):
         super().__init__(*arguments)
         self.ranks, self.wants_progress = ranks, self.wants_progress if ranks.rank == 0 else False
         self.facts: dict[str, object] = {"epochs": self.epochs, "x and y": "its own batches"}
+        self.facts["metrics"] = self.metrics
 
     def _check_arrays(self, data: Batch, shuffle: bool) -> None:
         self.facts |= {"x and y": fingerprint(data), "shuffle": shuffle}
@@ -45,10 +48,11 @@ class SharedFit(Fit):
         """Take runs of as many steps as every rank can afford."""
         learner, ranks = self.learner, self.ranks
         batch_size, in_place = learner.settings.batch_size, data.is_flat()
+        columns_for = cache(data.columns_for)
         while left := data.rows - self.rows:
             size = min(batch_size, left)
             own = shares(self.rows, self.rows + size, ranks.size)[ranks.rank]
-            step = learner.program_for(data.columns, size, own.stop - own.start)
+            step = learner.program_for(columns_for(size), size, own.stop - own.start)
             most = step.affordable(left // size) if in_place and not self.step_callbacks else 1
             mosts, stopping = ranks.roll_call(Purpose.TAKING_A_STEP, most, learner.is_stopping)
             if stopping.any() and self.rows:
@@ -76,23 +80,28 @@ class SharedFit(Fit):
 
     def _share_validation(self) -> None:
         """Keep a share of validation data that all ranks hold, and all of this rank's own."""
-        data = self.validation
-        marks = self.ranks.exchange(Purpose.CALLING_FIT, data.rows and fingerprint(data))
-        if len(set(marks)) == 1:
-            self.validation = data.take(shares(0, data.rows, self.ranks.size)[self.ranks.rank])
+        data = self.validation and self.validation.source
+        marks = self.ranks.exchange(
+            Purpose.CALLING_FIT, isinstance(data, Batch) and fingerprint(data)
+        )
+        if self.validation and isinstance(data, Batch) and len(set(marks)) == 1:
+            self.validation.source = data.take(
+                shares(0, data.rows, self.ranks.size)[self.ranks.rank]
+            )
 
     def _validate(self) -> dict[str, float]:
-        outcome: dict[str, float] | str
+        signature = self.net._signature
+        outcome: tuple[Any, ...] | str = ()
         try:
-            outcome = super()._validate()
+            if self.validation:
+                own = self.validation.scores(self.net._inference, signature)
+                outcome = own.rows, own.totals, own.evaluations
         except DivergenceError as error:
             outcome = f"Validating on rank {self.ranks.rank}: {error}"
-        answers = self.ranks.exchange(Purpose.VALIDATING, (self.validation.rows, outcome))
-        total = sum(rows for rows, _ in answers)
-        logs: dict[str, float] = {}
-        for rows, outcome in answers:
-            if isinstance(outcome, str):
-                raise DivergenceError(outcome, self.learner.steps)
-            for name, value in outcome.items():
-                logs[name] = logs.get(name, 0.0) + rows * value
-        return {name: value / total for name, value in logs.items()}
+        scores = Scores(signature.heads)
+        for answer in self.ranks.exchange(Purpose.VALIDATING, outcome):
+            if isinstance(answer, str):
+                raise DivergenceError(answer, self.learner.steps)
+            if answer:
+                scores.merge(*answer)
+        return logs_of(scores, signature, self.metrics) if scores.rows else {}

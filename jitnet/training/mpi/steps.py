@@ -36,8 +36,9 @@ class SharedStepProgram(StepProgram):
             super()._gradient(net, key, plan) if key.own_rows else ([], NOTHING)
         )
         share, clock = np.float32(key.own_rows / key.rows), plan.clock
-        message = np.zeros(net._grads.size + net._state.size + 1, np.float32)
-        gradient, state_change, loss = np.split(message, [net._grads.size, -1])
+        heads = len(net._signature.scored)
+        message = np.zeros(net._grads.size + net._state.size + heads, np.float32)
+        gradient, state_change, loss = np.split(message, [net._grads.size, -heads])
         state_before = np.empty_like(net._state)
 
         @np.errstate(all="ignore")  # the update finds whatever is not finite, on every rank
@@ -46,7 +47,8 @@ class SharedStepProgram(StepProgram):
                 np.multiply(net._grads, share, out=gradient)
                 # Averaging the change, not the state, leaves constants exactly as they are.
                 np.multiply(net._state - state_before, share, out=state_change)
-                loss[0] = np.nan if clock[HALT] else own_losses.sum(dtype=np.float64)
+                sums = own_losses.reshape(heads, -1).sum(axis=1, dtype=np.float64)
+                loss[:] = np.nan if clock[HALT] else sums
             else:
                 message[:] = 0
             self._ranks.add_up(message)
@@ -68,7 +70,7 @@ def take_step(
     learner: Learner, rank: int, own: Batch, rows: Sequence[int], report: Report | None = None
 ) -> float:
     """Step on the batch that is every rank's `rows`, one after another. Return its score."""
-    program = learner.program_for(own.columns, sum(rows), own.rows)
+    program = learner.program_for(own.columns_for(own.rows), sum(rows), own.rows)
     return learner.step(program, own.arrays, report, sum(rows[:rank]))
 
 
@@ -76,7 +78,8 @@ def step(learner: Learner, ranks: Ranks, *data: Any) -> float:
     """`Trainer.step`. A batch that all ranks hold is shared out, and different ones are joined."""
     own = Batch() if is_empty(data[0]) else learner.checked(*data)
     agree(learner, ranks, Purpose.CALLING_STEP)
-    rows, digests = ranks.roll_call(Purpose.TAKING_A_STEP, own.rows, digest(*own.arrays)).tolist()
+    checksum = digest(*own.dense_arrays())
+    rows, digests = ranks.roll_call(Purpose.TAKING_A_STEP, own.rows, checksum).tolist()
     if not any(rows):
         raise Disagreement("No data came: x has zero rows on every rank.")
     if len(set(digests)) == 1:
@@ -84,6 +87,18 @@ def step(learner: Learner, ranks: Ranks, *data: Any) -> float:
         rows = [span.stop - span.start for span in spans]
         own = own.take(spans[ranks.rank]) if rows[ranks.rank] else Batch()
     return take_step(learner, ranks.rank, own, rows)
+
+
+def average_gradients(learner: Learner, ranks: Ranks) -> None:
+    """Before `Trainer.apply_gradients`. The ranks' own passes have moved their statistics too."""
+    net = learner.net
+    message = np.concatenate([net._grads, net._state]) / np.float32(ranks.size)
+    state = ranks.exchange(Purpose.CALLING_STEP, digest(net._state))
+    ranks.add_up(message)
+    net._grads[:] = message[: net._grads.size]
+    if len(set(state)) > 1:
+        net._state[:] = message[net._grads.size :]
+    agree(learner, ranks, Purpose.CALLING_STEP)
 
 
 def shares(start: int, stop: int, count: int) -> list[slice]:

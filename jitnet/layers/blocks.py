@@ -1,4 +1,4 @@
-"""The residual block."""
+"""Layers that are made of rows of other layers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,33 @@ from typing import Any
 from jitnet.layers.activation import activated, checked_activation
 from jitnet.layers.base import Layer
 from jitnet.layers.merge import Add
-from jitnet.layers.rows import adopted, as_layers, require_distinct
+from jitnet.layers.rows import Container, as_layers
 from jitnet.layers.tracing import Tracer
-from jitnet.support import Fixed
+from jitnet.support import old_paths
 
 
-class Residual(Fixed, Layer):
+class Block(Container):
+    """A row of layers as one layer. Called on several values in turn, it shares its weights."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        (self._main,) = self._adopt(as_layers(layers, "Block: layers"))
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self._main)
+
+    @property
+    def _input_counts(self) -> tuple[int, float]:  # type: ignore[override]
+        return self._main[0]._input_counts if self._main else (1, 1)
+
+    def _children(self) -> dict[str, Layer]:
+        return {f"layers.{i}": layer for i, layer in enumerate(self._main)}
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        return tracer.row(self._main, *xs)
+
+
+class Residual(Container):
     """activation(layers(x) + shortcut(x)). Without a shortcut, x itself is added."""
 
     def __init__(
@@ -24,10 +45,7 @@ class Residual(Fixed, Layer):
         main = as_layers(layers, "Residual: layers")
         side = [] if shortcut is None else as_layers(shortcut, "Residual: shortcut")
         self.activation = checked_activation(activation, "Residual")
-        self._given = main + side
-        require_distinct(self._given, "Residual")
-        self._main, self._side = adopted(main), adopted(side)
-        self._own_children()
+        self._main, self._side = self._adopt(main, side)
 
     @property
     def layers(self) -> list[Layer]:
@@ -39,17 +57,6 @@ class Residual(Fixed, Layer):
 
     def config(self) -> dict[str, Any]:
         return super().config() | {"shortcut": self.shortcut or None}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_given": []}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__(attributes)
-        self._own_children()
-
-    def _own_children(self) -> None:
-        for child in self._main + self._side:
-            child._take_ownership()
 
     def _children(self) -> dict[str, Layer]:
         rows = {"layers": self._main, "shortcut": self._side}
@@ -65,3 +72,6 @@ class Residual(Fixed, Layer):
                 f"{tracer.spec(side).shape}; they must match."
             )
         return activated(tracer, tracer.node(Add(), main, side), self.activation)
+
+
+old_paths.keep("jitnet.layers.residual", Residual=Residual)

@@ -1,0 +1,93 @@
+"""Checks of `x` against each of a net's inputs: numbers, ids, sparse rows or a table."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jitnet.data.batch import Batch, Column, Samples, batch_of
+from jitnet.data.heads import Signature
+from jitnet.data.names import by_input, label_of
+from jitnet.data.samples import (
+    Array,
+    as_samples,
+    require_columns,
+    require_finite_quickly,
+    require_rows,
+)
+from jitnet.data.table_input import Table
+from jitnet.layers.values import Input
+from jitnet.support import Shape, as_numeric
+from jitnet.support.arrays import FLOAT32_OVERFLOW, MOST_IDS, is_sparse, require_ids
+from jitnet.support.ragged import Ragged
+
+# Says what shape an array's images have, if they are to be cropped to the input's shape.
+SourceShape: TypeAlias = Callable[[Array, Shape], Shape] | None
+
+
+def input_batch(
+    signature: Signature, x: object, *, finite: bool, source_shape: SourceShape = None
+) -> tuple[Batch, bool]:
+    """Return x's columns, and whether it was one sample with no batch axis.
+
+    `finite` also asks for some rows, and reads all their values. Otherwise the kernels check those.
+    """
+    columns, any_single = {}, False
+    require_columns(x, signature.columns)
+    for name, given in by_input(signature, x).items():
+        label = label_of("x", name)
+        samples, shape, single = _as_input(signature.inputs[name], given, label, source_shape)
+        if finite:
+            require_rows(samples, label)
+        if isinstance(samples, Ragged):
+            column = Column("x", name, shape, is_sparse=True)
+        else:
+            column = Column("x", name, shape, np.uint8 if samples.dtype == np.uint8 else np.float32)
+            if finite:
+                require_finite_quickly(samples, label, given)
+        columns[column], any_single = samples, any_single or single
+    if len(columns) > 1 and len(set(map(len, columns.values()))) > 1:
+        counts = ", ".join(f"{c.name!r} has {len(samples)}" for c, samples in columns.items())
+        raise ValueError(f"The inputs must have as many rows as each other, but {counts}.")
+    return batch_of(columns), any_single
+
+
+def _as_input(
+    input_: Input, x: Any, label: str, source_shape: SourceShape
+) -> tuple[Samples, Shape, bool]:
+    shape = input_.shape
+    if isinstance(input_, Table):
+        samples, single = input_._coding.encode(x, label)
+    elif input_.ids:
+        samples, single = as_samples(x, shape, label)
+        require_ids(samples, input_.ids, label)
+    elif is_sparse(x) and len(shape) == 1 and shape[0] <= MOST_IDS:
+        return sparse_rows(x, shape[0], label), shape, x.ndim == 1
+    else:
+        if source_shape and len(shape) == 3:
+            shape = source_shape(as_numeric(x, label), shape)
+        samples, single = as_samples(x, shape, label)
+    return samples, shape, single
+
+
+def sparse_rows(x: Any, width: int, label: str) -> Ragged:
+    """Copy the entries of a SciPy matrix or array."""
+    if x.shape[-1] != width or x.ndim > 2:
+        raise ValueError(f"{label} has shape {x.shape}, but the net takes rows of {width} values.")
+    rows = (x.reshape(1, -1) if x.ndim == 1 else x).tocsr()
+    ends = np.asarray(rows.indptr, np.int64)
+    values, columns = as_numeric(rows.data, label)[: ends[-1]], rows.indices[: ends[-1]]
+    if ends[0] or (np.diff(ends) < 0).any() or not len(values) == len(columns) == ends[-1]:
+        raise ValueError(f"{label} is damaged: its indptr does not describe its entries.")
+    valid = (columns >= 0) & (columns < width)
+    if values.dtype.kind == "f":
+        valid &= np.abs(values) < np.float64(FLOAT32_OVERFLOW)
+    if not valid.all():
+        at = int(valid.argmin())
+        raise ValueError(
+            f"{label}: row {np.searchsorted(ends, at, 'right') - 1}, column {columns[at]}, holds "
+            f"{values[at]}; expected a finite float32 in one of {width} columns."
+        )
+    entries = np.empty((len(values), 2), np.float32)
+    entries[:, 0], entries[:, 1] = columns, values
+    return Ragged(entries, np.column_stack([ends[:-1], ends[1:]]))

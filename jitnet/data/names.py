@@ -1,0 +1,68 @@
+"""Matching what users pass by name with a net's inputs and outputs."""
+
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from jitnet.data.heads import Signature
+from jitnet.data.table_input import Table
+from jitnet.graph import INPUT, OUTPUT
+from jitnet.support import blaming
+
+
+def label_of(what: str, name: str) -> str:
+    """Return how an error names a part of `x` or `y`."""
+    return what if name in (INPUT, OUTPUT) else f"{what}[{name!r}]"
+
+
+def blaming_output(name: str) -> AbstractContextManager[None]:
+    return nullcontext() if name == OUTPUT else blaming(f"output {name!r}")
+
+
+def require_keys(
+    given: Collection[Any], known: Collection[str], needed: Collection[str], what: str
+) -> None:
+    faults = [f"lacks {name!r}" for name in needed if name not in given]
+    faults += [f"has the unknown key {name!r}" for name in given if name not in known]
+    if faults:
+        raise ValueError(f"{what} {' and '.join(faults[:4])}; the net takes {list(known)} there.")
+
+
+def by_input(signature: Signature, x: Any) -> Mapping[str, Any]:
+    """A frame stands for a dict of its columns, and may have others. A Table gets all of it."""
+    inputs = signature.inputs
+    frame_columns = getattr(x, "columns", None)
+    keys = x if isinstance(x, Mapping) else () if frame_columns is None else list(frame_columns)
+    (first, *others), is_mapping = inputs, keys is x
+    if not others and not (signature.names_inputs and first in keys):
+        if is_mapping and not isinstance(inputs[first], Table):
+            if not signature.names_inputs:
+                raise TypeError(
+                    "x is a dict, but the net has one input; for columns, see jn.Table."
+                )
+            require_keys(x, inputs, inputs, "x")
+        return {first: x}
+    if is_mapping:
+        require_keys(x, inputs, inputs, "x")
+        return {name: x[name] for name in inputs}
+    if frame_columns is None:
+        raise TypeError(f"x must be a dict with the keys {list(inputs)}, got {type(x).__name__}.")
+    plain = [name for name, each in inputs.items() if not isinstance(each, Table)]
+    require_keys([name for name in plain if name in keys], plain, plain, "x")
+    return {name: x[name] if name in plain else x for name in inputs}
+
+
+def by_output(
+    signature: Signature, given: Any, names: Collection[str], what: str, *, needs_all: bool = False
+) -> Mapping[str, Any]:
+    """Share out an argument among the outputs `names`. Only a lone one needs no dict."""
+    if given is None and not needs_all:
+        return {}
+    is_named = signature.names_outputs and isinstance(given, Mapping)
+    if len(names) == 1 and not (is_named and (needs_all or signature.heads.keys() & given.keys())):
+        return dict.fromkeys(names, given)
+    if not is_named:
+        kind = type(given).__name__
+        raise TypeError(f"{what} must be a dict with the keys {list(names)}, got {kind}.")
+    require_keys(given, names, names if needs_all else (), what)
+    return dict(given)

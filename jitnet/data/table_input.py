@@ -1,0 +1,56 @@
+"""The input that takes a raw table."""
+
+import functools
+import json
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+from jitnet.data.table import Coding
+from jitnet.layers.table import TableEmbedding
+from jitnet.layers.values import Input, Value
+
+
+class Table(Input):
+    """An input that learns its columns from a pandas or Polars frame, or a dict of columns.
+
+    Numbers are standardised, and a missing one becomes the mean and sets a flag. Text, categories
+    and booleans get an embedding each, with one slot for the missing, the rare and the unseen.
+    `categorical` names columns of numbers that are codes. A value is rare if it is in fewer than
+    `min_count` rows: by default 5, or fewer in a frame of under 400 rows.
+
+        net = jn.Net(jn.Table(frame), [jn.Dense(64, activation="relu"), jn.Dense(1)], loss="mse")
+    """
+
+    def __init__(
+        self, frame: Any, *, categorical: Iterable[str] = (), min_count: int | None = None
+    ) -> None:
+        self._take(Coding.learn(frame, categorical, min_count))
+
+    def _take(self, coding: Coding) -> None:
+        self._coding = coding
+        super().__init__(coding.numbers + len(coding.slots))
+        embedding = TableEmbedding(coding.numbers, coding.slots)
+        embedding._take_ownership()  # so that each net copies it, and none trains another's
+        self._embedded = embedding(self)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns that it reads."""
+        return self._coding.names
+
+    @functools.cached_property
+    def _checksum(self) -> int:
+        return zlib.crc32(json.dumps(self._coding.description()).encode())
+
+    def _read_by(self, layer: Any) -> Value:
+        return self if isinstance(layer, TableEmbedding) else self._embedded
+
+    def __repr__(self) -> str:
+        return f"Table({list(self.columns)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._coding.description()
+
+    def __setstate__(self, description: dict[str, Any]) -> None:
+        self._take(Coding.from_description(description))

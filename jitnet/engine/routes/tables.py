@@ -1,0 +1,24 @@
+"""The passes that use only some rows of their weights: a lookup, and a product with sparse rows."""
+
+from jitnet.engine import Plan, Signal
+from jitnet.kernels import sparse
+from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, cut
+
+
+def by_rows(
+    plan: Plan, rows: int, width: int, uses: int
+) -> tuple[tuple[Doubles, Ints, Ints], Chunks]:
+    """Cut a table's gradient by its rows. Return the scratch that its pass needs, and the cut."""
+    blocks = plan.cuts.flat((rows + uses) * width).last
+    chunks = cut(rows, ceil_div(rows, min(blocks, rows)))
+    return (plan.totals(width, chunks), plan.indices(rows), plan.indices(uses)), chunks
+
+
+def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
+    assert x.sparse is not None
+    rows = x.w, x.sparse
+    plan.forward(sparse.sparse_forward.bind(z.w, *rows, w, b, z.floor, z.size, plan.samples))
+    if plan.learning:
+        scratch, chunks = by_rows(plan, x.size, z.size, x.w.size // 2)
+        arguments = plan.grads, *scratch, z.gradient, *rows, z.size, chunks
+        plan.weight_gradient(sparse.sparse_backward_weights.bind(*arguments))

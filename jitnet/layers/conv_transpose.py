@@ -1,0 +1,77 @@
+"""The transposed convolution layer."""
+
+import functools
+import math
+
+from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine.routes import transposed
+from jitnet.engine.routes.direct import Convolution
+from jitnet.graph import Spec
+from jitnet.kernels.window import Window
+from jitnet.layers import initializers
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.resize import NO_MARGINS, negated, padded_shape, reframed
+from jitnet.layers.sliding import Padding, canvas_shape, checked_padding, spread
+from jitnet.layers.weighted import Weighted
+from jitnet.support import Margins, Pair, Shape, arguments
+
+
+class ConvTranspose(Weighted):
+    """2-D transposed convolution. `params["W"]` is (size_y, size_x, filters, input channels).
+
+    Each pixel stamps a window onto a canvas, `stride` apart, and overlaps add up. `output_pad`
+    extends the canvas below and on the right, and `pad` is then cut off its edges.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        size: Pair,
+        *,
+        stride: Pair = 1,
+        pad: Padding = 0,
+        output_pad: Pair = 0,
+        activation: str | None = None,
+        init: initializers.Init = None,
+        bias: bool = True,
+    ) -> None:
+        self.filters = arguments.whole(filters, "ConvTranspose: filters")
+        self.size = arguments.pair(size, "ConvTranspose: size")
+        self.stride = arguments.pair(stride, "ConvTranspose: stride")
+        self.pad = checked_padding(pad, "ConvTranspose: pad")
+        self.output_pad = arguments.pair(output_pad, "ConvTranspose: output_pad", least=0)
+        if any(extra >= step for extra, step in zip(self.output_pad, self.stride, strict=True)):
+            raise ValueError(
+                f"ConvTranspose: output_pad must be below the stride, {stride}, got {output_pad}."
+            )
+        if self.pad == "same" and any(self.output_pad):
+            raise ValueError('ConvTranspose: pad="same" sets the size itself; remove output_pad.')
+        super().__init__(activation, init, bias)
+
+    def _spread(self, shape: Shape) -> tuple[Window, Margins]:
+        return spread(shape, self.size, self.stride, self.pad, self.output_pad, self.filters)
+
+    def _layout(self, x: Spec) -> Layout:
+        window, margins = self._spread(x.shape)
+        y = x.shaped(*padded_shape(canvas_shape(window), negated(margins)))
+        # An output is under only size / stride windows along each axis.
+        overlap = math.prod(max(a / b, 1) for a, b in zip(self.size, self.stride, strict=True))
+        fans = overlap * x.depth, math.prod(self.size) * self.filters
+        draw = functools.partial(initializers.draw, self.init, self.activation, 1, fans=fans)
+        weights = Declared((*self.size, self.filters, x.depth), draw, penalised=True)
+        return Layout(y, {"W": weights} | ({"b": Declared((self.filters,))} if self.bias else {}))
+
+    def _cost(self, y: Spec, *xs: Spec) -> Cost:
+        return super()._cost(y, *xs)._replace(pixels=xs[0].pixels)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        window, margins = self._spread(x.shape)
+        job, canvas = Convolution(window, *self._weights_and_bias(), plan.grads), y
+        if margins != NO_MARGINS:
+            spec = y.spec.shaped(*canvas_shape(window))
+            canvas = plan.signal(spec, y.dw is not None)._replace(floor=y.floor)
+        transposed.forward(job, plan, x, canvas)
+        if y.dw is not None:
+            transposed.backward(job, plan, x, canvas)
+        if canvas is not y:
+            reframed(plan, y, canvas, negated(margins))

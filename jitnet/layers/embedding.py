@@ -1,0 +1,98 @@
+"""Layers over a table with a row for each id."""
+
+import functools
+
+import numpy as np
+
+from jitnet.engine import Cost, Plan, Signal, Traits
+from jitnet.engine.routes import dense, tables
+from jitnet.graph import Spec
+from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
+from jitnet.layers import initializers
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.base import Layer
+from jitnet.layers.tracing import Tracer
+from jitnet.runtime import Floats
+from jitnet.support import Fixed, arguments
+
+FIRST_DEVIATION = 0.05  # larger rows are noise that a rarely seen id never unlearns
+
+
+class Embedding(Fixed, Layer):
+    """A learned row of `width` numbers for each id of an `Input(ids=...)`.
+
+    `params["W"]` is (ids, width). Without `init`, it starts as noise of deviation 0.05.
+    """
+
+    _traits = Traits(backward_reads="x", takes_ids=True)
+
+    def __init__(self, width: int, *, init: initializers.Init = None) -> None:
+        self.width = arguments.whole(width, "Embedding: width")
+        self.init = initializers.checked(init, "Embedding: init")
+
+    def _layout(self, x: Spec) -> Layout:
+        if not x.ids:
+            raise ValueError("its input must be ids; start with jn.Input(ids=their count).")
+        table = Declared((x.ids, self.width), functools.partial(self._draw, x.pad), penalised=True)
+        return Layout(x.shaped(self.width), {"W": table})
+
+    def _draw(self, pad: int | None, table: Floats, rng: np.random.Generator) -> None:
+        if self.init is None:
+            rng.standard_normal(dtype=np.float32, out=table)
+            table *= FIRST_DEVIATION
+        else:
+            initializers.draw(self.init, None, 1, table, rng)
+        if pad is not None:
+            table[pad] = 0
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        plan.forward(embedding_forward.bind(y.w, x.w, self._params, self.width, plan.samples))
+        if plan.learning:
+            scratch, chunks = tables.by_rows(plan, x.spec.ids, self.width, plan.rows)
+            pad = NONE if x.spec.pad is None else x.spec.pad
+            arguments = plan.grads, *scratch, y.gradient, x.w[: plan.rows], pad, chunks
+            plan.weight_gradient(embedding_backward.bind(*arguments))
+
+
+class Unembedding(Fixed, Layer):
+    """A score for each id: X Wᵀ, where W is the very table of an `embedding` before it."""
+
+    def __init__(self, embedding: Embedding) -> None:
+        if not isinstance(embedding, Embedding):
+            raise TypeError(f"Unembedding takes an Embedding layer, got {embedding!r}.")
+        self.embedding = embedding
+
+    def _ties(self) -> tuple[Layer, ...]:
+        return (self.embedding,)
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        use = next((use for use in tracer.uses if use.layer is self.embedding), None)
+        if use is None:
+            raise ValueError("its embedding must be among the layers before it.")
+        return tracer.node(TableProduct(self.embedding, use.specs[0]), *xs, co_owners=use.owners)
+
+
+class TableProduct:
+    """The op of an `Unembedding`. To the engine, it is one more use of the embedding."""
+
+    _traits = Traits(backward_reads="x")
+
+    def __init__(self, embedding: Embedding, ids: Spec) -> None:
+        self.embedding, self.ids = embedding, ids
+
+    @property
+    def _grads(self) -> Floats:
+        return self.embedding._grads
+
+    def _layout(self, x: Spec) -> Layout:
+        if x.shape != (self.embedding.width,):
+            raise ValueError(f"its input must be {self.embedding.width} wide, got {x.shape}.")
+        return Layout(x.shaped(self.ids.ids))
+
+    def _cost(self, y: Spec, x: Spec) -> Cost:
+        return Cost(y.size, 1, y.size * x.size)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        dense.transposed_product(plan, x, y, self.embedding._params)
+        if plan.learning and (pad := self.ids.pad) is not None:
+            plan.conversions.append(plan.clearing(plan.grads[pad * x.size : (pad + 1) * x.size]))

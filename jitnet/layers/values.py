@@ -1,0 +1,108 @@
+"""What layers are called on to build a graph: an `Input`, and then each other's results."""
+
+import itertools
+from typing import Any
+
+from jitnet.graph import Spec
+from jitnet.layers.tracing import Tracer
+from jitnet.support import Fixed, Shape, arguments
+from jitnet.support.arrays import MOST_IDS
+
+_serial_numbers = itertools.count()
+
+
+class Value:
+    """Stands for what a layer will give, once there is data. It knows only its shape."""
+
+    def __init__(self, spec: Spec, layer: Any = None, sources: tuple["Value", ...] = ()) -> None:
+        self._spec, self._layer, self._sources = spec, layer, sources
+        self._serial_number = next(_serial_numbers)  # a net runs its calls in the order written
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of one sample."""
+        return self._spec.shape
+
+    def __repr__(self) -> str:
+        return f"<the output of {type(self._layer).__name__}, of shape {self.shape}>"
+
+    def _read_by(self, layer: Any) -> "Value":
+        """Return what a layer that is called on this really reads."""
+        return self
+
+
+class Input(Fixed, Value):
+    """One input of a net: numbers of some `shape`, or one of `ids` whole numbers, counted from 0.
+
+    Ids go to an `Embedding`. The id `pad` stands for nothing, so its row there never learns.
+
+        image = jn.Input((28, 28, 1))   # x is (n, 28, 28, 1)
+        user = jn.Input(ids=1000)       # x is (n,)
+    """
+
+    def __init__(
+        self, shape: int | Shape | None = None, *, ids: int | None = None, pad: int | None = None
+    ) -> None:
+        if (shape is None) == (ids is None):
+            raise ValueError("Input takes either the shape of a sample or ids=, their count.")
+        self.ids = None if ids is None else arguments.whole(ids, "Input: ids", most=MOST_IDS)
+        if pad is not None:
+            if self.ids is None:
+                raise ValueError("Input: pad is an id, so it needs ids=.")
+            pad = arguments.whole(pad, "Input: pad", least=0, most=self.ids - 1)
+        self.pad = pad
+        sides = (1,) if shape is None else arguments.shape(shape, "Input: shape")
+        super().__init__(Spec(sides, self.ids or 0, pad))
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | ({"shape": None} if self.ids else {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.config()
+
+    def __setstate__(self, config: dict[str, Any]) -> None:
+        Input.__init__(self, **config)
+
+
+def as_input(given: Any, name: str) -> Input:
+    return given if isinstance(given, Input) else Input(arguments.shape(given, name))
+
+
+def input_of(spec: Spec) -> Input:
+    return Input(ids=spec.ids, pad=spec.pad) if spec.ids else Input(spec.shape)
+
+
+def upstream(values: list[Value], ends: Any = ()) -> list[Value]:
+    """Return these values and all that they are made of, oldest first. Look past none of `ends`."""
+    found, waiting = set(values), list(values)
+    while waiting:
+        value = waiting.pop()
+        for source in () if value in ends else value._sources:
+            if source not in found:
+                found.add(source)
+                waiting.append(source)
+    return sorted(found, key=lambda value: value._serial_number)
+
+
+def result_of(layer: Any, values: tuple[Any, ...]) -> Value:
+    """Record a call. Its shapes are checked now, so that an error points at the user's line."""
+    tracer = Tracer()
+    with tracer.naming(type(layer).__name__):
+        if len(values) == 1 and isinstance(values[0], list | tuple):  # as Keras users write
+            values = tuple(values[0])
+        for value in values:
+            if not isinstance(value, Value):
+                raise TypeError(
+                    "a layer is called on an Input or on another layer's result, not on a "
+                    f"{type(value).__name__}. To run it on data, put it in a Net."
+                )
+        sources = tuple(value._read_by(layer) for value in values)
+
+        def traced(layer: Any, sources: tuple[Value, ...]) -> int:
+            return tracer.call(layer, *(tracer.input("", source._spec) for source in sources))
+
+        if ties := [tie for part in layer._walk() for tie in part._ties()]:
+            for value in upstream(list(sources)):
+                if value._layer and any(part in ties for part in value._layer._walk()):
+                    traced(value._layer, value._sources)
+        return Value(tracer.spec(traced(layer, sources)), layer, sources)

@@ -1,0 +1,37 @@
+"""A net as a table of its layers."""
+
+from collections.abc import Iterator, Sequence
+
+from jitnet.layers.base import Layer
+from jitnet.layers.tracing import Use
+from jitnet.net.wiring import Wiring
+
+Row = Sequence[object]
+
+
+def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
+    """Return a header and rows. A graph has a row for each call, and says what each reads."""
+    names = list(wiring.inputs)
+    rows: list[Row] = [(name, each.shape, "", "") for name, each in wiring.inputs.items()]
+    for (number, *sources), use in zip(wiring.calls, uses, strict=True):
+        repeats = sum(name.split("'")[0] == str(number) for name in names[len(wiring.inputs) :])
+        names.append(str(number) + "'" * repeats)
+        own, *inner = _rows_of(names[-1], use.layer, "")
+        reads = ", ".join(names[source] for source in sources)
+        rows.append((own[0], use.result.shape, "shared" if repeats else own[2], reads))
+        rows += [] if repeats else inner
+    if wiring.names_outputs:
+        rows += [(f"output {name}", "", "", names[n]) for name, n in wiring.outputs.items()]
+    total = sum(part._params.size for layer in wiring.layers for part in layer._walk())
+    rows.append(("total", "", f"{total:,}", ""))
+    shown = 3 if wiring.is_row else 4
+    return ("layer", "output", "parameters", "reads")[:shown], [row[:shown] for row in rows]
+
+
+def _rows_of(path: str, layer: Layer, indent: str) -> Iterator[Row]:
+    inner = layer._children()
+    name = type(layer).__name__ if inner else repr(layer)
+    frozen = "" if layer.trainable else ", frozen"
+    yield f"{indent}{path} {name}{frozen}", layer.output_shape, f"{layer._params.size:,}", ""
+    for child_path, child in inner.items():
+        yield from _rows_of(child_path, child, indent + "  ")

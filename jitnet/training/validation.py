@@ -1,0 +1,110 @@
+"""The data that `fit` scores after each epoch, and what it logs of it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter, methodcaller
+from typing import Any
+
+from jitnet.data import Batch, Signature
+from jitnet.data.checks import as_parts, is_batches
+from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation
+from jitnet.net.inference import Inference
+from jitnet.net.scoring import Scores, new_evaluations
+from jitnet.support import arguments, blaming
+
+FROM_CURVES = {"auc": "roc_auc", "average_precision": "average_precision"}
+OF_CLASSES = "accuracy", "precision", "recall", "f1", "iou", "dice", *FROM_CURVES
+METRICS: dict[type, tuple[str, ...]] = {
+    Evaluation: (*OF_CLASSES, "mcc"),
+    MultiLabelEvaluation: OF_CLASSES,
+    RegressionEvaluation: ("mse", "mae", "rmse", "r2"),
+}
+
+
+class Validation:
+    """`source` is a checked batch, or a function that gives such batches anew for each epoch."""
+
+    def __init__(self, source: Batch | Callable[[], Iterable[Batch]]) -> None:
+        self.source = source
+
+    def _read(self) -> Iterable[Batch]:
+        return [self.source] if isinstance(self.source, Batch) else self.source()
+
+    @classmethod
+    def of(cls, given: Any, checked: Callable[..., Batch]) -> "Validation":
+        """`checked` makes a batch of (x, y) and any sample weights and mask."""
+        if isinstance(given, tuple | list) and not _holds_batches(given, checked):
+            if not 2 <= len(given) <= 4:
+                raise TypeError(
+                    "validation must be a pair (x, y), with any weights and mask after them."
+                )
+            with blaming("validation"):
+                return cls(checked(*given))
+        if not is_batches(given) or isinstance(given, Iterator):
+            raise TypeError(
+                "validation must be a fraction, a pair (x, y), or batches that can be read again "
+                f"each epoch; got {type(given).__name__}."
+            )
+
+        def read() -> Iterator[Batch]:
+            with blaming("validation"):
+                for number, batch in enumerate(given):
+                    parts = as_parts(batch, number)
+                    with blaming(f"batch {number}"):
+                        data = checked(*parts)
+                    yield data
+
+        return cls(read)
+
+    def ask_for(self, metrics: list[str], signature: Signature) -> None:
+        """Check the first batch and the metrics now, and not after an epoch."""
+        first = next(iter(self._read()), None)
+        if first is None:
+            raise ValueError("No data came: validation has no batches.")
+        self._sample, self._curves = first.take(slice(0)), bool(FROM_CURVES.keys() & metrics)
+        evaluations = new_evaluations(signature.heads, first, curves=False).values()
+        known = dict.fromkeys(name for each in evaluations for name in METRICS[type(each)])
+        for name in metrics:
+            arguments.choice(name, "Each of metrics", known)
+
+    def scores(self, inference: Inference, signature: Signature) -> Scores:
+        evaluations = new_evaluations(signature.heads, self._sample, curves=self._curves)
+        return Scores(signature.heads, evaluations).add(inference, self._read())
+
+
+def logs_of(scores: Scores, signature: Signature, metrics: list[str]) -> dict[str, float]:
+    if not scores.rows:
+        raise ValueError("No data came: validation has no batches this time.")
+    logs = {"loss": scores.loss}
+    for name, loss in scores.losses.items() if len(signature.heads) > 1 else ():
+        logs[signature.logged_as(name, "loss")] = loss
+    for name, evaluation in scores.evaluations.items():
+        for metric in ("accuracy", *metrics):
+            if metric in METRICS[type(evaluation)]:
+                value = _measure(metric)(evaluation) if evaluation.count else math.nan
+                logs[signature.logged_as(name, metric)] = value
+    return {f"val_{name}": value for name, value in logs.items()}
+
+
+def _measure(metric: str) -> Callable[[Any], float]:
+    return methodcaller(FROM_CURVES[metric]) if metric in FROM_CURVES else attrgetter(metric)
+
+
+def _holds_batches(given: tuple[Any, ...] | list[Any], checked: Callable[..., Batch]) -> bool:
+    """Tell [(x, y), (x, y)] from [x, y], where x and y may be nested lists themselves."""
+    if not all(isinstance(item, tuple | list) and 2 <= len(item) <= 4 for item in given):
+        return False
+    if len(given) != 2:
+        return True
+    try:
+        checked(*given)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def as_metrics(metrics: Any, validation: object) -> list[str]:
+    names = [metrics] if isinstance(metrics, str) else list(metrics or ())
+    if names and validation is None:
+        raise ValueError("metrics are measured on the validation data; give validation= too.")
+    return names
