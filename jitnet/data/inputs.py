@@ -74,11 +74,9 @@ def sparse_rows(x: Any, width: int, label: str) -> Ragged:
     """Copy the entries of a SciPy matrix or array."""
     if x.shape[-1] != width or x.ndim > 2:
         raise ValueError(f"{label} has shape {x.shape}, but the net takes rows of {width} values.")
-    rows = (x.reshape(1, -1) if x.ndim == 1 else x).tocsr()
+    rows = as_csr(x, label)
     ends = np.asarray(rows.indptr, np.int64)
     values, columns = as_numeric(rows.data, label)[: ends[-1]], rows.indices[: ends[-1]]
-    if ends[0] or (np.diff(ends) < 0).any() or not len(values) == len(columns) == ends[-1]:
-        raise ValueError(f"{label} is damaged: its indptr does not describe its entries.")
     valid = (columns >= 0) & (columns < width)
     if values.dtype.kind == "f":
         valid &= np.abs(values) < np.float64(FLOAT32_OVERFLOW)
@@ -91,3 +89,23 @@ def sparse_rows(x: Any, width: int, label: str) -> Ragged:
     entries = np.empty((len(values), 2), np.float32)
     entries[:, 0], entries[:, 1] = columns, values
     return Ragged(entries, np.column_stack([ends[:-1], ends[1:]]))
+
+
+def as_csr(x: Any, label: str) -> Any:
+    """SciPy converts without checking, so a damaged matrix could crash the process."""
+    try:
+        if x.format in ("csr", "csc", "bsr"):
+            if (np.diff(x.indptr) < 0).any():
+                raise ValueError("indptr must never fall")
+            x = type(x)((x.data, x.indices, x.indptr), shape=x.shape)  # which checks their sizes
+        if x.format in ("csc", "bsr"):
+            x.check_format()
+        elif x.format == "coo":
+            x = x.copy()  # which checks its indices
+    except ValueError as error:
+        raise ValueError(f"{label} is damaged: {error}.") from None
+    rows = (x.reshape(1, -1) if x.ndim == 1 else x).tocsr()
+    if rows.dtype.kind != "f" and not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()  # in their own type, where True and True make True
+    return rows

@@ -5,9 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from jitnet.data.heads import Signature
+from jitnet.data.table import sources
 from jitnet.data.table_input import Table
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.support import blaming
+from jitnet.support.arrays import is_sparse
 
 
 def label_of(what: str, name: str) -> str:
@@ -32,8 +34,9 @@ def by_input(signature: Signature, x: Any) -> Mapping[str, Any]:
     """A frame stands for a dict of its columns, and may have others. A Table gets all of it."""
     inputs = signature.inputs
     frame_columns = getattr(x, "columns", None)
-    keys = x if isinstance(x, Mapping) else () if frame_columns is None else list(frame_columns)
-    (first, *others), is_mapping = inputs, keys is x
+    is_mapping = isinstance(x, Mapping) and not is_sparse(x)  # SciPy's DOK format is a dict
+    keys = x if is_mapping else () if frame_columns is None else list(frame_columns)
+    first, *others = inputs
     if not others and not (signature.names_inputs and first in keys):
         if is_mapping and not isinstance(inputs[first], Table):
             if not signature.names_inputs:
@@ -42,6 +45,11 @@ def by_input(signature: Signature, x: Any) -> Mapping[str, Any]:
                 )
             require_keys(x, inputs, inputs, "x")
         return {first: x}
+    if frame_columns is None and _is_one_table(inputs, x):
+        return {
+            name: x if isinstance(each, Table) else sources.column_in(x, name, "x")
+            for name, each in inputs.items()
+        }
     if is_mapping:
         require_keys(x, inputs, inputs, "x")
         return {name: x[name] for name in inputs}
@@ -50,6 +58,15 @@ def by_input(signature: Signature, x: Any) -> Mapping[str, Any]:
     plain = [name for name, each in inputs.items() if not isinstance(each, Table)]
     require_keys([name for name in plain if name in keys], plain, plain, "x")
     return {name: x[name] if name in plain else x for name in inputs}
+
+
+def _is_one_table(inputs: Mapping[str, Any], x: Any) -> bool:
+    """Tell records, or a dict of columns, from a dict of inputs."""
+    tables = {name: each for name, each in inputs.items() if isinstance(each, Table)}
+    if not isinstance(x, Mapping):
+        return bool(tables) and (isinstance(x, list | tuple) or hasattr(type(x), "iloc"))
+    columns = {column for table in tables.values() for column in table.columns}
+    return columns.issuperset(tables.keys() & x.keys()) and not columns.isdisjoint(map(str, x))
 
 
 def by_output(

@@ -44,7 +44,14 @@ class Table(Input):
         return zlib.crc32(json.dumps(self._coding.description()).encode())
 
     def _read_by(self, layer: Any) -> Value:
-        return self if isinstance(layer, TableEmbedding) else self._embedded
+        if not isinstance(layer, TableEmbedding):
+            return self._embedded
+        if (layer.numbers, layer.slots) != (self._coding.numbers, self._coding.slots):
+            raise ValueError(
+                "This TableEmbedding was made for another Table. Use that one, which is its net's "
+                "`inputs`, or leave the layer out."
+            )
+        return self
 
     def __repr__(self) -> str:
         return f"Table({list(self.columns)})"

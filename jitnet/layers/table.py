@@ -56,3 +56,8 @@ class TableEmbedding(Container):
         for i, (embedding, ids) in enumerate(zip(self._embeddings, self.slots, strict=True)):
             parts.append(tracer.call(embedding, tracer.node(IdColumn(self.numbers + i, ids), *xs)))
         return tracer.node(Concat(), *parts)
+
+
+def users_own(layers: Sequence[Layer]) -> list[Layer]:
+    """Leave out the layers that Tables have added, which are new in each net."""
+    return [layer for layer in layers if not isinstance(layer, TableEmbedding)]

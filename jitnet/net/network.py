@@ -23,6 +23,7 @@ from jitnet.graph import OUTPUT
 from jitnet.layers.arrays import assign
 from jitnet.layers.base import FOREIGN_SETTINGS, Layer, kept_finite, restored_on_error
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
+from jitnet.layers.table import users_own
 from jitnet.layers.tracing import Parameters, Tracer
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
@@ -37,7 +38,7 @@ from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
 from jitnet.runtime import Floats
 from jitnet.runtime.clock import STEP, new_clock
 from jitnet.support import Shape, arguments, as_numeric, blaming, require_finite
-from jitnet.support.arrays import is_finite
+from jitnet.support.arrays import is_finite, is_sparse
 from jitnet.support.tables import html_table, text_table
 from jitnet.vol import Vol
 
@@ -119,7 +120,7 @@ class Net(Serving):
         self.metadata: dict[str, Any] = {}
         self._single = False  # whether the last `forward` was given one sample with no batch axis
         require_distinct(wiring.layers, "Net")
-        fresh = wants_fresh_weights(wiring.layers, weights)
+        fresh = wants_fresh_weights(users_own(wiring.layers), weights)
         self._wiring = wiring._replace(layers=adopted(wiring.layers))
         with restored_on_error(self.layers):
             for layer in self.layers:
@@ -157,7 +158,7 @@ class Net(Serving):
 
     def _note_training(self) -> None:
         """Mark the layers, so that a later net of the very same ones can warn of their weights."""
-        weighted = [part for part in self._parts if part._params.size]
+        weighted = [p for layer in users_own(self.layers) for p in layer._walk() if p._params.size]
         mark = uuid.uuid4().hex, len(weighted)
         for part in weighted:
             part._note_training(mark)
@@ -411,7 +412,7 @@ class Net(Serving):
         """Return the last layer's output as a Vol. If x is a Vol, `backward` fills its `dw`."""
         xs, single = self._finite_inputs(x)
         if type(x) is not np.ndarray:
-            given = x if isinstance(x, Mapping) else dict.fromkeys(xs, x)
+            given = x if isinstance(x, Mapping) and not is_sparse(x) else dict.fromkeys(xs, x)
             xs |= {name: given[name] for name in xs if isinstance(given.get(name), Vol)}
         outputs = self._forward(xs, bool(train), single)
         return self._signature.for_outputs({name: outputs[name] for name in self._signature.heads})

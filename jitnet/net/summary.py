@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from jitnet.data.table_input import Table
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use
 from jitnet.net.wiring import Wiring
@@ -19,6 +20,9 @@ def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
         own, *inner = _rows_of(names[-1], use.layer, "")
         reads = ", ".join(names[source] for source in sources)
         rows.append((own[0], use.result.shape, "shared" if repeats else own[2], reads))
+        if isinstance(table := wiring.inputs.get(reads), Table):
+            columns = zip(inner, table._coding.categorical, strict=False)
+            inner = [(f"{row[0]} of {column.name!r}", *row[1:]) for row, column in columns]
         rows += [] if repeats else inner
     if wiring.names_outputs:
         rows += [(f"output {name}", "", "", names[n]) for name, n in wiring.outputs.items()]

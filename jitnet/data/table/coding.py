@@ -70,11 +70,13 @@ class Coding:
         return sum(1 + c.flagged for c in self.columns if isinstance(c, NumericColumn))
 
     @cached_property
+    def categorical(self) -> tuple[CategoricalColumn, ...]:
+        return tuple(c for c in self.columns if isinstance(c, CategoricalColumn))
+
+    @cached_property
     def slots(self) -> tuple[int, ...]:
         """How many ids each categorical column has."""
-        return tuple(
-            1 + len(c.categories) for c in self.columns if isinstance(c, CategoricalColumn)
-        )
+        return tuple(1 + len(column.categories) for column in self.categorical)
 
     def encode(self, x: Any, name: str = "x") -> tuple[NDArray[np.float32], bool]:
         """Return an array `(n, numbers + len(slots))`, and whether `x` was a single row."""

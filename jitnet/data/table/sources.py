@@ -54,6 +54,13 @@ def columns_of(x: Any, names: Names, table: str) -> list[Cells]:
     return [_cells(column) for column in columns]
 
 
+def column_in(x: Any, name: str, table: str) -> Any:
+    """Return one column as it is, or the one cell of a single row."""
+    if isinstance(x, list | tuple):
+        return _raw_columns(x, (name,), table)[0]
+    return _pick_from_mapping(x if isinstance(x, Mapping) else dict(x), (name,), table)[0]
+
+
 def _raw_columns(x: Any, names: Names, table: str) -> Sequence[Any]:
     if _is_frame(x):
         labels = list(x.columns)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
+from jitnet.data.table_input import Table
 from jitnet.formats import limits
 from jitnet.formats.convnetjs.folding import Entry, FoldedLayers, require_few
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
@@ -25,6 +26,8 @@ from jitnet.support import Margins, blaming
 
 
 def write(net: Net) -> bytes:
+    if any(isinstance(each, Table) for each in net._wiring.inputs.values()):
+        raise ValueError("ConvNetJS cannot express a Table; save the net as .safetensors.")
     if not (net._wiring.is_row and net._plain_shape):
         raise ValueError("ConvNetJS has only layers in a row, on one input of numbers.")
     row = Writer(net)
