@@ -1,5 +1,6 @@
 import inspect
 import pickle
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -292,9 +293,8 @@ def test_a_dataframes_columns_are_checked_by_the_estimator_and_its_net():
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
-def test_sparse_rows_train_as_dense_ones_do(solver, monkeypatch):
-    monkeypatch.setattr("jitnet.sklearn.rows.DENSIFIED_FLOATS", 35)
-    x, model = X * (X > 0), small(solver=solver, shuffle=False, batch_size=50, early_stopping=True)
+def test_sparse_rows_train_as_dense_ones_do(solver):
+    x, model = X * (X > 0), small(solver=solver, batch_size=50, early_stopping=True)
     dense, packed = (clone(model).fit(rows, LABELS, WEIGHTS) for rows in (x, sparse.csc_array(x)))
     assert_same_weights(packed, dense, atol=1e-6)
     assert packed.validation_loss_curve_ == pytest.approx(dense.validation_loss_curve_)
@@ -303,10 +303,26 @@ def test_sparse_rows_train_as_dense_ones_do(solver, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_sparse_rows_are_never_made_dense(solver):
+    x, y = sparse.eye_array(5000, 10_000, format="csr"), np.arange(5000) % 2
+    model = small(hidden_layer_sizes=1, solver=solver, batch_size=2000, early_stopping=True)
+    model.fit(x, y).predict(x)  # compiles
+    tracemalloc.start()
+    try:
+        model.fit(x, y).predict(x)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * 250 * 10_000  # 250 dense rows
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("features", [5, 3000])
-def test_a_row_gets_the_same_bits_alone_and_among_others(features):
-    x = np.random.default_rng(0).standard_normal((70, features), np.float32)
-    model = small(NetRegressor, max_iter=1).fit(x, x[:, 0])
+def test_a_row_gets_the_same_bits_alone_and_among_others(features, form):
+    dense = np.random.default_rng(0).standard_normal((70, features), np.float32)
+    x = form(dense)
+    model = small(NetRegressor, max_iter=1).fit(x, dense[:, 0])
     for rows in (1, 2, 3, 9):
         assert (model.predict(x[:rows]) == model.predict(x)[:rows]).all()
 

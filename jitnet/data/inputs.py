@@ -15,7 +15,7 @@ from jitnet.data.samples import (
     require_finite_quickly,
     require_rows,
 )
-from jitnet.data.table_input import Table
+from jitnet.data.table_input import CodedRows, Table
 from jitnet.layers.values import Input
 from jitnet.support import Shape, as_numeric
 from jitnet.support.arrays import FLOAT32_OVERFLOW, MOST_IDS, is_sparse, require_ids
@@ -56,7 +56,9 @@ def _as_input(
     input_: Input, x: Any, label: str, source_shape: SourceShape
 ) -> tuple[Samples, Shape, bool]:
     shape = input_.shape
-    if isinstance(input_, Table):
+    if isinstance(x, CodedRows):
+        samples, single = np.asarray(x), False
+    elif isinstance(input_, Table):
         samples, single = input_._coding.encode(x, label)
     elif input_.ids:
         samples, single = as_samples(x, shape, label)

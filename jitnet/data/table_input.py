@@ -6,9 +6,15 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from jitnet.data.table import Coding
 from jitnet.layers.table import TableEmbedding
 from jitnet.layers.values import Input, Value
+
+
+class CodedRows(np.ndarray[Any, np.dtype[np.float32]]):
+    """Rows that a Table has coded, for a caller that passes them many times."""
 
 
 class Table(Input):

@@ -13,20 +13,23 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils import column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from jitnet.data import Array
+from jitnet.data.inputs import input_batch
+from jitnet.data.table_input import Table
+from jitnet.graph import OUTPUT
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
 from jitnet.net.inference import Inference
 from jitnet.runtime import Doubles, Floats
+from jitnet.sklearn import frames
 from jitnet.sklearn.lbfgs import Lbfgs
-from jitnet.sklearn.rows import Rows, checked_weights, dense_blocks
+from jitnet.sklearn.rows import Rows, checked_weights
 from jitnet.sklearn.settings import Settings, dense_layers
 from jitnet.sklearn.solvers import Minibatches, as_objective
 from jitnet.support.arguments import choice
 
-FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
 # Fewer rows take a route that rounds differently, and scikit-learn asks that a row's prediction
 # not depend on the rows that come with it.
 FEWEST_ROWS = 8
@@ -51,6 +54,7 @@ class RawOutputs(Inference):
 class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
     loss: str | Loss
     net_: Net
+    _table: Table | None = None  # what reads X, unless that is plain numbers
     _named_losses: ClassVar[Mapping[str, Loss]]
 
     # What each estimator provides
@@ -149,7 +153,9 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, sample_weight: Any, *, fresh: bool, classes: ArrayLike | None = None
     ) -> Rows:
         self._check_settings()
-        x, y = self._checked(X, y, reset=fresh)
+        if fresh:
+            self._learn_inputs(X)
+        x, y = self._checked(X, y)
         if fresh:
             self._learn_outputs(y, classes)
             self._start()
@@ -160,14 +166,41 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
             )
         return self._as_rows(x, y, checked_weights(sample_weight, len(y)))
 
-    def _checked(self, X: Any, y: Any, *, reset: bool) -> tuple[Any, Array]:
-        x, y = validate_data(self, X, y, reset=reset, multi_output=True, **FEATURES)
+    def _learn_inputs(self, X: Any) -> None:
+        """Set `n_features_in_`, any `feature_names_in_`, and the Table if X needs one."""
+        if self.categorical is None and not frames.needs_table(X):
+            self._table = None
+            validate_data(self, X, skip_check_array=True)
+            return
+        self._table = frames.learned_table(X, self.categorical)
+        self.n_features_in_ = len(self._table.columns)
+        self.__dict__.pop("feature_names_in_", None)
+        if names := frames.feature_names(X):
+            self.feature_names_in_ = np.array(names, object)
+
+    def _checked(self, X: Any, y: Any) -> tuple[Any, Array]:
+        x = self._features(X)
+        if y is None:
+            raise ValueError("fit requires y to be passed, but the target y is None.")
+        _, y = check_X_y(x, y, accept_sparse=True, ensure_all_finite=False, multi_output=True)
         y = y.toarray() if issparse(y) else y
         return x, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
+    def _features(self, X: Any) -> Any:
+        """Return X as the net takes it."""
+        if self._table:
+            return frames.coded(self._table, X)
+        try:
+            return validate_data(self, X, reset=False, **frames.FEATURES)
+        except (TypeError, ValueError):
+            if hasattr(X, "columns") and frames.needs_table(X):
+                frames.require_no_gaps(X)
+            raise
+
     def _start(self) -> None:
-        self.net_ = self._new_net(self.n_features_in_, self.n_outputs_, self._loss())
-        if hasattr(self, "feature_names_in_"):
+        inputs = self._table or self.n_features_in_
+        self.net_ = self._new_net(inputs, self.n_outputs_, self._loss())
+        if hasattr(self, "feature_names_in_") and not self._table:
             self.net_.columns = tuple(self.feature_names_in_)
         self._built_from = self._blueprint(self.n_outputs_, self._loss())
         self._raw = RawOutputs(self.net_)
@@ -190,7 +223,7 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         if X_val is not None:
             if self.solver == "lbfgs":
                 raise ValueError('solver="lbfgs" has no epochs to validate after; drop X_val.')
-            return rows, self._as_rows(*self._checked(X_val, y_val, reset=False), None)
+            return rows, self._as_rows(*self._checked(X_val, y_val), None)
         if not self.early_stopping or self.solver == "lbfgs":
             return rows, None
         kept, held_out = train_test_split(
@@ -231,15 +264,15 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
             self._minibatches = Minibatches(self.net_, self)
         solver, net = self._minibatches, self.net_
         solver.adopt(self, len(rows.y), penalty)
-        best = net.params.copy(), net._state.copy()
+        live = (net.params, net._state) if self.early_stopping else ()
+        best = [array.copy() for array in live]
         self.n_iter_, converged = 0, False
         while self.n_iter_ < epochs and not converged:
             improvement = self._record(solver.epoch(self, rows), len(rows.y), validation)
-            if self.early_stopping and improvement > 0:
-                best = net.params.copy(), net._state.copy()
+            if improvement > 0:
+                _copy_into(best, live, "best")
             converged = solver.has_converged(self, improvement)
-        if self.early_stopping:
-            net.params[:], net._state[:] = best
+        _copy_into(live, best, "best")
         return converged
 
     def _record(self, loss: float, count: int, validation: Rows | None) -> float:
@@ -251,7 +284,8 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         if validation is not None:
             score = self._validation_score(self._outputs_of(validation.x), validation)
             self.validation_scores_.append(score)
-            self.validation_loss_curve_.append(self._mean_loss(validation))
+            mean_loss = self.net_.mean_loss(validation.x, validation.y)
+            self.validation_loss_curve_.append(self._gain() * mean_loss)
             if self.early_stopping:
                 improvement = score - self.best_validation_score_
             self.best_validation_score_ = max(self.best_validation_score_, score)
@@ -260,26 +294,22 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
             print(line)
         return improvement
 
-    def _mean_loss(self, rows: Rows) -> float:
-        total = sum(len(x) * self.net_.mean_loss(x, rows.y[at]) for at, x in dense_blocks(rows.x))
-        return self._gain() * total / len(rows.y)
-
     # Predicting
 
     def _outputs(self, X: Any) -> Doubles:
         check_is_fitted(self)
-        return self._outputs_of(validate_data(self, X, reset=False, **FEATURES))
+        return self._outputs_of(self._features(X))
 
     def _outputs_of(self, x: Any) -> Doubles:
-        blocks = [self._raw.predict(block)[0] for _, block in dense_blocks(x)]
-        return np.concatenate(blocks, dtype=np.float64)
+        batch, _ = input_batch(self.net_._signature, x, finite=False)
+        return self._raw.outputs_of(batch)[OUTPUT].astype(np.float64)
 
 
 def has_epochs(estimator: NetEstimator) -> bool:
     return estimator.solver != "lbfgs"
 
 
-def _copy_into(views: list[Floats], arrays: Sequence[ArrayLike], name: str) -> None:
+def _copy_into(views: Sequence[Floats], arrays: Sequence[ArrayLike], name: str) -> None:
     expected, given = [view.shape for view in views], [np.shape(array) for array in arrays]
     if given != expected:
         raise ValueError(f"{name} has shapes {expected}, got {given}.")

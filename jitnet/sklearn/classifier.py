@@ -32,6 +32,9 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
 
     - `loss`: "log_loss", "hinge", "squared_hinge", or an object from `jitnet.losses`.
     - `class_weight`: a dict from label to weight, or "balanced".
+    - X may be a frame with text, categories and gaps, which a `jitnet.Table` then reads.
+    - `categorical`: the names or positions of columns of codes. Any list, even an empty one,
+      has a Table read X.
     - `dropout`: the share of each hidden layer's outputs that training drops.
     - `layers`: jitnet layers in place of the hidden ones. The output layer is added to them.
     - `weights`: whether `layers` that have weights "keep" them or start "fresh".

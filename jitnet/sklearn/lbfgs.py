@@ -40,7 +40,7 @@ class Lbfgs:
 
     def __init__(self, net: Net, rows: Rows, penalty: float) -> None:
         self.net, self.l2 = net, penalty / len(rows.y)
-        self.x, self.y, self.weights = rows.dense()
+        self.x, self.y, self.weights = rows
         self.standing = Trainer(net, SGD(lr=0))  # its step moves nothing, but leaves the gradient
         self.standing.fit(self.x, self.y, epochs=0, progress=False)  # for a Standardize to learn
         self.iterations = self.evaluations = 0

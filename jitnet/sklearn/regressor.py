@@ -25,6 +25,9 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
     It adds these:
 
     - `loss` may also be "absolute_error", "huber", or an object from `jitnet.losses`.
+    - X may be a frame with text, categories and gaps, which a `jitnet.Table` then reads.
+    - `categorical`: the names or positions of columns of codes. Any list, even an empty one,
+      has a Table read X.
     - `dropout`: the share of each hidden layer's outputs that training drops.
     - `layers`: jitnet layers in place of the hidden ones. The output layer is added to them.
     - `weights`: whether `layers` that have weights "keep" them or start "fresh".

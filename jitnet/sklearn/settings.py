@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from jitnet.data.table_input import Table
 from jitnet.layers import Dense, Dropout, Layer
 from jitnet.layers.activation import NAMES
 from jitnet.layers.rows import as_layers, wants_fresh_weights
@@ -53,6 +54,7 @@ class Settings:
     dropout: float = 0.0
     layers: Sequence[Layer] | None = None
     weights: str | None = None
+    categorical: Sequence[str | int] | None = None
 
     def _check_settings(self) -> None:
         choice(self.activation, "activation", ["logistic", *NAMES])
@@ -100,11 +102,14 @@ class Settings:
     def _blueprint(self, outputs: int, loss: Loss) -> str:
         """Describe the net that these settings make, in words that hold in any process."""
         described = f"{[*self._hidden_layers(), Dense(outputs)]} under {loss}"
+        if self.categorical is not None:
+            described += f", with categorical={np.array(self.categorical, object).tolist()}"
         return re.sub(r" at 0x\w+", "", described)
 
-    def _new_net(self, inputs: int, outputs: int, loss: Loss) -> Net:
+    def _new_net(self, inputs: int | Table, outputs: int, loss: Loss) -> Net:
         rng = check_random_state(self.random_state)
-        drawn = [] if self.layers is not None else self._first_weights(inputs, outputs, rng)
+        width = inputs._embedded.shape[0] if isinstance(inputs, Table) else inputs
+        drawn = [] if self.layers is not None else self._first_weights(width, outputs, rng)
         layers = [*self._hidden_layers(), Dense(outputs)]
         fresh = wants_fresh_weights(layers[:-1], self.weights)
         weights = "fresh" if fresh else "keep"

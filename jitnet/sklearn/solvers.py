@@ -7,10 +7,9 @@ over a batch.
 import math
 
 import numpy as np
-from scipy.sparse import issparse
 
 from jitnet.net import Net
-from jitnet.sklearn.rows import Rows, SparseBatches
+from jitnet.sklearn.rows import Rows
 from jitnet.sklearn.settings import Settings
 from jitnet.training.trainer import Trainer
 
@@ -51,14 +50,9 @@ class Minibatches:
         """Train for an epoch, and return its mean loss, with the penalty."""
         trainer, count = self.trainer, len(rows.y)
         trainer.optimizer.lr = self._rate(settings)
-        if issparse(rows.x):
-            rng = np.random.default_rng([trainer.net.seed, trainer.epochs])
-            order = rng.permutation(count) if settings.shuffle else np.arange(count)
-            history = trainer.fit(SparseBatches(rows, order, trainer.batch_size), progress=False)
-        else:
-            history = trainer.fit(
-                rows.x, rows.y, sample_weight=rows.weights, shuffle=settings.shuffle, progress=False
-            )
+        history = trainer.fit(
+            rows.x, rows.y, sample_weight=rows.weights, shuffle=settings.shuffle, progress=False
+        )
         self.rows_seen += count
         scores = history.scores
         missing = len(scores) * trainer.batch_size - count  # from the last batch
