@@ -24,6 +24,7 @@ FIGURES = {
     "small": "a tiny net's step and CPU use, with default threads and with one",
     "decay": "step time and memory over 100,000 Adam steps with dead units",
     "estimator": "NetClassifier against scikit-learn's MLPClassifier, on the digits",
+    "estimator-sparse": "the same two on sparse rows of TF-IDF, 6,000 by 67,000",
     "mpi": "two single-threaded MPI ranks against one process, on the cifar workload",
     "peak": "this machine's float32 multiply-add peak",
 }
