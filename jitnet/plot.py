@@ -16,16 +16,17 @@ from jitnet.data import Array
 from jitnet.data.inputs import input_batch
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation
 from jitnet.layers import Conv, Dense, Layer
-from jitnet.net import Net
+from jitnet.net import Net, diagram
 from jitnet.support import arguments
 from jitnet.support.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["activations", "confusion", "decision_boundary", "filters", "history", "roc"]
+__all__ = ["activations", "confusion", "decision_boundary", "filters", "graph", "history", "roc"]
 
 MOST_NAMED_CLASSES = 20  # beyond this, names and counts would print over each other
+PIXELS_PER_INCH, POINTS_PER_INCH, MOST_INCHES = 96, 72, 200
 
 
 def history(
@@ -182,6 +183,42 @@ def decision_boundary(
         ax.set(xlabel=_literal(net.columns[0]), ylabel=_literal(net.columns[1]))
     if len(classes) <= MOST_NAMED_CLASSES:
         ax.legend(loc="upper right", fontsize="small")
+    return ax
+
+
+def graph(net: Net, *, ax: Axes | None = None) -> Axes:
+    """Draw a net's inputs, calls of layers and outputs as boxes, with their shapes.
+
+    A new figure is as large as the net needs. On `ax`, the text is scaled to fit.
+    """
+    _require_kind(net, Net, "graph takes a Net")
+    boxes, arrows, width, height = diagram.diagram_of(net._wiring, net._uses)
+    if ax is None:
+        inches = min(1 / PIXELS_PER_INCH, MOST_INCHES / max(width, height))
+        figure = require("matplotlib.pyplot", "plot").figure(
+            figsize=(width * inches, height * inches)
+        )
+        ax = figure.add_axes((0, 0, 1, 1))
+    ax = _axes(ax)
+    from matplotlib import patches, path, rcParams
+
+    ax.set(xlim=(0, width), ylim=(height, 0), aspect="equal")
+    ax.set_axis_off()
+    ax.apply_aspect()
+    points = POINTS_PER_INCH * ax.bbox.width / ax.figure.dpi / width  # in one of its pixels
+    ink = {"color": rcParams["text.color"], "alpha": 0.7}
+    for curves, head in arrows:
+        codes = [path.Path.MOVETO, *[path.Path.CURVE4] * (len(curves) - 1)]
+        ax.add_patch(patches.PathPatch(path.Path(curves, codes), fill=False, lw=points, **ink))
+        ax.add_patch(patches.Polygon(head, lw=0, **ink))
+    font: dict[str, Any] = {"family": "monospace", "size": diagram.FONT_SIZE * points}
+    for box in boxes:
+        color, dashes = diagram.COLORS[box.kind], "--" if box.kind == "shared" else "-"
+        frame = (box.left, box.top), box.width, diagram.BOX_HEIGHT, "round,pad=0,rounding_size=5"
+        wash = f"{color}{round(255 * diagram.WASH):02x}"
+        ax.add_patch(patches.FancyBboxPatch(*frame, fc=wash, ec=color, lw=points, ls=dashes))
+        for line, place in box.placed_lines():
+            ax.text(*place, line, ha="center", parse_math=False, usetex=False, **font)
     return ax
 
 

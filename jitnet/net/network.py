@@ -27,7 +27,7 @@ from jitnet.layers.table import users_own
 from jitnet.layers.tracing import Parameters, Tracer
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
-from jitnet.net import backward, scoring
+from jitnet.net import backward, diagram, scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.outputs import with_classes, with_losses
@@ -304,9 +304,9 @@ class Net(Serving):
         return text_table(*summary_table(self._wiring, self._uses))
 
     def _repr_html_(self) -> str:
-        return html_table(
-            *summary_table(self._wiring, self._uses), caption=f"Net, loss {self.loss}"
-        )
+        wiring, uses = self._wiring, self._uses
+        table = html_table(*summary_table(wiring, uses), caption=f"Net, loss {self.loss}")
+        return table if wiring.is_row else diagram.as_html(diagram.diagram_of(wiring, uses)) + table
 
     def __repr__(self) -> str:
         wiring = self._wiring

@@ -10,17 +10,23 @@ from jitnet.net.wiring import Wiring
 Row = Sequence[object]
 
 
+def value_names(wiring: Wiring) -> list[str]:
+    """Name the inputs, and then each call by its layer's number, with a ' for each earlier one."""
+    numbers = [call[0] for call in wiring.calls]
+    return [*wiring.inputs, *(str(n) + "'" * numbers[:i].count(n) for i, n in enumerate(numbers))]
+
+
 def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
     """Return a header and rows. A graph has a row for each call, and says what each reads."""
-    names = list(wiring.inputs)
+    names = value_names(wiring)
     rows: list[Row] = [(name, each.shape, "", "") for name, each in wiring.inputs.items()]
-    for (number, *sources), use in zip(wiring.calls, uses, strict=True):
-        repeats = sum(name.split("'")[0] == str(number) for name in names[len(wiring.inputs) :])
-        names.append(str(number) + "'" * repeats)
-        own, *inner = _rows_of(names[-1], use.layer, "")
+    for path, (_, *sources), use in zip(names[len(rows) :], wiring.calls, uses, strict=True):
+        repeats = path.count("'")
+        own, *inner = _rows_of(path, use.layer, "")
         reads = ", ".join(names[source] for source in sources)
         rows.append((own[0], use.result.shape, "shared" if repeats else own[2], reads))
-        if isinstance(table := wiring.inputs.get(reads), Table):
+        table = wiring.inputs.get(reads)
+        if isinstance(table, Table) and sources[0] < len(wiring.inputs):
             columns = zip(inner, table._coding.categorical, strict=False)
             inner = [(f"{row[0]} of {column.name!r}", *row[1:]) for row, column in columns]
         rows += [] if repeats else inner

@@ -7,8 +7,8 @@ from html import escape
 
 def text_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     """Lay out cells in aligned columns, under a ruled header."""
-    lines = [[_one_line(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(_display_width, column)) for column in zip(*lines, strict=True)]
+    lines = [[one_line(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(display_width, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(_aligned(line, widths) for line in lines)
 
@@ -38,19 +38,19 @@ def _html_row(tag: str, row: Sequence[object]) -> str:
 def _aligned(line: list[str], widths: list[int]) -> str:
     cells = []
     for column, (cell, width) in enumerate(zip(line, widths, strict=True)):
-        padding = " " * (width - _display_width(cell))
+        padding = " " * (width - display_width(cell))
         cells.append(padding + cell if column else cell + padding)
     return "  ".join(cells).rstrip()
 
 
-def _one_line(cell: object) -> str:
+def one_line(cell: object) -> str:
     """Spell out line breaks and terminal codes, which would break the layout."""
     return "".join(
         repr(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in str(cell)
     )
 
 
-def _display_width(text: str) -> int:
+def display_width(text: str) -> int:
     """Count terminal cells: two for an East Asian character, none for a combining accent."""
     visible = (char for char in text if not unicodedata.combining(char))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
