@@ -239,13 +239,13 @@ class CustomLoss(Loss):
         kind, rows = type(self).__name__, plan.rows
         targets, by_index, weights, mask, by_pixel, gain = truth
         output, shape = read_only(plan.expose(z.w, z.shape)), self._target_shape(z.shape)
-        if mask.size and shape != z.shape:
-            raise ValueError(f"{kind}: a mask needs targets that are shaped like the output.")
         pixels, each = (*z.shape[:-1], 1), (1,) * len(z.shape)
+        if mask.size and shape not in (z.shape, pixels):
+            raise ValueError(f"{kind}: a mask needs a target for each output, or for each pixel.")
         given = plan.expose(targets, pixels if by_index else shape)
         dz = None if z.dw is None else plan.expose(z.dw, z.shape)
         weight: Any = plan.expose(weights, pixels if by_pixel else each) if weights.size else 1
-        counted: Any = plan.expose(mask, z.shape) if mask.size else 1
+        counted: Any = plan.expose(mask, shape) if mask.size else 1
 
         def score() -> None:
             one_hot = (given == np.arange(z.depth)).astype(np.float32) if by_index else given
@@ -254,7 +254,10 @@ class CustomLoss(Loss):
             if terms.shape == output.shape:
                 assign(losses, (terms * counted * weight).reshape(rows, -1).sum(axis=1), kind)
             elif mask.size or by_pixel:
-                raise ValueError(f"{kind}: under a mask, value must return a term for each output.")
+                raise ValueError(
+                    f"{kind}: under a mask, value must return a term for each output. "
+                    "So it must for images under class_weight, or when augment shifts them."
+                )
             else:
                 assign(losses, terms, f"{kind}'s value")
                 losses[:] *= np.ravel(weight)

@@ -23,10 +23,15 @@ def _with_targets(signature: Signature) -> list[str]:
     return [name for name, head in heads.items() if head.target_shape != (0,)]
 
 
+def takes_targets(signature: Signature) -> bool:
+    return bool(_with_targets(signature))
+
+
 def learned_from(signature: Signature, x: object, y: object) -> Signature:
     """Fill in what a first `fit` takes from its data: text labels, and a frame's columns."""
     heads = dict(signature.heads)
-    ys = by_output(signature, y, _with_targets(signature), "y", needs_all=True)
+    names = _with_targets(signature)
+    ys = by_output(signature, y, names, "y", needs_all=True) if names else {}
     for name, labels in ys.items():
         if (head := heads[name]).classes is None and head.loss and head.loss.task != "values":
             with blaming_output(name):
@@ -52,15 +57,28 @@ def checked_batch(
     """`factors` are any `sample_weight`, `mask` and `class_weight`, in that order."""
     inputs, single = input_batch(signature, x, finite=True, source_shape=source_shape)
     if source_shape:  # targets that are images are cropped along with the first image
-        grid = next(column.shape[:2] for column in inputs.columns if len(column.shape) == 3)
+        grid = _source_grid(signature, inputs)
         larger = {
             name: head._replace(spec=head.spec.shaped(*grid, head.spec.depth))
             for name, head in signature.heads.items()
-            if head.spec.pixels > 1
+            if head.has_image_targets
         }
         signature = signature._replace(heads={**signature.heads, **larger})
     truth = truth_batch(signature, inputs.rows, single, y, *factors)
     return Batch(inputs.columns + truth.columns, inputs.arrays + truth.arrays)
+
+
+def _source_grid(signature: Signature, inputs: Batch) -> Shape:
+    """Return the first image's height and width, as given. Inputs of one size share a window."""
+    grids: dict[Shape, Shape] = {}
+    for image in (column for column in inputs.columns if len(column.shape) == 3):
+        grid = grids.setdefault(signature.inputs[image.name].shape[:2], image.shape[:2])
+        if grid != image.shape[:2]:
+            raise ValueError(
+                f"x[{image.name!r}] has images of {image.shape[:2]}, but those that are cropped "
+                f"together with them are {grid}; give them one size."
+            )
+    return next(iter(grids.values()))
 
 
 def truth_batch(
@@ -73,16 +91,20 @@ def truth_batch(
     class_weight: object = None,
 ) -> Batch:
     """Check every head's targets and their factors. `single`: x had no batch axis."""
+    if not (names := _with_targets(signature)):
+        for what, given in ("y", y), ("mask", mask), ("class_weight", class_weight):
+            if given is not None:
+                raise ValueError(f"{what} must be None, since no loss of this net takes a target.")
     if not signature.names_outputs:
         found = _truth_of(
             signature.heads[OUTPUT], rows, single, y, sample_weight, mask, class_weight
         )
         return batch_of({Column(role, OUTPUT, shape): array for role, shape, array in found})
-    names, heads = _with_targets(signature), signature.scored or signature.heads
+    heads = signature.scored or signature.heads
     if not isinstance(sample_weight, Mapping | None) and len(heads) > 1:
         sample_weight = dict.fromkeys(heads, sample_weight)
     arguments = (
-        by_output(signature, y, names, "y", needs_all=True),
+        by_output(signature, y, names, "y", needs_all=bool(names)),
         by_output(signature, sample_weight, heads, "sample_weight"),
         by_output(signature, mask, names, "mask"),
         by_output(signature, class_weight, names, "class_weight"),

@@ -29,6 +29,11 @@ class Head(NamedTuple):
         """That of one sample's target, or (0,) under a loss that takes none."""
         return self.loss._target_shape(self.spec.shape) if self.loss else self.spec.shape
 
+    @property
+    def has_image_targets(self) -> bool:
+        """Augmentation moves these with the input."""
+        return self.spec.pixels > 1 and len(self.target_shape) == 3
+
 
 class Signature(NamedTuple):
     """A lone input or output has a name inside too, but users give and get it without one."""

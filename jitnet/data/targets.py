@@ -91,7 +91,8 @@ def as_targets(
 ) -> Targets:
     """Check y against a net's output shape, loss and classes. `single`: x was one sample.
 
-    Where the mask is 0, a NaN or any class label gives way to a valid target, in a copy.
+    Where the mask is 0, a NaN, any class label, or any target of a loss that limits them gives way
+    to a valid target, in a copy.
     """
     labels, (*grid, depth) = _as_labels(y), shape
     if single and (labels.ndim == 0 or len(labels) > 1):
@@ -121,6 +122,8 @@ def as_targets(
     if not serves_for(given, shape):
         either = "class indices or " if takes_indices else ""
         raise ValueError(f"y has shape {labels.shape}; expected {either}shape {(rows, *shape)}.")
+    if mask.size and loss is not None and loss._target_range[0] > -np.inf:
+        labels = _without_ignored(labels, mask, depth if loss.task == "classes" else 1)
     if (gaps := _gaps(labels, mask)) is not None:
         # 1 is in every loss's range, and is safe to divide by and to take the logarithm of.
         one_of_k = loss is not None and loss.task == "classes"
@@ -129,6 +132,14 @@ def as_targets(
     if loss is not None:
         _check_values(labels, depth, loss, y)
     return Targets(labels, False)
+
+
+def _without_ignored(labels: Array, mask: Array, width: int) -> Array:
+    """Put (1, 0, ...) for each group of `width` targets that the mask leaves out altogether."""
+    groups = len(labels), -1, width
+    counts = mask.reshape(groups).any(axis=2, keepdims=True)
+    stand_in = np.eye(1, width, dtype=labels.dtype)
+    return np.where(counts, labels.reshape(groups), stand_in).reshape(labels.shape)
 
 
 def _gaps(labels: Array, mask: Array) -> Array | None:

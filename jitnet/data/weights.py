@@ -1,14 +1,14 @@
 """Checks of how much each sample, pixel, output and class counts in a loss."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitnet.data.heads import Head
 from jitnet.data.samples import Array, serves_for
 from jitnet.data.targets import BLOCK_ROWS, Targets, class_count
-from jitnet.runtime import NOTHING
+from jitnet.runtime import NOTHING, Ints
 from jitnet.support import Shape, arguments, as_numeric, cell_name, require_finite
 
 
@@ -46,7 +46,22 @@ def combined(weights: Array, others: Array) -> Array:
     """Multiply weights, each of which may be by sample or by pixel."""
     if not weights.size:
         return others
-    return np.asarray(weights.reshape(len(others), -1) * others.reshape(len(others), -1))
+    rows = len(others), -1
+    dtype = np.result_type(weights, others, np.float32)  # bytes would wrap around
+    return np.asarray(np.multiply(weights.reshape(rows), others.reshape(rows), dtype=dtype))
+
+
+class Balanced(NamedTuple):
+    """The class weights that balance some of the rows."""
+
+    rows: Ints | slice
+
+
+def balanced_on(rows: Ints | slice, given: Any) -> Any:
+    """Have each "balanced" in a `class_weight`, which may go by output, count only these rows."""
+    if isinstance(given, Mapping):
+        return {name: balanced_on(rows, each) for name, each in given.items()}
+    return Balanced(rows) if isinstance(given, str) and given == "balanced" else given
 
 
 def class_weights(given: Any, targets: Targets, mask: Array, head: Head) -> Array:
@@ -60,7 +75,10 @@ def class_weights(given: Any, targets: Targets, mask: Array, head: Head) -> Arra
         given = given.to_dict()
     if isinstance(given, str):
         arguments.choice(given, "class_weight", ["balanced"])
-        counts = _class_counts(targets, mask, depth)
+        given = Balanced(slice(None))
+    if isinstance(given, Balanced):
+        counted = targets._replace(values=targets.values[given.rows])
+        counts = _class_counts(counted, mask[given.rows] if mask.size else mask, depth)
         mean_count = counts.sum() / max(np.count_nonzero(counts), 1)
         table = mean_count / np.where(counts > 0, counts, np.inf)
     elif isinstance(given, Mapping):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.data import Head, Signature
-from jitnet.data.checks import as_parts, checked_batch, is_batches
+from jitnet.data.checks import as_parts, checked_batch, is_batches, takes_targets
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.engine.tape import PlainKey, PlainPasses, Tape
@@ -433,7 +433,7 @@ class Net(Serving):
         With `grad`, your own gradient of the output, no loss is involved, and 0 is returned.
         With `accumulate`, the gradient is added to what `grads` holds.
         """
-        if (y is None) == (grad is None):
+        if (y is None) == (grad is None) and (y is not None or takes_targets(self._signature)):
             raise ValueError("backward takes either the targets y or grad=, the output's gradient.")
         (passes, outputs), signature, loss = self._tape.pending("Net"), self._signature, 0.0
         if grad is None:

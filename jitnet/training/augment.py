@@ -32,7 +32,7 @@ class Augment(Fixed):
     @staticmethod
     def _require_images(signature: Signature) -> None:
         taken = {each.shape[:2] for each in signature.inputs.values() if len(each.shape) == 3}
-        given = {head.spec.shape[:2] for head in signature.scored.values() if head.spec.pixels > 1}
+        given = {h.target_shape[:2] for h in signature.scored.values() if h.has_image_targets}
         if not taken or (given and len(taken | given) > 1):
             raise ValueError(
                 "augment needs a net that takes images, and gives none of another size."

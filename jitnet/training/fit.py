@@ -9,6 +9,7 @@ import numpy as np
 
 from jitnet.data import IN_TURN, Batch, Signature
 from jitnet.data.checks import is_batches, learned_from, with_columns_of
+from jitnet.data.weights import balanced_on
 from jitnet.layers import Standardize
 from jitnet.net.inference import Inference
 from jitnet.net.scoring import Scores
@@ -21,7 +22,7 @@ from jitnet.training.learner import Learner
 from jitnet.training.logs import EpochLogs, KeptBatches
 from jitnet.training.progress import Progress, progress_bar
 from jitnet.training.read_ahead import read_ahead
-from jitnet.training.validation import Validation, logs_of
+from jitnet.training.validation import Validation, logs_of, require_distinct_logs
 
 
 class Fit:
@@ -41,6 +42,7 @@ class Fit:
         self.step_callbacks = [
             c for c in callbacks if type(c).on_step_end is not Callback.on_step_end
         ]
+        require_distinct_logs(self.net._signature)
         self.metrics, self.seen = metrics, KeptBatches()
         self.validation: Validation | None = None
         self.epoch, self.rows = 0, 0
@@ -52,15 +54,17 @@ class Fit:
         """`factors` are the sample weights, the mask and the class weights."""
         net, learner = self.net, self.learner
         signature = learned_from(net._signature, x, y)
-        data = learner.checked(x, y, *factors, signature=signature)
-        self._check_arrays(data, shuffle)
+        checked = functools.partial(learner.checked, x, y, *factors[:2], signature=signature)
         if isinstance(validation, Real):
+            data = checked()
             kept, held_out = self._split(data.rows, validation, shuffle)
+            validation = data.take(held_out)
             if factors[2] is not None:  # class weights are for training alone
-                unweighted = learner.checked(x, y, *factors[:2], signature=signature)
-            else:
-                unweighted = data
-            data, validation = data.take(kept), unweighted.take(held_out)
+                data = checked(balanced_on(kept, factors[2]))
+            data = data.take(kept)
+        else:
+            data = checked(factors[2])
+        self._check_arrays(data, shuffle)
         self._check_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
         net._adopt(signature)

@@ -98,7 +98,7 @@ class StepProgram:
     def _truth(self, name: str, head: Head, augment: Augment | None, plan: Plan) -> Truth:
         truth = self.feed.truth(name, head)
         column = self.feed.column("labels", name) or self.feed.column("y", name)
-        if augment and column and head.spec.pixels > 1 and truth.targets.size:
+        if augment and column and head.has_image_targets:
             return augment._wire_truth(plan, truth, column.shape[:2], Spec(head.target_shape))
         return truth
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from jitnet.data.checks import is_batches, takes_targets
 from jitnet.errors import DivergenceError
 from jitnet.net import Net
 from jitnet.runtime.clock import STEP
@@ -189,7 +190,8 @@ class Trainer:
 
         Without y, x is a re-iterable of batches, each `(x, y)`, `(x, y, sample_weight)` or
         `(x, y, sample_weight, mask)`. `class_weight` maps labels to weights, or is "balanced".
-        For named inputs and outputs, each of these is a dict by name.
+        For named inputs and outputs, each of these is a dict by name. If no loss takes a target,
+        y is None.
 
         `validation` is one such batch, a re-iterable of them, or the fraction of x to hold out.
         `metrics`, such as "auc", are measured on it, and logged as "val_auc".
@@ -200,10 +202,10 @@ class Trainer:
             self.net._require_loss()
             epochs, names = (
                 arguments.whole(epochs, "epochs", least=0),
-                as_metrics(metrics, validation),
+                as_metrics(metrics, validation is not None or bool(self._ranks)),
             )
             run = kind(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
-            if y is not None:
+            if y is not None or not (takes_targets(self.net._signature) or is_batches(x)):
                 factors = sample_weight, mask, class_weight
                 run.on_arrays(x, y, *factors, validation=validation, shuffle=bool(shuffle))
             elif sample_weight is not None or mask is not None:

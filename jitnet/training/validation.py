@@ -1,7 +1,7 @@
 """The data that `fit` scores after each epoch, and what it logs of it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -12,6 +12,7 @@ from jitnet.net.inference import Inference
 from jitnet.net.scoring import Scores, new_evaluations
 from jitnet.support import arguments, blaming
 
+NO_VALIDATION = "metrics are measured on the validation data; give validation= too."
 FROM_CURVES = {"auc": "roc_auc", "average_precision": "average_precision"}
 OF_CLASSES = "accuracy", "precision", "recall", "f1", "iou", "dice", *FROM_CURVES
 METRICS: dict[type, tuple[str, ...]] = {
@@ -54,6 +55,8 @@ class Validation:
                         data = checked(*parts)
                     yield data
 
+        for _ in read() if isinstance(given, tuple | list) else ():
+            pass  # these are at hand, so a bad one need not wait for an epoch
         return cls(read)
 
     def ask_for(self, metrics: list[str], signature: Signature) -> None:
@@ -64,6 +67,8 @@ class Validation:
         self._sample, self._curves = first.take(slice(0)), bool(FROM_CURVES.keys() & metrics)
         evaluations = new_evaluations(signature.heads, first, curves=False).values()
         known = dict.fromkeys(name for each in evaluations for name in METRICS[type(each)])
+        if metrics and not known:
+            raise ValueError("metrics cannot be measured: no target is like an output.")
         for name in metrics:
             arguments.choice(name, "Each of metrics", known)
 
@@ -94,17 +99,35 @@ def _holds_batches(given: tuple[Any, ...] | list[Any], checked: Callable[..., Ba
     """Tell [(x, y), (x, y)] from [x, y], where x and y may be nested lists themselves."""
     if not all(isinstance(item, tuple | list) and 2 <= len(item) <= 4 for item in given):
         return False
-    if len(given) != 2:
+    if not 2 <= len(given) <= 4:
         return True
-    try:
-        checked(*given)
-    except (TypeError, ValueError):
+
+    def is_valid(parts: Any) -> bool:
+        try:
+            checked(*parts)
+        except (TypeError, ValueError):
+            return False
         return True
-    return False
+
+    # If neither reading is valid, the error is that of the likelier one.
+    return not is_valid(given) and (isinstance(given, list) or is_valid(given[0]))
 
 
-def as_metrics(metrics: Any, validation: object) -> list[str]:
-    names = [metrics] if isinstance(metrics, str) else list(metrics or ())
-    if names and validation is None:
-        raise ValueError("metrics are measured on the validation data; give validation= too.")
+def as_metrics(metrics: Any, is_validated: bool) -> list[str]:
+    if isinstance(metrics, Mapping) or not isinstance(metrics, Iterable | None):
+        raise TypeError(f'metrics must be a list of names, such as ["auc"]; got {metrics!r}.')
+    names = [metrics] if isinstance(metrics, str) else [] if metrics is None else list(metrics)
+    if names and not is_validated:
+        raise ValueError(NO_VALIDATION)
     return names
+
+
+def require_distinct_logs(signature: Signature) -> None:
+    """An output named "val" would log its training loss as "val_loss"."""
+    names = signature.scored if len(signature.heads) > 1 else {}
+    for name in names:
+        if name == "val" or (name.startswith("val_") and name[4:] in names):
+            raise ValueError(
+                f'The output {name!r} would be logged as "{name}_loss", and so is a validation '
+                "loss; give it another name."
+            )
