@@ -10,9 +10,9 @@ from jitnet.net.scoring import Scores
 from jitnet.runtime import Ints
 from jitnet.training.fit import Fit
 from jitnet.training.mpi.agreement import agree, fingerprint
-from jitnet.training.mpi.ranks import Purpose, Ranks
+from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
 from jitnet.training.mpi.steps import is_empty, shares, take_step
-from jitnet.training.validation import logs_of
+from jitnet.training.validation import NO_VALIDATION, logs_of
 
 RUN_OUT = -1  # in place of a number of rows, from a rank whose batches have ended
 
@@ -82,8 +82,10 @@ class SharedFit(Fit):
         """Keep a share of validation data that all ranks hold, and all of this rank's own."""
         data = self.validation and self.validation.source
         marks = self.ranks.exchange(
-            Purpose.CALLING_FIT, isinstance(data, Batch) and fingerprint(data)
+            Purpose.CALLING_FIT, fingerprint(data) if isinstance(data, Batch) else bool(data)
         )
+        if self.metrics and not any(marks):
+            raise Disagreement(NO_VALIDATION)
         if self.validation and isinstance(data, Batch) and len(set(marks)) == 1:
             self.validation.source = data.take(
                 shares(0, data.rows, self.ranks.size)[self.ranks.rank]

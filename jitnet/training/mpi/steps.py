@@ -4,7 +4,7 @@ Each rank takes its own rows of a batch forward and backward. One all-reduce the
 the whole batch's gradient, and each makes the same update to its own copy of the model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -108,4 +108,6 @@ def shares(start: int, stop: int, count: int) -> list[slice]:
 
 
 def is_empty(x: Any) -> bool:
-    return tuple(getattr(x, "shape", ()))[:1] == (0,)
+    if isinstance(x, Mapping):
+        return bool(x) and all(map(is_empty, x.values()))
+    return not x if isinstance(x, list) else tuple(getattr(x, "shape", ()))[:1] == (0,)
