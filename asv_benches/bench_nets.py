@@ -4,25 +4,34 @@ from dataclasses import replace
 
 import jitnet as jn
 
-from .race.contenders.with_jitnet import Epoch, build_net
+from .race.contenders.with_jitnet import Epoch, OwnLoop, build_net
 from .race.timing import best_step
-from .race.workloads import BASIC, PREDICT_BATCHES, WORKLOADS
+from .race.workloads import BASIC, OWN_LOOPS, PREDICT_BATCHES, TRAINED, WORKLOADS
 from .threads import THREADS, use_threads
 
 
 class Train:
-    params = (list(WORKLOADS), THREADS)
+    params = (list(TRAINED), THREADS)
     param_names = ("workload", "threads")
     unit = "microseconds"
 
     def setup(self, name: str, threads: str) -> None:
         use_threads(threads)
-        self.epoch = Epoch(WORKLOADS[name])
+        self.epoch = Epoch(TRAINED[name])
         self.epoch()
 
     def track_step(self, name: str, threads: str) -> float:
         """`fit` runs many steps in a call, so asv's own timer would give an epoch's time."""
-        return best_step(self.epoch, WORKLOADS[name].steps)
+        return best_step(self.epoch, TRAINED[name].steps)
+
+
+class TrainInOwnLoop(Train):
+    params = (list(OWN_LOOPS), THREADS)
+
+    def setup(self, name: str, threads: str) -> None:
+        use_threads(threads)
+        self.epoch = OwnLoop(WORKLOADS[name])
+        self.epoch()
 
 
 class Predict:

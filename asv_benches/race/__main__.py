@@ -11,15 +11,18 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from . import report, shapes
+from .graphs import Graph
 from .rounds import CONTENDERS, race
 from .timing import cores
-from .workloads import BASIC, PREDICT_BATCHES, WORKLOADS, Workload
+from .workloads import BASIC, PREDICT_BATCHES, TRAINED, WORKLOADS, Workload
 
+CHOICES = {"train": TRAINED, "predict": WORKLOADS}
 FIGURES = {
     "startup": "time to a first step, warm and cold, over the time to import torch",
     "memory": "peak memory above the data in fit, predict and evaluate",
     "options": "the cost of dropout, a schedule, clipping, class weights, shuffling and progress",
     "step-loop": "a Python loop over Trainer.step, against PyTorch's",
+    "own-loop": "a Python loop over forward, backward and apply_gradients, against PyTorch's",
     "contention": "two training processes at once, against a single-threaded one alone",
     "small": "a tiny net's step and CPU use, with default threads and with one",
     "decay": "step time and memory over 100,000 Adam steps with dead units",
@@ -62,7 +65,7 @@ def make_parser() -> argparse.ArgumentParser:
             nargs="*",
             default=list(BASIC),
             metavar="WORKLOAD",
-            help=f"any of {', '.join(WORKLOADS)} (default: the first {len(BASIC)})",
+            help=f"any of {', '.join(CHOICES[job])} (default: the first {len(BASIC)})",
         )
         add_race_options(command, job)
 
@@ -81,8 +84,8 @@ def make_parser() -> argparse.ArgumentParser:
 def find_fault(args: argparse.Namespace) -> str | None:
     """Say what is wrong with a race's arguments, before minutes are spent on it."""
     for name in getattr(args, "workloads", ()):
-        if name not in WORKLOADS:
-            return f"no workload {name!r}; choose from {', '.join(WORKLOADS)}"
+        if name not in CHOICES[args.job]:
+            return f"no workload {name!r}; choose from {', '.join(CHOICES[args.job])}"
     for index in getattr(args, "only", None) or ():
         if not 0 <= index < args.count:
             return f"no net {index}; --count {args.count} makes nets 0 to {args.count - 1}"
@@ -96,11 +99,11 @@ def find_fault(args: argparse.Namespace) -> str | None:
     return None
 
 
-def chosen_workloads(args: argparse.Namespace) -> dict[str, Workload]:
+def chosen_workloads(args: argparse.Namespace) -> dict[str, Workload | Graph]:
     if args.command == "shapes":
         return dict(shapes.draw(args.seed, index) for index in args.only or range(args.count))
     if args.command == "train":
-        return {name: WORKLOADS[name] for name in args.workloads}
+        return {name: TRAINED[name] for name in args.workloads}
     return {
         f"{name}/{batch}": replace(WORKLOADS[name], batch=batch)
         for name in args.workloads

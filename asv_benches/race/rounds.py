@@ -11,6 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from importlib import import_module
 
+from .graphs import Graph
 from .processes import fresh_processes
 from .workloads import Workload
 
@@ -22,7 +23,7 @@ HUNG_AFTER_SECONDS = 600
 class Result:
     """One workload's microseconds in each round, and its failures, both by contender."""
 
-    work: Workload
+    work: Workload | Graph
     times: dict[str, list[float]] = field(default_factory=dict)
     failures: dict[str, list[str]] = field(default_factory=dict)
 
@@ -36,7 +37,7 @@ class Result:
         return min(peers) / ours if ours and peers else None
 
 
-def measure(contender: str, job: str, work: Workload) -> float | None:
+def measure(contender: str, job: str, work: Workload | Graph) -> float | None:
     """Return microseconds per step or call, or None for a net that the contender does not build."""
     faulthandler.dump_traceback_later(HUNG_AFTER_SECONDS, exit=True)
     try:
@@ -46,7 +47,7 @@ def measure(contender: str, job: str, work: Workload) -> float | None:
 
 
 def one_round(
-    contender: str, job: str, works: dict[str, Workload]
+    contender: str, job: str, works: dict[str, Workload | Graph]
 ) -> Iterator[tuple[str, float | Exception | None]]:
     """Yield each workload's outcome, going on in a new process whenever one dies."""
     waiting = list(works)
@@ -68,7 +69,7 @@ def one_round(
 
 
 def race(
-    job: str, works: dict[str, Workload], contenders: Sequence[str], rounds: int
+    job: str, works: dict[str, Workload | Graph], contenders: Sequence[str], rounds: int
 ) -> dict[str, Result]:
     results = {name: Result(work) for name, work in works.items()}
     for number in range(1, rounds + 1):

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .graphs import GRAPHS, Graph
+
 Shape = tuple[int, ...]
 
 
@@ -165,4 +167,6 @@ WORKLOADS = BASIC | {
     ),
     "gelu": Workload((100,), (gelu(192), gelu(192), gelu(192)), classes=10, batch=128, steps=60),
 }
+TRAINED: dict[str, Workload | Graph] = {**WORKLOADS, **GRAPHS}
+OWN_LOOPS = ("tabular", "mlp")
 PREDICT_BATCHES = (1, 256)

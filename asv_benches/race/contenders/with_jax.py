@@ -1,10 +1,12 @@
-"""JAX, for nets of convolutions, pools and dense layers.
+"""JAX, for nets of convolutions, pools and dense layers, and for some graphs.
 
-A dense net's whole epoch is one compiled `lax.scan`. A conv net takes one compiled step per batch
-and donates its state. The data is on the device beforehand, and Adam is spared its bias correction.
+The whole epoch of a dense net or a graph is one compiled `lax.scan`. A conv net takes one compiled
+step per batch. Conv nets and graphs donate their state. The data is on the device beforehand, and
+Adam is spared its bias correction.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,11 +14,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..graphs import Graph
 from ..timing import best_step
 from ..workloads import ADAM_LR, MOMENTUM, NESTEROV_LR, Workload
+from . import jax_graphs
 
 Params = list[dict[str, jax.Array]]
-Batch = tuple[jax.Array, jax.Array]
+Batch = tuple[Any, jax.Array]
 
 
 class State(NamedTuple):
@@ -25,7 +29,7 @@ class State(NamedTuple):
     squares: Params
 
 
-def initial_state(work: Workload) -> State:
+def initial_params(work: Workload) -> Params:
     rng = np.random.default_rng(0)
     params: Params = []
     for (kind, width, size), shape in work.stages():
@@ -35,7 +39,7 @@ def initial_state(work: Workload) -> State:
         inputs = (size, size, shape[-1]) if kind == "conv" else (math.prod(shape),)
         weights = rng.standard_normal((*inputs, width)) / math.sqrt(math.prod(inputs))
         params.append({"W": jnp.asarray(weights, jnp.float32), "b": jnp.zeros(width)})
-    return State(params, jax.tree.map(jnp.zeros_like, params), jax.tree.map(jnp.zeros_like, params))
+    return params
 
 
 def max_pool(x: jax.Array, size: int) -> jax.Array:
@@ -56,8 +60,7 @@ def affine(x: jax.Array, own: dict[str, jax.Array]) -> jax.Array:
     return x.reshape(x.shape[0], -1) @ own["W"] + own["b"]
 
 
-def mean_loss(params: Params, work: Workload, batch: Batch) -> jax.Array:
-    x, labels = batch
+def row_logits(work: Workload, params: Params, x: jax.Array) -> jax.Array:
     for layer, own in zip(work.hidden, params[:-1], strict=True):
         if layer.kind == "pool":
             x = max_pool(x, layer.size)
@@ -65,7 +68,12 @@ def mean_loss(params: Params, work: Workload, batch: Batch) -> jax.Array:
             x = jax.nn.relu(convolve(x, own["W"]) + own["b"])
         else:
             x = jax.nn.relu(affine(x, own))
-    log_probabilities = jax.nn.log_softmax(affine(x, params[-1]))
+    return affine(x, params[-1])
+
+
+def mean_loss(params: Params, logits: Callable, batch: Batch) -> jax.Array:
+    x, labels = batch
+    log_probabilities = jax.nn.log_softmax(logits(params, x))
     return -jnp.mean(jnp.take_along_axis(log_probabilities, labels[:, None], axis=1))
 
 
@@ -86,27 +94,39 @@ def nesterov(state: State, grads: Params) -> State:
     return State(params, velocity, state.squares)
 
 
-def step(work: Workload, state: State, batch: Batch) -> tuple[State, jax.Array]:
-    loss, grads = jax.value_and_grad(mean_loss)(state.params, work, batch)
+def step(
+    work: Workload | Graph, logits: Callable, state: State, batch: Batch
+) -> tuple[State, jax.Array]:
+    loss, grads = jax.value_and_grad(mean_loss)(state.params, logits, batch)
     update = adam if work.optimizer == "adam" else nesterov
     return update(state, grads), loss
 
 
-def train(work: Workload) -> float | None:
-    if not {layer.kind for layer in work.hidden} <= {"conv", "pool", "dense"}:
+def build(work: Workload | Graph) -> jax_graphs.Model | None:
+    if isinstance(work, Graph):
+        return jax_graphs.build(work)
+    if {layer.kind for layer in work.hidden} <= {"conv", "pool", "dense"}:
+        return initial_params(work), partial(row_logits, work)
+    return None
+
+
+def train(work: Workload | Graph) -> float | None:
+    if not (model := build(work)):
         return None
-    inputs, labels = (
-        jnp.asarray(array.reshape(work.steps, work.batch, *array.shape[1:]))
-        for array in work.data(work.steps)
+    params, logits = model
+    inputs, labels = jax.tree.map(
+        lambda array: jnp.asarray(array.reshape(work.steps, work.batch, *array.shape[1:])),
+        work.data(work.steps),
     )
+    one_step, is_graph = partial(step, work, logits), isinstance(work, Graph)
     feeds: list[Any]
-    if len(work.shape) == 1:
-        compiled = jax.jit(partial(jax.lax.scan, partial(step, work)))
+    if is_graph or len(work.shape) == 1:
+        compiled = jax.jit(partial(jax.lax.scan, one_step), donate_argnums=0 if is_graph else ())
         feeds = [(inputs, labels)]
     else:
-        compiled = jax.jit(partial(step, work), donate_argnums=0)
+        compiled = jax.jit(one_step, donate_argnums=0)
         feeds = list(zip(inputs, labels, strict=True))
-    state = initial_state(work)
+    state = State(params, *(jax.tree.map(jnp.zeros_like, params) for _ in range(2)))
 
     def epoch() -> None:
         nonlocal state

@@ -1,9 +1,13 @@
 """jitnet, through its public API, with its input checks on and its default threads."""
 
+import numpy as np
+
 import jitnet as jn
 
+from ..graphs import Graph
 from ..timing import best_call, best_step
 from ..workloads import ADAM_LR, DROPOUT_RATE, MOMENTUM, NESTEROV_LR, Layer, Workload
+from . import jitnet_graphs
 
 
 def normed_conv(filters: int, size: int, groups: int = 1) -> list:
@@ -31,13 +35,15 @@ def translate(layer: Layer, channels: int) -> list:
             return [*normed, jn.Activation("gelu"), jn.Dropout(DROPOUT_RATE)]
 
 
-def build_net(work: Workload) -> jn.Net:
+def build_net(work: Workload | Graph) -> jn.Net:
+    if isinstance(work, Graph):
+        return jitnet_graphs.build(work)
     *hidden, _ = work.stages()
     layers = [part for layer, shape in hidden for part in translate(layer, shape[-1])]
     return jn.Net(work.shape, [*layers, jn.Dense(work.classes)], loss="cross_entropy", seed=0)
 
 
-def build_trainer(work: Workload) -> jn.Trainer:
+def build_trainer(work: Workload | Graph) -> jn.Trainer:
     if work.optimizer == "adam":
         optimizer = jn.Adam(lr=ADAM_LR)
     else:
@@ -48,7 +54,7 @@ def build_trainer(work: Workload) -> jn.Trainer:
 class Epoch:
     """Each call trains a workload's net on its `steps` batches once more."""
 
-    def __init__(self, work: Workload) -> None:
+    def __init__(self, work: Workload | Graph) -> None:
         self.trainer = build_trainer(work)
         self.x, self.y = work.data(work.steps)
         self.losses: list[float] = []
@@ -58,7 +64,22 @@ class Epoch:
         self.losses.append(history["loss"][-1])
 
 
-def train(work: Workload) -> float:
+class OwnLoop:
+    """The same epoch, as a user's loop over the three parts of a step."""
+
+    def __init__(self, work: Workload) -> None:
+        self.trainer = build_trainer(work)
+        self.inputs, self.labels = (np.split(array, work.steps) for array in work.data(work.steps))
+
+    def __call__(self) -> None:
+        trainer, net = self.trainer, self.trainer.net
+        for x, y in zip(self.inputs, self.labels, strict=True):
+            net.forward(x, train=True)
+            net.backward(y)
+            trainer.apply_gradients()
+
+
+def train(work: Workload | Graph) -> float:
     epoch = Epoch(work)
     microseconds = best_step(epoch, work.steps)
     first, *later = epoch.losses

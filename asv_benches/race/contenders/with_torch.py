@@ -12,8 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..graphs import Graph
 from ..timing import best_call, best_step, cores
 from ..workloads import ADAM_LR, DROPOUT_RATE, MOMENTUM, NESTEROV_LR, Layer, Shape, Workload
+from . import torch_graphs
 
 
 class Residual(nn.Module):
@@ -87,20 +89,24 @@ def on_better_thread_count(measure: Callable[[], float]) -> float:
     return best
 
 
-def train(work: Workload) -> float:
-    net = build_net(work).to(memory_format=torch.channels_last)
+def train(work: Workload | Graph) -> float:
+    build = torch_graphs.build if isinstance(work, Graph) else build_net
+    net = build(work).to(memory_format=torch.channels_last)
     if work.optimizer == "adam":
         optimizer = torch.optim.Adam(net.parameters(), lr=ADAM_LR, fused=True)
     else:
         optimizer = torch.optim.SGD(
             net.parameters(), lr=NESTEROV_LR, momentum=MOMENTUM, nesterov=True, fused=True
         )
-    inputs, labels = (as_tensor(array).split(work.batch) for array in work.data(work.steps))
+    inputs, labels = work.data(work.steps)
+    columns = labels, *(inputs.values() if isinstance(inputs, dict) else [inputs])
+    parts = (as_tensor(column).split(work.batch) for column in columns)
+    batches = [(xs, y) for y, *xs in zip(*parts, strict=True)]
 
     def epoch() -> None:
-        for x, y in zip(inputs, labels, strict=True):
+        for xs, y in batches:
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(net(x), y)
+            loss = nn.functional.cross_entropy(net(*xs), y)
             loss.backward()
             optimizer.step()
 
