@@ -252,6 +252,8 @@ class CustomLoss(Loss):
             target: Any = read_only(one_hot) if given.size else None
             terms = np.asarray(self.value(output, target))
             if terms.shape == output.shape:
+                # What a shift uncovers has no weight and a target of 0, so may not be finite.
+                terms = np.where(weight, terms, 0) if by_pixel else terms
                 assign(losses, (terms * counted * weight).reshape(rows, -1).sum(axis=1), kind)
             elif mask.size or by_pixel:
                 raise ValueError(
@@ -263,6 +265,8 @@ class CustomLoss(Loss):
                 losses[:] *= np.ravel(weight)
             if dz is not None:
                 assign(dz, self.gradient(output, target), f"{kind}'s gradient")
+                if by_pixel:
+                    np.copyto(dz, 0, where=weight == 0)
                 dz[:] *= counted * (weight * np.float32(gain)) / rows
 
         return score

@@ -447,12 +447,13 @@ class Net(Serving):
             outputs[name].dw[:] = passes.gradients[shown].ravel()
         earlier = self._grads.copy() if accumulate else None
         passes.backward()
+        if earlier is not None:
+            with np.errstate(all="ignore"):  # an overflow is reported below
+                self._grads += earlier
         if not (math.isfinite(loss) and is_finite(self._grads)):
             if earlier is not None:
                 self._grads[:] = earlier
             raise DivergenceError("The loss or its gradient is not finite; check the data's scale.")
-        if earlier is not None:
-            self._grads += earlier
         self._tape.hand_back(passes)
         return loss
 

@@ -114,6 +114,8 @@ def _evaluate(evaluation: AnyEvaluation, name: str, head: Head, batch: Batch, y:
         # A row is a whole sample, unless its pixels may be left out one by one.
         by_pixel = any(c.role in ("weights", "mask") and c.shape for c in batch.of(name).columns)
         width = depth if by_pixel else depth * head.spec.pixels
+        if evaluation.count and len(evaluation.per_column.mse) != width:
+            raise ValueError("To evaluate images of numbers, give every batch a mask, or none.")
         evaluation.add(truth.reshape(-1, width), outputs.reshape(-1, width))
     elif isinstance(evaluation, MultiLabelEvaluation):
         # Margins are squeezed into 0 to 1, in the same order and with 0 going to one half.

@@ -65,15 +65,20 @@ class Validation:
         if first is None:
             raise ValueError("No data came: validation has no batches.")
         self._sample, self._curves = first.take(slice(0)), bool(FROM_CURVES.keys() & metrics)
-        evaluations = new_evaluations(signature.heads, first, curves=False).values()
-        known = dict.fromkeys(name for each in evaluations for name in METRICS[type(each)])
+        evaluations = new_evaluations(signature.heads, first, curves=False)
+        offered = {head: METRICS[type(each)] for head, each in evaluations.items()}
+        self._measured = [
+            head for head in offered if any(m in offered[head] for m in ("accuracy", *metrics))
+        ]
+        known = dict.fromkeys(name for names in offered.values() for name in names)
         if metrics and not known:
             raise ValueError("metrics cannot be measured: no target is like an output.")
         for name in metrics:
             arguments.choice(name, "Each of metrics", known)
 
     def scores(self, inference: Inference, signature: Signature) -> Scores:
-        evaluations = new_evaluations(signature.heads, self._sample, curves=self._curves)
+        heads = {name: signature.heads[name] for name in self._measured}
+        evaluations = new_evaluations(heads, self._sample, curves=self._curves)
         return Scores(signature.heads, evaluations).add(inference, self._read())
 
 

@@ -99,6 +99,11 @@ def test_a_backward_pass_that_overflows_keeps_what_was_accumulated():
     with pytest.raises(jn.DivergenceError):
         net.backward(grad=np.full((23, 3), 3e38), accumulate=True)
     assert_close(net.layers[0].grads["b"], [23] * 3)
+    net.forward(0 * X[0])
+    net.backward(grad=[3e38] * 3)
+    with pytest.raises(jn.DivergenceError):  # only the sum overflows
+        net.backward(grad=[3e38] * 3, accumulate=True)
+    assert_close(net.layers[0].grads["b"], [3e38] * 3)
 
 
 @pytest.mark.parametrize("how", ["file", "pickle"])

@@ -5,6 +5,7 @@ import pytest
 
 import jitnet as jn
 from tests.reference import assert_close
+from tests.test_masked_targets import RelativeError
 
 SHAPE = (7, 5, 6)  # rows, height, width
 IGNORED = 255
@@ -171,6 +172,28 @@ def test_labels_weights_and_masks_move_with_the_image(rng, name, form, factors):
     middle = np.s_[:, 1:4, 1:5] if augment.crop else np.s_[:]
     value, _ = expected(net, x[middle], labels[middle], mask[middle])
     assert history["val_loss"] == pytest.approx([value], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:(divide by zero|invalid value) encountered in divide")
+def test_a_custom_loss_may_divide_by_targets_that_are_shifted():
+    net, x = (
+        jn.Net((5, 6, 2), [Camera(), jn.Conv(1, 1, init=0.0)], loss=RelativeError()),
+        np.ones((*SHAPE, 2)),
+    )
+    score = jn.Trainer(net, jn.SGD(0), augment=jn.Augment(shift=2)).step(x, np.full(SHAPE, 3))
+    assert score == pytest.approx(net.layers[0].seen[..., 0].sum() / len(x))
+    assert score < 30
+
+
+def test_images_of_numbers_with_a_mask_in_only_some_batches(rng):
+    net, (x, labels) = pixelwise("mse", 2), images(rng, 2)
+    mask, squares = labels != IGNORED, ((net.predict(x) - x) ** 2).mean(axis=-1)
+    batches = [(x, x), (x, x, None, mask)]
+    history = jn.Trainer(net, jn.SGD(0)).fit(x, x, validation=batches)
+    assert history["val_loss"] == pytest.approx([np.mean([squares, squares * mask])], rel=1e-5)
+    assert net.evaluate(batches[1:]).mse == pytest.approx(squares[mask].mean(), rel=1e-5)
+    with pytest.raises(ValueError, match="give every batch a mask, or none"):
+        net.evaluate(batches)
 
 
 def test_two_images_and_their_target_get_one_window(rng):
