@@ -69,7 +69,7 @@ class Unembedding(Fixed, Layer):
         use = next((use for use in tracer.uses if use.layer is self.embedding), None)
         if use is None:
             raise ValueError("its embedding must be among the layers before it.")
-        return tracer.node(TableProduct(self.embedding, use.specs[0]), *xs, co_owners=use.owners)
+        return tracer.node(TableProduct(self.embedding, use.specs[0]), *xs, owners=use.owners)
 
 
 class TableProduct:

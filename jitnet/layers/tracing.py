@@ -45,12 +45,13 @@ class Tracer:
     def spec(self, x: int) -> Spec:
         return self.nodes[x].spec
 
-    def node(self, op: Any, *xs: int, is_tail: bool = False, co_owners: Sequence[Any] = ()) -> int:
+    def node(self, op: Any, *xs: int, is_tail: bool = False, owners: Sequence[Any] = ()) -> int:
+        """`owners` are those of the op's weights, if they are not the layers being called."""
         specs = list(map(self.spec, xs))
         if any(spec.ids for spec in specs) and not op._traits.takes_ids:
             raise ValueError("its input is ids, which are no quantities; put an Embedding first.")
         layout = self._layouts[id(op)] = op._layout(*specs)
-        owners, label = (*self._owners, *co_owners), ": ".join(self._labels)
+        owners, label = tuple(owners or self._owners), ": ".join(self._labels)
         self.nodes.append(Node(op, xs, layout.output, owners, label, is_tail))
         return len(self.nodes) - 1
 
