@@ -3,6 +3,7 @@
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
+from jitnet.kernels.add import add_backward
 from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
 from jitnet.kernels.batch_norm import Norm
 from jitnet.kernels.group_norm import group_norm_backward, group_norm_forward
@@ -12,6 +13,7 @@ from jitnet.kernels.rms_norm import rms_norm_backward, rms_norm_forward
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.gradients import gradient_buffers
+from jitnet.runtime import cut
 from jitnet.support import Fixed, arguments
 
 
@@ -51,6 +53,9 @@ class BatchNorm(Fixed, Layer):
             plan.forward(bn.batch_norm_coefficients.bind(table, moments, self._params, norm))
         else:
             table = plan.prepare(bn.batch_norm_coefficients, size, moments, self._params, norm)
+            if plan.train and not plan.frozen:  # another call may move them before backward runs
+                copy = moments, 1.0, moments.size, cut(1, 1)
+                moments = plan.prepare(add_backward, moments.size, *copy)
         plan.forward(affine_forward.bind(y.w, x.w, table, y.floor, x.pixels, x.depth, samples))
 
         if x.dw is not None and from_batch:
