@@ -91,7 +91,7 @@ def truth_batch(
     for name, head in heads.items():
         with blaming_output(name):
             found = _truth_of(head, rows, single, *[each.get(name) for each in arguments])
-        columns |= {Column(role, name, shape): array for role, shape, array in found}
+            columns |= {Column(role, name, shape): array for role, shape, array in found}
     return batch_of(columns)
 
 

@@ -56,10 +56,12 @@ def by_output(
     signature: Signature, given: Any, names: Collection[str], what: str, *, needs_all: bool = False
 ) -> Mapping[str, Any]:
     """Share out an argument among the outputs `names`. Only a lone one needs no dict."""
-    if given is None and not needs_all:
+    if given is None and not (needs_all and names):
         return {}
-    is_named = signature.names_outputs and isinstance(given, Mapping)
-    if len(names) == 1 and not (is_named and (needs_all or signature.heads.keys() & given.keys())):
+    is_named = isinstance(given, Mapping) and (signature.names_outputs or not names)
+    if is_named and what == "class_weight" and len(names) == 1:  # itself a dict, by label
+        is_named = bool(signature.heads.keys() & given.keys())
+    if len(names) == 1 and not is_named:
         return dict.fromkeys(names, given)
     if not is_named:
         kind = type(given).__name__
