@@ -319,16 +319,25 @@ class Net(Serving):
 
         A value may be one that the net was made of, the name of an input or output, or one of
         `layers`, which stands for its result. Several go in a dict by name. An output of this net
-        keeps its loss and classes.
+        keeps its loss and classes, and in a dict its loss weight.
         """
         starts, ends = self._own_values(inputs, "inputs"), self._own_values(outputs, "outputs")
         wiring, _ = graph_wiring(starts, ends, cuts=True)
-        heads = {self._values[n]: self._signature.heads[k] for k, n in self._wiring.outputs.items()}
-        kept = {name: heads.get(value) for name, value in named(ends, OUTPUT, "outputs").items()}
+        asked = named(outputs, OUTPUT, "outputs")
+        kept = {name: self._head_at(given, name) for name, given in asked.items()}
+        weights = {name: head.weight for name, head in kept.items() if head and head.loss}
         losses = {name: head and head.loss for name, head in kept.items()}
         classes = {name: head and head.classes for name, head in kept.items()}
-        options = [each if wiring.names_outputs else each[OUTPUT] for each in (losses, classes)]
-        return self._wired(wiring, options[0], None, options[1], self._seed, "keep", self._winograd)
+        by_name = losses, weights, classes
+        options = by_name if wiring.names_outputs else (losses[OUTPUT], None, classes[OUTPUT])
+        return self._wired(wiring, *options, self._seed, "keep", self._winograd)
+
+    def _head_at(self, given: Any, new_name: str) -> Head | None:
+        """One value may be several outputs, and then a name decides."""
+        value = self._own_values(given, "outputs")
+        names = [name for name, n in self._wiring.outputs.items() if self._values[n] is value]
+        name = next((name for name in (given, new_name, *names) if name in names), None)
+        return self._signature.heads[name] if name else None
 
     def _own_values(self, given: Any, what: str) -> Any:
         if isinstance(given, Mapping):
