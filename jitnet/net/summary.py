@@ -11,11 +11,11 @@ Row = Sequence[object]
 
 def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
     """Return a header and rows. A graph has a row for each call, and says what each reads."""
-    names = list(wiring.inputs)
+    names, calls = list(wiring.inputs), dict[int, int]()
     rows: list[Row] = [(name, each.shape, "", "") for name, each in wiring.inputs.items()]
     for (number, *sources), use in zip(wiring.calls, uses, strict=True):
-        repeats = sum(name.split("'")[0] == str(number) for name in names[len(wiring.inputs) :])
-        names.append(str(number) + "'" * repeats)
+        repeats = calls[number] = calls.get(number, -1) + 1
+        names.append(str(number) + ("'" * repeats if repeats < 4 else f"'{repeats}"))
         own, *inner = _rows_of(names[-1], use.layer, "")
         reads = ", ".join(names[source] for source in sources)
         rows.append((own[0], use.result.shape, "shared" if repeats else own[2], reads))
