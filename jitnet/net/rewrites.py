@@ -7,9 +7,11 @@ import numpy as np
 
 from jitnet.data import Head
 from jitnet.graph import Graph, Node
-from jitnet.layers import Activation, BatchNorm, Conv, Dense, Layer, MaxPool, Reshape
+from jitnet.layers import Activation, BatchNorm, Conv, ConvTranspose, Dense, Layer, MaxPool, Reshape
 from jitnet.layers.conv_pool import ConvPool
 from jitnet.support import Shape, constructor_defaults
+
+LINEAR: tuple[type[Layer], ...] = Conv, ConvTranspose, Dense
 
 
 class BeforeLink(NamedTuple):
@@ -82,20 +84,21 @@ def with_norms_folded(graph: Graph) -> Graph:
     for number, node in graph.steps:
         source = node.inputs[0]
         linear = folded.get(source, graph.nodes[source])
-        is_pair = isinstance(node.op, BatchNorm) and isinstance(linear.op, Conv | Dense)
+        is_pair = isinstance(node.op, BatchNorm) and isinstance(linear.op, LINEAR)
         if is_pair and graph.only_reader(source) == number:
             shape = graph.specs_into(linear)[0].shape
             folded[number] = linear._replace(op=_merged(linear.op, node.op, shape))
     return graph.replacing(folded)
 
 
-def _merged(linear: Conv | Dense, norm: BatchNorm, input_shape: Shape) -> Layer:
+def _merged(linear: Layer, norm: BatchNorm, input_shape: Shape) -> Layer:
     scale = norm.params["gamma"] / np.sqrt(norm.state["var"].astype(np.float64) + norm.eps)
     centered_bias = linear.params.get("b", 0) - norm.state["mean"].astype(np.float64)
-    kind: type[Layer] = Conv if isinstance(linear, Conv) else Dense  # not a user's subclass of it
+    kind = next(kind for kind in LINEAR if isinstance(linear, kind))  # not a user's subclass of it
+    by_filter = scale[:, np.newaxis] if kind is ConvTranspose else scale
     config = {name: getattr(linear, name) for name in constructor_defaults(kind)}
     merged = kind(**config | {"activation": None, "init": 0.0, "bias": True}).build(input_shape)
     merged.params.update(
-        W=linear.params["W"] * scale, b=centered_bias * scale + norm.params["beta"]
+        W=linear.params["W"] * by_filter, b=centered_bias * scale + norm.params["beta"]
     )
     return merged
