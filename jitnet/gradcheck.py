@@ -11,7 +11,7 @@ import numpy as np
 from jitnet.data.table_input import Table
 from jitnet.errors import DivergenceError
 from jitnet.graph import as_image
-from jitnet.layers import Layer
+from jitnet.layers import Embedding, Layer
 from jitnet.layers.values import Input, input_of
 from jitnet.net import Net
 from jitnet.runtime import Doubles, Floats
@@ -69,10 +69,13 @@ def check_gradients(
         return np.concatenate([outputs[name].w * mix for name, mix in mixes.items()])
 
     arrays = _values_and_gradients(net, xs, train, y, signature.for_outputs(mixes))
-    center, worst, any_resolved = terms(), 0.0, False
+    center, worst, any_resolved, padding = terms(), 0.0, False, _padding_rows(net)
     for name, (values, gradient) in arrays.items():
         typical = math.sqrt(np.mean(np.square(gradient, dtype=np.float64)))
         for index in _chosen(gradient, entries, rng):
+            entry = values[tuple(slice(i, i + 1) for i in index)]
+            if any(np.shares_memory(entry, row) for row in padding):
+                continue
             claimed = float(gradient[index])
             coarse = _slope(terms, center, values, index, COARSE_STEP)
             fine = _slope(terms, center, values, index, FINE_STEP)
@@ -101,6 +104,9 @@ def _own_net(model: Layer | Net, x: Any, seed: int) -> Net:
     layer = copy.deepcopy(model)
     if isinstance(x, Mapping):
         inputs = {name: Input(np.shape(each)[1:]) for name, each in x.items()}
+        return Net.from_graph(inputs, layer(*inputs.values()), seed=seed, weights="keep")
+    if x is None and len(specs := model._built_specs()[:-1]) > 1:
+        inputs = {str(number): input_of(spec) for number, spec in enumerate(specs)}
         return Net.from_graph(inputs, layer(*inputs.values()), seed=seed, weights="keep")
     if model._specs or x is None:
         input_ = input_of(model._built_specs()[0])
@@ -152,6 +158,13 @@ def _values_and_gradients(
             shape = vol.n, *net._wiring.inputs[name].shape
             arrays[label] = vol.w.reshape(shape), vol.dw.reshape(shape)
     return arrays
+
+
+def _padding_rows(net: Net) -> list[Floats]:
+    """Return the rows of tables that are given no gradient, although they have a slope."""
+    graph = net._graph
+    tables = [(n.op, graph.specs_into(n)[0]) for _, n in graph.steps if isinstance(n.op, Embedding)]
+    return [table.params["W"][ids.pad] for table, ids in tables if ids.pad is not None]
 
 
 def _chosen(gradient: Floats, entries: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
