@@ -5,6 +5,7 @@ import math
 from jitnet.engine.routes.transposed import needs_totals
 from jitnet.graph import Spec
 from jitnet.layers import Conv, ConvTranspose, Layer
+from jitnet.layers.merge import Merge
 from jitnet.layers.resize import NO_MARGINS, padded_shape
 from jitnet.layers.sliding import canvas_shape
 from jitnet.layers.tracing import Tracer
@@ -43,7 +44,10 @@ class Survey(Tracer):
     def call(self, layer: Layer, *xs: int) -> int:
         self._layers += max(len(xs) - 1, 1)
         require_at_most(self._layers, MOST_LAYERS, "layers or more")
+        first = len(self.nodes)
         y = super().call(layer, *xs)
+        for node in self.nodes[first:y] if isinstance(layer, Merge) else ():
+            self._count(node.spec.shape)  # a value that is spread, or a result so far
         # Only its first array, the weights: a reader may add a bias that the file does not have.
         if (params := list(self.uses[-1].layout.params.values())) and id(layer) not in self._met:
             self._met.add(id(layer))

@@ -4,7 +4,6 @@ import functools
 import json
 import math
 from collections.abc import Callable
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +70,16 @@ def write(net: Net) -> bytes:
         producer_version=VERSION,
     )
     labels = {"classes": plain_classes(net), "columns": net.columns, "metadata": net.metadata}
-    as_json = json.JSONEncoder(default=methodcaller("tolist")).encode
-    onnx.helper.set_model_props(model, {key: as_json(v) for key, v in labels.items() if v})
+    with blaming("metadata"):
+        texts = {key: json.dumps(v, default=_as_list) for key, v in labels.items() if v}
+    onnx.helper.set_model_props(model, texts)
     return bytes(model.SerializeToString())
+
+
+def _as_list(value: object) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"ONNX keeps it as JSON, which cannot hold a {type(value).__name__}.")
+    return value.tolist()
 
 
 class Value(NamedTuple):

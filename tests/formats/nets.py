@@ -58,6 +58,51 @@ def every_layer():
     return randomized(jn.Net((7, 6, 3), layers, loss=loss, classes=["ant", "bée", "猫"], seed=7))
 
 
+def every_graph_layer():
+    """All the layers that `every_layer` lacks, apart from a Table's."""
+    inputs = {"word": jn.Input(ids=6, pad=0), "image": jn.Input((3, 2, 2)), "row": jn.Input(2)}
+    table, tower = jn.Embedding(3), jn.Block([jn.Conv(3, 2, pad="same"), jn.BatchNorm()])
+    word, image, row = table(inputs["word"]), inputs["image"], inputs["row"]
+    near = jn.Add()(tower(image), word)
+    far = jn.Flatten()(tower(jn.Multiply()(jn.Upsample((1, 2))(image), row)))
+    gaussian = jn.Dense(6, activation="gelu_tanh")(jn.Dropout(0.25)(far))
+    code = jn.Subtract()(jn.GaussianSample()(gaussian), jn.Normalize()(word))
+    outputs = {
+        "next": jn.Unembedding(table)(code),
+        "spread": jn.Concat()(jn.Dot(normalize=True)(near, code), jn.Slice(-1, None)(code)),
+        "prior": gaussian,
+        "code": code,
+    }
+    net = jn.Net.from_graph(
+        inputs,
+        outputs,
+        loss={"next": "cross_entropy", "spread": "gaussian_nll", "prior": "gaussian_kl"},
+        loss_weights={"prior": 0.25},
+        classes={"next": list("-abcde")},
+        seed=3,
+    )
+    net.metadata = {"words": {"a": 1, "猫": 2}, 7: [None, (0.5, True)], "counts": np.arange(3)}
+    return randomized(net)
+
+
+def graph_data(rows=6):
+    waves = np.sin(np.arange(rows * 20)).reshape(rows, 20).astype(np.float32)
+    x = {"word": np.arange(rows) % 6, "image": waves[:, :12].reshape(-1, 3, 2, 2)}
+    y = {"next": [*"badcea" * rows][:rows], "spread": waves[:, 14:].reshape(-1, 3, 2, 1)}
+    return x | {"row": waves[:, 12:14]}, y
+
+
+FRAME = {
+    "age": [39, None, 25, 61, 47, 33],
+    "city": ["Leeds", "Bath", None, "Leeds", "York", "Bath"],
+}
+
+
+def on_a_table():
+    layers = [jn.Dense(3, activation="tanh"), jn.Dense(1)]
+    return randomized(jn.Net(jn.Table(FRAME), layers, loss="mse", seed=4))
+
+
 def small(**options):
     layers = [jn.Dense(6, activation="relu"), jn.Dropout(0.3), jn.BatchNorm(), jn.Dense(3)]
     return jn.Net(4, layers, **{"loss": "cross_entropy", "seed": 1} | options)

@@ -41,12 +41,64 @@ def convnetjs_file(*layers, shape=(1, 1, 2)):
 
 def native_file(*layers):
     description, tensors = models.describe(jn.Net((2, 2, 1), []))
-    settings = {"trainable": True, "lr_multiplier": 1, "penalty_multiplier": 1}
-    description["net"]["layers"] = [{"class": c, "config": o, **settings} for c, o in layers]
+    description["net"]["layers"] = [layer(kind, **config) for kind, config in layers]
     return nets.packed(description, tensors | {"spare": np.zeros(9, np.float32)})
 
 
+def graph_file(inputs, calls, *layers):
+    description, tensors = models.describe(jn.Net(jn.Input(ids=3), [jn.Embedding(3)]))
+    named = [[str(n), {"class": "Input", "config": each}] for n, each in enumerate(inputs)]
+    description["net"]["layers"] = list(layers)
+    outputs = len(inputs) + len(calls) - 1
+    description["net"]["graph"] = {"inputs": {"dict": named}, "calls": calls, "outputs": outputs}
+    return nets.packed(description, tensors)
+
+
+def layer(kind, **config):
+    settings = {"trainable": True, "lr_multiplier": 1, "penalty_multiplier": 1}
+    return {"class": kind, "config": config, **settings}
+
+
 TOO_MUCH = {
+    "a tall table": (
+        lambda: graph_file([{"ids": 2**24}], [[0, 0]], layer("Embedding", width=3)),
+        "more than the file holds",
+    ),
+    "a wide table": (
+        lambda: graph_file([{"ids": 3}], [[0, 0]], layer("Embedding", width=2**24)),
+        "more than the file holds",
+    ),
+    "more ids than float32 can tell apart": (
+        lambda: graph_file([{"ids": 2**40}], [[0, 0]], layer("Embedding", width=1)),
+        "Input: ids",
+    ),
+    "a Table's tall tables": (
+        lambda: graph_file(
+            [{"shape": 2}], [[0, 0]], layer("TableEmbedding", numbers=0, slots=[2**24] * 2)
+        ),
+        "more than the file holds",
+    ),
+    "a Table's many tables": (
+        lambda: graph_file(
+            [{"shape": 2}], [[0, 0]], layer("TableEmbedding", numbers=0, slots=[1] * 100_000)
+        ),
+        "limit is 10,000",
+    ),
+    "many flat values spread over an image": (
+        lambda: graph_file(
+            [{"shape": [2**13, 2**13, 1]}, {"shape": 1}], [[0, 0, *[1] * 99]], layer("Add")
+        ),
+        "cells",
+    ),
+    "Blocks nested by reference": (
+        lambda: graph_file(
+            [{"shape": 1}],
+            [[n, n] for n in range(1200)],
+            layer("Flatten"),
+            *[layer("Block", layers={"list": [{"same_as": n}]}) for n in range(1199)],
+        ),
+        "unknown value",
+    ),
     "deep JSON": (lambda: b"[" * 100_000, "nests deeper"),
     "JSON just too deep": (lambda: b"[" * 101 + b"]" * 101, "nests deeper"),
     "many layers": (lambda: convnetjs_file(*[{"layer_type": "relu"}] * 10_001), "limit is 10,000"),
@@ -135,6 +187,16 @@ def native_sample():
     return description, lambda document: nets.packed(document, tensors)
 
 
+def graph_sample():
+    description, tensors = models.describe(jn.Trainer(nets.every_graph_layer(), jn.Adam()))
+    return description, lambda document: nets.packed(document, tensors)
+
+
+def table_sample():
+    description, tensors = models.describe(jn.Trainer(nets.on_a_table(), jn.SGD(0.1)))
+    return description, lambda document: nets.packed(document, tensors)
+
+
 def convnetjs_sample():
     layers = [jn.Conv(2, 2, pad=1, activation="relu"), jn.LRN(3), jn.MaxPool(2), jn.Maxout(2)]
     layers += [jn.Dropout(0.5), jn.Rescale(0.5), jn.Dense(2)]
@@ -206,7 +268,8 @@ def outcome(path, content, load):
             return None
 
 
-SAMPLES = {native_sample: jn.load_trainer, convnetjs_sample: jn.load, dl4j_sample: jn.load}
+SAMPLES = dict.fromkeys([native_sample, graph_sample, table_sample], jn.load_trainer)
+SAMPLES |= dict.fromkeys([convnetjs_sample, dl4j_sample], jn.load)
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
@@ -229,6 +292,17 @@ def test_changed_fields(path, sample):
         outcome(path, write(with_a_changed_field(document, chance)), load) for _ in range(500)
     ]
     assert 100 < results.count(None) < 500
+
+
+def test_a_rewired_graph_is_refused_or_runs(path):
+    (document, write), chance, ran = graph_sample(), random.Random(0), 0
+    for _ in range(300):
+        changed = copy.deepcopy(document)
+        call = chance.choice(changed["net"]["graph"]["calls"])
+        call[chance.randrange(len(call))] = chance.randrange(-1, 20)
+        if net := outcome(path, write(changed), jn.load):
+            ran += all(np.isfinite(y).all() for y in net.predict(nets.graph_data()[0]).values())
+    assert 10 < ran < 200
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -81,9 +81,10 @@ def test_every_layer_comes_back(path, how):
     assert np.array_equal(net.predict(x), expected)
 
 
-def test_the_shared_net_has_every_layer():
+def test_the_shared_nets_have_every_layer():
     built_in = {cls for cls in values.BUILT_IN.values() if issubclass(cls, jn.Layer)}
-    assert {type(layer) for layer in nets.every_layer()._parts} == built_in
+    shared = nets.every_layer(), nets.every_graph_layer(), nets.on_a_table()
+    assert {type(layer) for net in shared for layer in net._parts} == built_in
 
 
 @pytest.mark.parametrize("how", COPIERS)

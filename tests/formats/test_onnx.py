@@ -44,6 +44,43 @@ def test_every_layer_gives_what_predict_does(path, rows):
     assert json.loads(model.metadata_props[0].value) == list(net.classes)
 
 
+def session_of(net, path):
+    jn.save(net, path)
+    onnx.checker.check_model(str(path), full_check=True)
+    return onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+
+
+def test_a_graph_keeps_its_names_classes_and_metadata(path):
+    net, (x, _) = nets.every_graph_layer(), nets.graph_data()
+    session, expected = session_of(net, path), net.predict(x)
+    assert [each.name for each in session.get_outputs()] == list(expected)
+    for found, wanted in zip(session.run(None, x), expected.values(), strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5, strict=True)
+    notes = session.get_modelmeta().custom_metadata_map
+    assert json.loads(notes["classes"]) == {"next": list("-abcde")}
+    assert json.loads(notes["metadata"])["counts"] == [0, 1, 2]
+
+
+def test_an_output_that_is_named_as_an_input_is_renamed(path):
+    x = jn.Input(2)
+    session = session_of(jn.Net.from_graph({"x": x}, {"x": jn.Add()(x, x)}), path)
+    assert session.run(["x_out"], {"x": np.ones((1, 2), np.float32)})[0].tolist() == [[2, 2]]
+
+
+def test_a_table_is_refused(path):
+    with pytest.raises(ValueError, match="ONNX cannot express a Table"):
+        jn.save(nets.on_a_table(), path)
+
+
+@pytest.mark.parametrize("value", [b"bytes", {(1, 2): 3}, {1, 2}])
+def test_metadata_that_json_cannot_hold_is_refused(path, value):
+    net = nets.small()
+    net.metadata["key"] = value
+    with pytest.raises(TypeError, match=r"model\.onnx: metadata: "):
+        jn.save(net, path)
+    assert not path.exists()
+
+
 @pytest.mark.parametrize("after_a_window", [False, True])
 @pytest.mark.parametrize("number", range(len(nets.every_layer().layers)))
 def test_each_layer_in_both_layouts(path, number, after_a_window):

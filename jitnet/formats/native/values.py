@@ -13,8 +13,10 @@ import numpy as np
 
 from jitnet import layers, losses, schedules
 from jitnet.data.table_input import Table
+from jitnet.formats import limits
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
+from jitnet.layers.rows import Container
 from jitnet.layers.table import TableEmbedding
 from jitnet.layers.values import Input
 from jitnet.layers.weighted import Weighted
@@ -63,6 +65,7 @@ class Encoder:
         self._tensors = tensors
         self._custom: dict[str, object] = {}
         self._layers: dict[int, int] = {}  # each one's number, in the order in which they ended
+        self._count = 0
 
     def encode(self, value: Any, argument: str) -> Any:
         """`argument` names the value, should it be neither data nor have a name of its own."""
@@ -90,7 +93,7 @@ class Encoder:
     def _configured(self, value: Configured) -> Record:
         if isinstance(value, Table):
             return {"table": value.__getstate__()}
-        if id(value) in self._layers:
+        if id(value) in self._layers and not isinstance(value, Container):
             return {"same_as": self._layers[id(value)]}
         cls, config = type(value), value.config()
         if cls in NAME_OF_BUILT_IN:
@@ -105,7 +108,7 @@ class Encoder:
             record["trainable"] = bool(value.trainable)
             for name in ("lr_multiplier", "penalty_multiplier"):
                 record[name] = arguments.real(getattr(value, name), f"{cls.__name__}: {name}")
-            self._layers[id(value)] = len(self._layers)
+            self._layers[id(value)], self._count = self._count, self._count + 1
         return record
 
     def _custom_name(self, value: object, argument: str) -> str:
@@ -174,7 +177,10 @@ class Decoder:
             table.__setstate__(encoded["table"])
             return table
         if "same_as" in encoded and 0 <= field(encoded, "same_as", int) < len(self._layers):
-            return self._layers[field(encoded, "same_as", int)]
+            # Containers could so be nested deeper than the file's JSON may be.
+            same = self._layers[field(encoded, "same_as", int)]
+            if not isinstance(same, Container):
+                return same
         if "tensor" in encoded and field(encoded, "tensor", str) in self._tensors:
             return self._tensors[encoded["tensor"]].read()
         for container in (list, dict):
@@ -197,6 +203,8 @@ class Decoder:
             inspect.signature(cls).bind(**config)
         except TypeError as error:
             raise ValueError(f"{name} does not take the saved arguments: {error}.") from None
+        if cls is TableEmbedding:  # it makes a layer for each
+            limits.require_at_most(len(config["slots"]), limits.MOST_LAYERS, "layers or more")
         value = cls(**config)
         if isinstance(value, layers.Layer):
             value.trainable = field(record, "trainable", bool)

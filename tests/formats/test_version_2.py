@@ -1,0 +1,145 @@
+"""What version 2 of the native format adds, and that it is written only when it is needed."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from jitnet.formats.native import container
+from tests.formats import nets
+from tests.formats.test_native import COPIERS, VERSION_1, assert_same_net, reloaded
+
+VERSION_2 = Path(__file__).with_name("version_2")
+
+
+def description_of(path):
+    return container.read(io.BytesIO(path.read_bytes()))[0]
+
+
+@pytest.mark.parametrize("how", COPIERS)
+@pytest.mark.parametrize(
+    ("make", "x"), [(nets.every_graph_layer, nets.graph_data()[0]), (nets.on_a_table, nets.FRAME)]
+)
+def test_a_net_comes_back(path, how, make, x):
+    net = make()
+    again = COPIERS[how](net, path)
+    assert_same_net(again, net)
+    assert (again.loss_weights, repr(again.metadata)) == (net.loss_weights, repr(net.metadata))
+    np.testing.assert_equal(again.predict(x), net.predict(x))
+
+
+@pytest.mark.parametrize("how", COPIERS)
+def test_a_graphs_trainer_resumes_with_the_same_bits(path, how):
+    def trainer():
+        rate = jn.schedules.Cosine(0.05, 20)
+        return jn.Trainer(nets.every_graph_layer(), jn.AdamW(rate), batch_size=4, clip_norm=2)
+
+    whole, pieces, (x, y) = trainer(), trainer(), nets.graph_data(11)
+    for epoch in range(5):
+        for each in (whole, pieces):
+            each.net.layers[0].trainable = epoch != 2
+        assert whole.fit(x, y)["loss"] == pieces.fit(x, y)["loss"]
+        pieces = COPIERS[how](pieces, path)
+    assert_same_net(pieces.net, whole.net)
+
+
+def test_saving_again_gives_the_same_bytes(path):
+    jn.save(nets.every_graph_layer(), path)
+    first = path.read_bytes()
+    jn.save(jn.load(path), path)
+    assert path.read_bytes() == first
+
+
+def test_a_tie_into_a_block_comes_back(path):
+    table = jn.Embedding(2)
+    layers = [jn.Block([table, jn.Dense(2)]), jn.Block([jn.Unembedding(table)])]
+    net = reloaded(jn.Net(jn.Input(ids=3), layers), path)
+    assert net.layers[1].layers[0].embedding is net.layers[0].layers[0]
+
+
+@pytest.mark.parametrize("metadata", [{"a": {1, 2}}, {"a": np.array(["text"])}, [1], {"a": len}])
+def test_metadata_that_is_not_data_is_refused(path, metadata):
+    net = nets.small()
+    net.metadata = metadata
+    with pytest.raises(TypeError, match="metadata must be a dict of"):
+        jn.save(net, path)
+
+
+@pytest.mark.parametrize("old", sorted(VERSION_1.glob("*.safetensors")), ids=lambda old: old.stem)
+def test_what_version_1_held_is_still_written_as_it_was(path, old):
+    jn.save((jn.load_trainer if "trainer" in old.stem else jn.load)(old), path)
+    before, now = description_of(old), description_of(path)
+    assert now["version"] == 1
+    for part in before.keys() & {"net", "trainer"}:
+        assert {key: now[part][key] for key in before[part]} == before[part]
+
+
+def row_as_a_graph(**options):
+    x = jn.Input(3)
+    return jn.Net.from_graph(x, jn.Dense(2)(jn.Dense(3)(x)), loss="mse", **options)
+
+
+def with_metadata():
+    net = nets.small()
+    net.metadata["a"] = 1
+    return net
+
+
+@pytest.mark.parametrize(
+    ("version", "make"),
+    [
+        (1, row_as_a_graph),
+        (1, lambda: jn.Net(jn.Input((2, 2, 1)), [jn.Upsample(2)])),
+        (2, lambda: row_as_a_graph(loss_weights=2)),
+        (2, lambda: jn.Net((2, 2, 1), [jn.Upsample(2, mode="bilinear")])),
+        (2, lambda: jn.Net(2, [jn.Residual([jn.Dense(2, activation="exp")])])),
+        (2, lambda: jn.Net(2, [jn.Residual([], shortcut=[jn.PReLU()])])),
+        (2, lambda: jn.Net(2, [jn.Activation("hardswish")])),
+        (2, lambda: jn.Net(2, [], loss="gaussian_nll")),
+        (2, lambda: jn.Net(jn.Input(ids=2), [jn.Embedding(1)])),
+        (2, with_metadata),
+        (2, nets.on_a_table),
+    ],
+)
+def test_the_oldest_version_that_serves_is_written(path, version, make):
+    net = make()
+    again = reloaded(net, path)
+    assert description_of(path)["version"] == version
+    assert (repr(again), again.loss_weights) == (repr(net), net.loss_weights)
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return json.loads((VERSION_2 / "expected.json").read_text())
+
+
+def test_the_version_2_row_opens(expected):
+    x = np.sin(np.arange(2 * 7 * 6 * 3)).reshape(2, 7, 6, 3)
+    found = jn.load(VERSION_2 / "row.safetensors").predict(x)
+    np.testing.assert_allclose(found, expected["row"], atol=1e-5)
+
+
+def test_the_version_2_graph_opens(expected):
+    net = jn.load(VERSION_2 / "graph.safetensors")
+    found = net.predict(nets.graph_data()[0])
+    assert list(found) == list(expected["graph"])
+    for name, values in expected["graph"].items():
+        np.testing.assert_allclose(found[name], values, atol=1e-5)
+    assert net.classes == {"next": tuple("-abcde")}
+    metadata = {"words": {"a": 1, "猫": 2}, 7: [None, (0.5, True)], "counts": np.arange(3)}
+    np.testing.assert_equal(net.metadata, metadata)
+
+
+def test_the_version_2_table_opens(expected):
+    found = jn.load(VERSION_2 / "table.safetensors").predict(nets.FRAME)
+    np.testing.assert_allclose(found, expected["table"], atol=1e-5)
+
+
+def test_the_version_2_trainer_resumes(expected):
+    trainer = jn.load_trainer(VERSION_2 / "trainer.safetensors")
+    assert (trainer.steps, trainer.epochs) == (4, 2)
+    trainer.fit(*nets.graph_data())
+    np.testing.assert_allclose(trainer.net.params, expected["trainer"], atol=1e-5)
