@@ -6,8 +6,8 @@
 Each operation returns its output and a function from the output's gradient to its inputs'.
 """
 
-from tests.reference import activations, layers, losses
+from tests.reference import activations, graph, layers, losses
 from tests.reference.compare import assert_close
 from tests.reference.net import Result, run
 
-__all__ = ["Result", "activations", "assert_close", "layers", "losses", "run"]
+__all__ = ["Result", "activations", "assert_close", "graph", "layers", "losses", "run"]

@@ -71,6 +71,20 @@ def poisson(z, t, log_input=False):
     return rate - t * np.log(rate), 1 - t / rate
 
 
+def gaussian_nll(z, t, mask):
+    """t and the mask are half as deep as z."""
+    mean, log_var = np.split(z, 2, axis=-1)
+    share, error, variance = mask / t.shape[-1] / 2, mean - t, np.exp(log_var)
+    slopes = [2 * error / variance * share, (1 - error**2 / variance) * share]
+    return total((log_var + error**2 / variance) * share), np.concatenate(slopes, axis=-1)
+
+
+def gaussian_kl(z, *_):
+    mean, log_var = np.split(z, 2, axis=-1)
+    slopes = np.concatenate([mean, np.expm1(log_var) / 2], axis=-1)
+    return total(mean**2 + np.expm1(log_var) - log_var) / 2, slopes
+
+
 BY_NAME = {
     "CrossEntropy": cross_entropy,
     "BinaryCrossEntropy": pointwise(lambda z, t: (softplus(z) - t * z, sigmoid(z) - t)),
@@ -84,14 +98,17 @@ BY_NAME = {
     "Huber": pointwise(huber),
     "Poisson": pointwise(poisson),
     "Cosine": cosine,
+    "GaussianNLL": gaussian_nll,
+    "GaussianKL": gaussian_kl,
 }
 
 
 def score(name, z, t, weights=None, mask=None, **options):
     """Return each sample's weighted loss, and the gradient of the mean of those."""
     grid = z.reshape(len(z), -1, z.shape[-1])
-    mask = np.ones_like(grid) if mask is None else np.reshape(mask, grid.shape).astype(float)
+    t = np.zeros_like(grid) if t is None else np.reshape(t, (*grid.shape[:2], -1)).astype(float)
+    mask = np.ones_like(t) if mask is None else np.reshape(mask, t.shape).astype(float)
     weights = np.ones(len(z)) if weights is None else np.asarray(weights, float)
-    values, slopes = BY_NAME[name](grid, np.reshape(t, grid.shape).astype(float), mask, **options)
+    values, slopes = BY_NAME[name](grid, t, mask, **options)
     dz = slopes * weights[:, np.newaxis, np.newaxis] / (len(z) * grid.shape[1])
     return values.mean(axis=(1, 2)) * weights, dz.reshape(z.shape)

@@ -140,6 +140,8 @@ class Tape:
             case "BatchNorm":
                 moments = arrays["mean"], arrays["var"]
                 if self.train and not frozen and x.size > x.shape[-1]:
+                    so_far = self.state.get(layer, arrays)  # a shared one learns from each call
+                    moments = so_far["mean"], so_far["var"]
                     mean, variance = ops.running_moments(x, *moments, layer.momentum)
                     self.state[layer], moments = {"mean": mean, "var": variance}, None
                 return ops.batch_norm(x, arrays["gamma"], arrays["beta"], layer.eps, moments)

@@ -4,6 +4,7 @@ import pytest
 
 import jitnet as jn
 from tests.engine.plans import plan_of
+from tests.robustness import random_graphs
 from tests.robustness.random_nets import check, random_net, well_conditioned_case
 
 SEEDS, HARD_SEEDS = range(80), range(6)
@@ -39,12 +40,11 @@ def test_the_screen_gives_up_few_nets(inputs):
     assert sum(well_conditioned_case(seed, inputs)[-1] > 0 for seed in range(0, 40, 2)) <= 5
 
 
-def test_the_nets_use_every_layer_and_many_are_cut_into_chunks():
+def test_the_nets_and_graphs_use_every_layer_and_many_are_cut_into_chunks():
     nets = list(map(random_net, SEEDS))
     public = [getattr(jn, name) for name in jn.__all__]
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, jn.Layer)}
-    assert kinds - {type(part) for net, _ in nets for part in net._parts} == {
-        jn.Layer,
-        jn.CustomLayer,
-    }
+    in_graphs = [random_graphs.random_graph(seed).net for seed in random_graphs.SEEDS]
+    used = {type(part) for net in (*(net for net, _ in nets), *in_graphs) for part in net._parts}
+    assert kinds - used == {jn.Layer, jn.CustomLayer}
     assert sum(plan_of(net, rows)[0].samples.last > 1 for net, rows in nets) >= 15
