@@ -159,3 +159,25 @@ def test_the_penalty_and_the_clipped_norm_of_millions_of_weights():
     score = jn.Trainer(net, jn.SGD(300.0), l2=1, clip_norm=0.5).step(x, x)
     assert score == pytest.approx(9e6 * weight**2 / 2, rel=CLOSE)
     assert_close(net.params[::999], np.full(9010, weight - 300 * 0.5 / 3000), CLOSE)
+
+
+def test_one_id_a_million_times():
+    net, rows = jn.Net(jn.Input(ids=3), [jn.Embedding(2, init=0.1)], loss="mse"), 1_000_000
+    for gradient in by_every_route(net, np.ones(rows, int), np.zeros((rows, 2))):
+        assert_close(gradient, [0, 0, 0.1, 0.1, 0, 0], CLOSE)
+
+
+def test_dots_and_lengths_over_millions_of_channels():
+    x = jn.Input(size := 4_000_000)
+    net = jn.Net.from_graph(x, {"dot": jn.Dot()(x, x), "unit": jn.Normalize()(x)})
+    found = net.predict(np.full(size, GREY))
+    assert_close(found["dot"], [size * float(GREY) ** 2], CLOSE)
+    np.testing.assert_allclose(found["unit"], size**-0.5, CLOSE)
+
+
+def test_a_flat_value_that_is_added_to_millions_of_pixels():
+    image, flat, vol = jn.Input((2000, 2000, 1)), jn.Input(1), jn.Vol(1, 1, 1)
+    net = jn.Net.from_graph({"image": image, "flat": flat}, jn.Add()(image, flat))
+    net.forward({"image": np.zeros((1, *image.shape), np.float32), "flat": vol})
+    net.backward(grad=np.full((1, *image.shape), GREY))
+    assert_close(vol.dw, [4_000_000 * float(GREY)], CLOSE)
