@@ -12,8 +12,11 @@ Row = Sequence[object]
 
 def value_names(wiring: Wiring) -> list[str]:
     """Name the inputs, and then each call by its layer's number, with a ' for each earlier one."""
-    numbers = [call[0] for call in wiring.calls]
-    return [*wiring.inputs, *(str(n) + "'" * numbers[:i].count(n) for i, n in enumerate(numbers))]
+    names, calls = list(wiring.inputs), dict[int, int]()
+    for number, *_ in wiring.calls:
+        repeats = calls[number] = calls.get(number, -1) + 1
+        names.append(str(number) + ("'" * repeats if repeats < 4 else f"'{repeats}"))
+    return names
 
 
 def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
@@ -21,7 +24,7 @@ def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
     names = value_names(wiring)
     rows: list[Row] = [(name, each.shape, "", "") for name, each in wiring.inputs.items()]
     for path, (_, *sources), use in zip(names[len(rows) :], wiring.calls, uses, strict=True):
-        repeats = path.count("'")
+        repeats = "'" in path
         own, *inner = _rows_of(path, use.layer, "")
         reads = ", ".join(names[source] for source in sources)
         rows.append((own[0], use.result.shape, "shared" if repeats else own[2], reads))
