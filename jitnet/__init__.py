@@ -11,14 +11,20 @@ from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvalua
 from jitnet.formats import Checkpoint, load, load_trainer, save
 from jitnet.gradcheck import check_gradients
 from jitnet.layers import (
+    GRU,
     LRN,
+    LSTM,
+    RNN,
     Activation,
     Add,
+    Attention,
     AvgPool,
+    AvgPool1D,
     BatchNorm,
     Block,
     Concat,
     Conv,
+    Conv1D,
     ConvTranspose,
     Crop,
     CustomLayer,
@@ -35,23 +41,28 @@ from jitnet.layers import (
     LayerNorm,
     Maxout,
     MaxPool,
+    MaxPool1D,
     Multiply,
     Normalize,
     Pad,
+    Positions,
     PReLU,
     Rescale,
     Reshape,
     Residual,
     RMSNorm,
+    SequencePool,
     Slice,
     Standardize,
     Subtract,
+    TransformerBlock,
     Unembedding,
     Upsample,
 )
 from jitnet.layers.values import Input
 from jitnet.losses import CustomLoss
 from jitnet.net import Net
+from jitnet.net.generation import generate
 from jitnet.net.gradient import Gradient
 from jitnet.net.predictor import Predictor
 from jitnet.support import old_paths
@@ -74,7 +85,10 @@ from jitnet.version import VERSION as __version__
 from jitnet.vol import Vol
 
 __all__ = [
+    "GRU",
     "LRN",
+    "LSTM",
+    "RNN",
     "SGD",
     "Activation",
     "Adadelta",
@@ -83,8 +97,10 @@ __all__ = [
     "AdamW",
     "Adamax",
     "Add",
+    "Attention",
     "Augment",
     "AvgPool",
+    "AvgPool1D",
     "BatchNorm",
     "Block",
     "CSVLogger",
@@ -92,6 +108,7 @@ __all__ = [
     "Checkpoint",
     "Concat",
     "Conv",
+    "Conv1D",
     "ConvTranspose",
     "Crop",
     "CustomLayer",
@@ -114,6 +131,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "MaxPool",
+    "MaxPool1D",
     "Maxout",
     "MultiLabelEvaluation",
     "Multiply",
@@ -123,6 +141,7 @@ __all__ = [
     "Normalize",
     "PReLU",
     "Pad",
+    "Positions",
     "Predictor",
     "RMSNorm",
     "RMSprop",
@@ -131,11 +150,13 @@ __all__ = [
     "Rescale",
     "Reshape",
     "Residual",
+    "SequencePool",
     "Slice",
     "Standardize",
     "Subtract",
     "Table",
     "Trainer",
+    "TransformerBlock",
     "Unembedding",
     "Upsample",
     "Vol",
@@ -143,6 +164,7 @@ __all__ = [
     "check_gradients",
     "datasets",
     "formats",
+    "generate",
     "load",
     "load_trainer",
     "losses",

@@ -22,6 +22,7 @@ from jitnet.vol import Vol
 __all__ = ["check_gradients"]
 
 COARSE_STEP, FINE_STEP = 1e-2, 1e-3  # the one suffers less from rounding, the other from kinks
+STEPS = 8  # of the sequences that are made up
 ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
@@ -57,8 +58,8 @@ def check_gradients(
     tolerance = arguments.real(tolerance, "tolerance", least=0)
     net = _own_net(model, x, seed)
     signature, xs = net._signature, _own_inputs(net, x, rng)
-    rows = first.n if isinstance(first := next(iter(xs.values())), Vol) else len(first)
-    mixes = {name: rng.standard_normal(rows * h.spec.size) for name, h in signature.heads.items()}
+    sample = copy.deepcopy(net)._forward(xs, train)
+    mixes = {name: rng.standard_normal(sample[name].w.size) for name in signature.heads}
 
     # Each evaluation is on a fresh copy, so dropout draws the same mask and no statistic drifts.
     def terms() -> Doubles:
@@ -119,22 +120,31 @@ def _own_net(model: Layer | Net, x: Any, seed: int) -> Net:
 
 def _own_inputs(net: Net, x: Any, rng: np.random.Generator) -> dict[str, Any]:
     """Return each input's samples: as a Vol if they have a gradient."""
-    given, xs = None if x is None else net._finite_inputs(x)[0], {}
-    for name, input_ in net._wiring.inputs.items():
-        if given:
-            xs[name] = given[name]
-        elif isinstance(input_, Table):
-            raise ValueError("check_gradients needs some rows of the net's Table, as x.")
-        else:
-            xs[name] = (
-                rng.integers(0, input_.ids, 3)
-                if input_.ids
-                else rng.standard_normal((3, *input_.shape))
+    inputs = net._wiring.inputs
+    if x is None:
+        x = net._signature.for_inputs({name: _noise(each, rng) for name, each in inputs.items()})
+    xs = net._finite_inputs(x)[0]
+    for name, samples in xs.items():
+        if inputs[name].ids or isinstance(inputs[name], Table):
+            continue
+        if not isinstance(samples, Ragged):
+            values = np.array(samples, np.float32).reshape(-1, *as_image(inputs[name].shape))
+            xs[name] = Vol.from_array(values)
+        elif inputs[name].sequence and np.ptp(samples.lengths) == 0:
+            xs[name] = Vol.from_array(
+                samples.packed()[0].reshape(len(samples), 1, samples.lengths[0], -1)
             )
-        if not (input_.ids or isinstance(input_, Table) or isinstance(xs[name], Ragged)):
-            values = np.array(xs[name], np.float32)
-            xs[name] = Vol.from_array(values.reshape(-1, *as_image(input_.shape)))
     return xs
+
+
+def _noise(input_: Input, rng: np.random.Generator) -> Any:
+    if isinstance(input_, Table):
+        raise ValueError("check_gradients needs some rows of the net's Table, as x.")
+    shape = 3, *(input_.steps or STEPS if side is None else side for side in input_.shape)
+    if not input_.ids:
+        return rng.standard_normal(shape)
+    real = [each for each in rng.integers(0, input_.ids, 99) if each != input_.pad] or [0]
+    return rng.choice(real, shape)
 
 
 def _values_and_gradients(
@@ -155,7 +165,7 @@ def _values_and_gradients(
     for name, vol in xs.items():
         if isinstance(vol, Vol):
             label = f"the input {name!r}" if len(xs) > 1 else "the input"
-            shape = vol.n, *net._wiring.inputs[name].shape
+            shape = vol.n, *(side or vol.sx for side in net._wiring.inputs[name].shape)
             arrays[label] = vol.w.reshape(shape), vol.dw.reshape(shape)
     return arrays
 

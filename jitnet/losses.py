@@ -2,6 +2,7 @@
 
 Each gives one loss for each sample. A batch's loss is their sum, weighted if there are weights,
 over the number of samples. For image outputs, a sample's loss is the mean over its pixels.
+For a sequence, the batch's loss is the mean over all its real steps.
 """
 
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -10,12 +11,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.engine import Action, Plan, Signal
+from jitnet.graph import Spec
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.fast import few_classes
+from jitnet.kernels.sequence.pool import SUM, Pooling, pool_steps_forward
+from jitnet.kernels.sequence.steps import weigh_steps
 from jitnet.layers.arrays import assign
 from jitnet.layers.channels import gaussian_depth
 from jitnet.layers.custom import read_only
-from jitnet.runtime import NOTHING, Floats
+from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.support import Configured, Fixed, Shape, arguments
 
 __all__ = [
@@ -49,6 +53,9 @@ class Truth(NamedTuple):
     mask: Floats = NOTHING
     by_pixel: bool = False  # each pixel has a weight of its own
     gain: float = 1.0  # the loss's weight among a net's losses
+    # For a sequence, in which each step is a row of the targets and the mask:
+    step_weights: Floats = NOTHING
+    steps: tuple[Ints, int] | None = None  # the whole batch's steps and rows, for a mean over steps
 
 
 class Loss(Configured):
@@ -77,9 +84,27 @@ class Loss(Configured):
         """Return the kernel, and the value of its option."""
         return type(self)._kernel, 0.0
 
+    def _actions(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> list[Action]:
+        """Return what fills the gradient of z, and `losses`, which has a value for each sample."""
+        plan.over(z.spec)
+        if not z.spec.steps:
+            return [self._action(plan, losses, z, truth)]
+        weights, by_step, starts = plan.buffer(1), plan.buffer(1), plan.starts_of(z.spec)
+        divisors = truth.steps or (starts[:0], 0)
+        summing = starts, plan.starts_of(Spec(())), Pooling(SUM, 1), plan.batch.samples
+        return [
+            weigh_steps.bind(
+                weights, truth.weights, truth.step_weights, starts, *divisors, plan.samples
+            ),
+            self._action(plan, by_step, z, truth._replace(weights=weights)),
+            pool_steps_forward.bind(losses, NOTHING, by_step, *summing),
+        ]
+
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
-        """Return what fills `losses` and the gradient of z."""
-        (kernel, option), (targets, by_index, weights, mask, by_pixel, gain) = self._pass(), truth
+        (kernel, option), (targets, by_index, weights, mask, by_pixel, gain) = (
+            self._pass(),
+            truth[:6],
+        )
         few = (
             plan.fast
             and not mask.size
@@ -89,7 +114,7 @@ class Loss(Configured):
             kernel = few_classes.few_cross_entropy
         dz = plan.buffer(z.size) if z.dw is None else z.dw
         form = by_index, by_pixel, gain, z.depth - self._target_shape(z.shape)[-1]
-        scoring = kernels.Scoring(z.pixels, z.depth, plan.rows, option, *form)
+        scoring = kernels.Scoring(z.pixels, z.depth, plan.batch.rows, option, *form)
         return kernel.bind(losses, dz, z.w, targets, weights, mask, scoring, plan.samples)
 
 
@@ -236,38 +261,44 @@ class CustomLoss(Loss):
         raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
-        kind, rows = type(self).__name__, plan.rows
-        targets, by_index, weights, mask, by_pixel, gain = truth
-        output, shape = read_only(plan.expose(z.w, z.shape)), self._target_shape(z.shape)
+        kind, samples, real = type(self).__name__, plan.batch.rows, plan.real_rows()
+        targets, by_index, weights, mask, by_pixel, gain = truth[:6]
+        shape = self._target_shape(z.shape)
         pixels, each = (*z.shape[:-1], 1), (1,) * len(z.shape)
         if mask.size and shape not in (z.shape, pixels):
             raise ValueError(f"{kind}: a mask needs a target for each output, or for each pixel.")
-        given = plan.expose(targets, pixels if by_index else shape)
-        dz = None if z.dw is None else plan.expose(z.dw, z.shape)
-        weight: Any = plan.expose(weights, pixels if by_pixel else each) if weights.size else 1
-        counted: Any = plan.expose(mask, shape) if mask.size else 1
+        ones = np.ones(plan.rows, np.float32)
+        views = (
+            plan.expose(losses, ()),
+            plan.expose(plan.buffer(z.size) if z.dw is None else z.dw, z.shape),
+            read_only(plan.expose(z.w, z.shape)),
+            plan.expose(targets, pixels if by_index else shape),
+            plan.expose(weights if weights.size else ones, pixels if by_pixel else each),
+            plan.expose(mask, shape) if mask.size else plan.expose(ones, each),
+        )
 
         def score() -> None:
+            own, dz, output, given, weight, counted = map(real, views)
             one_hot = (given == np.arange(z.depth)).astype(np.float32) if by_index else given
             target: Any = read_only(one_hot) if given.size else None
             terms = np.asarray(self.value(output, target))
             if terms.shape == output.shape:
                 # What a shift uncovers has no weight and a target of 0, so may not be finite.
                 terms = np.where(weight, terms, 0) if by_pixel else terms
-                assign(losses, (terms * counted * weight).reshape(rows, -1).sum(axis=1), kind)
+                assign(own, (terms * counted * weight).reshape(len(own), -1).sum(axis=1), kind)
             elif mask.size or by_pixel:
                 raise ValueError(
                     f"{kind}: under a mask, value must return a term for each output. "
                     "So it must for images under class_weight, or when augment shifts them."
                 )
             else:
-                assign(losses, terms, f"{kind}'s value")
-                losses[:] *= np.ravel(weight)
-            if dz is not None:
+                assign(own, terms, f"{kind}'s value")
+                own *= weight.ravel()
+            if z.dw is not None:
                 assign(dz, self.gradient(output, target), f"{kind}'s gradient")
                 if by_pixel:
                     np.copyto(dz, 0, where=weight == 0)
-                dz[:] *= counted * (weight * np.float32(gain)) / rows
+                dz *= counted * (weight * np.float32(gain)) / samples
 
         return score
 

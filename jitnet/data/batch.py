@@ -1,7 +1,7 @@
 """Checked data as named columns. Training and inference are both fed this."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +16,8 @@ IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle
 
 Samples: TypeAlias = Array | Ragged
 # An input; an output's targets, as values or as class indices; their weights; their mask.
-Role: TypeAlias = Literal["x", "y", "labels", "weights", "mask"]
+# If the output is a sequence, those are by step, and each sample may have a weight as well.
+Role: TypeAlias = Literal["x", "y", "labels", "weights", "mask", "sample_weights"]
 
 
 class Column(NamedTuple):
@@ -27,12 +28,21 @@ class Column(NamedTuple):
     shape: Shape  # of one sample
     dtype: type[np.generic] = np.float32  # as the kernels read it
     is_sparse: bool = False
-    capacity: int = 0  # if it is ragged: room for the entries of one batch
+    is_steps: bool = False  # each sample has a sequence of rows of this shape
+    capacity: int = 0  # if it is a ragged input: room for the entries of one batch
 
     @property
     def width(self) -> int:
         """The values in a row or, if it is ragged, in an entry."""
         return 2 if self.is_sparse else math.prod(self.shape)
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.is_sparse or self.is_steps
+
+
+def capacities_of(columns: Iterable[Column]) -> dict[str, int]:
+    return {column.name: column.capacity for column in columns if column.capacity}
 
 
 class Batch(NamedTuple):
@@ -60,10 +70,26 @@ class Batch(NamedTuple):
     def inputs(self) -> "Batch":
         return batch_of({column: array for column, array in self.items() if column.role == "x"})
 
+    def sequences(self) -> dict[str, Ragged]:
+        return {c.name: array for c, array in self.items() if c.is_steps and c.role == "x"}
+
+    def by_step(self) -> "Batch":
+        """Return the columns of a head that gives a sequence, with a row for each step."""
+        columns = {c._replace(is_steps=False): a.packed()[0] for c, a in self.items() if c.is_steps}
+        for column, weights in ((c, a) for c, a in self.items() if c.role == "sample_weights"):
+            own, by_step = (
+                column._replace(role="weights"),
+                np.repeat(weights, self.arrays[0].lengths),
+            )
+            columns[own] = by_step * columns.get(own, np.ones(1)).ravel()
+        return batch_of(columns)
+
     def columns_for(self, rows: int) -> tuple[Column, ...]:
         """Return the columns as a program for any `rows` of these samples must know them."""
         return tuple(
-            column._replace(capacity=array.capacity(rows)) if isinstance(array, Ragged) else column
+            column._replace(capacity=array.capacity(rows))
+            if column.role == "x" and isinstance(array, Ragged)
+            else column
             for column, array in self.items()
         )
 

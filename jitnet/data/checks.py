@@ -1,20 +1,21 @@
 """Checking all that a user passes with a batch against what the net takes and gives."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
-from jitnet.data.batch import Batch, Column, Role, batch_of
-from jitnet.data.heads import Head, Signature
+from jitnet.data.batch import Batch, Column, batch_of
+from jitnet.data.heads import Signature
 from jitnet.data.inputs import SourceShape, input_batch
 from jitnet.data.names import blaming_output, by_output
-from jitnet.data.samples import Array, column_names
+from jitnet.data.samples import column_names
+from jitnet.data.sequences import per_step
 from jitnet.data.table_input import Table
-from jitnet.data.targets import as_targets, text_classes
-from jitnet.data.weights import as_factors, as_mask, class_weights, combined
+from jitnet.data.targets import as_label_array, text_classes
+from jitnet.data.truth import step_truth_columns, truth_columns
 from jitnet.graph import OUTPUT
+from jitnet.graph.timing import framing_of
 from jitnet.support import Shape
+from jitnet.support.ragged import Ragged
 
 
 def _with_targets(signature: Signature) -> list[str]:
@@ -34,7 +35,12 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
     ys = by_output(signature, y, names, "y", needs_all=True) if names else {}
     for name, labels in ys.items():
         if (head := heads[name]).classes is None and head.loss and head.loss.task != "values":
+            if head.spec.steps:
+                inputs, single = input_batch(signature, x, finite=True)
+                framing = framing_of(head.spec, inputs.sequences())
             with blaming_output(name):
+                if head.spec.steps:  # what lies in the padding is no class
+                    labels = per_step(labels, framing, single, as_label_array, "y").values
                 heads[name] = head._replace(classes=text_classes(labels, head.spec.shape))
     return with_columns_of(signature._replace(heads=heads), x)
 
@@ -42,7 +48,13 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
 def with_columns_of(signature: Signature, x: object) -> Signature:
     """Only the columns of a frame that is one input go by position, so only they must be kept."""
     first, *others = signature.inputs.values()
-    if signature.columns or others or signature.names_inputs or isinstance(first, Table):
+    if (
+        signature.columns
+        or others
+        or signature.names_inputs
+        or isinstance(first, Table)
+        or first.sequence
+    ):
         return signature
     return signature._replace(columns=column_names(x))
 
@@ -64,7 +76,7 @@ def checked_batch(
             if head.has_image_targets
         }
         signature = signature._replace(heads={**signature.heads, **larger})
-    truth = truth_batch(signature, inputs.rows, single, y, *factors)
+    truth = truth_batch(signature, inputs.rows, inputs.sequences(), single, y, *factors)
     return Batch(inputs.columns + truth.columns, inputs.arrays + truth.arrays)
 
 
@@ -84,22 +96,27 @@ def _source_grid(signature: Signature, inputs: Batch) -> Shape:
 def truth_batch(
     signature: Signature,
     rows: int,
+    sequences: Mapping[str, Ragged],
     single: bool,
     y: object,
     sample_weight: object = None,
     mask: object = None,
     class_weight: object = None,
 ) -> Batch:
-    """Check every head's targets and their factors. `single`: x had no batch axis."""
+    """Check every head's targets and their factors. The first arguments say what x was like."""
     if not (names := _with_targets(signature)):
         for what, given in ("y", y), ("mask", mask), ("class_weight", class_weight):
             if given is not None:
                 raise ValueError(f"{what} must be None, since no loss of this net takes a target.")
+
+    def columns_of(name: str, *given: object) -> dict[Column, Any]:
+        head = signature.heads[name]
+        if head.spec.steps:
+            return step_truth_columns(name, head, framing_of(head.spec, sequences), single, *given)
+        return truth_columns(name, head, rows, single, *given)
+
     if not signature.names_outputs:
-        found = _truth_of(
-            signature.heads[OUTPUT], rows, single, y, sample_weight, mask, class_weight
-        )
-        return batch_of({Column(role, OUTPUT, shape): array for role, shape, array in found})
+        return batch_of(columns_of(OUTPUT, y, sample_weight, mask, class_weight))
     heads = signature.scored or signature.heads
     if not isinstance(sample_weight, Mapping | None) and len(heads) > 1:
         sample_weight = dict.fromkeys(heads, sample_weight)
@@ -109,40 +126,11 @@ def truth_batch(
         by_output(signature, mask, names, "mask"),
         by_output(signature, class_weight, names, "class_weight"),
     )
-    columns: dict[Column, Array] = {}
-    for name, head in heads.items():
+    columns: dict[Column, Any] = {}
+    for name in heads:
         with blaming_output(name):
-            found = _truth_of(head, rows, single, *[each.get(name) for each in arguments])
-            columns |= {Column(role, name, shape): array for role, shape, array in found}
+            columns |= columns_of(name, *[each.get(name) for each in arguments])
     return batch_of(columns)
-
-
-def _truth_of(
-    head: Head,
-    rows: int,
-    single: bool,
-    y: object,
-    sample_weight: object,
-    mask: object,
-    class_weight: object,
-) -> Iterator[tuple[Role, Shape, Array]]:
-    shape = head.target_shape
-    weights = as_factors(sample_weight, "sample_weight", rows, single, (1,))
-    if shape == (0,):
-        yield "y", shape, np.empty((rows, 0), np.float32)
-    else:
-        counted, by_pixel = as_mask(mask, rows, single, shape)
-        targets = as_targets(y, rows, single, shape, head.loss, head.classes, counted)
-        are_indices, values = targets.are_indices, targets.values
-        yield ("labels", shape[:-1], values) if are_indices else ("y", shape, values)
-        if by_pixel:
-            weights = combined(weights, counted[..., 0])
-        elif counted.size:
-            yield "mask", shape, counted
-        if class_weight is not None:
-            weights = combined(weights, class_weights(class_weight, targets, counted, head))
-    if weights.size:
-        yield "weights", shape[:-1] if weights.size > rows else (), weights
 
 
 def is_batches(given: object) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from jitnet.data.targets import Classes
 from jitnet.graph import Spec
+from jitnet.graph.timing import Timing
 from jitnet.layers.values import Input
 from jitnet.losses import Loss
 from jitnet.support import Shape
@@ -43,6 +44,7 @@ class Signature(NamedTuple):
     names_inputs: bool = False
     names_outputs: bool = False
     columns: tuple[str, ...] | None = None  # of the frame that the net was fitted on
+    timing: Timing | None = None  # if it takes sequences
 
     @property
     def scored(self) -> dict[str, Head]:

@@ -1,4 +1,4 @@
-"""Checks of `x` against each of a net's inputs: numbers, ids, sparse rows or a table."""
+"""Checks of `x` against each of a net's inputs: numbers, ids, sequences, sparse rows or a table."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from jitnet.data.samples import (
     require_finite_quickly,
     require_rows,
 )
+from jitnet.data.sequences import as_sequences
 from jitnet.data.table_input import CodedRows, Table
 from jitnet.layers.values import Input
 from jitnet.support import Shape, as_numeric
@@ -40,7 +41,8 @@ def input_batch(
         if finite:
             require_rows(samples, label)
         if isinstance(samples, Ragged):
-            column = Column("x", name, shape, is_sparse=True)
+            is_steps = signature.inputs[name].sequence
+            column = Column("x", name, shape, is_sparse=not is_steps, is_steps=is_steps)
         else:
             column = Column("x", name, shape, np.uint8 if samples.dtype == np.uint8 else np.float32)
             if finite:
@@ -49,17 +51,23 @@ def input_batch(
     if len(columns) > 1 and len(set(map(len, columns.values()))) > 1:
         counts = ", ".join(f"{c.name!r} has {len(samples)}" for c, samples in columns.items())
         raise ValueError(f"The inputs must have as many rows as each other, but {counts}.")
-    return batch_of(columns), any_single
+    batch = batch_of(columns)
+    if signature.timing:
+        signature.timing.check(batch.sequences())
+    return batch, any_single
 
 
 def _as_input(
     input_: Input, x: Any, label: str, source_shape: SourceShape
 ) -> tuple[Samples, Shape, bool]:
-    shape = input_.shape
+    samples: Samples
+    shape = input_._spec.shape
     if isinstance(x, CodedRows):
         samples, single = np.asarray(x), False
     elif isinstance(input_, Table):
         samples, single = input_._coding.encode(x, label)
+    elif input_.sequence:
+        samples, single = as_sequences(x, input_, label)
     elif input_.ids:
         samples, single = as_samples(x, shape, label)
         require_ids(samples, input_.ids, label)

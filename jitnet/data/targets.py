@@ -46,16 +46,16 @@ def checked_classes(classes: Iterable[Hashable] | None, shape: Shape) -> Classes
     return labels
 
 
-def _as_labels(y: Any) -> Array:
+def as_label_array(y: Any, name: str = "y") -> Array:
     if isinstance(y, np.ma.MaskedArray) or y is None:
-        return as_numeric(y, "y")  # raises, naming the cause
+        return as_numeric(y, name)  # raises, naming the cause
     if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
         return np.array(y, object)  # NumPy would turn a stray number or NaN into text
     try:
         labels = np.asarray(y)
     except ValueError:
-        return as_numeric(y, "y")
-    return labels if _is_text(labels) else as_numeric(y, "y")
+        return as_numeric(y, name)
+    return labels if _is_text(labels) else as_numeric(y, name)
 
 
 def _is_text(labels: Array) -> bool:
@@ -70,7 +70,7 @@ def _is_nan(label: object) -> bool:
 
 def text_classes(y: object, shape: Shape) -> Classes | None:
     """Return the sorted labels of y, if it holds text."""
-    labels = _as_labels(y)
+    labels = as_label_array(y)
     if not _is_text(labels):
         return None
     distinct = {label for label in set(labels.ravel().tolist()) if not _is_nan(label)}
@@ -94,7 +94,7 @@ def as_targets(
     Where the mask is 0, a NaN, any class label, or any target of a loss that limits them gives way
     to a valid target, in a copy.
     """
-    labels, (*grid, depth) = _as_labels(y), shape
+    labels, (*grid, depth) = as_label_array(y), shape
     if single and (labels.ndim == 0 or len(labels) > 1):
         labels = labels[np.newaxis]
     if labels.ndim == 0 or len(labels) != rows:

@@ -6,7 +6,8 @@ Work is counted in floating-point operations. A core does about 100,000 in a mic
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitnet.runtime import Chunks, ceil_div, cut
+from jitnet.graph import Spec
+from jitnet.runtime import Chunks, Ints, LiveChunks, ceil_div, cut
 
 SERIAL_WORK = 2.5e6  # a prediction below this is not worth a second thread
 TASK_WORK = 5e6  # the least that is worth a task of its own
@@ -17,6 +18,7 @@ PARTIAL_ROWS = 128  # with fewer, adding up each chunk's own dW costs too much o
 CACHED_FLOATS = 48 * 1024  # a chunk's signal of this size stays in the L2 cache
 ELEMENT_WORK = 24  # what one element costs a pass that is bound by memory
 SPAN_FLOATS = 16 * 1024
+MOST_PARTIAL_FLOATS = 1 << 20  # sequences have so many steps that a vocabulary's dW would be copied
 
 
 class Cost(NamedTuple):
@@ -25,6 +27,10 @@ class Cost(NamedTuple):
     outputs: int
     pixels: int = 1  # the rows that a sample adds to the layer's product
     weights: int = 0
+    along: Spec | None = None  # the sequence, if all that is for one of its steps
+
+    def times(self, steps: int) -> "Cost":
+        return Cost(self.outputs * steps, self.pixels * steps, self.weights)
 
     def work(self, samples: int) -> float:
         # Fetching a weight takes as long as using it on a dozen rows.
@@ -51,14 +57,24 @@ def _even_size(total: int, blocks: int) -> int:
 
 
 class Cuts:
-    """The cuts of one batch. Passes that share `samples` take each chunk through all of them."""
+    """The cuts of one batch. Passes that share `samples` take each chunk through all of them.
 
-    def __init__(self, rows: int, costs: Sequence[Cost], gradients: bool) -> None:
+    With `count`, which holds their number in each run, the rows are the steps of its sequences.
+    """
+
+    def __init__(
+        self,
+        rows: int,
+        costs: Sequence[Cost],
+        gradients: bool,
+        count: Ints | None = None,
+        serial: bool | None = None,
+    ) -> None:
         work = sum(cost.work(rows) for cost in costs) * (3 if gradients else 1)
         # A step must be larger: its threads also hand each other gradients and weights.
-        self.rows, self.serial = rows, work < SERIAL_WORK * (2 if gradients else 1)
-        blocks = 1
-        if not self.serial:
+        self.serial = work < SERIAL_WORK * (2 if gradients else 1) if serial is None else serial
+        self.rows, self.count, blocks = rows, count, 1
+        if costs and not self.serial:
             blocks = max(_task_count(work), 2)
             if not gradients:  # nothing is kept by chunk, so chunks may be as small as the cache
                 widest = max(cost.outputs for cost in costs)
@@ -66,7 +82,11 @@ class Cuts:
             heaviest = max(costs, key=lambda cost: cost.work(rows))
             if heaviest.weights:
                 blocks = min(blocks, _power_of_two(rows * heaviest.pixels / PRODUCT_ROWS))
-        self.samples = cut(rows, _even_size(rows, blocks))
+        self.samples = self.evenly(blocks)
+
+    def evenly(self, blocks: int, parts: int = 1) -> Chunks:
+        chunks = cut(self.rows, _even_size(self.rows, blocks), parts)
+        return chunks if self.count is None else LiveChunks.like(chunks, self.count)
 
     def _is_minor(self, cost: Cost) -> bool:
         least = TASK_WORK / 4 if self.samples.last > 1 else TASK_WORK / 8
@@ -76,7 +96,7 @@ class Cuts:
         """Cut a pass over images. A lone one is shared too, among the cores that made it."""
         if self.serial or self.samples.last > 1 or self.rows * floats < SPAN_FLOATS / 4:
             return self.samples
-        return cut(self.rows, self.rows, self.parts(self.rows * floats / SPAN_FLOATS, 1))
+        return self.evenly(1, self.parts(self.rows * floats / SPAN_FLOATS, 1))
 
     def product(self, cost: Cost) -> Chunks:
         """Cut a product that gives each sample its own outputs."""
@@ -86,7 +106,7 @@ class Cuts:
         spread = blocks > 1 and blocks * 2 >= _task_count(work)
         if self._is_minor(cost) or (tall and spread):
             return self.samples
-        return cut(self.rows, self.rows, _part_count(work))
+        return self.evenly(1, _part_count(work))
 
     def whole_samples(self, cost: Cost) -> Chunks:
         """Cut a product that cannot be shared within a sample."""
@@ -94,21 +114,22 @@ class Cuts:
         if chunks.parts == 1:
             return chunks
         blocks = max(_power_of_two(self.rows * cost.pixels / PRODUCT_ROWS), 2)
-        return cut(self.rows, _even_size(self.rows, min(blocks, chunks.last)))
+        return self.evenly(min(blocks, chunks.last))
 
     def weight_gradient(self, cost: Cost) -> Chunks:
         """Cut a product that sums over samples. Each block of samples needs a copy of dW."""
         blocks = self.samples.last
         tall = blocks > 1 and self.samples.size * cost.pixels >= PARTIAL_ROWS
+        tall &= cost.weights * blocks <= MOST_PARTIAL_FLOATS or self.count is None
         if self.serial or tall or cost.weights * blocks <= 2 * SPAN_FLOATS:
             return self.samples
         tasks = _part_count(cost.work(self.rows))
         parts = min(tasks, _power_of_two(cost.weights / 2048))
-        return cut(self.rows, _even_size(self.rows, tasks // parts), parts)
+        return self.evenly(tasks // parts, parts)
 
     def in_blocks(self, most: float) -> Chunks:
         """Cut the samples into fewer, larger blocks than usual."""
-        return cut(self.rows, _even_size(self.rows, min(_power_of_two(most), MOST_TASKS)))
+        return self.evenly(min(_power_of_two(most), MOST_TASKS))
 
     @staticmethod
     def parts(most: float, blocks: int) -> int:

@@ -28,6 +28,9 @@ class Traits(NamedTuple):
     only_trains: bool = False  # out of training, it is a view
     takes_ids: bool = False  # its input is ids, and not numbers
     takes_sparse: bool = False
+    takes_any_lengths: bool = False  # the sequences that it reads need not be equally long
+    most_steps: int = 0  # if it takes no longer sequences than that
+    looks_ahead: bool = False  # its output at one step depends on later ones
 
 
 class Op(Protocol):
@@ -39,8 +42,12 @@ class Op(Protocol):
 
 
 def costs_of(graph: Graph) -> list[Cost]:
-    nodes = [node for _, node in graph.steps if not node.is_tail]
-    return [node.op._cost(node.spec, *graph.specs_into(node)) for node in nodes]
+    costs = []
+    for node in (node for _, node in graph.steps if not node.is_tail):
+        specs = node.spec, *graph.specs_into(node)
+        along = next((spec for spec in specs if spec.steps), None)
+        costs.append(node.op._cost(*specs)._replace(along=along))
+    return costs
 
 
 def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashable, Signal]:
@@ -62,6 +69,7 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
         if traits.is_view or (traits.only_trains and not plan.train):
             offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
             continue
+        plan.over(node.spec)
         plan.begin_node(node.op._grads, node.is_frozen)
         y = _output(plan, node, traits, xs, node.inputs[0] in spare)
         is_kept = y.dw is not None and "y" in traits.backward_reads
@@ -69,6 +77,7 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
             y = y._replace(floor=0.0)
         node.op._wire(plan, y, *xs)
         offer(number, y, is_kept)
+    plan.over(None)
     return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
 
 
@@ -104,6 +113,7 @@ def _forked(plan: Plan, signal: Signal, readers: int) -> list[Signal]:
     """Backward passes overwrite, so each reader gets its own gradient, and these are then added."""
     if signal.dw is None:
         return [signal] * readers
+    plan.over(signal.spec)
     others = [signal._replace(dw=plan.buffer(signal.size)) for _ in range(readers - 1)]
     sizes = 1.0, NO_FLOOR, signal.size, plan.samples
     plan.backward(*(add_forward.bind(signal.dw, signal.dw, x.gradient, *sizes) for x in others))

@@ -8,17 +8,19 @@ and may take the routes in `kernels.fast`.
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jitnet.engine.buffers import Buffer, Prepared, buffer_of, require_memory, zeros
 from jitnet.engine.cuts import Cost, Cuts
+from jitnet.engine.timeline import Timeline, capacity_of, costs_by_sample
 from jitnet.graph import Spec
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR, sum_partials
 from jitnet.kernels.math.spans import clear_all
+from jitnet.kernels.sequence.steps import Slide, slide_starts
 from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel, cut
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
@@ -74,12 +76,21 @@ class Plan:
         clock: Ints,
         mode: Mode,
         prepared: Prepared | None = None,
+        capacities: Mapping[str, int] = {},
+        session_steps: int = 0,
     ) -> None:
+        """`capacities` is the most steps of each input that is a sequence, over all its rows."""
         self.rows, self.clock, self.prepared = rows, clock, prepared or Prepared()
         self.train, self.gradients, self.fast, self.winograd = mode
-        self.cuts = Cuts(rows, costs, self.gradients)
-        self.samples = self.cuts.samples
-        # Of the node that is being added: whether it is frozen, and where its gradient goes.
+        self._costs, self._capacities = costs, capacities
+        self.batch = Cuts(rows, costs_by_sample(costs, rows, capacities), self.gradients)
+        self._timelines: dict[Hashable, Timeline] = {}
+        # In a session: the most steps that it takes, how many it has had, and what it must keep.
+        self.session_steps, self.fed = session_steps, np.zeros(1, np.int64)
+        self.memories: dict[Buffer, tuple[int, type[np.generic]]] = {}
+        # Of the node that is being added: its rows, which are steps if it gives a sequence, how
+        # they are cut, whether it is frozen, and where its gradient goes.
+        self.cuts, self.samples = self.batch, self.batch.samples
         self.frozen, self.grads = False, NOTHING
         self.preparations: dict[Hashable, Call] = {}  # depend on the weights alone
         self.conversions: list[Call] = []  # bring a route's summed gradient into the usual layout
@@ -95,7 +106,52 @@ class Plan:
         """How much has been allocated."""
         return self._floats
 
+    # Rows
+
+    def over(self, spec: Spec | None) -> None:
+        """Until the next call, let the rows be this value's steps, or else the batch's samples."""
+        self.cuts = self.timeline(spec).cuts if spec and spec.steps else self.batch
+        self.rows, self.samples = self.cuts.rows, self.cuts.samples
+
+    def timeline(self, spec: Spec) -> Timeline:
+        """Return where a value's sequences start. Whoever feeds an input fills in its `starts`."""
+        if spec.timeline not in self._timelines:
+            starts = self.allocate(2 * (self.batch.rows + 1)).view(np.int64)
+            if len(spec.timeline) > 1:
+                earlier = self._timelines[spec.timeline[:-1]].starts
+                self.forward(slide_starts.bind(starts, earlier, Slide(*spec.timeline[-1])))
+            capacity = capacity_of(spec, self.batch.rows, self._capacities)
+            costs = [c for c in self._costs if c.along and c.along.timeline == spec.timeline]
+            cuts = Cuts(capacity, costs, self.gradients, starts[-1:], self.batch.serial)
+            self._timelines[spec.timeline] = Timeline(starts, cuts)
+        return self._timelines[spec.timeline]
+
+    def starts_of(self, spec: Spec) -> Ints:
+        """Return where each sample's rows start. A value that is no sequence has one for each."""
+        return (
+            self.timeline(spec).starts
+            if spec.steps
+            else np.arange(self.batch.rows + 1, dtype=np.int64)
+        )
+
+    @property
+    def aligned_cuts(self) -> list[Chunks]:
+        """Those under which a pass touches nothing but its own rows."""
+        return [self.batch.samples, *(each.cuts.samples for each in self._timelines.values())]
+
+    def real_rows(self) -> Callable[[Floats], Floats]:
+        """Return a function that cuts an exposed buffer down to the rows then in use."""
+        count = self.cuts.count
+        return (lambda rows: rows) if count is None else (lambda rows: rows[: count[0]])
+
     # Buffers
+
+    def remembered(self, size: int, dtype: type[np.generic] = np.float32) -> Any:
+        """Return an empty buffer. In a session it stands for `size` values that are kept."""
+        buffer = Buffer(0)
+        if self.session_steps and size:
+            self.memories[buffer] = size, dtype
+        return np.asarray(buffer).view(dtype)
 
     def allocate(self, size: int, chunks: Chunks | None = None) -> Floats:
         """Return a new buffer's values: zeros that last or, given its chunks, transient ones."""
@@ -120,10 +176,13 @@ class Plan:
         return self.unchunked(2 * size).view(np.int64)
 
     def buffer(self, width: int) -> Floats:
-        """Allocate `width` transient values for each sample."""
+        """Allocate `width` transient values for each row."""
+        if self.cuts.count is not None:  # where a chunk's steps start changes from run to run
+            return self.unchunked(width * self.rows)
         return self.scratch(width * self.samples.size, self.samples)
 
     def signal(self, spec: Spec, gradient: bool) -> Signal:
+        self.over(spec)
         return Signal(spec, self.buffer(spec.size), self.buffer(spec.size) if gradient else None)
 
     def expose(self, values: Floats, shape: Shape) -> Floats:

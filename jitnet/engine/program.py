@@ -137,8 +137,10 @@ class Program:
 
     def _compile(self, actions: Sequence[Action], plan: Plan) -> None:
         groups = [list(group) for _, group in itertools.groupby(actions, callable)]
-        staged = [[] if callable(group[0]) else stages_of(group, plan.samples) for group in groups]
-        members = 1 if plan.cuts.serial else thread_count.most()
+        staged = [
+            [] if callable(group[0]) else stages_of(group, *plan.aligned_cuts) for group in groups
+        ]
+        members = 1 if plan.batch.serial else thread_count.most()
         places, size = place(list(itertools.chain(*staged)), members)
         self._block.reserve(size)
         for group, stages in zip(groups, staged, strict=True):

@@ -25,14 +25,16 @@ def calls_in(action: Action) -> list[Call]:
     return [action] if isinstance(action, Call) else action if isinstance(action, list) else []
 
 
-def stages_of(actions: Sequence[Any], samples: Chunks) -> list[Stage]:
-    """Passes that are cut by `samples` touch only their own, so one may follow another at once."""
+def stages_of(actions: Sequence[Any], *aligned: Chunks) -> list[Stage]:
+    """Passes under an `aligned` cut touch only their own rows, so need not wait for others."""
 
     def continues(before: Stage, stage: Stage) -> bool:
         if len(before) > 1 or len(stage) > 1:
             return False
-        ends = before[0].calls[-1], stage[0].calls[0]
-        by_sample = all(call.arguments.get("chunks") is samples for call in ends)
+        last, first = (
+            call.arguments.get("chunks") for call in (before[0].calls[-1], stage[0].calls[0])
+        )
+        by_sample = last is first and any(first is chunks for chunks in aligned)
         return by_sample or before[0].chunks == stage[0].chunks == 1
 
     stages: list[Stage] = []

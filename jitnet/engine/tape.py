@@ -12,10 +12,11 @@ from jitnet.engine.plan import Action, Mode, Plan, Signal
 from jitnet.engine.stages import calls_in
 from jitnet.engine.workspace import Workspace
 from jitnet.graph import Graph, Spec, as_image
+from jitnet.graph.timing import framing_of
 from jitnet.runtime import Floats, Ints
 from jitnet.runtime.clock import STEP, new_clock
 from jitnet.runtime.jit import Calls
-from jitnet.support.ragged import Ragged
+from jitnet.support.ragged import Framing, Ragged
 from jitnet.vol import Vol
 
 Samples = NDArray[Any] | Ragged
@@ -57,17 +58,24 @@ class PlainPasses:
     """A plain plan. Values are copied in and out, so no kernel ever sees a user's buffer."""
 
     def __init__(self, graph: Graph, key: PlainKey, clock: Ints) -> None:
-        self.plan = plan = Plan(costs_of(graph), key.rows, clock, Mode(key.train, True, fast=False))
+        capacities = dict(zip(graph.inputs, key.capacities, strict=True))
+        mode = Mode(key.train, True, fast=False)
+        self.plan = plan = Plan(costs_of(graph), key.rows, clock, mode, None, capacities)
         self.inputs = {
-            name: self._input(graph.nodes[number].spec, capacity, key.input_gradients)
-            for (name, number), capacity in zip(graph.inputs.items(), key.capacities, strict=True)
+            name: self._input(graph.nodes[number].spec, capacities[name], key.input_gradients)
+            for name, number in graph.inputs.items()
         }
-        self.outputs = {
-            name: y._replace(dw=plan.buffer(y.size)) if y.dw is None else y
-            for name, y in lower(graph, plan, self.inputs).items()
-        }
-        self.values = {name: plan.expose(y.w, y.shape) for name, y in self.outputs.items()}
-        self.gradients = {n: plan.expose(y.gradient, y.shape) for n, y in self.outputs.items()}
+        self.outputs, self._values, self._gradients = {}, {}, {}
+        for name, y in lower(graph, plan, self.inputs).items():
+            plan.over(y.spec)
+            self.outputs[name] = y = y._replace(dw=plan.buffer(y.size)) if y.dw is None else y
+            self._values[name] = plan.expose(y.w, y.shape)
+            self._gradients[name] = plan.expose(y.gradient, y.shape)
+        plan.over(None)
+        # As of the last forward pass. A sequence has a row for each real step.
+        self.values, self.gradients = dict(self._values), dict(self._gradients)
+        self.sequences: dict[str, Ragged] = {}
+        self.framings: dict[Hashable, Framing] = {}
         self.losses: dict[Any, Any] = {}  # what `Net` has made to score these outputs
         self.own_floats = plan.floats
         self._forward = PlainRun([plan.preparation, *plan.forward_actions])
@@ -75,7 +83,7 @@ class PlainPasses:
 
     def _input(self, spec: Spec, capacity: int, gradient: bool) -> Signal:
         plan = self.plan
-        if capacity:
+        if capacity and not spec.steps:
             return Signal(
                 spec, plan.allocate(2 * capacity), None, sparse=plan.indices(plan.rows + 1)
             )
@@ -85,10 +93,31 @@ class PlainPasses:
         for name, x in xs.items():
             signal = self.inputs[name]
             if isinstance(x, Ragged):
-                assert signal.sparse is not None
-                x, signal.sparse[:] = x.packed()
+                starts = (
+                    self.plan.starts_of(signal.spec) if signal.sparse is None else signal.sparse
+                )
+                self.sequences[name], (x, starts[:]) = x, x.packed()
             np.copyto(signal.w[: x.size].reshape(x.shape), x, casting="unsafe")
+        for key, y in self.outputs.items() if self.sequences else ():
+            if y.spec.steps:
+                self.framings[key] = framing = framing_of(y.spec, self.sequences)
+                steps = slice(framing.lengths.sum())
+                self.values[key], self.gradients[key] = (
+                    self._values[key][steps],
+                    self._gradients[key][steps],
+                )
         self._forward()
+
+    def as_vol_holds(self, name: Hashable, rows: Floats) -> Floats:
+        """Return an output's values or gradients with a row for each sample."""
+        framing = self.framings.get(name)
+        return rows if framing is None else framing.as_grid().framed(rows)
+
+    def real_steps(self, name: Hashable, flat: Floats) -> Floats:
+        """Undo `as_vol_holds`."""
+        if (framing := self.framings.get(name)) is None:
+            return flat
+        return flat.reshape(-1, self.outputs[name].size)[framing.as_grid().places()]
 
     def set_gradients(self, dys: Mapping[Hashable, NDArray[Any]]) -> None:
         """Give the outputs these gradients, and 0 if they have none."""
@@ -115,16 +144,27 @@ class Tape:
         self._pending = None
         self._vols = {name: x for name, x in given.items() if isinstance(x, Vol)}
         self._has_met_a_vol |= bool(self._vols)
-        xs = {name: np.asarray(x) if isinstance(x, Vol) else x for name, x in given.items()}
+        xs = {
+            name: self._samples(name, x) if isinstance(x, Vol) else x for name, x in given.items()
+        }
         trainable = tuple([owner.trainable for owner in self._owners])
         key = PlainKey.of(xs, train, self._has_met_a_vol, trainable)
         passes = self._workspace.get(key, self._new_passes)
         self._clock[STEP] = self.training_passes
         self.training_passes += train
         passes.forward(xs)
-        outputs = {name: _as_vol(y, single) for name, y in passes.values.items()}
+        outputs = {
+            name: _as_vol(passes.as_vol_holds(name, y), single) for name, y in passes.values.items()
+        }
         self._pending = passes, outputs
         return outputs
+
+    def _samples(self, name: str, vol: Vol) -> Samples:
+        return (
+            as_steps(vol)
+            if self.graph.nodes[self.graph.inputs[name]].spec.steps
+            else np.asarray(vol)
+        )
 
     def _new_passes(self, key: PlainKey, _: object) -> PlainPasses:
         return PlainPasses(self.graph, key, self._clock)
@@ -142,6 +182,10 @@ class Tape:
         for name, vol in self._vols.items():
             if (dx := passes.inputs[name].dw) is not None:
                 np.add(vol.dw, dx[: vol.dw.size], out=vol.dw)
+
+
+def as_steps(vol: Vol) -> Ragged:
+    return Ragged.end_to_end(vol.w.reshape(-1, vol.depth), np.full(vol.n, vol.sy * vol.sx))
 
 
 def _as_vol(values: Floats, single: bool) -> Vol:

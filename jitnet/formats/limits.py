@@ -38,20 +38,22 @@ class Survey(Tracer):
         self._met: set[int] = set()
 
     def input(self, name: str, spec: Spec) -> int:
-        self._count(spec.shape)
+        self._count((max(spec.steps, 1), *spec.shape))
         return super().input(name, spec)
 
-    def call(self, layer: Layer, *xs: int) -> int:
+    def call(self, layer: Layer, *xs: int, **sizes: int) -> int:
         self._layers += max(len(xs) - 1, 1)
         require_at_most(self._layers, MOST_LAYERS, "layers or more")
         first = len(self.nodes)
-        y = super().call(layer, *xs)
+        y = super().call(layer, *xs, **sizes)
         for node in self.nodes[first:y] if isinstance(layer, Merge) else ():
             self._count(node.spec.shape)  # a value that is spread, or a result so far
-        # Only its first array, the weights: a reader may add a bias that the file does not have.
+        # Only its largest array, the weights: a reader may add a bias that the file does not have.
         if (params := list(self.uses[-1].layout.params.values())) and id(layer) not in self._met:
             self._met.add(id(layer))
-            self._weights_left -= math.prod(shape := params[0].shape)
+            self._weights_left -= math.prod(
+                shape := max((each.shape for each in params), key=math.prod)
+            )
             if self._weights_left < 0:
                 raise ValueError(f"it needs weights of shape {shape}, more than the file holds.")
         if isinstance(layer, Conv):
@@ -63,7 +65,7 @@ class Survey(Tracer):
             # Its canvas, unless that is its output, and a copy in float64 at twice the size.
             for _ in range((margins != NO_MARGINS) + 2 * needs_totals(window)):
                 self._count(canvas_shape(window))
-        self._count(self.spec(y).shape)
+        self._count((max(self.spec(y).steps, 1), *self.spec(y).shape))
         return y
 
     def _count(self, shape: Shape) -> None:

@@ -39,8 +39,8 @@ def batch_norm_sums(sums: Doubles, x: Floats, norm: Norm, chunks: Chunks) -> Non
     for chunk in prange(chunks.first, chunks.last):
         depth, row = norm.depth, 3 * chunk * norm.depth
         start, stop = span(chunks, chunk, norm.pixels * depth)
-        copy(sums, row, x, start, depth)
-        clear(sums, row + depth, row + 3 * depth)
+        clear(sums, row, row + 3 * depth)
+        copy(sums, row, x, start, min(depth, stop - start))
         for top in range(start, stop, SUMMED_ROWS * depth):
             bottom = min(top + SUMMED_ROWS * depth, stop)
             for channel in range(0, depth, LANES):
@@ -75,7 +75,10 @@ def batch_norm_statistics(
         batch[channel], batch[depth + channel] = mean, spread / cells
         batch[2 * depth + channel] = mean - batch[channel]
         stored[channel] += norm.momentum * (mean - stored[channel])
-        stored[depth + channel] += norm.momentum * (spread / (cells - 1) - stored[depth + channel])
+        if cells > 1:
+            stored[depth + channel] += norm.momentum * (
+                spread / (cells - 1) - stored[depth + channel]
+            )
 
 
 @inline

@@ -48,6 +48,7 @@ def embedding_backward(
     dy: Floats,
     ids: Floats,
     pad: int,
+    samples: Chunks,
     chunks: Chunks,
 ) -> None:
     """dW[row] = the sum of dy over the samples with that id, overwritten. Row `pad` gets 0.
@@ -59,7 +60,7 @@ def embedding_backward(
         start, stop = span(chunks, chunk, 1)
         width = dw.size // latest.size
         at = chunk * width
-        list_uses(latest, earlier, ids, 1, start, stop)
+        list_uses(latest, earlier, ids[: samples.total], 1, start, stop)
         clear(dw, start * width, stop * width)
         for row in range(start, stop):
             sample = latest[row]

@@ -1,6 +1,6 @@
 """Layer norm: y = gamma * x̂ + beta, where x̂ has mean 0 and variance 1 over each pixel's channels.
 
-x, y: (n, pixels, depth).  params: gamma, then beta.  moments: (n, pixels, 2), each pixel's mean
+x, y: (n, pixels, depth).  params: gamma, then any beta.  moments: (n, pixels, 2), each pixel's mean
 and 1 / std.  Outputs are overwritten. Parallel over samples.
 """
 
@@ -33,8 +33,8 @@ def layer_norm_forward(
             for channel in range(0, depth, LANES):
                 count = depth - channel
                 normal = (load(x, at + channel, count) - mean) * splat(shrink)
-                gamma, beta = load(params, channel, count), load(params, depth + channel, count)
-                store(y, at + channel, gamma * normal + beta, count)
+                beta = load(params, depth + channel, count) if params.size > depth else splat(0)
+                store(y, at + channel, load(params, channel, count) * normal + beta, count)
 
 
 @njit(parallel=True)
@@ -51,12 +51,12 @@ def layer_norm_backward(
 ) -> None:
     """With g = dy * gamma: dx = (g - mean(g) - x̂ mean(g x̂)) / std.
 
-    Each chunk has two rows of `partials`: dgamma = sum(dy * x̂) and dbeta = sum(dy).
+    Each chunk has its rows of `partials`: dgamma = sum(dy * x̂) and any dbeta = sum(dy).
     It adds them up in the same rows of `sums`.
     """
     for chunk in prange(chunks.first, chunks.last):
-        depth, row = norm.depth, 2 * chunk * norm.depth
-        clear(sums, row, row + 2 * depth)
+        depth, row = norm.depth, chunk * params.size
+        clear(sums, row, row + params.size)
         first_pixel, last_pixel = span(chunks, chunk, norm.pixels)
         for pixel in range(first_pixel, last_pixel):
             at, total, products = pixel * depth, wide(0), wide(0)
@@ -66,7 +66,8 @@ def layer_norm_backward(
                 normal = (load(x, at + channel, count) - mean) * shrink
                 gradient = load(dy, at + channel, count)
                 add_to(sums, row + channel, gradient * normal, count)
-                add_to(sums, row + depth + channel, gradient, count)
+                if params.size > depth:
+                    add_to(sums, row + depth + channel, gradient, count)
                 g = splat(gradient * load(params, channel, count))
                 total, products = total + g, products + g * normal
             mean_g, mean_product = splat(lane_sum(total) / depth), splat(lane_sum(products) / depth)
@@ -76,4 +77,4 @@ def layer_norm_backward(
                 # Rounded as it was in the mean, so that for one channel the two cancel exactly.
                 g = splat(load(dy, at + channel, count) * load(params, channel, count))
                 store(dx, at + channel, (g - mean_g - normal * mean_product) * shrink, count)
-        copy(partials, row, sums, row, 2 * depth)
+        copy(partials, row, sums, row, params.size)

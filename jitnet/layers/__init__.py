@@ -14,16 +14,27 @@ from jitnet.layers.norm import LRN, BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from jitnet.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from jitnet.layers.preprocessing import Rescale, Standardize
 from jitnet.layers.resize import Crop, Flatten, Pad, Reshape, Upsample
+from jitnet.layers.sequence.attention import Attention, TransformerBlock
+from jitnet.layers.sequence.conv import Conv1D
+from jitnet.layers.sequence.pool import AvgPool1D, MaxPool1D, SequencePool
+from jitnet.layers.sequence.positions import Positions
+from jitnet.layers.sequence.recurrent import GRU, LSTM, RNN
 
 __all__ = [
+    "GRU",
     "LRN",
+    "LSTM",
+    "RNN",
     "Activation",
     "Add",
+    "Attention",
     "AvgPool",
+    "AvgPool1D",
     "BatchNorm",
     "Block",
     "Concat",
     "Conv",
+    "Conv1D",
     "ConvTranspose",
     "Crop",
     "CustomLayer",
@@ -39,18 +50,22 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "MaxPool",
+    "MaxPool1D",
     "Maxout",
     "Multiply",
     "Normalize",
     "PReLU",
     "Pad",
+    "Positions",
     "RMSNorm",
     "Rescale",
     "Reshape",
     "Residual",
+    "SequencePool",
     "Slice",
     "Standardize",
     "Subtract",
+    "TransformerBlock",
     "Unembedding",
     "Upsample",
 ]

@@ -7,11 +7,13 @@ from jitnet.kernels.dropout import dropout
 from jitnet.kernels.fast import few_classes
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.prelu import prelu_backward, prelu_forward
+from jitnet.kernels.sequence.steps import dropout_steps
 from jitnet.kernels.softmax import softmax_backward, softmax_forward
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.gradients import gradient_buffers
 from jitnet.layers.tracing import Tracer
+from jitnet.runtime import Kernel
 from jitnet.support import Fixed, arguments
 
 NAMES = [*ACTIVATIONS, "softmax"]
@@ -104,7 +106,9 @@ class Dropout(Fixed, Layer):
         return Traits(backward_reads="", elementwise=True, is_view=self.rate == 0, only_trains=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        mask = self.rate, plan.clock, plan.new_stream(), x.size, plan.samples
-        plan.forward(dropout.bind(y.w, x.w, *mask))
+        kernel: Kernel[...] = dropout_steps if x.spec.steps else dropout
+        starts = [plan.starts_of(x.spec)] if x.spec.steps else []
+        mask = self.rate, plan.clock, plan.new_stream(), *starts, x.size, plan.samples
+        plan.forward(kernel.bind(y.w, x.w, *mask))
         if x.dw is not None:
-            plan.backward(dropout.bind(x.gradient, y.gradient, *mask))
+            plan.backward(kernel.bind(x.gradient, y.gradient, *mask))

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jitnet.engine import Cost, Plan, Signal, Traits
-from jitnet.engine.tape import Tape
+from jitnet.engine.tape import Tape, as_steps
 from jitnet.errors import DivergenceError, warn
 from jitnet.graph import INPUT, OUTPUT, Spec, as_image
+from jitnet.graph.timing import Timing
 from jitnet.layers.arrays import Layout, Views, fill
 from jitnet.layers.tracing import Parameters, Tracer, Use
 from jitnet.layers.values import Input, Value, as_input, result_of
@@ -90,11 +91,11 @@ class Layer(Configured):
 
     @property
     def input_shape(self) -> Shape:
-        return self._built_specs()[0].shape
+        return self._built_specs()[0].described()
 
     @property
     def output_shape(self) -> Shape:
-        return self._built_specs()[-1].shape
+        return self._built_specs()[-1].described()
 
     @property
     def params(self) -> Views:
@@ -124,14 +125,18 @@ class Layer(Configured):
 
     def forward(self, vol: Vol, train: bool = False) -> Vol:
         """Return a new Vol of this layer's output for the samples in `vol`."""
-        kind, expected = type(self).__name__, as_image(self.input_shape)
+        kind, spec = type(self).__name__, self._built_specs()[0]
         if not isinstance(vol, Vol):
             raise TypeError(f"{kind}.forward takes a Vol, got {type(vol).__name__}.")
-        given = vol.sy, vol.sx, vol.depth
+        given, expected = (vol.sy, vol.sx, vol.depth), as_image(spec.shape)
+        if spec.steps:  # a sequence is a Vol one row high
+            expected = 1, spec.steps if spec.steps > 0 else vol.sx, spec.size
         if given != expected and (math.prod(given),) != self.input_shape:
             raise ValueError(f"{kind} was built for (sy, sx, depth) = {expected}, got {given}.")
-        if ids := self._specs[0].ids:
-            require_ids(vol.w, ids, kind)
+        if spec.ids:
+            require_ids(vol.w, spec.ids, kind)
+        if spec.steps:
+            Timing(self._own_tape().graph).check({INPUT: as_steps(vol)})
         with kept_finite([part._state for part in self._walk()] if train else [], kind):
             return self._own_tape().forward({INPUT: vol}, bool(train))[OUTPUT]
 
@@ -139,7 +144,7 @@ class Layer(Configured):
         """From `dw` of the last output, overwrite `dw` of the last input, and `grads`."""
         tape = self._own_tape()
         passes, outputs = tape.pending(type(self).__name__)
-        passes.set_gradients({OUTPUT: outputs[OUTPUT].dw})
+        passes.set_gradients({OUTPUT: passes.real_steps(OUTPUT, outputs[OUTPUT].dw)})
         passes.backward()
         tape.hand_back(passes)
 

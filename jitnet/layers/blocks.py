@@ -66,10 +66,10 @@ class Residual(Container):
         main = tracer.row(self._main, *xs)
         with tracer.naming("shortcut"):
             side = tracer.row(self._side, *xs)
-        if tracer.spec(main) != tracer.spec(side):
+        if tracer.spec(main).described() != tracer.spec(side).described():
             raise ValueError(
-                f"its layers give {tracer.spec(main).shape} but its shortcut gives "
-                f"{tracer.spec(side).shape}; they must match."
+                f"its layers give {tracer.spec(main).described()} but its shortcut gives "
+                f"{tracer.spec(side).described()}; they must match."
             )
         return activated(tracer, tracer.node(Add(), main, side), self.activation)
 

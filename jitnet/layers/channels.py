@@ -1,5 +1,7 @@
 """Layers without parameters that make new channels of each pixel's own."""
 
+import numpy as np
+
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.channels import Move, move_channels
@@ -47,7 +49,7 @@ class Normalize(Fixed, Layer):
     _traits = Traits(backward_reads="y", elementwise=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        lengths = plan.totals(x.pixels * plan.samples.size, plan.samples)
+        lengths = plan.buffer(2 * x.pixels).view(np.float64)
         sizes = x.pixels, x.depth, plan.samples
         plan.forward(normalize_forward.bind(y.w, lengths, x.w, *sizes))
         if x.dw is not None:

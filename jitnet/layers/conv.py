@@ -43,12 +43,7 @@ class Conv(Weighted):
 
     def _layout(self, x: Spec) -> Layout:
         window, _ = self._slide(x.shape)
-        if x.depth % self.groups or self.filters % self.groups:
-            raise ValueError(
-                f"{self.groups} groups must divide both its {x.depth} input channels "
-                f"and its {self.filters} filters."
-            )
-        shape = (*self.size, x.depth // self.groups, self.filters)
+        shape = self._grouped(x, self.size, self.filters, self.groups)
         return self._weighted_layout(x.shaped(*output_shape(window)), shape, self.groups)
 
     def _route(self, plan: Plan, x: Signal, pool: Window | None = None) -> Route:

@@ -23,7 +23,8 @@ def read_only(array: Floats) -> Floats:
 class CustomLayer(Layer):
     """Subclass this and write `output` and `gradient`, in NumPy or with Numba functions.
 
-    Arrays are float32, with the batch on axis 0. Keep each constructor argument in an attribute of
+    Arrays are float32, with the batch on axis 0; of sequences, each step is a row.
+    Keep each constructor argument in an attribute of
     the same name, so that the layer can be printed and saved. A parameter named "W" is penalised.
     """
 
@@ -85,7 +86,10 @@ class CustomLayer(Layer):
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         kind, train = type(self).__name__, plan.train
         inputs, outputs = read_only(plan.expose(x.w, x.shape)), plan.expose(y.w, y.shape)
-        plan.forward(lambda: assign(outputs, self.output(inputs, train), f"{kind}'s output"))
+        real = plan.real_rows()
+        plan.forward(
+            lambda: assign(real(outputs), self.output(real(inputs), train), f"{kind}'s output")
+        )
         if y.dw is None:
             return
         dy = read_only(plan.expose(y.dw, y.shape))
@@ -94,9 +98,9 @@ class CustomLayer(Layer):
 
         def backward() -> None:
             self._grads[:] = 0
-            gradient = self.gradient(inputs, read_only(outputs), dy)
+            gradient = self.gradient(real(inputs), read_only(real(outputs)), real(dy))
             grads[:] = self._grads
             if dx is not None:
-                assign(dx, gradient, f"{kind}'s gradient")
+                assign(real(dx), gradient, f"{kind}'s gradient")
 
         plan.backward(backward)

@@ -7,7 +7,6 @@ import numpy as np
 from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.engine.routes import dense, tables
 from jitnet.graph import Spec
-from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
 from jitnet.layers import initializers
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
@@ -16,6 +15,11 @@ from jitnet.runtime import Floats
 from jitnet.support import Fixed, arguments
 
 FIRST_DEVIATION = 0.05  # larger rows are noise that a rarely seen id never unlearns
+
+
+def draw_small(table: Floats, rng: np.random.Generator) -> None:
+    rng.standard_normal(dtype=np.float32, out=table)
+    table *= FIRST_DEVIATION
 
 
 class Embedding(Fixed, Layer):
@@ -38,20 +42,14 @@ class Embedding(Fixed, Layer):
 
     def _draw(self, pad: int | None, table: Floats, rng: np.random.Generator) -> None:
         if self.init is None:
-            rng.standard_normal(dtype=np.float32, out=table)
-            table *= FIRST_DEVIATION
+            draw_small(table, rng)
         else:
             initializers.draw(self.init, None, 1, table, rng)
         if pad is not None:
             table[pad] = 0
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        plan.forward(embedding_forward.bind(y.w, x.w, self._params, self.width, plan.samples))
-        if plan.learning:
-            scratch, chunks = tables.by_rows(plan, x.spec.ids, self.width, plan.rows)
-            pad = NONE if x.spec.pad is None else x.spec.pad
-            arguments = plan.grads, *scratch, y.gradient, x.w[: plan.rows], pad, chunks
-            plan.weight_gradient(embedding_backward.bind(*arguments))
+        tables.lookup(plan, x.w, y, self._params, x.spec.pad)
 
 
 class Unembedding(Fixed, Layer):

@@ -8,15 +8,17 @@ from jitnet.graph import Spec
 from jitnet.kernels.add import add_backward, add_forward
 from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
 from jitnet.kernels.multiply import dot_backward, dot_forward, multiply_elements
+from jitnet.kernels.sequence.pool import SUM, Pooling, pool_steps_backward, pool_steps_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.channels import Normalize
 from jitnet.layers.tracing import Tracer
+from jitnet.runtime import NOTHING
 from jitnet.support import Fixed, arguments
 
 
 class Spread(Layer):
-    """Gives every pixel of an image the same flat sample. Only merges make these."""
+    """Gives every pixel or step the same flat sample. Only merges make these."""
 
     _traits = Traits(backward_reads="")
 
@@ -27,6 +29,17 @@ class Spread(Layer):
         return Layout(self.like.shaped(*self.like.shape[:-1], x.depth))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        if y.spec.steps:  # it is a sum over the steps, run backwards
+            summing = (
+                plan.starts_of(y.spec),
+                plan.starts_of(x.spec),
+                Pooling(SUM, x.depth),
+                plan.batch.samples,
+            )
+            plan.forward(pool_steps_backward.bind(y.w, x.w, NOTHING, *summing))
+            if x.dw is not None:
+                plan.backward(pool_steps_forward.bind(x.dw, NOTHING, y.gradient, *summing))
+            return
         sizes = y.pixels, x.depth, plan.samples
         plan.forward(spread_forward.bind(y.w, x.w, *sizes))
         if x.dw is not None:
@@ -34,7 +47,7 @@ class Spread(Layer):
 
 
 class Merge(Fixed, Layer):
-    """A value of one pixel is spread over the pixels of the others."""
+    """A value of one pixel is spread over the pixels or steps of the others."""
 
     _input_counts = 2, math.inf
 
@@ -51,9 +64,14 @@ class Merge(Fixed, Layer):
     @staticmethod
     def _spread(tracer: Tracer, xs: tuple[int, ...]) -> list[int]:
         specs = [tracer.spec(x) for x in xs]
-        largest, spread = max(specs, key=lambda spec: (spec.pixels, len(spec.shape))), []
+        largest, spread = (
+            max(specs, key=lambda spec: (spec.pixels, abs(spec.steps), len(spec.shape))),
+            [],
+        )
         for x, spec in zip(xs, specs, strict=True):
-            fits = spec.shape[:-1] == largest.shape[:-1]
+            if spec.steps and (largest.pixels > 1 or 0 < spec.steps != largest.steps > 0):
+                raise ValueError(f"it cannot join {largest.described()} and {spec.described()}.")
+            fits = spec.shape[:-1] == largest.shape[:-1] and bool(spec.steps) == bool(largest.steps)
             if not fits and spec.pixels > 1:
                 raise ValueError(
                     f"its inputs must have the same height and width, got {largest.shape} and "

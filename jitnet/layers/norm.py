@@ -1,5 +1,9 @@
 """Normalisation layers. All work over channels, with PyTorch's formulas."""
 
+from typing import Any
+
+import numpy as np
+
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
@@ -74,15 +78,24 @@ class BatchNorm(Fixed, Layer):
 
 
 class LayerNorm(Fixed, Layer):
-    """Normalises the channels of each pixel, or the units of each sample."""
+    """Normalises the channels of each pixel, or the units of each sample. `bias` is its beta."""
 
     _traits = Traits(backward_reads="x", elementwise=True)
 
-    def __init__(self, *, eps: float = 1e-5) -> None:
+    def __init__(self, *, eps: float = 1e-5, bias: bool = True) -> None:
         self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
+        self.bias = arguments.flag(bias, "LayerNorm: bias")
+
+    def config(self) -> dict[str, Any]:
+        """The usual one names no bias, so that the first release can open its files."""
+        return {k: v for k, v in super().config().items() if (k, v) != ("bias", True)}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        super().__setstate__({"bias": True} | attributes)
 
     def _layout(self, x: Spec) -> Layout:
-        return Layout(x, _gamma_and_beta(x.depth))
+        params = _gamma_and_beta(x.depth)
+        return Layout(x, params if self.bias else {"gamma": params["gamma"]})
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         moments, samples = plan.buffer(2 * x.pixels), plan.samples
@@ -129,7 +142,7 @@ class GroupNorm(Fixed, Layer):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         samples = plan.samples
-        moments = plan.totals(2 * self.groups * samples.size, samples)
+        moments = plan.buffer(4 * self.groups).view(np.float64)
         sums = plan.totals(3 * x.depth, samples)
         tables = plan.scratch(coefficients_size(x.depth), samples)
         shared = Norm(x.pixels, x.depth, self.eps, 0.0), self.groups, samples

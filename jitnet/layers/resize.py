@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from jitnet.engine import Plan, Signal, Traits
-from jitnet.graph import Spec
+from jitnet.graph import VARYING, Spec
 from jitnet.kernels.bilinear import bilinear_backward, bilinear_forward
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
 from jitnet.layers.arrays import Layout
@@ -131,9 +131,13 @@ class Reshape(Fixed, Layer):
 
 
 class Flatten(Fixed, Layer):
-    """The same values in the same order, as one row."""
+    """The same values in the same order, as one row. A sequence must have a fixed length."""
 
     _traits = Traits(is_view=True)
 
     def _layout(self, x: Spec) -> Layout:
-        return Layout(x.shaped(x.size))
+        if x.steps == VARYING:
+            raise ValueError(
+                "its input's length varies. Use jn.Input(..., steps=) without pad, or SequencePool."
+            )
+        return Layout(Spec((x.size * max(x.steps, 1),)))

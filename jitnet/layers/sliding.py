@@ -17,7 +17,8 @@ def checked_padding(pad: Any, name: str) -> Margins | str:
 def require_image(shape: Shape) -> tuple[int, int, int]:
     if len(shape) != 3:
         raise ValueError(
-            f"its input must be an image, (height, width, channels), got {shape}; add a Reshape."
+            f"its input must be an image, (height, width, channels), got {shape}; add a Reshape. "
+            "For a sequence there are Conv1D, MaxPool1D and SequencePool."
         )
     return shape[0], shape[1], shape[2]
 

@@ -39,24 +39,30 @@ class Tracer:
 
     def input(self, name: str, spec: Spec) -> int:
         self.inputs[name] = len(self.nodes)
-        self.nodes.append(Node(None, (), spec))
+        self.nodes.append(Node(None, (), spec._replace(timeline=(name,)) if spec.steps else spec))
         return self.inputs[name]
 
     def spec(self, x: int) -> Spec:
         return self.nodes[x].spec
 
-    def node(self, op: Any, *xs: int, is_tail: bool = False, owners: Sequence[Any] = ()) -> int:
+    def node(
+        self, op: Any, *xs: int, is_tail: bool = False, owners: Sequence[Any] = (), **sizes: Any
+    ) -> int:
         """`owners` are those of the op's weights, if they are not the layers being called."""
         specs = list(map(self.spec, xs))
         if any(spec.ids for spec in specs) and not op._traits.takes_ids:
             raise ValueError("its input is ids, which are no quantities; put an Embedding first.")
-        layout = self._layouts[id(op)] = op._layout(*specs)
+        layout = self._layouts[id(op)] = op._layout(*specs, **sizes)
+        if layout.output.steps and len(layout.output.shape) > 1:
+            raise ValueError(
+                f"a sequence's steps must be flat, and cannot be {layout.output.shape}."
+            )
         owners, label = tuple(owners or self._owners), ": ".join(self._labels)
         self.nodes.append(Node(op, xs, layout.output, owners, label, is_tail))
         return len(self.nodes) - 1
 
-    def call(self, layer: Any, *xs: int) -> int:
-        """Add the nodes of a user's layer."""
+    def call(self, layer: Any, *xs: int, **sizes: int) -> int:
+        """Add the nodes of a user's layer, or of one inside it that takes `sizes` from there."""
         fewest, most = layer._input_counts
         if not fewest <= len(xs) <= most:
             wanted = f"{fewest}" + (
@@ -65,7 +71,7 @@ class Tracer:
             advice = "; call it on values, and use Net.from_graph" if len(xs) == 1 else ""
             raise ValueError(f"it takes {wanted} input{'s' * (most > 1)}, got {len(xs)}{advice}.")
         self._owners = owners = (*self._owners, layer)
-        y = int(layer._expand(self, *xs))
+        y = int(layer._expand(self, *xs, **sizes))
         self._owners = owners[:-1]
         layout = self._layouts.get(id(layer), Layout(self.spec(y)))
         specs, label = tuple(map(self.spec, xs)), ": ".join(self._labels)

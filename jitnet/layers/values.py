@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from jitnet.graph import Spec
+from jitnet.graph import VARYING, Spec
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Fixed, Shape, arguments
 from jitnet.support.arrays import MOST_IDS
@@ -19,9 +19,9 @@ class Value:
         self._serial_number = next(_serial_numbers)  # a net runs its calls in the order written
 
     @property
-    def shape(self) -> Shape:
-        """The shape of one sample."""
-        return self._spec.shape
+    def shape(self) -> tuple[Any, ...]:
+        """The shape of one sample. A sequence's starts with its steps: None, if they vary."""
+        return self._spec.described()
 
     def __repr__(self) -> str:
         return f"<the output of {type(self._layer).__name__}, of shape {self.shape}>"
@@ -34,28 +34,47 @@ class Value:
 class Input(Fixed, Value):
     """One input of a net: numbers of some `shape`, or one of `ids` whole numbers, counted from 0.
 
-    Ids go to an `Embedding`. The id `pad` stands for nothing, so its row there never learns.
+    Ids go to an `Embedding`. A `sequence` has any number of steps, each of them such numbers or
+    such an id; with `steps`, it has exactly that many. The id `pad` stands for nothing: at either
+    end of a sequence it is padding, and its row in an embedding never learns.
 
-        image = jn.Input((28, 28, 1))   # x is (n, 28, 28, 1)
-        user = jn.Input(ids=1000)       # x is (n,)
+        image = jn.Input((28, 28, 1))                     # x is (n, 28, 28, 1)
+        user = jn.Input(ids=1000)                         # x is (n,)
+        series = jn.Input(3, steps=96)                    # x is (n, 96, 3)
+        text = jn.Input(ids=5000, sequence=True, pad=0)   # x is (n, steps), or a list of lists
     """
 
     def __init__(
-        self, shape: int | Shape | None = None, *, ids: int | None = None, pad: int | None = None
+        self,
+        shape: int | Shape | None = None,
+        *,
+        ids: int | None = None,
+        sequence: bool = False,
+        steps: int | None = None,
+        pad: int | None = None,
     ) -> None:
         if (shape is None) == (ids is None):
             raise ValueError("Input takes either the shape of a sample or ids=, their count.")
         self.ids = None if ids is None else arguments.whole(ids, "Input: ids", most=MOST_IDS)
+        self.steps = None if steps is None else arguments.whole(steps, "Input: steps")
+        self.sequence = arguments.flag(sequence, "Input: sequence") or steps is not None
         if pad is not None:
             if self.ids is None:
                 raise ValueError("Input: pad is an id, so it needs ids=.")
             pad = arguments.whole(pad, "Input: pad", least=0, most=self.ids - 1)
         self.pad = pad
         sides = (1,) if shape is None else arguments.shape(shape, "Input: shape")
-        super().__init__(Spec(sides, self.ids or 0, pad))
+        if self.sequence and len(sides) > 1:
+            raise ValueError(
+                "Input: a sequence takes the features of one step, as in Input(3, steps=96); "
+                f"got {shape}."
+            )
+        length = self.steps if self.steps and pad is None else VARYING
+        super().__init__(Spec(sides, self.ids or 0, pad, length if self.sequence else 0))
 
     def config(self) -> dict[str, Any]:
-        return super().config() | ({"shape": None} if self.ids else {})
+        shape = None if self.ids else self._spec.size if self.sequence else self._spec.shape
+        return super().config() | {"shape": shape, "sequence": self.sequence and not self.steps}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.config()
@@ -69,7 +88,9 @@ def as_input(given: Any, name: str) -> Input:
 
 
 def input_of(spec: Spec) -> Input:
-    return Input(ids=spec.ids, pad=spec.pad) if spec.ids else Input(spec.shape)
+    shape, ids = (None, spec.ids) if spec.ids else (spec.shape, None)
+    steps = spec.steps if spec.steps > 0 else None
+    return Input(shape, ids=ids, sequence=bool(spec.steps), steps=steps, pad=spec.pad)
 
 
 def upstream(values: list[Value], ends: Any = ()) -> list[Value]:

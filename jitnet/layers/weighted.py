@@ -28,6 +28,16 @@ class Weighted(Fixed, Layer):
         bias = {"b": Declared(shape[-1:])} if self.bias else {}
         return Layout(output, {"W": Declared(shape, draw, penalised=True), **bias})
 
+    @staticmethod
+    def _grouped(x: Spec, size: Shape, filters: int, groups: int) -> Shape:
+        """Return the shape of a convolution's weights."""
+        if x.depth % groups or filters % groups:
+            raise ValueError(
+                f"{groups} groups must divide both its {x.depth} input channels "
+                f"and its {filters} filters."
+            )
+        return *size, x.depth // groups, filters
+
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         return activated(tracer, tracer.node(self, *xs), self.activation)
 

@@ -1,5 +1,6 @@
 """Starting a plain backward pass: from the losses of a net's heads, or from a user's gradients."""
 
+import math
 import operator
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -10,12 +11,14 @@ from jitnet.data import Array, Batch, Column, Signature
 from jitnet.data.checks import truth_batch
 from jitnet.data.names import by_output, label_of
 from jitnet.data.samples import serves_for
+from jitnet.data.sequences import naming_steps, per_step
 from jitnet.engine.tape import PlainPasses, PlainRun
 from jitnet.graph import OUTPUT
 from jitnet.losses import Truth
 from jitnet.net.rewrites import BeforeLink
 from jitnet.support import as_numeric, require_finite
 from jitnet.support.arrays import are_indices
+from jitnet.support.ragged import Ragged
 
 LONE_LABELS = (Column("labels", OUTPUT, ()),)
 
@@ -32,18 +35,22 @@ class PlainLosses:
         plan, actions = passes.plan, []
         heads = [signature.heads[column.name] for column in columns]
         self._weights = [head.weight for head in heads]
-        self._losses = np.zeros((len(columns), plan.rows), np.float32)
-        self._targets = [np.zeros(plan.rows * column.width, np.float32) for column in columns]
-        for column, head, *buffers in zip(columns, heads, self._losses, self._targets, strict=True):
+        self._losses = np.zeros((len(columns), plan.batch.rows), np.float32)
+        self._targets = []
+        for column, head, losses in zip(columns, heads, self._losses, strict=True):
             assert head.loss is not None
             z = passes.outputs[scored_output(passes, column.name)]
-            truth = Truth(buffers[1], column.role == "labels", gain=head.weight)
-            actions.append(head.loss._action(plan, buffers[0], z, truth))
+            plan.over(z.spec)
+            self._targets.append(np.zeros(plan.rows * column.width, np.float32))
+            steps = plan.starts_of(z.spec)[-1:], plan.batch.rows
+            truth = Truth(self._targets[-1], column.role == "labels", gain=head.weight, steps=steps)
+            actions += head.loss._actions(plan, losses, z, truth)
         self._run = PlainRun(actions)
 
     def __call__(self, arrays: tuple[Any, ...]) -> float:
-        for targets, array in zip(self._targets, arrays, strict=True):
-            targets.reshape(array.shape)[...] = array
+        for targets, given in zip(self._targets, arrays, strict=True):
+            array = given.packed()[0] if isinstance(given, Ragged) else given
+            targets[: array.size].reshape(array.shape)[...] = array
         self._run()
         totals = np.add.reduce(self._losses, 1, np.float64).tolist()
         return sum(map(operator.mul, totals, self._weights)) / self._losses.shape[1]
@@ -54,14 +61,14 @@ def _as_lone_labels(signature: Signature, rows: int, y: Any) -> Batch | None:
     if signature.names_outputs or type(y) is not np.ndarray or y.shape != (rows,):
         return None
     spec, loss, classes, _ = signature.heads[OUTPUT]
-    is_usual = loss and loss.task == "classes" and classes is None and len(spec.shape) == 1
+    is_usual = loss and loss.task == "classes" and classes is None and len(spec.described()) == 1
     return Batch(LONE_LABELS, (y,)) if is_usual and are_indices(y, spec.depth) else None
 
 
 def start_from_losses(passes: PlainPasses, signature: Signature, y: object, single: bool) -> float:
     """Return the mean loss."""
-    columns, arrays = _as_lone_labels(signature, passes.plan.rows, y) or truth_batch(
-        signature, passes.plan.rows, single, y
+    columns, arrays = _as_lone_labels(signature, passes.plan.batch.rows, y) or truth_batch(
+        signature, passes.plan.batch.rows, passes.sequences, single, y
     )
     if not (losses := passes.losses.get(columns)):
         losses = passes.losses[columns] = PlainLosses(passes, signature, columns)
@@ -71,14 +78,40 @@ def start_from_losses(passes: PlainPasses, signature: Signature, y: object, sing
 
 
 def checked_gradients(
-    passes: PlainPasses, signature: Signature, grad: object
+    passes: PlainPasses, signature: Signature, grad: object, single: bool
 ) -> Mapping[Hashable, Array]:
     dys: dict[Hashable, Array] = {}
     for name, given in by_output(signature, grad, signature.heads, "grad").items():
-        label, rows, spec = label_of("grad", name), passes.plan.rows, signature.heads[name].spec
+        label, rows, spec = (
+            label_of("grad", name),
+            passes.plan.batch.rows,
+            signature.heads[name].spec,
+        )
+        if spec.steps:
+            dys[name] = _step_gradients(passes, name, given, single, label)
+            continue
         dys[name] = dy = as_numeric(given, label)
         by_row = dy.ndim > 0 and len(dy) == rows and serves_for(dy.shape[1:], spec.shape)
         if not (by_row or dy.shape == (rows * spec.size,) or (rows, dy.shape) == (1, spec.shape)):
             raise ValueError(f"{label} has shape {dy.shape}, but the output {(rows, *spec.shape)}.")
         require_finite(dy, label)
     return dys
+
+
+def _step_gradients(passes: PlainPasses, name: str, given: Any, single: bool, label: str) -> Array:
+    """They come in the form that x had, or flat, as the output Vol's `dw` is."""
+    framing, depth = passes.framings[name], passes.outputs[name].size
+    grid = len(framing.totals), int(framing.totals.max()), depth
+    if isinstance(given, np.ndarray) and given.shape in (
+        (math.prod(grid),),
+        (grid[0], 1, *grid[1:]),
+    ):
+        given, single = given.reshape(grid), False
+    steps = per_step(given, framing, single, as_numeric, label)
+    if math.prod(steps.values.shape[1:]) != depth:
+        raise ValueError(
+            f"{label} has steps of shape {steps.values.shape[1:]}, but the output {(depth,)}."
+        )
+    with naming_steps(steps):
+        require_finite(steps.values, label)
+    return steps.packed()[0]

@@ -26,10 +26,10 @@ class Feed:
     def __init__(self, plan: Plan, columns: Sequence[Column]) -> None:
         self._plan, self.columns, self._is_pointed = plan, columns, False
         floats = plan.rows * sum(column.width for column in columns)
-        self.is_small = floats <= COPIED_FLOATS and not any(c.capacity for c in columns)
+        self.is_small = floats <= COPIED_FLOATS and not any(c.is_ragged for c in columns)
         rows = plan.rows if self.is_small else 0
         self._order, self._buffers = Buffer(0), [Buffer(rows * c.width) for c in columns]
-        self._spans = {column: Buffer(0) for column in columns if column.capacity}
+        self._spans = {column: Buffer(0) for column in columns if column.is_ragged}
         self._copies = [
             np.asarray(buffer).view(c.dtype)[: buffer.size].reshape(rows, *c.shape)
             for c, buffer in zip(columns, self._buffers, strict=True)
@@ -43,14 +43,31 @@ class Feed:
     def input(self, name: str, spec: Spec) -> Signal:
         column = self.column("x", name)
         assert column is not None
-        if column.capacity:
-            entries, starts = self._gathered_ragged(column)
-            return Signal(spec, entries, None, sparse=starts)
+        self._plan.over(spec)
+        if column.is_steps:
+            starts = self._plan.starts_of(spec)
+            self._find_starts(column, starts, self._plan.rows, max(spec.steps, 0))
+            return Signal(spec, self._gathered_ragged(column, starts, self._plan.rows), None)
+        if column.is_sparse:
+            starts = self._plan.indices(self._plan.rows + 1)
+            self._find_starts(column, starts, column.capacity, 0)
+            return Signal(
+                spec, self._gathered_ragged(column, starts, column.capacity), None, sparse=starts
+            )
         return Signal(spec._replace(shape=column.shape), self._gathered(column), None)
 
     def truth(self, name: str, head: Head) -> Truth:
         labels, weights = self.column("labels", name), self.column("weights", name)
         columns = labels or self.column("y", name), weights, self.column("mask", name)
+        self._plan.over(None)
+        if head.spec.steps:
+            starts, room = self._plan.starts_of(head.spec), self._plan.timeline(head.spec).cuts.rows
+            targets, step_weights, mask = (
+                self._gathered_ragged(c, starts, room) if c and c.is_steps else NOTHING
+                for c in columns
+            )
+            by_sample = self._gathered(self.column("sample_weights", name))
+            return Truth(targets, bool(labels), by_sample, mask, False, head.weight, step_weights)
         targets, *factors = map(self._gathered, columns)
         by_pixel = bool(weights and weights.shape)
         return Truth(targets, bool(labels), factors[0], factors[1], by_pixel, head.weight)
@@ -68,17 +85,18 @@ class Feed:
         plan.forward(gather.bind(rows, source, order, plan.clock, column.width, plan.samples))
         return rows
 
-    def _gathered_ragged(self, column: Column) -> tuple[Floats, Ints]:
-        plan = self._plan
-        entries, starts = (
-            plan.unchunked(column.capacity * column.width),
-            plan.indices(plan.rows + 1),
-        )
-        places = starts, _as_ints(self._spans[column]), _as_ints(self._order), plan.clock
-        source, sizes = self._source(column), (column.width, plan.samples)
-        plan.forward(batches.gather_starts.bind(*places, column.capacity))
-        plan.forward(batches.gather_ragged.bind(entries, source, *places, *sizes))
-        return entries, starts
+    def _places(self, column: Column) -> tuple[Ints, Ints, Ints]:
+        return _as_ints(self._spans[column]), _as_ints(self._order), self._plan.clock
+
+    def _find_starts(self, column: Column, starts: Ints, capacity: int, spare_length: int) -> None:
+        arguments = starts, *self._places(column), capacity, spare_length
+        self._plan.forward(batches.gather_starts.bind(*arguments))
+
+    def _gathered_ragged(self, column: Column, starts: Ints, capacity: int) -> Floats:
+        plan, entries = self._plan, self._plan.unchunked(capacity * column.width)
+        arguments = self._source(column), starts, *self._places(column), column.width
+        plan.forward(batches.gather_ragged.bind(entries, *arguments, plan.batch.samples))
+        return entries
 
     # Before each run
 

@@ -20,6 +20,7 @@ from jitnet.data.samples import as_samples
 from jitnet.engine.tape import PlainKey, PlainPasses, Tape
 from jitnet.errors import DivergenceError, warn
 from jitnet.graph import OUTPUT
+from jitnet.graph.timing import Timing
 from jitnet.layers.arrays import assign
 from jitnet.layers.base import FOREIGN_SETTINGS, Layer, kept_finite, restored_on_error
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
@@ -133,6 +134,8 @@ class Net(Serving):
         self._graph, self._uses = wiring.trace(tracer)
         heads = {str(name): Head(tracer.spec(y), None) for name, y in self._graph.outputs.items()}
         signature = Signature(wiring.inputs, heads, wiring.names_inputs, wiring.names_outputs)
+        if any(each.sequence for each in wiring.inputs.values()):
+            signature = signature._replace(timing=Timing(self._graph))
         self._adopt(with_classes(with_losses(signature, loss, loss_weights), classes))
         return tracer
 
@@ -218,7 +221,9 @@ class Net(Serving):
     @property
     def output_shape(self) -> Any:
         heads = self._signature.heads
-        return self._signature.for_outputs({name: head.spec.shape for name, head in heads.items()})
+        return self._signature.for_outputs(
+            {name: head.spec.described() for name, head in heads.items()}
+        )
 
     @property
     def inputs(self) -> Any:
@@ -413,7 +418,11 @@ class Net(Serving):
         graph = self._graph.giving({number: use.output for number, use in enumerate(self._uses)})
         passes = PlainPasses(graph, PlainKey.of(xs, False), new_clock())
         passes.forward(xs)
-        return [(output[0] if single else output).copy() for output in passes.values.values()]
+        outputs = [
+            passes.framings[key].framed(rows.copy()) if key in passes.framings else rows.copy()
+            for key, rows in passes.values.items()
+        ]
+        return [output[0] for output in outputs] if single else outputs
 
     # Backpropagation, one pass at a time
 
@@ -422,7 +431,8 @@ class Net(Serving):
         xs, single = self._finite_inputs(x)
         if type(x) is not np.ndarray:
             given = x if isinstance(x, Mapping) and not is_sparse(x) else dict.fromkeys(xs, x)
-            xs |= {name: given[name] for name in xs if isinstance(given.get(name), Vol)}
+            numbers = [name for name, each in self._wiring.inputs.items() if not each.ids]
+            xs |= {name: given[name] for name in numbers if isinstance(given.get(name), Vol)}
         outputs = self._forward(xs, bool(train), single)
         return self._signature.for_outputs({name: outputs[name] for name in self._signature.heads})
 
@@ -450,11 +460,11 @@ class Net(Serving):
             self._require_loss()
             loss = backward.start_from_losses(passes, signature, y, self._single)
         else:
-            passes.set_gradients(backward.checked_gradients(passes, signature, grad))
+            passes.set_gradients(backward.checked_gradients(passes, signature, grad, self._single))
         for name in signature.heads:
             # A merged activation's output shows the gradient of its input.
             shown = backward.scored_output(passes, name) if grad is None else name
-            outputs[name].dw[:] = passes.gradients[shown].ravel()
+            outputs[name].dw[:] = passes.as_vol_holds(shown, passes.gradients[shown]).ravel()
         earlier = self._grads.copy() if accumulate else None
         passes.backward()
         if earlier is not None:

@@ -1,6 +1,8 @@
 """A snapshot of a net, for serving."""
 
 import copy
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from jitnet.layers import Standardize
@@ -8,6 +10,7 @@ from jitnet.net.inference import Inference
 from jitnet.net.network import Net
 from jitnet.net.rewrites import with_norms_folded
 from jitnet.net.serving import Serving
+from jitnet.net.session import Session, Streaming
 
 __all__ = ["Predictor"]
 
@@ -35,9 +38,23 @@ class Predictor(Serving):
         """A copy of the net's `metadata`."""
         return self._net.metadata
 
+    def session(self, *, most_steps: int | None = None) -> Session:
+        """Start a stream, whose steps `feed` takes as they come. The net must not look ahead.
+
+        Attention keeps every step, so such a session has room for only `most_steps`: by default as
+        many as the net's `Positions` has, or else 4,096.
+        """
+        return Session(self._streaming, most_steps)
+
+    @cached_property
+    def _streaming(self) -> Streaming:
+        return Streaming(self._inference, self._signature)
+
     def warm(self) -> "Predictor":
         """Compile, or load, all that any request can need, so that none has to wait for it."""
         self._inference.warm()
+        with suppress(ValueError):  # not every net can have sessions
+            self._streaming.inference.warm(session_steps=self._streaming.room_for(None))
         return self
 
     def __getstate__(self) -> Net:

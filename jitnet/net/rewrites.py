@@ -86,7 +86,7 @@ def with_norms_folded(graph: Graph) -> Graph:
         linear = folded.get(source, graph.nodes[source])
         is_pair = isinstance(node.op, BatchNorm) and isinstance(linear.op, LINEAR)
         if is_pair and graph.only_reader(source) == number:
-            shape = graph.specs_into(linear)[0].shape
+            shape = graph.specs_into(linear)[0].shape  # of one step, in a sequence
             folded[number] = linear._replace(op=_merged(linear.op, node.op, shape))
     return graph.replacing(folded)
 

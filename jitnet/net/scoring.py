@@ -11,6 +11,7 @@ from jitnet.errors import DivergenceError
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvaluation
 from jitnet.losses import Hinge
 from jitnet.net.inference import Inference
+from jitnet.runtime import Doubles
 
 AnyEvaluation: TypeAlias = Evaluation | MultiLabelEvaluation | RegressionEvaluation
 
@@ -52,11 +53,11 @@ class Scores:
 
     def __init__(self, heads: Mapping[str, Head], evaluations: Mapping[str, AnyEvaluation] = {}):
         self.heads, self.evaluations, self.rows = heads, dict(evaluations), 0
-        self.totals: dict[str, float] = {}
+        self.totals: dict[str, Doubles] = {}  # the summed loss, and the rows or steps that it is of
 
     @property
     def losses(self) -> dict[str, float]:
-        return {name: total / self.rows for name, total in self.totals.items()}
+        return {name: float(total / count) for name, (total, count) in self.totals.items()}
 
     @property
     def loss(self) -> float:
@@ -70,7 +71,9 @@ class Scores:
                 self.rows += part.rows
         return self
 
-    def merge(self, rows: int, totals: Mapping[str, float], evaluations: Mapping[str, Any]) -> None:
+    def merge(
+        self, rows: int, totals: Mapping[str, Doubles], evaluations: Mapping[str, Any]
+    ) -> None:
         """Count what another process has scored."""
         self.rows += rows
         for name, total in totals.items():
@@ -85,9 +88,11 @@ class Scores:
                 f"The net's output or loss is not finite, in the rows from {self.rows} on; "
                 "check the scale of the data and of the weights."
             )
-        self.totals[name] = self.totals.get(name, 0.0) + loss
+        self.totals[name] = self.totals.get(name, 0.0) + np.array([loss, len(outputs)])
         if name in self.evaluations:
-            _evaluate(self.evaluations[name], name, self.heads[name], batch, outputs)
+            head = self.heads[name]
+            batch = batch.of(name).by_step() if head.spec.steps else batch
+            _evaluate(self.evaluations[name], name, head, batch, outputs)
 
 
 def _counted(name: str, head: Head, batch: Batch, needs_whole: bool) -> Array | slice:

@@ -1,15 +1,16 @@
 """What a Net and a Predictor both answer."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from jitnet.data import Signature
+from jitnet.data import Array, Signature
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.data.targets import as_labels
 from jitnet.errors import DivergenceError
+from jitnet.graph.timing import framing_of
 from jitnet.layers.values import Input
 from jitnet.net import scoring
 from jitnet.net.inference import Inference
@@ -21,7 +22,9 @@ class Serving:
 
     def _adopt(self, signature: Signature) -> None:
         first, *others = signature.inputs.values()
-        is_plain = type(first) is Input and not (first.ids or others or signature.names_outputs)
+        is_plain = type(first) is Input and not (
+            first.ids or first.sequence or others or signature.names_outputs
+        )
         # One array in and one out is the usual request, and each microsecond of Python shows.
         self._signature, self._plain_shape = signature, first.shape if is_plain else None
 
@@ -29,20 +32,21 @@ class Serving:
         """Return probabilities under the two cross-entropies, and otherwise the last output.
 
         x is a batch, or one sample. Named inputs are given as a dict, and named outputs come so.
+        An output for each step is a list if x is one, and holds zeros where x has padding.
         """
         if self._plain_shape and type(x) is np.ndarray:
             samples, single = as_samples(x, self._plain_shape)
             (outputs,) = self._inference.predict(samples)
             return outputs[0] if single else outputs
-        by_name, single = self._outputs(x)
-        return self._signature.for_outputs({n: y[0] if single else y for n, y in by_name.items()})
+        by_name, as_given = self._outputs(x)
+        return self._signature.for_outputs({n: as_given(n, y) for n, y in by_name.items()})
 
     def classify(self, x: Any) -> Any:
         """Return each sample's most likely label: a member of `classes`, or else an index.
 
         Of several outputs, those that a loss trains to give numbers are left out.
         """
-        (by_name, single), labels, heads = self._outputs(x), {}, self._signature.heads
+        (by_name, as_given), labels, heads = self._outputs(x), {}, self._signature.heads
         for name, head in heads.items():
             if len(heads) > 1 and head.loss and head.loss.task == "values" and not head.classes:
                 continue
@@ -51,13 +55,19 @@ class Serving:
                 raise DivergenceError("The net's output is not finite, so it names no class.")
             if head.spec.shape[:-1] == (1, 1):
                 outputs = outputs[:, 0, 0]
-            found = as_labels(outputs, scoring.threshold(head), head.classes)
-            labels[name] = found[0] if single else found
+            labels[name] = as_given(name, as_labels(outputs, scoring.threshold(head), head.classes))
         return self._signature.for_outputs(labels)
 
-    def _outputs(self, x: object) -> tuple[dict[Hashable, Floats], bool]:
+    def _outputs(self, x: object) -> tuple[dict[Hashable, Floats], Callable[[Any, Array], Any]]:
+        """Also return a function that gives an output's rows the form that x had."""
         batch, single = input_batch(self._signature, x, finite=False)
-        return self._inference.outputs_of(batch), single
+
+        def as_given(name: Any, rows: Array) -> Any:
+            if (spec := self._signature.heads[name].spec).steps:
+                rows = framing_of(spec, batch.sequences()).framed(rows)
+            return rows[0] if single else rows
+
+        return self._inference.outputs_of(batch), as_given
 
     def _classes_by_output(self) -> Any:
         signature = self._signature

@@ -27,7 +27,7 @@ def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
         repeats = "'" in path
         own, *inner = _rows_of(path, use.layer, "")
         reads = ", ".join(names[source] for source in sources)
-        rows.append((own[0], use.result.shape, "shared" if repeats else own[2], reads))
+        rows.append((own[0], use.result.described(), "shared" if repeats else own[2], reads))
         table = wiring.inputs.get(reads)
         if isinstance(table, Table) and sources[0] < len(wiring.inputs):
             columns = zip(inner, table._coding.categorical, strict=False)

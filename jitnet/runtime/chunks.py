@@ -6,6 +6,7 @@ are kept by chunk and added in order. So any number of threads gives the same bi
 
 from typing import NamedTuple
 
+from jitnet.runtime.arrays import Ints
 from jitnet.runtime.jit import inline
 
 
@@ -23,6 +24,26 @@ class Chunks(NamedTuple):
     parts: int
 
 
+class LiveChunks(Chunks):
+    """Chunks of as many items as `live_count[0]` holds when a pass starts, and at most `total`.
+
+    That is how one plan serves sequences of any lengths. The pass itself gets `now()`, in which
+    the blocks have shrunk to share the items, and the last ones may be empty.
+    """
+
+    live_count: Ints
+
+    @classmethod
+    def like(cls, chunks: Chunks, count: Ints) -> "LiveChunks":
+        live = cls(*chunks)
+        live.live_count = count
+        return live
+
+    def now(self) -> Chunks:
+        total = int(self.live_count[0])
+        return Chunks(0, self.last, ceil_div(total, self.last // self.parts), total, self.parts)
+
+
 def cut(total: int, size: int, parts: int = 1) -> Chunks:
     """Return all the chunks of `total` items."""
     return Chunks(0, ceil_div(total, size) * parts, size, total, parts)
@@ -36,7 +57,7 @@ def ceil_div(amount: int, divisor: int) -> int:
 @inline
 def span(chunks: Chunks, chunk: int, width: int) -> tuple[int, int]:
     """Return where a chunk's items start and stop, counting `width` for each."""
-    start = chunk // chunks.parts * chunks.size
+    start = min(chunk // chunks.parts * chunks.size, chunks.total)
     return start * width, min(start + chunks.size, chunks.total) * width
 
 

@@ -160,7 +160,10 @@ class Calls:
         if target.JIT_DISABLED:
             with np.errstate(all="ignore"):
                 for call in self._calls:
-                    call.kernel.function(**call.arguments)
+                    items = call.arguments.items()
+                    call.kernel.function(
+                        **{k: v.now() if hasattr(v, "now") else v for k, v in items}
+                    )
             return
         if self._widest == 1:
             self._make(self._readied(False))

@@ -61,7 +61,7 @@ class Augment(Fixed):
 
     def _wire_truth(self, plan: Plan, truth: Truth, source: Shape, spec: Spec) -> Truth:
         """`source` is the height and width of the targets, and `spec` is as they must end up."""
-        targets, by_index, weights, mask, by_pixel, _ = truth
+        targets, by_index, weights, mask, by_pixel = truth[:5]
         if any(self.shift) and not by_pixel:
             by_sample, weights = weights, plan.buffer(source[0] * source[1])
             if not by_sample.size:
@@ -84,7 +84,7 @@ def middles(data: Batch, signature: Signature) -> Batch:
     for column, array in data.items():
         is_input, source = column.role == "x", column.shape
         shape = (
-            signature.inputs[column.name] if is_input else signature.heads[column.name].spec
+            signature.inputs[column.name]._spec if is_input else signature.heads[column.name].spec
         ).shape
         if len(shape) == 3 and len(source) > 1 and source[:2] != shape[:2]:
             top, left = (source[0] - shape[0]) // 2, (source[1] - shape[1]) // 2

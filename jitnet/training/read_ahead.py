@@ -15,6 +15,8 @@ END = object()
 
 def _kept(part: Any) -> Any:
     """Copy an array or a tensor: a loader may fill the same one again for its next batch."""
+    if isinstance(part, list) and part and hasattr(part[0], "shape"):  # of sequences
+        return list(map(_kept, part))
     if isinstance(part, Mapping):
         return {name: _kept(each) for name, each in part.items()}
     return (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitnet.data import Column, Head
+from jitnet.data.batch import capacities_of
 from jitnet.engine import (
     Action,
     MemoryBlock,
@@ -23,11 +24,12 @@ from jitnet.losses import Truth
 from jitnet.net import Net
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import before_link, with_pools_fused
-from jitnet.runtime import NOTHING, Chunks, Floats
+from jitnet.runtime import NOTHING, Chunks, Floats, Ints
 from jitnet.training.augment import Augment
 from jitnet.training.update import MOST_STEPS, Update
 
 RUN_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
+USUAL_STEPS = 16  # of a sequence, for what must not depend on the data
 
 
 class StepKey(NamedTuple):
@@ -49,7 +51,8 @@ def scored_graph(net: Net) -> Graph:
 
 def _update_spans(net: Net, rows: int) -> Chunks:
     """Cut by the whole batch, so that processes which share it all round alike."""
-    return Cuts(rows, costs_of(net._graph), True).flat(net._params.size, streams=2)
+    costs = [cost.times(USUAL_STEPS) if cost.along else cost for cost in costs_of(net._graph)]
+    return Cuts(rows, costs, True).flat(net._params.size, streams=2)
 
 
 class StepProgram:
@@ -58,7 +61,9 @@ class StepProgram:
     ) -> None:
         self.seconds: float | None = None  # what one step took, when last timed
         costs, mode = costs_of(net._graph), Mode(True, True, True, key.winograd)
-        plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared)
+        plan = Plan(
+            costs, key.own_rows or 1, update.clock, mode, prepared, capacities_of(key.columns)
+        )
         self.feed = Feed(plan, key.columns)
         gradient, losses = self._gradient(net, key, plan)
         ending = update.actions(losses, key.rows, _update_spans(net, key.rows), key.clips_norm)
@@ -84,8 +89,14 @@ class StepProgram:
         for (name, head), own in zip(heads.items(), np.split(losses, len(heads)), strict=True):
             assert head.loss is not None
             truth = self._truth(name, head, key.augment, plan)
-            plan.forward(head.loss._action(plan, own, outputs[name], truth))
+            if head.spec.steps:
+                truth = truth._replace(steps=(self._step_count(plan, head.spec), key.rows))
+            plan.forward(*head.loss._actions(plan, own, outputs[name], truth))
         return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses
+
+    def _step_count(self, plan: Plan, spec: Spec) -> Ints:
+        """Return what holds the number of a sequence's steps in the whole batch."""
+        return plan.starts_of(spec)[-1:]
 
     def _input(self, name: str, spec: Spec, augment: Augment | None, plan: Plan) -> Signal:
         x = self.feed.input(name, spec)

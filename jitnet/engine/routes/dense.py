@@ -53,7 +53,7 @@ def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     if _has_few_units(plan, x, z, chunks):
         plan.forward(few_units.few_units_forward.bind(z.w, x.w, w, b, z.floor, *sizes, chunks))
     elif _has_few_rows(plan, short_parts := ceil_div(x.size, few_rows.GROUP * MOST_ADDITIONS)):
-        chunks = chunks if short_parts <= chunks.parts else cut(plan.rows, plan.rows, short_parts)
+        chunks = chunks if short_parts <= chunks.parts else plan.cuts.evenly(1, short_parts)
         _few_rows_forward(plan, x, z, w, b, chunks)
     elif _suits_packing(plan, x, w):
         # With nothing left to pack, the usual blocks of samples are worth products of their own.
@@ -68,10 +68,11 @@ def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     input_chunks, chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
     for_input, for_weights = dense.dense_backward_input, dense.dense_backward_weights
-    if _has_few_units(plan, x, z, input_chunks, chunks):
+    has_rows = plan.cuts.count is None or chunks.last == chunks.parts  # in every chunk
+    if has_rows and _has_few_units(plan, x, z, input_chunks, chunks):
         for_input = few_units.few_units_backward_input
         for_weights = few_units.few_units_backward_weights
-    elif _has_few_rows(plan, z.size / LANES):
+    elif has_rows and _has_few_rows(plan, z.size / LANES):
         for_input = few_rows.few_rows_backward_input
         for_weights = few_rows.few_rows_backward_weights
     if x.dw is not None:

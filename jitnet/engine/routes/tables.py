@@ -2,6 +2,7 @@
 
 from jitnet.engine import Plan, Signal
 from jitnet.kernels import sparse
+from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, cut
 
 
@@ -12,6 +13,14 @@ def by_rows(
     blocks = plan.cuts.flat((rows + uses) * width).last
     chunks = cut(rows, ceil_div(rows, min(blocks, rows)))
     return (plan.totals(width, chunks), plan.indices(rows), plan.indices(uses)), chunks
+
+
+def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -> None:
+    plan.forward(embedding_forward.bind(y.w, ids, table, y.size, plan.samples))
+    if plan.learning:
+        scratch, chunks = by_rows(plan, table.size // y.size, y.size, plan.rows)
+        arguments = plan.grads, *scratch, y.gradient, ids, NONE if pad is None else pad
+        plan.weight_gradient(embedding_backward.bind(*arguments, plan.samples, chunks))
 
 
 def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:

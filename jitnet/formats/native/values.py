@@ -17,6 +17,7 @@ from jitnet.formats import limits
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
 from jitnet.layers.rows import Container
+from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.table import TableEmbedding
 from jitnet.layers.values import Input
 from jitnet.layers.weighted import Weighted
@@ -101,7 +102,9 @@ class Encoder:
         else:
             _require_whole_config(value)
             record = {"custom": self._custom_name(cls, "class")}
-        if isinstance(value, Weighted | layers.Embedding) and callable(config.get("init")):
+        if isinstance(value, Weighted | Recurrent | layers.Embedding) and callable(
+            config.get("init")
+        ):
             config["init"] = None  # it has done its work: the weights are in the file
         record["config"] = {name: self.encode(item, name) for name, item in config.items()}
         if isinstance(value, layers.Layer):

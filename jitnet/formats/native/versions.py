@@ -25,6 +25,6 @@ def version_for(encoded: Any) -> int:
         name in LATER_LOSSES
         or ("." not in name and name not in CLASSES_OF_VERSION_1)
         or config.get("activation", config.get("name")) in LATER_ACTIVATIONS
-        or (name == "Upsample" and len(config) > 1)
+        or (name in ("Upsample", "LayerNorm") and len(config) > 1)
     )
     return 2 if is_later else version_for(list(config.values()))

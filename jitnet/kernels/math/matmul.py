@@ -133,6 +133,19 @@ def next_panel_width(columns_left: int) -> int:
     return min(columns_left, WIDEST_PANEL)
 
 
+@inline
+def multiply_tiles(block: RowBlock, panel: Panel, finish: Finish) -> None:
+    """Run the tile that suits a panel's width down the rows."""
+    if panel.width <= LANES:
+        multiply_one_vector(block, panel, finish)
+    elif panel.width > 2 * LANES:
+        multiply_three_vectors(block, panel, finish)
+    elif block.rows <= 32 and -block.rows % 4 < -block.rows % 6:
+        multiply_two_vectors_short(block, panel, finish)
+    else:
+        multiply_two_vectors(block, panel, finish)
+
+
 @njit()
 def multiply_block(
     block: RowBlock, b: Matrix, b_at: int, left: int, right: int, finish: Finish
@@ -157,15 +170,7 @@ def multiply_block(
             store(bias, lane, 0)
             if finish.bias.size:
                 store(bias, lane, load(finish.bias, column + lane, width - lane))
-        panel_finish = Finish(bias, finish.floor, finish.add)
-        if padded == LANES:
-            multiply_one_vector(block, panel, panel_finish)
-        elif padded == 2 * LANES and block.rows <= 32 and -block.rows % 4 < -block.rows % 6:
-            multiply_two_vectors_short(block, panel, panel_finish)
-        elif padded == 2 * LANES:
-            multiply_two_vectors(block, panel, panel_finish)
-        else:
-            multiply_three_vectors(block, panel, panel_finish)
+        multiply_tiles(block, panel, Finish(bias, finish.floor, finish.add))
         column += width
 
 
@@ -250,7 +255,11 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: 
     top, bottom, left, right, terms = 0, c.rows.count, 0, c.columns.count, a.columns.count
     if parts > 1:
         top, bottom, left, right = rectangle(bottom, right, part, parts)
-    if terms <= MOST_TERMS or finish.add:
+    if terms == 0 and not finish.add:  # as for the gradient of a chunk that has no steps
+        for row in range(top, bottom):
+            for column in range(left, right, LANES):
+                store(c.values, c.at + offset_of(c.rows, row) + column, 0, right - column)
+    elif terms <= MOST_TERMS or finish.add:
         multiply_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
     else:
         multiply_long_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))

@@ -60,15 +60,17 @@ def gather_bytes(
 
 
 @njit()
-def gather_starts(starts: Ints, spans: Ints, order: Ints, clock: Ints, capacity: int) -> None:
+def gather_starts(
+    starts: Ints, spans: Ints, order: Ints, clock: Ints, capacity: int, spare: int
+) -> None:
     """For rows of unequal length: work out where each will start when they are end to end.
 
     spans: (rows of the data, 2), where each starts and stops there.
-    Past the last, rows are empty.
+    Past the last, rows have the `spare` length.
     """
     starts[0] = 0
     for sample in range(starts.size - 1):
-        at, length = source_at(order, clock, sample, 2, spans.size), 0
+        at, length = source_at(order, clock, sample, 2, spans.size), spare
         if 2 * (clock[CURSOR] + sample) < spans.size:
             length = spans[at + 1] - spans[at]
         starts[sample + 1] = min(starts[sample] + length, capacity)

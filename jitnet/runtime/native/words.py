@@ -52,6 +52,10 @@ def encode(type_: Any, value: Any) -> Iterator[Word]:
             raise TypeError(f"a kernel needs a flat, contiguous {type_.dtype} array here")
         yield address(value), 0, 0
         yield value.size, 0, 0
+    elif hasattr(value, "live_count"):  # see `_as_of_now`
+        first, last, _, _, parts = value
+        for word in (first, last, -(last // parts), address(value.live_count), parts):
+            yield word, 0, 0
     elif isinstance(type_, types.BaseTuple):
         for field_type, field in zip(type_, value, strict=True):
             yield from encode(field_type, field)
@@ -61,12 +65,28 @@ def encode(type_: Any, value: Any) -> Iterator[Word]:
         yield int(value), 0, 0
 
 
+def _as_of_now(builder: ir.IRBuilder, size: ir.Value, total: ir.Value) -> list[ir.Value]:
+    """Emit `LiveChunks.now`. For those, `size` is minus their blocks and `total` an address."""
+    before = builder.block
+    with builder.if_then(builder.icmp_signed("<", size, INT64(0)), likely=False):
+        count, blocks = builder.load(builder.inttoptr(total, INT64.as_pointer())), builder.neg(size)
+        each = builder.udiv(builder.add(count, builder.sub(blocks, INT64(1))), blocks)
+        live = builder.block
+    results = [builder.phi(INT64), builder.phi(INT64)]
+    for result, fixed, changed in zip(results, (size, total), (each, count), strict=True):
+        result.add_incoming(fixed, before)
+        result.add_incoming(changed, live)
+    return results
+
+
 def _decode(context: Any, builder: ir.IRBuilder, type_: Any, next_word: Callable[[], Any]) -> Any:
     if isinstance(type_, types.Array):
         data = builder.inttoptr(next_word(), ir.IntType(8).as_pointer())
         return wrap_array(context, builder, type_, data, next_word())
     if isinstance(type_, types.BaseTuple):
         fields = [_decode(context, builder, field, next_word) for field in type_]
+        if type_.instance_class.__name__ == "Chunks":
+            fields[2:4] = _as_of_now(builder, *fields[2:4])
         return context.make_tuple(builder, type_, fields)
     if isinstance(type_, types.Float):
         double = builder.bitcast(next_word(), ir.DoubleType())

@@ -12,8 +12,9 @@ import numpy as np
 
 from jitnet.data import Batch
 from jitnet.engine import Action, Plan
+from jitnet.graph import Spec
 from jitnet.net import Net
-from jitnet.runtime import NOTHING, Floats
+from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.clock import HALT
 from jitnet.training.learner import Learner, Report
 from jitnet.training.mpi.agreement import agree, digest
@@ -31,10 +32,22 @@ class SharedStepProgram(StepProgram):
     def run_length(self, most: int) -> int:
         return most  # the ranks have agreed on it
 
+    def _counter(self, own: Ints, total: Ints) -> Action:
+        """Return what adds up a sequence's steps over all ranks."""
+        return lambda: total.fill(self._ranks.roll_call(Purpose.TAKING_A_STEP, own[0])[0].sum())
+
+    def _step_count(self, plan: Plan, spec: Spec) -> Ints:
+        total = np.zeros(1, np.int64)
+        plan.forward(self._counter(super()._step_count(plan, spec), total))
+        return total
+
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
-        own_actions, own_losses = (
-            super()._gradient(net, key, plan) if key.own_rows else ([], NOTHING)
-        )
+        if key.own_rows:
+            own_actions, own_losses = super()._gradient(net, key, plan)
+        else:
+            none = np.zeros(1, np.int64)
+            sequences = [head for head in net._signature.scored.values() if head.spec.steps]
+            own_actions, own_losses = [self._counter(none, none.copy()) for _ in sequences], NOTHING
         share, clock = np.float32(key.own_rows / key.rows), plan.clock
         heads = len(net._signature.scored)
         message = np.zeros(net._grads.size + net._state.size + heads, np.float32)

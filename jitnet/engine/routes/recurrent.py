@@ -1,0 +1,73 @@
+"""The buffers and calls of a recurrent layer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine.cuts import CACHED_FLOATS
+from jitnet.engine.routes import dense
+from jitnet.kernels.sequence import recurrent as kernels
+from jitnet.kernels.sequence.recurrent import Cell, Walk
+from jitnet.runtime import NOTHING, Chunks, Floats, Ints, ceil_div, cut
+
+FEWEST_ROWS, USUAL_ROWS, MOST_ROWS = 4, 8, 32  # of a chunk, which share each reading of U
+
+
+class Recurrence:
+    def __init__(self, plan: Plan, cell: Cell, walk: Walk, params: Floats, x: Signal) -> None:
+        self.plan, self.cell, self.walk, self.x = plan, cell, walk, x
+        self.width = width = walk.ways * walk.gates * walk.units
+        ends = np.cumsum([x.size * width, width, walk.units * width])
+        self.w, self.b, self.u, self.c = np.split(params, ends)
+        self.dense_grads, self.own_grads = np.split(plan.grads, ends[1:2])
+        self.starts, self.chunks = plan.timeline(x.spec).starts, self._cut()
+
+    def _cut(self) -> Chunks:
+        rows, ways = self.plan.batch.rows, self.walk.ways
+        if self.plan.batch.serial:
+            return cut(rows, min(rows, MOST_ROWS), ways)
+        is_cached = self.u.size // ways <= 2 * CACHED_FLOATS
+        most = min(max(USUAL_ROWS, rows // 8), MOST_ROWS) if is_cached else MOST_ROWS
+        blocks = max(ceil_div(rows, most), 2 // ways)
+        blocks += blocks * ways % 2
+        return cut(rows, ceil_div(rows, blocks), ways)
+
+    def _scratch(self) -> tuple[Floats, Ints]:
+        plan, chunks = self.plan, self.chunks
+        states = plan.scratch(kernels.scratch_size(self.walk, chunks.size), chunks)
+        return states, plan.scratch(2 * chunks.size, chunks).view(np.int64)
+
+    def wire(self, y: Signal, states: Sequence[Signal]) -> None:
+        plan, x, walk, depth = self.plan, self.x, self.walk, self.walk.ways * self.walk.units
+        plan.over(x.spec)
+        z = plan.signal(x.spec.shaped(self.width), y.dw is not None and not plan.fast)
+        before, kept = plan.buffer(depth), plan.buffer(depth)
+        panels = plan.prepare(
+            kernels.pack_recurrent, walk.ways * kernels.way_size(walk), self.u, walk
+        )
+        first_h, first_c = [*(state.w for state in states), NOTHING, NOTHING][:2]
+        dense.forward(plan, x, z, self.w, self.b)
+        outputs = y.w, z.w, before, kept, *self._scratch(), plan.remembered(2 * walk.units)
+        inputs = first_h, first_c, self.u, panels, self.c, self.starts, plan.fed
+        plan.forward(self.cell.forward.bind(*outputs, *inputs, walk, self.chunks))
+        if y.dw is None:
+            return
+
+        z = z._replace(dw=z.w) if plan.fast else z  # a step's gates are read only once more
+        dproduct = plan.buffer(self.width) if self.c.size and plan.learning else NOTHING
+        dense.backward(plan, x, z, self.w, self.dense_grads)
+        if plan.learning:
+            chunks = plan.cuts.weight_gradient(Cost(self.width, 1, self.u.size))
+            partials = plan.partials(self.own_grads, chunks), self.own_grads.size
+            reset_before = kept if self.cell is kernels.EARLY_GRU else NOTHING
+            arguments = *partials, dproduct if dproduct.size else z.gradient, before, reset_before
+            plan.weight_gradient(kernels.recurrent_backward_weights.bind(*arguments, walk, chunks))
+        dfirst = [
+            *(NOTHING if state.dw is None else state.dw for state in states),
+            NOTHING,
+            NOTHING,
+        ]
+        gradients = z.gradient, dproduct, *dfirst[:2], *self._scratch()
+        kept_values = y.gradient, z.w, before, kept, self.u, panels, self.starts
+        plan.backward(self.cell.backward.bind(*gradients, *kept_values, walk, self.chunks))

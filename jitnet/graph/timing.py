@@ -1,0 +1,74 @@
+"""How long each sequence in a graph is, given how long those at its inputs are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jitnet.graph.graph import Graph
+from jitnet.graph.spec import Spec
+from jitnet.kernels.sequence.steps import Slide, output_steps
+from jitnet.runtime import Ints
+from jitnet.support.ragged import Framing, Ragged
+
+
+def _slid(lengths: Any, spec: Spec) -> Ints:
+    for slide in spec.timeline[1:]:
+        lengths = output_steps(Slide(*slide), lengths)
+    return np.asarray(lengths)
+
+
+def lengths_of(spec: Spec, xs: Mapping[str, Ragged]) -> Ints:
+    return _slid(xs[spec.timeline[0]].lengths, spec)
+
+
+def framing_of(spec: Spec, xs: Mapping[str, Ragged]) -> Framing:
+    """Where a layer has changed the number of steps, any padding comes last."""
+    given = xs[spec.timeline[0]].framing
+    if len(spec.timeline) == 1:
+        return given
+    lengths, totals = _slid(given.lengths, spec), _slid(given.totals, spec)
+    return Framing(lengths, np.zeros_like(lengths), totals, given.is_list)
+
+
+class Timing:
+    """What a graph asks of its sequences' lengths. Each demand is kept once, with who makes it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._slid: dict[Spec, str] = {}
+        self._most: dict[tuple[Spec, int], str] = {}
+        self._equal: dict[tuple[Spec, Spec], str] = {}
+        for _, node in graph.steps:
+            read, traits = [s.shaped() for s in graph.specs_into(node) if s.steps], node.op._traits
+            if len(node.spec.timeline) > 1:
+                self._slid.setdefault(node.spec.shaped(), node.label)
+            if traits.most_steps:
+                self._most.setdefault((read[0], traits.most_steps), node.label)
+            for other in () if traits.takes_any_lengths else read[1:]:
+                if other != read[0]:
+                    self._equal.setdefault((read[0], other), node.label)
+
+    @property
+    def most_steps(self) -> int | None:
+        return min((most for _, most in self._most), default=None)
+
+    def check(self, xs: Mapping[str, Ragged]) -> None:
+        for spec, label in self._slid.items():
+            if (lengths := lengths_of(spec, xs)).min(initial=1) < 1:
+                row = int(lengths.argmin())
+                steps = xs[spec.timeline[0]].lengths[row]
+                raise ValueError(f"x: row {row} has {steps} steps, which is too few for {label}.")
+        for (spec, most), label in self._most.items():
+            if (lengths := lengths_of(spec, xs)).max(initial=0) > most:
+                raise ValueError(
+                    f"x: row {lengths.argmax()} has {lengths.max()} steps at {label}, "
+                    f"which takes at most {most}."
+                )
+        for specs, label in self._equal.items():
+            a, b = (lengths_of(spec, xs) for spec in specs)
+            if (a != b).any():
+                row = int((a != b).argmax())
+                raise ValueError(
+                    f"x: in row {row}, {label} is given sequences of {a[row]} and {b[row]} steps; "
+                    "they must be equally long."
+                )

@@ -1,0 +1,67 @@
+"""The product of a few rows with a matrix that is packed once, and then used again and again."""
+
+from numba import float32
+
+from jitnet.kernels.math.matmul import (
+    BLOCK_TERMS,
+    NO_FLOOR,
+    TALLEST_TILE,
+    WIDEST_PANEL,
+    Finish,
+    Panel,
+    RowBlock,
+    multiply_tiles,
+    new_column_table,
+    new_panel_row,
+    new_row_table,
+    next_panel_width,
+    pack_panel,
+)
+from jitnet.kernels.math.matrix import Matrix
+from jitnet.kernels.math.spans import clear
+from jitnet.runtime import Floats, ceil_div, inline, njit
+from jitnet.runtime.simd import LANES
+
+
+@inline
+def panels_size(terms: int, columns: int) -> int:
+    return terms * ceil_div(columns, LANES) * LANES
+
+
+@njit()
+def pack_panels(panels: Floats, b: Matrix) -> None:
+    """Write B as strips of a few columns, each of which is contiguous."""
+    terms, column = b.rows.count, 0
+    while column < b.columns.count:
+        width = next_panel_width(b.columns.count - column)
+        at, step = b.at + column * b.columns.step, ceil_div(width, LANES) * LANES
+        pack_panel(panels[column * terms :], b, at, terms, width, step)
+        column += width
+
+
+@njit()
+def multiply_panels(
+    c: Floats, a: Floats, panels: Floats, rows: int, terms: int, columns: int, add: bool
+) -> None:
+    """C = A B, or C += A B. Both are row-major, and have at most BLOCK_ROWS rows."""
+    c_rows, a_rows, a_columns, zeros = (
+        new_row_table(),
+        new_row_table(),
+        new_column_table(),
+        new_panel_row(),
+    )
+    clear(zeros, 0, WIDEST_PANEL)
+    for row in range(rows + TALLEST_TILE):  # a short last tile computes its last row again
+        c_rows[row], a_rows[row] = row * columns, min(row, rows - 1) * terms
+    for first in range(0, terms, BLOCK_TERMS):
+        block = RowBlock(c, c_rows, a, a_rows, a_columns, rows, min(BLOCK_TERMS, terms - first))
+        for term in range(block.terms):
+            a_columns[term] = first + term
+        column, finish = 0, Finish(zeros, float32(NO_FLOOR), add or first > 0)
+        while column < columns:
+            width = next_panel_width(columns - column)
+            step = ceil_div(width, LANES) * LANES
+            multiply_tiles(
+                block, Panel(panels, column * terms + first * step, step, column, width), finish
+            )
+            column += width

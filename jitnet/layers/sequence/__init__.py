@@ -1,0 +1,1 @@
+"""The layers that look along a sequence. All others act on each of its steps."""

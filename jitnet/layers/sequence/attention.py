@@ -1,0 +1,162 @@
+"""Attention, and the transformer block around it."""
+
+from typing import Any
+
+from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine.routes import attention
+from jitnet.graph import Spec
+from jitnet.layers.activation import Dropout, activated, checked_activation
+from jitnet.layers.arrays import Layout
+from jitnet.layers.base import Layer
+from jitnet.layers.dense import Dense
+from jitnet.layers.merge import Add
+from jitnet.layers.norm import LayerNorm
+from jitnet.layers.rows import Container
+from jitnet.layers.sequence.positions import Rotation
+from jitnet.layers.sequence.specs import require_sequence
+from jitnet.layers.tracing import Tracer
+from jitnet.layers.weighted import Weighted
+from jitnet.support import arguments
+
+
+class Projection(Dense):
+    """A dense layer whose owner says how many `units` it has, once that knows its own input."""
+
+    def __init__(self, *, activation: str | None = None, bias: bool = True) -> None:
+        Weighted.__init__(self, activation, None, bias)
+
+    @property
+    def units(self) -> int:  # type: ignore[override]
+        return self.output_shape[0]
+
+    def _expand(self, tracer: Tracer, *xs: int, **sizes: Any) -> int:
+        return activated(tracer, tracer.node(self, *xs, **sizes), self.activation)
+
+    def _layout(self, x: Spec, units: int = 0) -> Layout:
+        return self._weighted_layout(x.shaped(units), (x.size, units))
+
+
+class Mixing(Layer):
+    """softmax(Q Kᵀ / √width) V: the part of `Attention` between its projections."""
+
+    def __init__(self, heads: int, causal: bool, dropout: float) -> None:
+        self.heads, self.causal, self.dropout = heads, causal, dropout
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(backward_reads="x", takes_any_lengths=True, looks_ahead=not self.causal)
+
+    def _layout(self, q: Spec, k: Spec, v: Spec) -> Layout:
+        return Layout(q)
+
+    def _wire(self, plan: Plan, y: Signal, *qkv: Signal) -> None:
+        attention.wire(plan, y, qkv, self.heads, self.causal, self.dropout if plan.train else 0.0)
+
+
+class Attention(Container):
+    """Multi-head attention, with its projections "query", "key", "value" and "output".
+
+    On one sequence, each step attends to all, or if `causal` only to itself and earlier ones.
+    Called on two, the first attends to the second. The output is as wide as the first.
+    `rotary` turns queries and keys by their places. `dropout` drops attention weights.
+    """
+
+    _input_counts = 1, 2
+
+    def __init__(
+        self,
+        heads: int,
+        *,
+        causal: bool = False,
+        rotary: bool = False,
+        dropout: float = 0.0,
+        bias: bool = True,
+    ) -> None:
+        self.heads = arguments.whole(heads, "Attention: heads")
+        self.causal = arguments.flag(causal, "Attention: causal")
+        self.rotary = arguments.flag(rotary, "Attention: rotary")
+        self.dropout = arguments.real(dropout, "Attention: dropout", least=0, below=1)
+        self.bias = arguments.flag(bias, "Attention: bias")
+        (self._projections,) = self._adopt([Projection(bias=bias) for _ in range(4)])
+
+    def _children(self) -> dict[str, Layer]:
+        return dict(zip(("query", "key", "value", "output"), self._projections, strict=True))
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        for x in xs:
+            require_sequence(tracer.spec(x))
+        width, (query, key, value, output) = tracer.spec(xs[0]).depth, self._projections
+        if width % (self.heads * (1 + self.rotary)) and not tracer.spec(xs[0]).ids:
+            even = ", and rotary needs an even width for each" if self.rotary else ""
+            raise ValueError(f"{self.heads} heads must divide its width, {width}{even}.")
+        if self.causal and len(xs) > 1:
+            raise ValueError("causal is for a sequence that attends to itself.")
+        q, k = tracer.call(query, xs[0], units=width), tracer.call(key, xs[-1], units=width)
+        v = tracer.call(value, xs[-1], units=width)
+        if self.rotary:
+            q, k = (tracer.node(Rotation(self.heads), each) for each in (q, k))
+        mixed = tracer.node(Mixing(self.heads, self.causal, self.dropout), q, k, v)
+        return tracer.call(output, mixed, units=width)
+
+
+class TransformerBlock(Container):
+    """Attention and then two dense layers, each with a layer norm and added to its own input.
+
+    `hidden` is the width between the dense layers, by default four times the input's. The norms
+    come before each part, or without `norm_first` after each sum. Dropout is where PyTorch has it.
+
+        blocks = [jn.TransformerBlock(4, causal=True) for _ in range(4)]
+        layers = [jn.Embedding(128), jn.Positions(64), *blocks, jn.LayerNorm(), jn.Dense(65)]
+        net = jn.Net(jn.Input(ids=65, sequence=True), layers, loss="cross_entropy")
+    """
+
+    def __init__(
+        self,
+        heads: int,
+        *,
+        hidden: int | None = None,
+        causal: bool = False,
+        rotary: bool = False,
+        norm_first: bool = True,
+        activation: str | None = "gelu",
+        dropout: float = 0.0,
+        bias: bool = True,
+    ) -> None:
+        with arguments.blaming("TransformerBlock"):
+            inner = Attention(heads, causal=causal, rotary=rotary, dropout=dropout, bias=bias)
+            self.hidden = None if hidden is None else arguments.whole(hidden, "hidden")
+            self.norm_first = arguments.flag(norm_first, "norm_first")
+        self.activation = checked_activation(activation, "TransformerBlock")
+        self.heads, self.causal, self.rotary = inner.heads, inner.causal, inner.rotary
+        self.dropout, self.bias = inner.dropout, inner.bias
+        dense = Projection(activation=activation, bias=bias), Projection(bias=bias)
+        norms = LayerNorm(bias=bias), LayerNorm(bias=bias)
+        parts: list[Layer] = [norms[0], inner, norms[1], *dense]
+        (self._parts,) = self._adopt(parts if norm_first else [inner, norms[0], *dense, norms[1]])
+
+    def _children(self) -> dict[str, Layer]:
+        """They are in the order in which they run, which is that of their parameters."""
+        before, after = "norm1 attention norm2 hidden output", "attention norm1 hidden output norm2"
+        return dict(zip((before if self.norm_first else after).split(), self._parts, strict=True))
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        parts, (x,) = self._children(), xs
+        require_sequence(tracer.spec(x))
+        width = tracer.spec(x).depth
+
+        def dropped(value: int) -> int:
+            return tracer.node(Dropout(self.dropout), value) if self.dropout else value
+
+        def attended(value: int) -> int:
+            return tracer.call(parts["attention"], value)
+
+        def widened(value: int) -> int:
+            hidden = tracer.call(parts["hidden"], value, units=self.hidden or 4 * width)
+            return tracer.call(parts["output"], dropped(hidden), units=width)
+
+        for norm, part in ((parts["norm1"], attended), (parts["norm2"], widened)):
+            if self.norm_first:
+                x = tracer.node(Add(), dropped(part(tracer.call(norm, x))), x)
+            else:
+                x = tracer.call(norm, tracer.node(Add(), dropped(part(x)), x))
+        return x

@@ -1,0 +1,64 @@
+"""Convolution along a sequence."""
+
+from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine.routes import conv1d
+from jitnet.graph import Spec
+from jitnet.kernels.sequence.steps import Slide
+from jitnet.layers.arrays import Layout
+from jitnet.layers.initializers import Init
+from jitnet.layers.sequence.specs import slid
+from jitnet.layers.weighted import Weighted
+from jitnet.support import Pair, arguments
+
+
+class Conv1D(Weighted):
+    """Convolution along a sequence. `params["W"]` is (size, features / groups, filters).
+
+    `pad` is the steps of zeros at each end, (before, after), or "same". With "causal" they all come
+    before, so that no output depends on a later step.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        size: int,
+        *,
+        stride: int = 1,
+        pad: Pair | str = 0,
+        dilation: int = 1,
+        groups: int = 1,
+        activation: str | None = None,
+        init: Init = None,
+        bias: bool = True,
+    ) -> None:
+        self.filters = arguments.whole(filters, "Conv1D: filters")
+        self.size = arguments.whole(size, "Conv1D: size")
+        self.stride = arguments.whole(stride, "Conv1D: stride")
+        self.pad: tuple[int, int] | str
+        if isinstance(pad, str):
+            self.pad = arguments.choice(pad, "Conv1D: pad", ["same", "causal", "valid"])
+        else:
+            self.pad = arguments.pair(pad, "Conv1D: pad", least=0)
+        self.dilation = arguments.whole(dilation, "Conv1D: dilation")
+        self.groups = arguments.whole(groups, "Conv1D: groups")
+        super().__init__(activation, init, bias)
+
+    @property
+    def _slide(self) -> Slide:
+        spare = (self.size - 1) * self.dilation
+        same = (spare // 2, spare - spare // 2) if self.stride == 1 else (-1, -1)
+        named = {"same": same, "causal": (spare, 0), "valid": (0, 0)}
+        pad = named[self.pad] if isinstance(self.pad, str) else self.pad
+        return Slide(self.size, self.stride, self.dilation, *pad)
+
+    @property
+    def _traits(self) -> Traits:  # type: ignore[override]
+        return Traits(backward_reads="x", takes_floor=True, looks_ahead=self._slide.after != 0)
+
+    def _layout(self, x: Spec) -> Layout:
+        output = slid(x, self._slide, self.filters)
+        shape = self._grouped(x, (self.size,), self.filters, self.groups)
+        return self._weighted_layout(output, shape, self.groups)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        conv1d.wire(plan, x, y, *self._weights_and_bias(), self._slide, self.groups)

@@ -1,0 +1,80 @@
+"""Telling a net where in its sequence each step is."""
+
+import numpy as np
+
+from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine.routes import tables
+from jitnet.graph import Spec
+from jitnet.kernels.sequence.positions import LONGEST_WAVE, rotate, waves_at
+from jitnet.kernels.sequence.steps import number_steps
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.base import Layer
+from jitnet.layers.embedding import draw_small
+from jitnet.layers.merge import Add
+from jitnet.layers.sequence.specs import require_sequence
+from jitnet.runtime import Floats
+from jitnet.support import Fixed, arguments
+from jitnet.support.arrays import MOST_IDS
+
+
+def _places(plan: Plan, x: Signal) -> Floats:
+    timeline = plan.timeline(x.spec)
+    if "places" not in timeline.shared:
+        places = timeline.shared["places"] = plan.buffer(1)
+        plan.forward(number_steps.bind(places, timeline.starts, plan.fed, plan.samples))
+    return timeline.shared["places"]
+
+
+def _waves(plan: Plan, x: Signal, width: int, in_halves: bool) -> Floats:
+    shared = plan.timeline(x.spec).shared
+    if (width, in_halves) not in shared:
+        places, speeds = _places(plan, x), LONGEST_WAVE ** -(np.arange(0, width, 2) / width)
+        waves = shared[width, in_halves] = plan.buffer(width)
+        plan.forward(waves_at.bind(waves, places, speeds, width, in_halves, plan.samples))
+    return shared[width, in_halves]
+
+
+class Positions(Fixed, Layer):
+    """Adds a vector to each step that says which place it has, of at most `steps`.
+
+    They are `params["W"]`, (steps, width), or unless `learned`, fixed sines and cosines.
+    """
+
+    def __init__(self, steps: int, *, learned: bool = True) -> None:
+        self.steps = arguments.whole(steps, "Positions: steps", most=MOST_IDS)
+        self.learned = arguments.flag(learned, "Positions: learned")
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(backward_reads="", elementwise=True, most_steps=self.steps)
+
+    def _layout(self, x: Spec) -> Layout:
+        require_sequence(x)
+        if x.steps > self.steps:
+            raise ValueError(f"it has {self.steps} places, but its input has {x.steps} steps.")
+        table = {"W": Declared((self.steps, x.depth), draw_small, penalised=True)}
+        return Layout(x, table if self.learned else {})
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        if not self.learned:
+            Add()._wire(plan, y, x, Signal(x.spec, _waves(plan, x, x.depth, False), None))
+            return
+        rows = plan.signal(x.spec, plan.learning)
+        tables.lookup(plan, _places(plan, x), rows, self._params, None)
+        Add()._wire(plan, y, x, rows)
+
+
+class Rotation(Layer):
+    """Rotary positions, for the queries and keys of so many heads. Only `Attention` makes these."""
+
+    _traits = Traits(backward_reads="", elementwise=True)
+
+    def __init__(self, heads: int) -> None:
+        self.heads = heads
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        width = x.depth // self.heads
+        waves, sizes = _waves(plan, x, width, True), (self.heads, width, plan.samples)
+        plan.forward(rotate.bind(y.w, x.w, waves, 1.0, *sizes))
+        if x.dw is not None:
+            plan.backward(rotate.bind(x.dw, y.gradient, waves, -1.0, *sizes))

@@ -1,0 +1,138 @@
+"""Recurrent layers, with PyTorch's formulas."""
+
+import numpy as np
+
+from jitnet.engine import Cost, Plan, Signal, Traits
+from jitnet.engine.routes.recurrent import Recurrence
+from jitnet.graph import Spec
+from jitnet.kernels.sequence import recurrent as kernels
+from jitnet.kernels.sequence.recurrent import Cell, Walk
+from jitnet.layers import initializers
+from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.base import Layer
+from jitnet.layers.sequence.specs import require_sequence
+from jitnet.runtime import Floats
+from jitnet.support import Fixed, arguments
+
+
+class Recurrent(Fixed, Layer):
+    """Gives the last state or, with `sequences`, the state at every step.
+
+    `params["W"]` is (features, gates * units) and `params["U"]` is (units, gates * units), in
+    PyTorch's order of gates. A second direction doubles W's and b's columns, and U's rows.
+    """
+
+    _input_counts = 1, 2
+    _cell: Cell
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        sequences: bool = False,
+        bidirectional: bool = False,
+        init: initializers.Init = None,
+    ) -> None:
+        kind = type(self).__name__
+        self.units = arguments.whole(units, f"{kind}: units")
+        self.sequences = arguments.flag(sequences, f"{kind}: sequences")
+        self.bidirectional = arguments.flag(bidirectional, f"{kind}: bidirectional")
+        self.init = initializers.checked(init, f"{kind}: init")
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(backward_reads="x", looks_ahead=self.bidirectional)
+
+    @property
+    def _walk_of(self) -> Walk:
+        return Walk(self.units, self._cell.gates, 1 + self.bidirectional, self.sequences)
+
+    def _layout(self, x: Spec, *states: Spec) -> Layout:
+        require_sequence(x)
+        units, gates, ways, _ = self._walk_of
+        state = Spec((ways * units,))
+        if wrong := [each.described() for each in states if each != state]:
+            raise ValueError(
+                f"the state that it starts from must be {state.shape}, got {wrong[0]}."
+            )
+        params = {
+            "W": Declared((x.size, ways * gates * units), self._draw, penalised=True),
+            "b": Declared((ways * gates * units,)),
+            "U": Declared((ways * units, gates * units), self._draw, penalised=True),
+        }
+        if self._cell is kernels.GRU:
+            params["c"] = params["b"]
+        return Layout(x.shaped(*state.shape) if self.sequences else state, params)
+
+    def _draw(self, weights: Floats, rng: np.random.Generator) -> None:
+        if self.init is None:
+            weights[...] = rng.uniform(-(self.units**-0.5), self.units**-0.5, weights.shape)
+        else:
+            initializers.draw(self.init, None, 1, weights, rng)
+
+    def _cost(self, y: Spec, *xs: Spec) -> Cost:
+        return Cost(self._param_shapes["b"][0], 1, self._params.size)
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal, *states: Signal) -> None:
+        Recurrence(plan, self._cell, self._walk_of, self._params, x).wire(y, states)
+
+
+class RNN(Recurrent):
+    """The plain recurrent layer: h = activation(x W + b + h U), with "tanh" or "relu".
+
+    It gives the last state or, with `sequences`, the state at every step. `bidirectional` also
+    reads from the end, and joins the two. Called on a second value, it starts from that state.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        activation: str = "tanh",
+        sequences: bool = False,
+        bidirectional: bool = False,
+        init: initializers.Init = None,
+    ) -> None:
+        self.activation = arguments.choice(activation, "RNN: activation", ["tanh", "relu"])
+        super().__init__(units, sequences=sequences, bidirectional=bidirectional, init=init)
+
+    @property
+    def _cell(self) -> Cell:  # type: ignore[override]
+        return kernels.TANH if self.activation == "tanh" else kernels.RELU
+
+
+class LSTM(Recurrent):
+    """Long short-term memory. Its gates are in the order input, forget, cell, output.
+
+    It gives the last h or, with `sequences`, h at every step. `bidirectional` also reads from the
+    end, and joins the two. Called on further values, it starts from that h, and that c.
+
+        jn.Net(jn.Input(12, sequence=True), [jn.LSTM(64), jn.Dense(9)], loss="cross_entropy")
+    """
+
+    _input_counts, _cell = (1, 3), kernels.LSTM
+
+
+class GRU(Recurrent):
+    """The gated recurrent unit. Its gates are in the order reset, update, candidate.
+
+    It gives the last state or, with `sequences`, the state at every step. `bidirectional` also
+    reads from the end, and joins the two. Called on a second value, it starts from that state.
+    The reset gate scales h U + c, as in PyTorch, or without `reset_after`, h itself.
+    """
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        sequences: bool = False,
+        bidirectional: bool = False,
+        reset_after: bool = True,
+        init: initializers.Init = None,
+    ) -> None:
+        self.reset_after = arguments.flag(reset_after, "GRU: reset_after")
+        super().__init__(units, sequences=sequences, bidirectional=bidirectional, init=init)
+
+    @property
+    def _cell(self) -> Cell:  # type: ignore[override]
+        return kernels.GRU if self.reset_after else kernels.EARLY_GRU

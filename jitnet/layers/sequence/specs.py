@@ -1,0 +1,30 @@
+"""The checks and the geometry that sequence layers share."""
+
+from jitnet.graph import VARYING, Spec
+from jitnet.kernels.sequence.steps import Slide, output_steps
+
+
+def require_sequence(x: Spec) -> None:
+    if x.steps:
+        return
+    steps, features = (x.shape[0], x.size // x.shape[0]) if len(x.shape) == 3 else (0, x.size)
+    if steps:
+        raise ValueError(
+            f"its input is an image of shape {x.shape}, and not a sequence. For {steps} steps of "
+            f"{features} features, start the net with jn.Input({features}, steps={steps})."
+        )
+    raise ValueError(
+        f"its input is one row of {features} values, and not a sequence. Start the net with "
+        "jn.Input(..., sequence=True), and give a recurrent layer before this one sequences=True."
+    )
+
+
+def slid(x: Spec, slide: Slide, depth: int) -> Spec:
+    """Return the spec of a value that has a step for each of a window's places along x."""
+    require_sequence(x)
+    if slide.stride == 1 and output_steps(slide, 1) == 1:
+        return x.shaped(depth)
+    steps = VARYING if x.steps == VARYING else output_steps(slide, x.steps)
+    if x.steps != VARYING and steps < 1:
+        raise ValueError(f"its window does not fit in {x.steps} steps; add pad or remove a pool.")
+    return x.shaped(depth)._replace(steps=steps, timeline=(*x.timeline, tuple(slide)))

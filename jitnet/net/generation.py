@@ -1,0 +1,82 @@
+"""Writing on from a prompt, one id at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from jitnet.errors import DivergenceError
+from jitnet.layers import Activation
+from jitnet.net.predictor import Predictor
+from jitnet.runtime import Doubles, Ints
+from jitnet.support import arguments, as_numeric
+from jitnet.support.arrays import require_ids
+
+__all__ = ["generate"]
+
+
+def generate(
+    predictor: Predictor,
+    prompt: Any,
+    steps: int,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    seed: int | None = None,
+) -> Ints:
+    """Return `steps` ids that follow the ids of the `prompt`, each drawn from the net's prediction.
+
+    A `temperature` below 1 favours the likely ones, and 0 takes the likeliest. `top_k` draws from
+    only so many. Once the text outgrows the net's `Positions`, the net sees only as much of its
+    end.
+
+        ids = jn.generate(jn.Predictor(net), [12, 40, 7], 200, temperature=0.8, seed=0)
+    """
+    if not isinstance(predictor, Predictor):
+        raise TypeError(f"generate takes a jn.Predictor(net), got {type(predictor).__name__}.")
+    steps = arguments.whole(steps, "steps", least=0)
+    temperature = arguments.real(temperature, "temperature", least=0)
+    top_k = None if top_k is None else arguments.whole(top_k, "top_k")
+    rng, graph = np.random.default_rng(arguments.seed(seed, "seed")), predictor._inference.graph
+    (first, *others), (last, *more) = (
+        [graph.nodes[n] for n in ends.values()] for ends in (graph.inputs, graph.outputs)
+    )
+    if others or more or not first.spec.steps or last.spec.shape != (first.spec.ids,):
+        raise ValueError(
+            "generate needs a net from one sequence of ids to a score for each of them."
+        )
+    ids = as_numeric(prompt, "prompt")
+    if ids.ndim != 1 or ids.size == 0:
+        raise ValueError(f"prompt must be one sequence of one or more ids, got shape {ids.shape}.")
+    require_ids(ids, first.spec.ids, "prompt")
+
+    text, fed = [int(each) for each in ids], 0
+    session = predictor.session(most_steps=1 << (len(text) + steps).bit_length())
+    window = predictor._streaming.most_steps or len(text) + steps
+    are_chances = isinstance(last.op, Activation) and last.op.name == "softmax"
+    for _ in range(steps):
+        if len(text) > window:  # every step's place changes, so nothing can be kept
+            session, fed = predictor.session(), len(text) - window
+        output, fed = session.feed(np.array(text[fed:])), len(text)
+        output = next(iter(output.values())) if isinstance(output, dict) else output
+        with np.errstate(divide="ignore"):
+            scores = np.atleast_2d(output)[-1].astype(np.float64)
+            scores = np.log(scores) if are_chances else scores
+        if first.spec.pad is not None:
+            scores[first.spec.pad] = -np.inf
+        text.append(_drawn(scores, temperature, top_k, rng))
+    return np.array(text[len(ids) :], np.int64)
+
+
+def _drawn(scores: Doubles, temperature: float, top_k: int | None, rng: np.random.Generator) -> int:
+    if not np.isfinite(scores.max()):
+        raise DivergenceError("The net's output is not finite, so no id can be drawn.")
+    if temperature == 0:
+        return int(scores.argmax())
+    ids = (
+        np.argpartition(scores, -top_k)[-top_k:]
+        if top_k and top_k < len(scores)
+        else np.arange(len(scores))
+    )
+    with np.errstate(over="ignore"):
+        chances = np.exp((scores[ids] - scores.max()) / temperature).cumsum()
+    return int(ids[np.searchsorted(chances, rng.random() * chances[-1], "right")])

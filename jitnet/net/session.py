@@ -1,0 +1,108 @@
+"""Feeding a net one stream, a few steps at a time."""
+
+from typing import Any
+
+from jitnet.data import Signature
+from jitnet.data.inputs import input_batch
+from jitnet.graph import VARYING, Graph
+from jitnet.layers.values import input_of
+from jitnet.net.inference import Inference
+from jitnet.support import arguments
+from jitnet.support.ragged import rounded_up
+
+USUAL_STEPS = 4096  # that a session with attention has room for, if nothing says otherwise
+
+
+class Streaming:
+    """What all the sessions of one Predictor share: its graph for any lengths, and its programs."""
+
+    def __init__(self, inference: Inference, signature: Signature) -> None:
+        graph = inference.graph
+        _require_causal(graph)
+        varying = {
+            number: node._replace(spec=node.spec._replace(steps=VARYING))
+            for number, node in enumerate(graph.nodes)
+            if node.spec.steps
+        }
+        self.graph = graph = graph.replacing(varying)
+        inputs = {
+            name: input_of(varying[number].spec) if number in varying else signature.inputs[name]
+            for name, number in graph.inputs.items()
+        }
+        self.signature = signature._replace(inputs=inputs)
+        self.most_steps = signature.timing.most_steps if signature.timing else None
+        self.grows = any(node.op._traits.takes_any_lengths for _, node in graph.steps)
+        self.inference = inference.for_sessions(graph)
+
+    def limit_for(self, most_steps: int | None) -> int | None:
+        limits = filter(None, (self.most_steps, most_steps))
+        return min(limits, default=USUAL_STEPS if self.grows else None)
+
+    def room_for(self, most_steps: int | None) -> int:
+        """Return how many steps a session's caches hold. Only attention keeps more than one."""
+        return rounded_up(self.limit_for(most_steps) or 1) if self.grows else 1
+
+
+def _require_causal(graph: Graph) -> None:
+    if not any(graph.nodes[number].spec.steps for number in graph.inputs.values()):
+        raise ValueError("A session needs a net that takes a sequence.")
+    summaries: set[int] = set()  # values that are made of whole sequences
+    for number, node in graph.steps:
+        reads_steps = any(spec.steps for spec in graph.specs_into(node))
+        reads_summary = not summaries.isdisjoint(node.inputs)
+        if node.op._traits.looks_ahead or (reads_summary and (reads_steps or node.spec.steps)):
+            raise ValueError(f"{node.label} looks ahead, so no session can feed it step by step.")
+        if len(node.spec.timeline) > 1 or (
+            reads_steps and node.op._traits.is_view and not node.spec.steps
+        ):
+            raise ValueError(f"{node.label} changes the number of steps, which a session cannot.")
+        if reads_summary or (reads_steps and not node.spec.steps):
+            summaries.add(number)
+
+
+class Session:
+    """One stream's recurrent states and attention caches. `Predictor.session` makes it.
+
+    Any number of sessions may share a Predictor, and each is for one thread at a time.
+    """
+
+    def __init__(self, streaming: Streaming, most_steps: int | None) -> None:
+        most_steps = None if most_steps is None else arguments.whole(most_steps, "most_steps")
+        self._most_steps, self._room = (
+            streaming.limit_for(most_steps),
+            streaming.room_for(most_steps),
+        )
+        self._streaming, self._steps = streaming, 0
+        self._memories: list[Any] = []
+
+    @property
+    def steps(self) -> int:
+        """How many steps it has been fed."""
+        return self._steps
+
+    def feed(self, steps: Any) -> Any:
+        """Take the stream's next steps, `(t, ...)`, and return what `predict` would give for them.
+
+        A net that gives one row for a whole sequence gives that row so far.
+        """
+        streaming, signature = self._streaming, self._streaming.signature
+        batch, single = input_batch(signature, steps, finite=True)
+        sequences = [array for column, array in batch.items() if column.is_steps]
+        if not single or any(each.padding is not None for each in sequences):
+            raise ValueError(
+                "A session takes the steps of one sequence, with no batch axis or padding."
+            )
+        count = int(sequences[0].lengths[0])
+        if any(each.lengths[0] != count for each in sequences):
+            raise ValueError("A session must be fed as many steps of each input.")
+        if self._most_steps and self._steps + count > self._most_steps:
+            raise ValueError(
+                f"This session takes at most {self._most_steps} steps, and has had {self._steps}, "
+                f"so there is no room for {count} more. See Positions, and session(most_steps=)."
+            )
+        outputs = streaming.inference.continued(batch, self._memories, self._steps, self._room)
+        self._steps += count
+        heads = signature.heads
+        return signature.for_outputs(
+            {n: outputs[n] if heads[n].spec.steps else outputs[n][0] for n in heads}
+        )

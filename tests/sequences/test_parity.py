@@ -1,0 +1,144 @@
+"""Every sequence layer, on ragged batches and by every route, against PyTorch in float64."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from tests.reference import assert_close
+from tests.robustness.random_nets import one_thread
+
+RECURRENT = [
+    kind(units, sequences=sequences, bidirectional=both, **options)
+    for kind, options in [
+        (jn.RNN, {}),
+        (jn.RNN, {"activation": "relu"}),
+        (jn.LSTM, {}),
+        (jn.GRU, {}),
+        (jn.GRU, {"reset_after": False}),
+    ]
+    for units, sequences, both in [
+        (5, False, False),
+        (19, True, True),
+        (32, False, True),
+        (67, True, False),
+    ]
+]
+LAYERS = [
+    *RECURRENT,
+    jn.Conv1D(7, 3),
+    jn.Conv1D(17, 4, pad="same", activation="relu"),
+    jn.Conv1D(8, 3, pad="causal", dilation=2, bias=False),
+    jn.Conv1D(9, 5, pad="same", stride=2),
+    jn.Conv1D(6, 2, pad=(3, 1), stride=3, dilation=2, groups=3),
+    jn.Conv1D(12, 3, pad="same", groups=12),
+    jn.Conv1D(40, 1),
+    jn.MaxPool1D(2),
+    jn.MaxPool1D(3, stride=1),
+    jn.AvgPool1D(2, stride=3),
+    *(jn.SequencePool(how) for how in ("mean", "max", "first", "last")),
+    jn.Positions(90),
+    jn.Positions(90, learned=False),
+    jn.Attention(1),
+    jn.Attention(4, causal=True),
+    jn.Attention(2, causal=True, rotary=True, bias=False),
+    jn.TransformerBlock(3),
+    jn.TransformerBlock(2, hidden=7, causal=True, rotary=True, norm_first=False, bias=False),
+    jn.LayerNorm(bias=False),
+    jn.RMSNorm(),
+    jn.GroupNorm(2),
+    jn.PReLU(),
+    jn.Normalize(),
+    jn.Residual([jn.Conv1D(12, 3, pad="same"), jn.Activation("tanh")], activation="relu"),
+]
+LENGTHS = {"few": [3, 9, 4], "one": [70], "many": [3, 88, *range(4, 80, 2), 33, 32]}
+
+
+@pytest.fixture(scope="module")
+def Twin(torch):
+    from tests.reference.sequences import SequenceTwin
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # its pool only slows such small steps
+    yield SequenceTwin
+    torch.set_num_threads(threads)
+
+
+def unsettled(net, rng):
+    net.params[:] += rng.normal(0, 0.05, net.params.size)
+    return net
+
+
+def expected_results(Twin, net, xs, rng):
+    """Return targets, and PyTorch's outputs, mean squared error and gradient for them."""
+    twin = Twin(net)
+    outputs = [twin.run(*sample)["output"] for sample in zip(*xs, strict=True)]
+    y = [rng.normal(size=output.shape) for output in outputs]
+    errors = [
+        (output - output.new_tensor(t)).square().mean(-1).reshape(-1)
+        for output, t in zip(outputs, y, strict=True)
+    ]
+    loss = sum(each.sum() for each in errors) / sum(map(len, errors))
+    return y, [output.detach().numpy() for output in outputs], loss.item(), twin.gradient_of(loss)
+
+
+def results_by_route(net, x, y):
+    plain, fused = copy.deepcopy(net), copy.deepcopy(net)
+    plain.forward(x, train=True)
+    losses = [plain.backward(y), jn.Trainer(fused, jn.SGD(0.0)).step(x, y), net.mean_loss(x, y)]
+    return losses, [plain.grads, fused.grads], [net.predict(x), jn.Predictor(net).predict(x)]
+
+
+def check(Twin, net, xs, rng):
+    y, outputs, loss, gradient = expected_results(Twin, unsettled(net, rng), xs, rng)
+    x = dict(zip(net.inputs, xs, strict=True)) if len(xs) > 1 else xs[0]
+    losses, gradients, predictions = results = results_by_route(net, x, y)
+    assert losses == pytest.approx([loss] * 3, rel=1e-5)
+    for each in gradients:
+        assert_close(each, gradient)
+    for each in predictions:
+        assert_close(np.concatenate(list(each)), np.concatenate(outputs))
+    with one_thread():
+        np.testing.assert_equal(results_by_route(net, x, y), results)
+
+
+@pytest.mark.parametrize("lengths", LENGTHS)
+@pytest.mark.parametrize("layer", LAYERS, ids=repr)
+def test_a_layer(Twin, rng, layer, lengths):
+    layers = [jn.Dense(12), copy.deepcopy(layer), jn.Dense(3)]
+    net = jn.Net(jn.Input(5, sequence=True), layers, loss="mse", seed=0)
+    check(Twin, net, [[rng.normal(size=(steps, 5)) for steps in LENGTHS[lengths]]], rng)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [jn.LSTM(300), jn.GRU(131, bidirectional=True), jn.Conv1D(150, 5), jn.TransformerBlock(2)],
+    ids=repr,
+)
+def test_wide_layers_on_long_and_offset_sequences(Twin, rng, layer):
+    layers = [jn.LayerNorm(), jn.Dense(160), copy.deepcopy(layer), jn.Dense(3)]
+    net = jn.Net(jn.Input(9, sequence=True), layers, loss="mse", seed=0)
+    check(Twin, net, [[5 + rng.normal(size=(steps, 9)) for steps in (600, 5, 41, 7, 130)]], rng)
+
+
+@pytest.mark.parametrize("lengths", LENGTHS)
+def test_an_encoder_and_a_decoder(Twin, rng, lengths):
+    source, target = jn.Input(ids=11, sequence=True), jn.Input(ids=11, sequence=True)
+    embedding = jn.Embedding(16, init="lecun")
+    encoded = jn.GRU(8, sequences=True, bidirectional=True)(embedding(source))
+    summary = jn.SequencePool("mean")(encoded)
+    decoded = jn.LSTM(16, sequences=True)(embedding(target), summary, jn.Dense(16)(summary))
+    read = jn.Add()(jn.Attention(2, rotary=True)(decoded, encoded), summary)
+    scores = jn.Unembedding(embedding)(jn.Dense(16)(jn.Concat()(summary, read, decoded)))
+    net = jn.Net.from_graph({"source": source, "target": target}, scores, loss="mse", seed=0)
+    counts = LENGTHS[lengths], [1 + steps // 2 for steps in reversed(LENGTHS[lengths])]
+    check(Twin, net, [[rng.integers(0, 11, steps) for steps in each] for each in counts], rng)
+
+
+@pytest.mark.parametrize("rows", [1, 11, 100])
+def test_a_fixed_length_can_be_flattened(Twin, rng, rows):
+    layers = [jn.Conv1D(24, 5, stride=2), jn.MaxPool1D(2), jn.Flatten(), jn.Dense(30), jn.Dense(2)]
+    net = jn.Net(jn.Input(3, steps=96), layers, loss="mse", seed=0)
+    assert net.layers[2].output_shape == (23 * 24,)
+    check(Twin, net, [rng.normal(size=(rows, 96, 3))], rng)
