@@ -18,7 +18,7 @@ PARTIAL_ROWS = 128  # with fewer, adding up each chunk's own dW costs too much o
 CACHED_FLOATS = 48 * 1024  # a chunk's signal of this size stays in the L2 cache
 ELEMENT_WORK = 24  # what one element costs a pass that is bound by memory
 SPAN_FLOATS = 16 * 1024
-MOST_PARTIAL_FLOATS = 1 << 20  # sequences have so many steps that a vocabulary's dW would be copied
+PARTIAL_STEPS, PARTIAL_FLOATS = 512, 1 << 19
 
 
 class Cost(NamedTuple):
@@ -120,11 +120,15 @@ class Cuts:
         """Cut a product that sums over samples. Each block of samples needs a copy of dW."""
         blocks = self.samples.last
         tall = blocks > 1 and self.samples.size * cost.pixels >= PARTIAL_ROWS
-        tall &= cost.weights * blocks <= MOST_PARTIAL_FLOATS or self.count is None
-        if self.serial or tall or cost.weights * blocks <= 2 * SPAN_FLOATS:
+        is_steps = self.count is not None
+        if self.serial or (tall and not is_steps) or cost.weights * blocks <= 2 * SPAN_FLOATS:
             return self.samples
         tasks = _part_count(cost.work(self.rows))
         parts = min(tasks, _power_of_two(cost.weights / 2048))
+        if is_steps:  # there are so many that each copy of dW can serve far more
+            blocks = _power_of_two(min(self.rows / PARTIAL_STEPS, PARTIAL_FLOATS / cost.weights))
+            if blocks > 1:
+                return self.evenly(min(blocks, tasks), min(parts, max(tasks // (2 * blocks), 1)))
         return self.evenly(tasks // parts, parts)
 
     def in_blocks(self, most: float) -> Chunks:

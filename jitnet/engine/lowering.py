@@ -5,6 +5,7 @@ decided here, from the graph and from each op's `Traits`: who has a gradient, wh
 which pass applies a ReLU, and how the gradients of a fork are added.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,7 @@ from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR
 from jitnet.kernels.sparse import densify
 from jitnet.runtime import Floats
+from jitnet.runtime.native.words import address
 
 
 class Traits(NamedTuple):
@@ -60,6 +62,8 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
         if graph.only_reader(number) is not None and not is_needed_later:
             spare.add(number)
 
+    uses = Counter(address(node.op._grads) for _, node in graph.steps if node.op._grads.size)
+    plan.disturbed.update(start for start, count in uses.items() if count > 1)
     for name, number in graph.inputs.items():
         if number in graph.readers:
             offer(number, _readable(graph, plan, number, inputs[name]), is_needed_later=False)

@@ -22,6 +22,7 @@ from jitnet.kernels.math import NO_FLOOR, sum_partials
 from jitnet.kernels.math.spans import clear_all
 from jitnet.kernels.sequence.steps import Slide, slide_starts
 from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel, cut
+from jitnet.runtime.clock import TAKEN
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 
@@ -100,6 +101,8 @@ class Plan:
         self._partial_sums: list[Call] = []
         self._further_uses: dict[int, list[Call]] = {}
         self._streams = self._floats = 0
+        # Where gradients start that something adds to, after their own pass has written them.
+        self.disturbed: set[int] = set()
 
     @property
     def floats(self) -> int:
@@ -240,6 +243,11 @@ class Plan:
             self.backward(call)
         else:
             self._weight_gradients.append(call)
+
+    def undisturbed_steps(self) -> Ints:
+        """Return what counts this run's steps, if only this node writes `grads`, or else 0."""
+        is_alone = self.fast and address(self.grads) not in self.disturbed
+        return self.clock[TAKEN : TAKEN + 1] if is_alone else np.zeros(1, np.int64)
 
     def clearing(self, values: Floats) -> Call:
         return clear_all.bind(values)

@@ -27,6 +27,20 @@ def embedding_forward(y: Floats, ids: Floats, w: Floats, width: int, chunks: Chu
 
 
 @njit()
+def clear_used(dw: Floats, latest: Ints, steps: Ints, width: int, start: int, stop: int) -> None:
+    """Clear rows `start` to `stop`: all of them, or only those that the last step has used.
+
+    That is enough if `steps[0]` is above 0. It counts the steps in which nothing else wrote to dw.
+    """
+    if steps[0] == 0:
+        clear(dw, start * width, stop * width)
+        return
+    for row in range(start, stop):
+        if latest[row] != NONE:
+            clear(dw, row * width, (row + 1) * width)
+
+
+@njit()
 def list_uses(latest: Ints, earlier: Ints, ids: Floats, step: int, start: int, stop: int) -> None:
     """Link up the uses of each of rows `start` to `stop`, among every `step`th of the ids.
 
@@ -47,6 +61,7 @@ def embedding_backward(
     earlier: Ints,
     dy: Floats,
     ids: Floats,
+    steps: Ints,
     pad: int,
     samples: Chunks,
     chunks: Chunks,
@@ -60,8 +75,8 @@ def embedding_backward(
         start, stop = span(chunks, chunk, 1)
         width = dw.size // latest.size
         at = chunk * width
+        clear_used(dw, latest, steps, width, start, stop)
         list_uses(latest, earlier, ids[: samples.total], 1, start, stop)
-        clear(dw, start * width, stop * width)
         for row in range(start, stop):
             sample = latest[row]
             if sample == NONE or row == pad:

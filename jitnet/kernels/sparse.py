@@ -4,7 +4,7 @@ entries: (count, 2), a column and a value.  starts: (n + 1,), where each row's e
 w: (inputs, units).  b: (units,), or empty.  z: (n, units).  Outputs are overwritten.
 """
 
-from jitnet.kernels.embedding import NONE, list_uses, row_of
+from jitnet.kernels.embedding import NONE, clear_used, list_uses, row_of
 from jitnet.kernels.math import add_to, clear, copy, sum_rows
 from jitnet.kernels.math.spans import sample_of
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, njit, prange, span
@@ -45,6 +45,7 @@ def sparse_backward_weights(
     dz: Floats,
     entries: Floats,
     starts: Ints,
+    steps: Ints,
     units: int,
     chunks: Chunks,
 ) -> None:
@@ -55,8 +56,8 @@ def sparse_backward_weights(
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         samples, at = starts.size - 1, chunk * units
+        clear_used(grads, latest, steps, units, start, stop)
         list_uses(latest, earlier, entries[: 2 * starts[samples]], 2, start, stop)
-        clear(grads, start * units, stop * units)
         for row in range(start, stop):
             entry = latest[row]
             if entry == NONE:

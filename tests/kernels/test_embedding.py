@@ -16,7 +16,18 @@ def both_passes(bench, ids, w, dy, pad, samples, table):
     sums = bench.output(table.last, width, dtype=np.float64)
     latest, earlier = (np.full(size + 2 * GUARD, 2**40) for size in (rows, len(ids)))
     links = latest[GUARD:-GUARD], earlier[GUARD:-GUARD]
-    bench.run(embedding_backward, dw, sums, *links, bench.input(dy), given, pad, table)
+    bench.run(
+        embedding_backward,
+        dw,
+        sums,
+        *links,
+        bench.input(dy),
+        given,
+        np.zeros(1, np.int64),
+        pad,
+        samples,
+        table,
+    )
     for guarded in (latest, earlier):
         assert {*guarded[:GUARD], *guarded[-GUARD:]} == {2**40}
     return y, dw

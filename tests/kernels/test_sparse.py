@@ -29,7 +29,7 @@ def weight_gradient(bench, entries, starts, dz, width, bias, chunks):
     units = dz.shape[1]
     grads, sums = bench.output(width + bias, units), bench.output(chunks.last, units, dtype=float)
     links = np.full(width, 2**40), np.full(entries.size // 2, 2**40)
-    operands = bench.input(dz), entries, starts, units, chunks
+    operands = bench.input(dz), entries, starts, np.zeros(1, np.int64), units, chunks
     bench.run(sparse_backward_weights, grads, sums, *links, *operands)
     return grads
 
@@ -75,7 +75,7 @@ def test_a_column_outside_the_row_counts_as_the_first(column):
 def gathered(bench, data, spans, order, clock, capacity, chunks):
     width, starts = data.shape[1], np.full(chunks.total + 1, -1)
     batch, spans = bench.output(capacity, width), np.ravel(spans)
-    gather_starts(starts, spans, order, clock, capacity)
+    gather_starts(starts, spans, order, clock, capacity, 0)
     bench.run(gather_ragged, batch, bench.input(data), starts, spans, order, clock, width, chunks)
     return batch.reshape(capacity, width), starts
 

@@ -2,11 +2,14 @@
 
 from jitnet.engine import Plan, Signal
 from jitnet.engine.cuts import PARTIAL_ROWS, Cuts
+from jitnet.kernels.fast import winograd1d as fast
+from jitnet.kernels.fast.winograd_transforms import SIDE
 from jitnet.kernels.math import NO_FLOOR
 from jitnet.kernels.sequence import conv as kernels
 from jitnet.kernels.sequence.conv import WINDOWS, Filters
 from jitnet.kernels.sequence.steps import Slide
-from jitnet.runtime import NOTHING, Chunks, Floats
+from jitnet.runtime import NOTHING, Call, Chunks, Floats
+from jitnet.runtime.simd import LANES
 
 
 def _own_cut(cuts: Cuts, most: float) -> Chunks:
@@ -14,34 +17,51 @@ def _own_cut(cuts: Cuts, most: float) -> Chunks:
     return cuts.evenly(max(int(min(cuts.samples.last, most)), 1 if cuts.serial else 2))
 
 
+def _suits_winograd(plan: Plan, slide: Slide, filters: Filters) -> bool:
+    """Its transforms pay only with enough channels, and steps for which to transform the filters."""
+    fits = 3 <= slide.size <= 5 and slide.stride == slide.dilation == filters.groups == 1
+    pays = min(filters.depth, filters.filters) >= 3 * LANES and plan.rows >= 2 * WINDOWS
+    return plan.fast and plan.winograd and not plan.session_steps and fits and pays
+
+
 def wire(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, slide: Slide, groups: int) -> None:
     source, target = plan.timeline(x.spec), plan.timeline(z.spec)
-    filters, chunks = Filters(x.size, z.size, groups), _own_cut(target.cuts, WINDOWS)
-    geometry = source.starts, target.starts, slide, filters
+    filters, inverse = Filters(x.size, z.size, groups), Filters(z.size, x.size, groups, True)
     history = plan.remembered(max(slide.before, 0) * x.size)
+    by_winograd = _suits_winograd(plan, slide, filters)
 
-    def windows(depth: int, chunks: Chunks) -> Floats:
-        return plan.scratch(WINDOWS * slide.size * depth, chunks)
+    def convolve(y: Floats, x: Floats, w: Floats, b: Floats, floor: float, how: Filters) -> Call:
+        read, written = (target, source) if how.is_inverse else (source, target)
+        chunks = _own_cut(written.cuts, WINDOWS)
+        rest = b, floor, read.starts, written.starts, slide, how, chunks
+        if by_winograd:
+            size = SIDE * how.depth * how.filters
+            both = plan.prepare(
+                fast.winograd1d_filters, size * (1 + plan.gradients), w, slide.size, filters
+            )
+            u = both[size:] if how.is_inverse else both[:size]
+            return fast.winograd1d_forward.bind(
+                y, plan.scratch(fast.scratch_size(how), chunks), x, u, *rest
+            )
+        windows = plan.scratch(WINDOWS * slide.size * how.depth, chunks)
+        w = (
+            plan.prepare(kernels.flip_filters, w.size, w, slide.size, filters)
+            if how.is_inverse
+            else w
+        )
+        return kernels.conv1d_forward.bind(y, windows, x, history, w, *rest)
 
-    inputs = x.w, history, w, b, z.floor
-    plan.forward(
-        kernels.conv1d_forward.bind(z.w, windows(x.size, chunks), *inputs, *geometry, chunks)
-    )
+    plan.forward(convolve(z.w, x.w, w, b, z.floor, filters))
     if plan.session_steps:
         plan.forward(kernels.keep_history.bind(history, x.w, source.starts, x.size))
-
     if x.dw is not None:
-        flipped = plan.prepare(kernels.flip_filters, w.size, w, slide.size, filters)
-        inverse = target.starts, source.starts, slide, Filters(z.size, x.size, groups, True)
-        chunks, inputs = (
-            _own_cut(source.cuts, WINDOWS),
-            (z.gradient, NOTHING, flipped, NOTHING, NO_FLOOR),
-        )
-        plan.backward(
-            kernels.conv1d_forward.bind(x.dw, windows(z.size, chunks), *inputs, *inverse, chunks)
-        )
+        plan.backward(convolve(x.dw, z.gradient, w, NOTHING, NO_FLOOR, inverse))
     if plan.learning:
-        chunks = _own_cut(target.cuts, target.cuts.rows / PARTIAL_ROWS)
-        outputs = plan.partials(plan.grads, chunks), plan.grads.size, windows(x.size, chunks)
-        arguments = *outputs, z.gradient, x.w, *geometry, chunks
-        plan.weight_gradient(kernels.conv1d_backward_weights.bind(*arguments))
+        chunks = _own_cut(target.cuts, target.cuts.rows / (4 * PARTIAL_ROWS))
+        kernel, size = kernels.conv1d_backward_weights, WINDOWS * slide.size * x.size
+        if by_winograd:
+            kernel = fast.winograd1d_backward_weights
+            size = SIDE * x.size * z.size + fast.scratch_size(filters)
+        outputs = plan.partials(plan.grads, chunks), plan.grads.size, plan.scratch(size, chunks)
+        arguments = *outputs, z.gradient, x.w, source.starts, target.starts, slide, filters, chunks
+        plan.weight_gradient(kernel.bind(*arguments))

@@ -11,7 +11,7 @@ from jitnet.kernels.sequence import recurrent as kernels
 from jitnet.kernels.sequence.recurrent import Cell, Walk
 from jitnet.runtime import NOTHING, Chunks, Floats, Ints, ceil_div, cut
 
-FEWEST_ROWS, USUAL_ROWS, MOST_ROWS = 4, 8, 32  # of a chunk, which share each reading of U
+FEWEST_ROWS, MOST_ROWS = 8, 32  # of a chunk, which share each reading of U
 
 
 class Recurrence:
@@ -27,8 +27,9 @@ class Recurrence:
         rows, ways = self.plan.batch.rows, self.walk.ways
         if self.plan.batch.serial:
             return cut(rows, min(rows, MOST_ROWS), ways)
-        is_cached = self.u.size // ways <= 2 * CACHED_FLOATS
-        most = min(max(USUAL_ROWS, rows // 8), MOST_ROWS) if is_cached else MOST_ROWS
+        # The further from the core U lies, the more rows it takes to pay for fetching it.
+        fewest = FEWEST_ROWS * ceil_div(self.u.size // ways, CACHED_FLOATS)
+        most = min(max(fewest, rows // 8), MOST_ROWS)
         blocks = max(ceil_div(rows, most), 2 // ways)
         blocks += blocks * ways % 2
         return cut(rows, ceil_div(rows, blocks), ways)

@@ -1,9 +1,13 @@
 """The passes that use only some rows of their weights: a lookup, and a product with sparse rows."""
 
+import numpy as np
+
 from jitnet.engine import Plan, Signal
 from jitnet.kernels import sparse
 from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, cut
+
+MOST_BLOCKS = 8  # each looks through all the ids
 
 
 def by_rows(
@@ -11,15 +15,23 @@ def by_rows(
 ) -> tuple[tuple[Doubles, Ints, Ints], Chunks]:
     """Cut a table's gradient by its rows. Return the scratch that its pass needs, and the cut."""
     blocks = plan.cuts.flat((rows + uses) * width).last
-    chunks = cut(rows, ceil_div(rows, min(blocks, rows)))
-    return (plan.totals(width, chunks), plan.indices(rows), plan.indices(uses)), chunks
+    chunks = cut(rows, ceil_div(rows, min(blocks, rows, MOST_BLOCKS)))
+    latest = plan.allocate(2 * rows).view(np.int64)  # which the next step reads
+    return (plan.totals(width, chunks), latest, plan.indices(uses)), chunks
 
 
 def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -> None:
     plan.forward(embedding_forward.bind(y.w, ids, table, y.size, plan.samples))
     if plan.learning:
         scratch, chunks = by_rows(plan, table.size // y.size, y.size, plan.rows)
-        arguments = plan.grads, *scratch, y.gradient, ids, NONE if pad is None else pad
+        arguments = (
+            plan.grads,
+            *scratch,
+            y.gradient,
+            ids,
+            plan.undisturbed_steps(),
+            NONE if pad is None else pad,
+        )
         plan.weight_gradient(embedding_backward.bind(*arguments, plan.samples, chunks))
 
 
@@ -29,5 +41,13 @@ def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> No
     plan.forward(sparse.sparse_forward.bind(z.w, *rows, w, b, z.floor, z.size, plan.samples))
     if plan.learning:
         scratch, chunks = by_rows(plan, x.size, z.size, x.w.size // 2)
-        arguments = plan.grads, *scratch, z.gradient, *rows, z.size, chunks
+        arguments = (
+            plan.grads,
+            *scratch,
+            z.gradient,
+            *rows,
+            plan.undisturbed_steps(),
+            z.size,
+            chunks,
+        )
         plan.weight_gradient(sparse.sparse_backward_weights.bind(*arguments))

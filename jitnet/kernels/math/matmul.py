@@ -10,6 +10,7 @@ import numpy as np
 from numba import float32
 
 from jitnet.kernels.math.matrix import Matrix, list_offsets, offset_of
+from jitnet.kernels.math.spans import WIDE_ROWS
 from jitnet.kernels.math.tile import add_outer, store_tile, tile_maker
 from jitnet.runtime import Floats, Ints, Kernel, ceil_div, inline, njit, share
 from jitnet.runtime.native.machine import prefetch, stack_array
@@ -194,6 +195,14 @@ def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int,
     return share(rows, 4, part // across, down) + share(columns, 2 * LANES, part % across, across)
 
 
+@inline
+def fetch_rows(b: Matrix, first: int, rows: int, left: int, right: int) -> None:
+    """Bring in some of a wide B in memory order, which is quicker than a panel at a time."""
+    for row in range(first, first + rows):
+        for at in range(b.at + row * b.rows.step + left, b.at + row * b.rows.step + right, 16):
+            prefetch(b.values, at)
+
+
 @njit()
 def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
     top, bottom, left, right, first_term, last_term = part
@@ -214,6 +223,8 @@ def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -
         while term < last_term:
             terms = min(block_terms, last_term - term)
             list_offsets(a_columns, a.columns, 0, term, terms)
+            if a.columns.step != 1 and b.columns.step == 1 and right - left >= WIDE_ROWS:
+                fetch_rows(b, term, terms, left, right)
             block = RowBlock(c.values, c_rows, a.values, a_rows, a_columns, rows, terms)
             bias = finish.bias if term == 0 else finish.bias[:0]
             floor = finish.floor if term + terms == last_term else float32(NO_FLOOR)

@@ -18,9 +18,9 @@ from jitnet.kernels.math.matmul import (
     pack_panel,
 )
 from jitnet.kernels.math.matrix import Matrix
-from jitnet.kernels.math.spans import clear
+from jitnet.kernels.math.spans import MOST_ADDITIONS, clear
 from jitnet.runtime import Floats, ceil_div, inline, njit
-from jitnet.runtime.simd import LANES
+from jitnet.runtime.simd import LANES, load, splat, store
 
 
 @inline
@@ -40,10 +40,36 @@ def pack_panels(panels: Floats, b: Matrix) -> None:
 
 
 @njit()
+def multiply_one_row(
+    c: Floats, a: Floats, panels: Floats, terms: int, columns: int, add: bool
+) -> None:
+    """A tile would compute a lone row four times over. Odd and even terms have sums of their own."""
+    column = 0
+    while column < columns:
+        width = next_panel_width(columns - column)
+        step = ceil_div(width, LANES) * LANES
+        second, third = min(LANES, step - LANES), step - LANES  # a narrow panel repeats a vector
+        i, j, k, odd_i, odd_j, odd_k = splat(0), splat(0), splat(0), splat(0), splat(0), splat(0)
+        for term in range(terms):
+            at, value = column * terms + term * step, splat(a[term])
+            i, odd_i = odd_i, i + value * load(panels, at)
+            j, odd_j = odd_j, j + value * load(panels, at + second)
+            k, odd_k = odd_k, k + value * load(panels, at + third)
+        sums = i + odd_i, j + odd_j, k + odd_k
+        for vector in range(step // LANES):
+            at, count = column + vector * LANES, width - vector * LANES
+            store(c, at, sums[vector] + (load(c, at, count) if add else splat(0)), count)
+        column += width
+
+
+@njit()
 def multiply_panels(
     c: Floats, a: Floats, panels: Floats, rows: int, terms: int, columns: int, add: bool
 ) -> None:
     """C = A B, or C += A B. Both are row-major, and have at most BLOCK_ROWS rows."""
+    if rows == 1 and terms <= 2 * MOST_ADDITIONS:
+        multiply_one_row(c, a, panels, terms, columns, add)
+        return
     c_rows, a_rows, a_columns, zeros = (
         new_row_table(),
         new_row_table(),

@@ -10,6 +10,8 @@ from jitnet.runtime.simd import LANES, Vector, load, splat, store
 # terms' sizes, and usually under 1e-6.
 MOST_ADDITIONS = 1024
 SUMMED_ROWS, SUMMED_COLUMNS = 64, 512
+WIDE_ROWS = 256  # so far apart, they evict each other from the cache, and are read one by one
+new_column_part = stack_array(np.float32, SUMMED_COLUMNS)
 new_column_totals = stack_array(np.float64, SUMMED_COLUMNS)
 
 
@@ -45,7 +47,7 @@ def sample_of(starts: Ints, entry: int) -> int:
 @njit()
 def sum_rows(sums: Floats, values: Floats, start: int, stop: int) -> None:
     """Overwrite `sums` with the sum of the rows, each as long as it, from `start` to `stop`."""
-    width, totals = sums.size, new_column_totals()
+    width, totals, part = sums.size, new_column_totals(), new_column_part()
     if stop - start == width:
         copy(sums, 0, values, start, width)
         return
@@ -55,6 +57,14 @@ def sum_rows(sums: Floats, values: Floats, start: int, stop: int) -> None:
         # A few rows at a time, which stay in the cache while each of their vectors is summed.
         for top in range(start, stop, SUMMED_ROWS * width):
             bottom = min(top + SUMMED_ROWS * width, stop)
+            if width >= WIDE_ROWS:
+                clear(part, 0, SUMMED_COLUMNS)
+                for at in range(top + left, bottom, width):
+                    for column in range(0, columns, LANES):
+                        add_to(part, column, load(values, at + column, columns - column), LANES)
+                for column in range(0, columns, LANES):
+                    add_to(totals, column, load(part, column), LANES)
+                continue
             for column in range(0, columns, LANES):
                 total, at = splat(0), top + left + column
                 while at < bottom:

@@ -1,12 +1,13 @@
 """One step of one sample through a recurrent cell, with PyTorch's formulas and order of gates.
 
-The matrix products are done by then: what is left is element by element, on a `Step`.
+The matrix products are done by then: what is left is element by element, on a `Step`. Each sigmoid
+or tanh has a short loop of its own, since the CPU can then work on several vectors at once.
 """
 
 from typing import NamedTuple
 
 from jitnet.kernels.math import Matrix, adding, clear, multiply, row_major, transposed
-from jitnet.kernels.math.functions import sigmoid, tanh
+from jitnet.kernels.math.functions import exp_parts, tanh
 from jitnet.runtime import Floats, inline
 from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store, where
 
@@ -27,6 +28,20 @@ class Step(NamedTuple):
 @inline
 def summed(step: Step, at: int, count: int) -> Vector:
     return load(step.gates, at, count) + load(step.product, at, count)
+
+
+@inline
+def open_gates(step: Step, start: int, stop: int) -> None:
+    """gates = sigmoid(x W + b + h U)"""
+    for at in range(start, stop, LANES):
+        scale, rest = exp_parts(-summed(step, at, stop - at))
+        store(step.gates, at, 1 / (1 + scale + scale * rest), stop - at)
+
+
+@inline
+def squash(target: Floats, source: Floats, start: int, stop: int) -> None:
+    for at in range(start, stop, LANES):
+        store(target, at, tanh(load(source, at, stop - at)), stop - at)
 
 
 @inline
@@ -75,32 +90,40 @@ def relu_backward(step: Step, units: int) -> None:
 
 
 @inline
+def new_memory(step: Step, i: int, units: int) -> Vector:
+    n = units - i
+    write, forget = load(step.gates, i, n), load(step.gates, units + i, n)
+    return forget * load(step.kept, i, n) + splat(write * load(step.gates, 2 * units + i, n))
+
+
+@inline
 def lstm_forward(step: Step, units: int) -> None:
     """c = forget * c + write * candidate, and h = show * tanh(c). The old c is kept."""
+    open_gates(step, 0, 2 * units)
+    open_gates(step, 3 * units, 4 * units)
+    for g in range(2 * units, 3 * units, LANES):
+        store(step.gates, g, tanh(summed(step, g, 3 * units - g)), 3 * units - g)
     for i in range(0, units, LANES):
-        n, f, g, o = units - i, units + i, 2 * units + i, 3 * units + i
-        write, forget = sigmoid(summed(step, i, n)), sigmoid(summed(step, f, n))
-        candidate, show = tanh(summed(step, g, n)), sigmoid(summed(step, o, n))
-        old = load(step.c, i, n)
-        c = forget * old + splat(write * candidate)
-        store(step.gates, i, write, n)
-        store(step.gates, f, forget, n)
-        store(step.gates, g, candidate, n)
-        store(step.gates, o, show, n)
-        store(step.kept, i, old, n)
-        store(step.c, i, c, n)
-        store(step.h, i, show * tanh(c), n)
+        n = units - i
+        store(step.kept, i, load(step.c, i, n), n)
+        store(step.c, i, new_memory(step, i, units), n)
+    squash(step.h, step.c, 0, units)
+    for i in range(0, units, LANES):
+        n = units - i
+        store(step.h, i, load(step.gates, 3 * units + i, n) * load(step.h, i, n), n)
 
 
 @inline
 def lstm_backward(step: Step, units: int) -> None:
     """The gradient of c goes back times `forget` alone, which is why it need not vanish."""
     for i in range(0, units, LANES):
+        store(step.product, i, tanh(new_memory(step, i, units)), units - i)
+    for i in range(0, units, LANES):
         n, f, g, o = units - i, units + i, 2 * units + i, 3 * units + i
         write, forget = load(step.gates, i, n), load(step.gates, f, n)
         candidate, show = load(step.gates, g, n), load(step.gates, o, n)
         old, dh = load(step.kept, i, n), load(step.h, i, n)
-        squashed = tanh(forget * old + splat(write * candidate))
+        squashed = load(step.product, i, n)
         dc = load(step.c, i, n) + dh * show * (1 - squashed * squashed)
         give_gradient(step, i, splat(dc * candidate * write * (1 - write)), n)
         give_gradient(step, f, splat(dc * old * forget * (1 - forget)), n)
@@ -111,23 +134,30 @@ def lstm_backward(step: Step, units: int) -> None:
 
 
 @inline
-def gru_forward(step: Step, units: int) -> None:
-    """h = keep * h + (1 - keep) * tanh(x W + b + reset * (h U + c)). That last sum is kept."""
+def blend(step: Step, units: int) -> None:
+    """Either GRU's last line, once the candidate lacks only its tanh."""
+    squash(step.gates, step.gates, 2 * units, 3 * units)
     for i in range(0, units, LANES):
-        n, k, g = units - i, units + i, 2 * units + i
-        reset, keep = sigmoid(summed(step, i, n)), sigmoid(summed(step, k, n))
-        recalled = load(step.product, g, n)
-        candidate = tanh(load(step.gates, g, n) + reset * recalled)
-        store(step.gates, i, reset, n)
-        store(step.gates, k, keep, n)
-        store(step.gates, g, candidate, n)
-        store(step.kept, i, recalled, n)
+        n = units - i
+        keep, candidate = load(step.gates, units + i, n), load(step.gates, 2 * units + i, n)
         store(step.h, i, keep * load(step.h, i, n) + (1 - keep) * candidate, n)
 
 
 @inline
+def gru_forward(step: Step, units: int) -> None:
+    """h = keep * h + (1 - keep) * tanh(x W + b + reset * (h U + c)). That last sum is kept."""
+    open_gates(step, 0, 2 * units)
+    for i in range(0, units, LANES):
+        n, g = units - i, 2 * units + i
+        recalled = load(step.product, g, n)
+        store(step.kept, i, recalled, n)
+        store(step.gates, g, load(step.gates, g, n) + load(step.gates, i, n) * recalled, n)
+    blend(step, units)
+
+
+@inline
 def through_blend(step: Step, i: int, units: int) -> Vector:
-    """Go back through either GRU's last line. Return the gradient inside the candidate's tanh."""
+    """Go back through `blend`. Return the gradient inside the candidate's tanh."""
     n, k, g = units - i, units + i, 2 * units + i
     dh, keep, candidate = load(step.h, i, n), load(step.gates, k, n), load(step.gates, g, n)
     dkeep = dh * (load(step.before, i, n) - candidate)
@@ -150,19 +180,13 @@ def gru_backward(step: Step, units: int) -> None:
 @inline
 def early_gru_forward(step: Step, units: int) -> None:
     """The GRU as first published, with tanh(x W + b + (reset * h) U). `reset * h` is kept."""
+    open_gates(step, 0, 2 * units)
     for i in range(0, units, LANES):
         n = units - i
-        reset = sigmoid(summed(step, i, n))
-        store(step.gates, i, reset, n)
-        store(step.kept, i, reset * load(step.h, i, n), n)
+        store(step.kept, i, load(step.gates, i, n) * load(step.h, i, n), n)
     inside, U = row_major(step.gates, 2 * units, 1, units, 0), candidate_weights(step, units)
     multiply(inside, row_major(step.kept, 0, 1, units, 0), U, adding(step.u, True), 0, 1)
-    for i in range(0, units, LANES):
-        n, k, g = units - i, units + i, 2 * units + i
-        keep, candidate = sigmoid(summed(step, k, n)), tanh(load(step.gates, g, n))
-        store(step.gates, k, keep, n)
-        store(step.gates, g, candidate, n)
-        store(step.h, i, keep * load(step.h, i, n) + (1 - keep) * candidate, n)
+    blend(step, units)
 
 
 @inline

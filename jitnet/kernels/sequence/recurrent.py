@@ -27,6 +27,7 @@ from jitnet.kernels.math.panels import multiply_panels, pack_panels, panels_size
 from jitnet.kernels.sequence import cells
 from jitnet.kernels.sequence.cells import Step
 from jitnet.runtime import Chunks, Floats, Ints, Kernel, inline, njit, prange, span
+from jitnet.runtime.native.machine import prefetch
 from jitnet.runtime.simd import LANES, load
 
 
@@ -92,6 +93,13 @@ def place_at(starts: Ints, sample: int, time: int, walk: Walk, way: int) -> int:
     """Return a sample's step at this time, counting each way of each step."""
     step = starts[sample + 1] - 1 - time if way else starts[sample] + time
     return int(step * walk.ways + way)
+
+
+@inline
+def prefetch_row(values: Floats, at: int, count: int) -> None:
+    """Each sample's steps lie far from the others', and the CPU cannot follow so many at once."""
+    for i in range(at, at + count, 16):
+        prefetch(values, i)
 
 
 @inline
@@ -173,6 +181,10 @@ def cell_passes(
                         z[at * width :], product[row * width :], h[own:], c[own:],
                         before[at * units :], kept[at * units :], z, u[way * units * width :],
                     )  # fmt: skip
+                    following = at - walk.ways if way else at + walk.ways
+                    prefetch_row(z, following * width, width)
+                    prefetch_row(before, following * units, units)
+                    prefetch_row(kept, following * units, units)
                     forward(step, units)
                     if walk.every_step:
                         copy(y, at * units, h, own, units)
@@ -226,6 +238,9 @@ def cell_passes(
                         before[at * units :], kept[at * units :], dz[at * width :],
                         u[way * units * width :],
                     )  # fmt: skip
+                    following = at + walk.ways if way else at - walk.ways
+                    prefetch_row(z, following * width, width)
+                    prefetch_row(kept, following * units, units)
                     backward(step, units)
                     if dproduct.size:
                         copy(dproduct, at * width, product, row * width, width)

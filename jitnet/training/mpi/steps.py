@@ -16,6 +16,7 @@ from jitnet.graph import Spec
 from jitnet.net import Net
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.clock import HALT
+from jitnet.runtime.native.words import address
 from jitnet.training.learner import Learner, Report
 from jitnet.training.mpi.agreement import agree, digest
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks, ranks_of
@@ -42,6 +43,7 @@ class SharedStepProgram(StepProgram):
         return total
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
+        plan.disturbed.update(address(part._grads) for part in net._parts)
         if key.own_rows:
             own_actions, own_losses = super()._gradient(net, key, plan)
         else:

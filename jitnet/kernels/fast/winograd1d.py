@@ -1,0 +1,234 @@
+"""Convolution along a sequence by Winograd's method, for 3 to 5 taps at stride 1.
+
+Six steps of the input give a *tile* of 7 - size outputs with six multiplications, one at each of the
+points of `winograd_transforms`. Over all channels and tiles, each point is one matrix product.
+u: (6, depth, filters).  Otherwise the arguments are those of the plain passes.
+"""
+
+import numpy as np
+
+from jitnet.kernels.fast.winograd_transforms import (
+    SIDE,
+    Line,
+    evaluate,
+    evaluate_filter,
+    evaluate_filter_transposed,
+    evaluate_transposed,
+    spread,
+)
+from jitnet.kernels.math import (
+    adding,
+    clear,
+    multiply,
+    overwriting,
+    row_major,
+    sum_rows,
+    transposed,
+)
+from jitnet.kernels.math.spans import sample_of
+from jitnet.kernels.sequence.conv import Filters, flip_filters
+from jitnet.kernels.sequence.steps import Slide, advanced
+from jitnet.runtime import Chunks, Floats, Ints, inline, njit, prange, span
+from jitnet.runtime.native.machine import stack_array
+from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store
+
+TILES = 48  # that are taken at a time
+new_bounds = stack_array(np.int64, TILES + 1)
+
+
+@inline
+def plane_size(depth: int) -> int:
+    """One point's values for all tiles, and a cache line to keep the planes from colliding."""
+    return TILES * depth + 16
+
+
+@inline
+def scratch_size(filters: Filters) -> int:
+    return SIDE * (plane_size(filters.depth) + plane_size(filters.filters))
+
+
+@inline
+def line_at(values: Floats, at: int, step: int, first: int, stop: int, count: int) -> Line:
+    """Read six vectors, `step` apart. Those before number `first`, and from `stop` on, are 0."""
+
+    def vector(i: int) -> Vector:
+        return load(values, at + i * step, count) if first <= i < stop else splat(0)
+
+    return vector(0), vector(1), vector(2), vector(3), vector(4), vector(5)
+
+
+@inline
+def store_line(values: Floats, at: int, step: int, line: Line, stop: int, count: int) -> None:
+    for i in range(stop):
+        store(values, at + i * step, line[i], count)
+
+
+@njit()
+def winograd1d_filters(both: Floats, w: Floats, size: int, filters: Filters) -> None:
+    """U = G w. If there is room, the U that gives dx follows: of the flipped taps, reversed."""
+    plane = filters.depth * filters.filters
+    for at in range(0, plane, LANES):
+        taps = line_at(w, at, plane, 0, size, plane - at)
+        store_line(both, at, plane, evaluate_filter(taps, size), SIDE, plane - at)
+    if both.size > SIDE * plane:
+        u = both[SIDE * plane :]
+        flip_filters(u, w, size, filters)
+        for at in range(0, plane, LANES):
+            taps = line_at(u, (size - 1) * plane + at, -plane, 0, size, plane - at)
+            store_line(u, at, plane, evaluate_filter(taps, size), SIDE, plane - at)
+
+
+@njit()
+def spread_tiles(
+    v: Floats,
+    bounds: Ints,
+    x: Floats,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    last_step: int,
+) -> None:
+    """V = Bᵀ x, for the tiles from output `bounds[0]` on. Each one's end goes into `bounds`."""
+    depth, sample = filters.depth, sample_of(out_starts, bounds[0])
+    before = slide.size - 1 - slide.before if filters.is_inverse else slide.before
+    for tile in range(TILES):
+        output = bounds[tile + 1] = bounds[tile]
+        if output == last_step:
+            continue
+        sample = advanced(out_starts, sample, output)
+        bounds[tile + 1] = min(output + SIDE + 1 - slide.size, out_starts[sample + 1], last_step)
+        step = starts[sample] + output - out_starts[sample] - before
+        first, stop = starts[sample] - step, starts[sample + 1] - step
+        for i in range(0, depth, LANES):
+            line = spread(line_at(x, step * depth + i, depth, first, stop, depth - i), SIDE)
+            store_line(v, tile * depth + i, plane_size(depth), line, SIDE, depth - i)
+
+
+@inline
+def tiles_in(bounds: Ints) -> int:
+    tiles = TILES
+    while bounds[tiles - 1] == bounds[tiles]:
+        tiles -= 1
+    return tiles
+
+
+@njit()
+def convolve_steps(
+    z: Floats,
+    v: Floats,
+    x: Floats,
+    u: Floats,
+    b: Floats,
+    floor: float,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    first_step: int,
+    last_step: int,
+) -> None:
+    depth, width, bounds = filters.depth, filters.filters, new_bounds()
+    m, bounds[TILES] = v[SIDE * plane_size(depth) :], first_step
+    while bounds[TILES] < last_step:
+        bounds[0] = bounds[TILES]
+        spread_tiles(v, bounds, x, starts, out_starts, slide, filters, last_step)
+        tiles = tiles_in(bounds)
+        for point in range(SIDE):
+            M = row_major(m, point * plane_size(width), tiles, width, width)
+            V = row_major(v, point * plane_size(depth), tiles, depth, depth)
+            multiply(
+                M, V, row_major(u, point * depth * width, depth, width, width), overwriting(m), 0, 1
+            )
+        for tile in range(tiles):
+            for i in range(0, width, LANES):
+                count, bias = width - i, load(b, i, width - i) if b.size else splat(0)
+                products = line_at(m, tile * width + i, plane_size(width), 0, SIDE, count)
+                outputs = evaluate_transposed(products, SIDE + 1 - slide.size)
+                for step in range(bounds[tile + 1] - bounds[tile]):
+                    at = (bounds[tile] + step) * width + i
+                    store(z, at, at_least(outputs[step] + bias, floor), count)
+
+
+@njit(parallel=True)
+def winograd1d_forward(
+    z: Floats,
+    scratch: Floats,
+    x: Floats,
+    u: Floats,
+    b: Floats,
+    floor: float,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    chunks: Chunks,
+) -> None:
+    """Z = max(floor, Aᵀ (V U) + b), overwritten. It is also the backward pass that gives dX."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        own = scratch[chunk * scratch_size(filters) :]
+        convolve_steps(z, own, x, u, b, floor, starts, out_starts, slide, filters, start, stop)
+
+
+@njit()
+def sum_filter_gradient(
+    du: Floats,
+    v: Floats,
+    dz: Floats,
+    x: Floats,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    first_step: int,
+    last_step: int,
+) -> None:
+    depth, width, bounds = filters.depth, filters.filters, new_bounds()
+    dm, bounds[TILES] = v[SIDE * plane_size(depth) :], first_step
+    clear(du, 0, SIDE * depth * width)
+    while bounds[TILES] < last_step:
+        bounds[0] = bounds[TILES]
+        spread_tiles(v, bounds, x, starts, out_starts, slide, filters, last_step)
+        tiles = tiles_in(bounds)
+        for tile in range(tiles):
+            at, outputs = bounds[tile] * width, bounds[tile + 1] - bounds[tile]
+            for i in range(0, width, LANES):
+                line = evaluate(
+                    line_at(dz, at + i, width, 0, outputs, width - i), SIDE + 1 - slide.size
+                )
+                store_line(dm, tile * width + i, plane_size(width), line, SIDE, width - i)
+        for point in range(SIDE):
+            V = row_major(v, point * plane_size(depth), tiles, depth, depth)
+            dM = row_major(dm, point * plane_size(width), tiles, width, width)
+            dU = row_major(du, point * depth * width, depth, width, width)
+            multiply(dU, transposed(V), dM, adding(du, True), 0, 1)
+
+
+@njit(parallel=True)
+def winograd1d_backward_weights(
+    partials: Floats,
+    size: int,
+    scratch: Floats,
+    dz: Floats,
+    x: Floats,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    chunks: Chunks,
+) -> None:
+    """dU = Vᵀ (A dZ), and dW = Gᵀ dU. A chunk's scratch holds dU, and then the tiles."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        at, plane = chunk * size, filters.depth * filters.filters
+        du = scratch[chunk * (SIDE * plane + scratch_size(filters)) :]
+        sum_filter_gradient(
+            du, du[SIDE * plane :], dz, x, starts, out_starts, slide, filters, start, stop
+        )
+        for i in range(0, plane, LANES):
+            taps = evaluate_filter_transposed(line_at(du, i, plane, 0, SIDE, plane - i), slide.size)
+            store_line(partials, at + i, plane, taps, slide.size, plane - i)
+        if size > slide.size * plane:
+            db = partials[at + slide.size * plane : at + size]
+            sum_rows(db, dz, start * filters.filters, stop * filters.filters)
