@@ -13,6 +13,7 @@ from pathlib import Path
 from . import report, shapes
 from .graphs import Graph
 from .rounds import CONTENDERS, race
+from .sequences import SequenceNet
 from .timing import cores
 from .workloads import BASIC, PREDICT_BATCHES, TRAINED, WORKLOADS, Workload
 
@@ -93,8 +94,9 @@ def find_fault(args: argparse.Namespace) -> str | None:
     for name in args.contenders:
         if name not in CONTENDERS[args.job]:
             return f"no contender {name!r}; choose from {', '.join(CONTENDERS[args.job])}"
-        if not find_spec(name):
-            return f"{name} is not installed; install it, or leave it out of --contenders"
+        package = "torch" if name == "compiled" else name
+        if not find_spec(package):
+            return f"{package} is not installed; install it, or leave {name} out of --contenders"
     if args.json and (args.json.is_dir() or not args.json.parent.is_dir()):
         return f"--json needs a file in a folder that exists, not {args.json}"
     return None
@@ -114,10 +116,13 @@ def chosen_workloads(args: argparse.Namespace) -> dict[str, Workload | Graph]:
 
 def run_race(args: argparse.Namespace) -> None:
     """Race and report. Fail if jitnet ever did, or if a contender finished nothing it tried."""
-    results = race(args.job, chosen_workloads(args), args.contenders, args.rounds)
+    works, contenders = chosen_workloads(args), args.contenders
+    if not any(isinstance(work, SequenceNet) and work.compiled for work in works.values()):
+        contenders = [name for name in contenders if name != "compiled"]
+    results = race(args.job, works, contenders, args.rounds)
     peak = import_module(".figures.peak", __package__).peak_gflops(cores()) if args.peak else None
     describe = args.command == "shapes"
-    report.print_table(args.job, results, args.contenders, peak_gflops=peak, describe=describe)
+    report.print_table(args.job, results, contenders, peak_gflops=peak, describe=describe)
     report.print_summary(results)
     if args.json:
         report.write_json(args.json, args.job, results)

@@ -2,6 +2,7 @@
 
 To add one, subclass `Graph`, list it in `GRAPHS`, and give it a case in the `build` function of
 `contenders/jitnet_graphs.py`, of `torch_graphs.py` and, if JAX is to run it, of `jax_graphs.py`.
+Sequence nets need no code of their own: see `sequences.py`.
 """
 
 from abc import ABC, abstractmethod

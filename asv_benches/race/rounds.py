@@ -15,7 +15,10 @@ from .graphs import Graph
 from .processes import fresh_processes
 from .workloads import Workload
 
-CONTENDERS = {"train": ("torch", "jax", "jitnet"), "predict": ("onnxruntime", "torch", "jitnet")}
+CONTENDERS = {
+    "train": ("torch", "compiled", "jax", "jitnet"),
+    "predict": ("onnxruntime", "torch", "jitnet"),
+}
 HUNG_AFTER_SECONDS = 600
 
 

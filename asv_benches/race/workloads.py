@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from .graphs import GRAPHS, Graph
+from .sequences import SEQUENCES
 
 Shape = tuple[int, ...]
 
@@ -167,6 +168,6 @@ WORKLOADS = BASIC | {
     ),
     "gelu": Workload((100,), (gelu(192), gelu(192), gelu(192)), classes=10, batch=128, steps=60),
 }
-TRAINED: dict[str, Workload | Graph] = {**WORKLOADS, **GRAPHS}
+TRAINED: dict[str, Workload | Graph] = {**WORKLOADS, **GRAPHS, **SEQUENCES}
 OWN_LOOPS = ("tabular", "mlp")
 PREDICT_BATCHES = (1, 256)

@@ -1,8 +1,8 @@
-"""JAX, for nets of convolutions, pools and dense layers, and for some graphs.
+"""JAX, for nets of convolutions, pools and dense layers, for some graphs and for recurrent nets.
 
-The whole epoch of a dense net or a graph is one compiled `lax.scan`. A conv net takes one compiled
-step per batch. Conv nets and graphs donate their state. The data is on the device beforehand, and
-Adam is spared its bias correction.
+A conv net takes one compiled step per batch. The whole epoch of any other is one compiled
+`lax.scan`. All but dense nets donate their state. The data is on the device beforehand, and Adam is
+spared its bias correction.
 """
 
 import math
@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..graphs import Graph
+from ..sequences import SequenceNet
 from ..timing import best_step
 from ..workloads import ADAM_LR, MOMENTUM, NESTEROV_LR, Workload
-from . import jax_graphs
+from . import jax_graphs, jax_sequences
 
 Params = list[dict[str, jax.Array]]
 Batch = tuple[Any, jax.Array]
@@ -74,7 +75,7 @@ def row_logits(work: Workload, params: Params, x: jax.Array) -> jax.Array:
 def mean_loss(params: Params, logits: Callable, batch: Batch) -> jax.Array:
     x, labels = batch
     log_probabilities = jax.nn.log_softmax(logits(params, x))
-    return -jnp.mean(jnp.take_along_axis(log_probabilities, labels[:, None], axis=1))
+    return -jnp.mean(jnp.take_along_axis(log_probabilities, labels[..., None], axis=-1))
 
 
 def adam(state: State, grads: Params) -> State:
@@ -103,6 +104,8 @@ def step(
 
 
 def build(work: Workload | Graph) -> jax_graphs.Model | None:
+    if isinstance(work, SequenceNet):
+        return jax_sequences.build(work)
     if isinstance(work, Graph):
         return jax_graphs.build(work)
     if {layer.kind for layer in work.hidden} <= {"conv", "pool", "dense"}:

@@ -5,9 +5,10 @@ import numpy as np
 import jitnet as jn
 
 from ..graphs import Graph
+from ..sequences import SequenceNet
 from ..timing import best_call, best_step
 from ..workloads import ADAM_LR, DROPOUT_RATE, MOMENTUM, NESTEROV_LR, Layer, Workload
-from . import jitnet_graphs
+from . import jitnet_graphs, jitnet_sequences
 
 
 def normed_conv(filters: int, size: int, groups: int = 1) -> list:
@@ -36,6 +37,8 @@ def translate(layer: Layer, channels: int) -> list:
 
 
 def build_net(work: Workload | Graph) -> jn.Net:
+    if isinstance(work, SequenceNet):
+        return jitnet_sequences.build(work)
     if isinstance(work, Graph):
         return jitnet_graphs.build(work)
     *hidden, _ = work.stages()

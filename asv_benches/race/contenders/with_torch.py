@@ -2,7 +2,7 @@
 
 It gets channels-last tensors cut into batches beforehand, fused optimizers, denormals flushed to
 zero, and the better of one thread and all. It runs eagerly: on nets this small, `torch.compile`
-is slower.
+is slower. `with_compiled.py` runs those on which it may not be.
 """
 
 import math
@@ -13,9 +13,12 @@ import torch
 from torch import nn
 
 from ..graphs import Graph
+from ..sequences import SequenceNet
 from ..timing import best_call, best_step, cores
 from ..workloads import ADAM_LR, DROPOUT_RATE, MOMENTUM, NESTEROV_LR, Layer, Shape, Workload
-from . import torch_graphs
+from . import torch_graphs, torch_sequences
+
+Batch = tuple[list[torch.Tensor], torch.Tensor]  # the inputs, and the labels
 
 
 class Residual(nn.Module):
@@ -89,19 +92,20 @@ def on_better_thread_count(measure: Callable[[], float]) -> float:
     return best
 
 
-def train(work: Workload | Graph) -> float:
-    build = torch_graphs.build if isinstance(work, Graph) else build_net
-    net = build(work).to(memory_format=torch.channels_last)
+def cut_batches(work: Workload | Graph) -> list[Batch]:
+    inputs, labels = work.data(work.steps)
+    columns = labels, *(inputs.values() if isinstance(inputs, dict) else [inputs])
+    parts = (as_tensor(column).split(work.batch) for column in columns)
+    return [(xs, y) for y, *xs in zip(*parts, strict=True)]
+
+
+def make_epoch(work: Workload | Graph, net: nn.Module, batches: list[Batch]) -> Callable[[], None]:
     if work.optimizer == "adam":
         optimizer = torch.optim.Adam(net.parameters(), lr=ADAM_LR, fused=True)
     else:
         optimizer = torch.optim.SGD(
             net.parameters(), lr=NESTEROV_LR, momentum=MOMENTUM, nesterov=True, fused=True
         )
-    inputs, labels = work.data(work.steps)
-    columns = labels, *(inputs.values() if isinstance(inputs, dict) else [inputs])
-    parts = (as_tensor(column).split(work.batch) for column in columns)
-    batches = [(xs, y) for y, *xs in zip(*parts, strict=True)]
 
     def epoch() -> None:
         for xs, y in batches:
@@ -110,6 +114,16 @@ def train(work: Workload | Graph) -> float:
             loss.backward()
             optimizer.step()
 
+    return epoch
+
+
+def train(work: Workload | Graph) -> float:
+    if isinstance(work, SequenceNet):
+        net, batches = torch_sequences.build(work), torch_sequences.batches(work)
+    else:
+        build = torch_graphs.build if isinstance(work, Graph) else build_net
+        net, batches = build(work).to(memory_format=torch.channels_last), cut_batches(work)
+    epoch = make_epoch(work, net, batches)
     return on_better_thread_count(lambda: best_step(epoch, work.steps))
 
 
