@@ -5,13 +5,14 @@ from dataclasses import replace
 import jitnet as jn
 
 from .race.contenders.with_jitnet import Epoch, OwnLoop, build_net
+from .race.sequences import SEQUENCES
 from .race.timing import best_step
 from .race.workloads import BASIC, OWN_LOOPS, PREDICT_BATCHES, TRAINED, WORKLOADS
 from .threads import THREADS, use_threads
 
 
 class Train:
-    params = (list(TRAINED), THREADS)
+    params = ([name for name in TRAINED if name not in SEQUENCES], THREADS)
     param_names = ("workload", "threads")
     unit = "microseconds"
 
@@ -23,6 +24,12 @@ class Train:
     def track_step(self, name: str, threads: str) -> float:
         """`fit` runs many steps in a call, so asv's own timer would give an epoch's time."""
         return best_step(self.epoch, TRAINED[name].steps)
+
+
+class TrainSequences(Train):
+    """On all threads only: every case costs a process, and the suite must stay short."""
+
+    params = (list(SEQUENCES), ["all"])
 
 
 class TrainInOwnLoop(Train):
