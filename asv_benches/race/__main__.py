@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from . import report, shapes
+from . import report, sequence_shapes, shapes
 from .graphs import Graph
 from .rounds import CONTENDERS, race
 from .sequences import SequenceNet
@@ -18,6 +18,7 @@ from .timing import cores
 from .workloads import BASIC, PREDICT_BATCHES, TRAINED, WORKLOADS, Workload
 
 CHOICES = {"train": TRAINED, "predict": WORKLOADS}
+GENERATORS = {"shapes": shapes.draw, "sequences": sequence_shapes.draw}
 FIGURES = {
     "startup": "time to a first step, warm and cold, over the time to import torch",
     "memory": "peak memory above the data in fit, predict and evaluate",
@@ -71,12 +72,15 @@ def make_parser() -> argparse.ArgumentParser:
         )
         add_race_options(command, job)
 
-    summary = "one optimizer step on generated nets of awkward shapes"
-    command = commands.add_parser("shapes", help=summary, description=summary)
-    command.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-    command.add_argument("--count", type=positive, default=40, help="default: %(default)s")
-    command.add_argument("--only", type=int, nargs="+", metavar="I", help="just these, from 0")
-    add_race_options(command, "train")
+    for name, count, summary in (
+        ("shapes", 40, "one optimizer step on generated nets of awkward shapes"),
+        ("sequences", 20, "the same on generated recurrent, Conv1D and transformer nets"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+        command.add_argument("--count", type=positive, default=count, help="default: %(default)s")
+        command.add_argument("--only", type=int, nargs="+", metavar="I", help="just these, from 0")
+        add_race_options(command, "train")
 
     for name, summary in FIGURES.items():
         commands.add_parser(name, help=summary, description=summary)
@@ -103,8 +107,8 @@ def find_fault(args: argparse.Namespace) -> str | None:
 
 
 def chosen_workloads(args: argparse.Namespace) -> dict[str, Workload | Graph]:
-    if args.command == "shapes":
-        return dict(shapes.draw(args.seed, index) for index in args.only or range(args.count))
+    if draw := GENERATORS.get(args.command):
+        return dict(draw(args.seed, index) for index in args.only or range(args.count))
     if args.command == "train":
         return {name: TRAINED[name] for name in args.workloads}
     return {
@@ -121,7 +125,7 @@ def run_race(args: argparse.Namespace) -> None:
         contenders = [name for name in contenders if name != "compiled"]
     results = race(args.job, works, contenders, args.rounds)
     peak = import_module(".figures.peak", __package__).peak_gflops(cores()) if args.peak else None
-    describe = args.command == "shapes"
+    describe = args.command in GENERATORS
     report.print_table(args.job, results, contenders, peak_gflops=peak, describe=describe)
     report.print_summary(results)
     if args.json:
