@@ -15,7 +15,7 @@ import numpy as np
 from numba import float32
 
 from jitnet.kernels.math import functions as fn
-from jitnet.kernels.softmax import softmax_terms
+from jitnet.kernels.softmax import exponentiate
 from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, prange, span
 from jitnet.runtime.simd import (
     LANES,
@@ -113,18 +113,23 @@ def loss_pass(row_loss: RowLoss, name: str = "") -> LossPass:
 def cross_entropy(dz: Floats, z: Floats, row: Pixel, gain: float, smoothing: float) -> float:
     """With p = softmax(z): loss = -sum(t log p), and dz = p sum(t) - t, or p - t for one label."""
     start, stop = row.start, row.stop
-    top, total = softmax_terms(z, start, stop)
+    top, total = exponentiate(dz, z, start, stop)
     kept, spread = splat(1) - smoothing, splat(smoothing) / (stop - start)
     masses, gaps = wide(0), wide(0)
-    for at in range(start, stop, LANES):
+    first, last = start, stop
+    if 0 <= row.label < stop - start and smoothing == 0:  # the other vectors' targets are all 0
+        first = start + int(row.label) // LANES * LANES
+        last = min(first + LANES, stop)
+    for at in range(first, last, LANES):
         count = stop - at
         target = (target_at(row, at, count) * kept + spread) * counted(row, at, count)
         masses, gaps = masses + target, gaps + target * (top - load(z, at, count))
     mass = lane_sum(masses)
     for at in range(start, stop, LANES):
-        count = stop - at
-        target = (target_at(row, at, count) * kept + spread) * counted(row, at, count)
-        store(dz, at, (fn.exp(load(z, at, count) - top) * (mass / total) - target) * gain, count)
+        count, target = stop - at, splat(0)
+        if first <= at < last:
+            target = splat((target_at(row, at, count) * kept + spread) * counted(row, at, count))
+        store(dz, at, (load(dz, at, count) * (mass / total) - target) * gain, count)
     return float(lane_sum(gaps) + mass * np.log(total))
 
 

@@ -19,14 +19,16 @@ from jitnet.runtime.simd import (
 
 
 @inline
-def softmax_terms(x: Floats, start: int, stop: int) -> tuple[np.float32, np.float32]:
-    """Return a row's largest value, and sum(exp(x - largest)), which cannot overflow."""
+def exponentiate(powers: Floats, x: Floats, start: int, stop: int) -> tuple[np.float32, np.float32]:
+    """Write a row's exp(x - largest), which cannot overflow. Return the largest, and their sum."""
     tops = splat(-np.inf)
     for at in range(start, stop, LANES):
         tops = at_least(tops, where(first_lanes(stop - at), load(x, at, stop - at), -np.inf))
     top, sums = lane_max(tops), wide(0)
     for at in range(start, stop, LANES):
-        sums += where(first_lanes(stop - at), exp(load(x, at, stop - at) - top), 0)
+        power = where(first_lanes(stop - at), exp(load(x, at, stop - at) - top), 0)
+        store(powers, at, power, stop - at)
+        sums += power
     return top, np.float32(lane_sum(sums))
 
 
@@ -37,9 +39,9 @@ def softmax_forward(y: Floats, x: Floats, pixels: int, depth: int, chunks: Chunk
         first_pixel, last_pixel = span(chunks, chunk, pixels)
         for pixel in range(first_pixel, last_pixel):
             start, stop = pixel * depth, (pixel + 1) * depth
-            top, total = softmax_terms(x, start, stop)
+            _, total = exponentiate(y, x, start, stop)
             for at in range(start, stop, LANES):
-                store(y, at, exp(load(x, at, stop - at) - top) / total, stop - at)
+                store(y, at, load(y, at, stop - at) / total, stop - at)
 
 
 @njit(parallel=True)

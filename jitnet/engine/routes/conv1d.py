@@ -18,7 +18,7 @@ def _own_cut(cuts: Cuts, most: float) -> Chunks:
 
 
 def _suits_winograd(plan: Plan, slide: Slide, filters: Filters) -> bool:
-    """Its transforms pay only with enough channels, and steps for which to transform the filters."""
+    """Its transforms pay only with enough channels and enough steps."""
     fits = 3 <= slide.size <= 5 and slide.stride == slide.dilation == filters.groups == 1
     pays = min(filters.depth, filters.filters) >= 3 * LANES and plan.rows >= 2 * WINDOWS
     return plan.fast and plan.winograd and not plan.session_steps and fits and pays

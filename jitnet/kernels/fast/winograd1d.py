@@ -1,7 +1,7 @@
 """Convolution along a sequence by Winograd's method, for 3 to 5 taps at stride 1.
 
-Six steps of the input give a *tile* of 7 - size outputs with six multiplications, one at each of the
-points of `winograd_transforms`. Over all channels and tiles, each point is one matrix product.
+Six steps of the input give a *tile* of 7 - size outputs with six multiplications, one at each of
+the points of `winograd_transforms`. Over all channels and tiles, each point is one matrix product.
 u: (6, depth, filters).  Otherwise the arguments are those of the plain passes.
 """
 

@@ -43,7 +43,7 @@ def pack_panels(panels: Floats, b: Matrix) -> None:
 def multiply_one_row(
     c: Floats, a: Floats, panels: Floats, terms: int, columns: int, add: bool
 ) -> None:
-    """A tile would compute a lone row four times over. Odd and even terms have sums of their own."""
+    """A tile would do a lone row four times. Odd and even terms have sums of their own."""
     column = 0
     while column < columns:
         width = next_panel_width(columns - column)
