@@ -59,7 +59,7 @@ def every_layer():
 
 
 def every_graph_layer():
-    """All the layers that `every_layer` lacks, apart from a Table's."""
+    """All the layers that `every_layer` lacks, apart from a Table's and those for sequences."""
     inputs = {"word": jn.Input(ids=6, pad=0), "image": jn.Input((3, 2, 2)), "row": jn.Input(2)}
     table, tower = jn.Embedding(3), jn.Block([jn.Conv(3, 2, pad="same"), jn.BatchNorm()])
     word, image, row = table(inputs["word"]), inputs["image"], inputs["row"]
@@ -90,6 +90,33 @@ def graph_data(rows=6):
     x = {"word": np.arange(rows) % 6, "image": waves[:, :12].reshape(-1, 3, 2, 2)}
     y = {"next": [*"badcea" * rows][:rows], "spread": waves[:, 14:].reshape(-1, 3, 2, 1)}
     return x | {"row": waves[:, 12:14]}, y
+
+
+def every_sequence_layer():
+    """Ragged text, numbers of a fixed length, and heads for each step and for each sequence."""
+    inputs = {"text": jn.Input(ids=7, sequence=True, pad=0), "series": jn.Input(2, steps=9)}
+    table = jn.Embedding(4, init="lecun")
+    waves = jn.Conv1D(4, 2, pad="causal", dilation=2, groups=2, bias=False)(inputs["series"])
+    waves = jn.AvgPool1D(2, stride=1)(jn.MaxPool1D(2)(jn.Positions(9, learned=False)(waves)))
+    state = jn.Dense(4, activation="tanh")(jn.Flatten()(waves))
+    h = jn.Dropout(0.25)(jn.Positions(12)(table(inputs["text"])))
+    h = jn.LSTM(2, sequences=True, bidirectional=True)(h, state, state)
+    h = jn.TransformerBlock(2, hidden=5, causal=True, rotary=True, dropout=0.25)(h)
+    h = jn.Add()(jn.Attention(2, bias=False)(h, waves), jn.GRU(4, sequences=True)(h), state)
+    h = jn.LayerNorm(bias=False)(jn.TransformerBlock(1, hidden=3, norm_first=False)(h))
+    fewer = jn.Conv1D(3, 3, stride=2, pad="same", activation="tanh")(h)
+    ends = jn.RNN(2)(fewer), jn.GRU(2, reset_after=False)(fewer), jn.SequencePool("mean")(fewer)
+    outputs = {"next": jn.Unembedding(table)(h), "kind": jn.Dense(3)(jn.Concat()(*ends))}
+    net = jn.Net.from_graph(inputs, outputs, loss="cross_entropy", seed=5)
+    net.params[:] += np.random.default_rng(0).normal(0, 0.1, net.params.size)
+    return net
+
+
+def sequence_data(rows=6):
+    text = [1 + (row + np.arange(1 + row * 5 % 8) ** 2) % 6 for row in range(rows)]
+    series = np.sin(np.arange(rows * 18)).reshape(rows, 9, 2).astype(np.float32)
+    y = {"next": [ids[::-1] for ids in text], "kind": np.arange(rows) % 3}
+    return {"text": text, "series": series}, y
 
 
 FRAME = {

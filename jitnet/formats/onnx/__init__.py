@@ -1,0 +1,5 @@
+"""ONNX, the format that most runtimes read."""
+
+from jitnet.formats.onnx.export.model import write
+
+__all__ = ["write"]

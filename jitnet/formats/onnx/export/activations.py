@@ -1,0 +1,88 @@
+"""Activations, and what else acts on each value alone."""
+
+import math
+
+from jitnet import layers
+from jitnet.formats.exporting import mean_and_std
+from jitnet.formats.onnx.export.writer import Entries, Writer
+from jitnet.kernels.activations import ACTIVATIONS, GELU_CUBIC, GELU_SCALE
+
+PLAIN_ACTIVATIONS = {
+    "exp": "Exp",
+    "hardswish": "HardSwish",
+    "identity": "Identity",
+    "relu": "Relu",
+    "selu": "Selu",
+    "sigmoid": "Sigmoid",
+    "softplus": "Softplus",
+    "softsign": "Softsign",
+    "tanh": "Tanh",
+}
+
+
+def _activate(writer: Writer, name: str | None, alpha: float | None = None) -> None:
+    if name in ("leaky_relu", "elu"):
+        alpha = ACTIVATIONS[name].alpha if alpha is None else alpha
+        writer.apply("Elu" if name == "elu" else "LeakyRelu", alpha=alpha)
+    elif name in PLAIN_ACTIVATIONS:
+        writer.apply(PLAIN_ACTIVATIONS[name])
+    elif name in ("relu6", "hardtanh"):
+        writer.apply("Clip", *map(writer.constant, (0, 6) if name == "relu6" else (-1, 1)))
+    elif name == "hardsigmoid":
+        writer.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
+    elif name == "softmax":
+        writer.channels_last()
+        writer.apply("Softmax", axis=-1)
+    elif name is not None:
+        x = writer.x
+        _gate(writer, name)
+        writer.apply("Mul", x)
+
+
+def _gate(writer: Writer, name: str) -> None:
+    """Compute g(x), for an activation of the form x * g(x)."""
+    if name == "gelu":
+        writer.apply("Div", writer.constant(math.sqrt(2)))
+        writer.apply("Erf")
+        writer.apply("Add", writer.constant(1))
+        writer.apply("Mul", writer.constant(0.5))
+    elif name == "gelu_tanh":
+        x = writer.x
+        writer.apply("Mul", x)
+        writer.apply("Mul", writer.constant(2 * GELU_SCALE * GELU_CUBIC))
+        writer.apply("Add", writer.constant(2 * GELU_SCALE))
+        writer.apply("Mul", x)
+        writer.apply("Sigmoid")
+    elif name == "silu":
+        writer.apply("Sigmoid")
+    elif name == "mish":
+        writer.apply("Softplus")
+        writer.apply("Tanh")
+    elif name == "cube":
+        writer.apply("Mul", writer.x)
+    else:
+        raise ValueError(f"ONNX cannot express {name}.")
+
+
+def _prelu(writer: Writer, layer: layers.PReLU) -> None:
+    writer.apply("PRelu", writer.by_channel(layer.params["slope"]))
+
+
+def _rescale(writer: Writer, layer: layers.Rescale) -> None:
+    writer.apply("Mul", writer.by_channel(layer.scale))
+    writer.apply("Add", writer.by_channel(layer.offset))
+
+
+def _standardize(writer: Writer, layer: layers.Standardize) -> None:
+    mean, std = mean_and_std(layer)
+    writer.apply("Sub", writer.by_channel(mean))
+    writer.apply("Div", writer.by_channel(std))
+
+
+LAYERS: Entries = {
+    layers.Activation: lambda writer, layer: _activate(writer, layer.name, layer.alpha),
+    layers.PReLU: _prelu,
+    layers.Dropout: lambda writer, layer: None,
+    layers.Rescale: _rescale,
+    layers.Standardize: _standardize,
+}

@@ -1,0 +1,93 @@
+"""Windows on images, and changes of their size."""
+
+from typing import Any
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.export.writer import Entries, Writer
+
+
+def _conv(writer: Writer, layer: layers.Conv) -> None:
+    writer.channels_first()
+    weights, *bias = layer.params.values()
+    arrays = map(writer.constant, [weights.transpose(3, 2, 0, 1), *bias])
+    writer.apply(
+        "Conv", *arrays, dilations=layer.dilation, group=layer.groups, **_window(writer, layer)
+    )
+
+
+def _conv_transpose(writer: Writer, layer: layers.ConvTranspose) -> None:
+    writer.channels_first()
+    weights, *bias = layer.params.values()
+    window, ((top, bottom), (left, right)) = layer._spread(writer.input_shape)
+    below = window.height - (window.out_height - 1) * window.stride_y - window.size_y
+    beside = window.width - (window.out_width - 1) * window.stride_x - window.size_x
+    writer.apply(
+        "ConvTranspose",
+        *map(writer.constant, [weights.transpose(3, 2, 0, 1), *bias]),
+        kernel_shape=layer.size,
+        strides=layer.stride,
+        pads=[top, left, bottom, right],
+        output_padding=[below, beside],
+    )
+
+
+def _pool(writer: Writer, layer: layers.MaxPool | layers.AvgPool) -> None:
+    writer.channels_first()
+    writer.apply(
+        "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool", **_window(writer, layer)
+    )
+
+
+def _window(writer: Writer, layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, Any]:
+    (top, bottom), (left, right) = layer._slide(writer.input_shape)[1]
+    return {"kernel_shape": layer.size, "strides": layer.stride, "pads": [top, left, bottom, right]}
+
+
+def _global_average(writer: Writer, layer: layers.GlobalAvgPool) -> None:
+    writer.apply("ReduceMean", axes=[2, 3] if writer.transposed else [1, 2], keepdims=0)
+    writer.transposed = False
+
+
+def _global_max(writer: Writer, layer: layers.GlobalMaxPool) -> None:
+    writer.apply("ReduceMax", axes=[2, 3] if writer.transposed else [1, 2], keepdims=0)
+    writer.transposed = False
+
+
+def _pad(writer: Writer, layer: layers.Pad) -> None:
+    """A convolution by 1. ONNX Runtime 1.20 fuses a Pad into the next pool, and loses its zeros."""
+    writer.channels_first()
+    (top, bottom), (left, right) = layer.cells
+    depth = writer.input_shape[2]
+    ones = writer.constant(np.ones((depth, 1, 1, 1)))
+    writer.apply("Conv", ones, group=depth, pads=[top, left, bottom, right])
+
+
+def _crop(writer: Writer, layer: layers.Crop) -> None:
+    (top, bottom), (left, right) = layer.cells
+    ends = [writer.input_shape[0] - bottom, writer.input_shape[1] - right]
+    writer.slice([2, 3] if writer.transposed else [1, 2], [top, left], ends)
+
+
+def _upsample(writer: Writer, layer: layers.Upsample) -> None:
+    writer.channels_first()
+    if layer.mode == "nearest":
+        grid, how = "asymmetric", {"mode": "nearest", "nearest_mode": "floor"}
+    else:
+        grid, how = "align_corners" if layer.align_corners else "half_pixel", {"mode": "linear"}
+    scales = writer.constant([1, 1, *layer.factor])
+    writer.apply("Resize", "", scales, coordinate_transformation_mode=grid, **how)
+
+
+LAYERS: Entries = {
+    layers.Conv: _conv,
+    layers.ConvTranspose: _conv_transpose,
+    layers.MaxPool: _pool,
+    layers.AvgPool: _pool,
+    layers.GlobalAvgPool: _global_average,
+    layers.GlobalMaxPool: _global_max,
+    layers.Pad: _pad,
+    layers.Crop: _crop,
+    layers.Upsample: _upsample,
+}

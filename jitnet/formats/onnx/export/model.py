@@ -1,0 +1,84 @@
+"""A model: its inputs, a few nodes for each of the graph's, its outputs and its metadata."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from jitnet.data.table_input import Table
+from jitnet.formats import limits
+from jitnet.formats.exporting import entries_for, plain_classes, predicting_graph
+from jitnet.formats.onnx.export import (
+    activations,
+    attention,
+    channels,
+    images,
+    norms,
+    recurrent,
+    sequences,
+)
+from jitnet.formats.onnx.export.writer import Entries, Value, Writer
+from jitnet.net import Net
+from jitnet.support import blaming, extras
+from jitnet.version import VERSION
+
+OPSET, IR_VERSION = 17, 8
+MOST_WEIGHTS = 500_000_000  # a protobuf message ends at 2 GiB
+LAYERS: Entries = (
+    activations.LAYERS
+    | channels.LAYERS
+    | norms.LAYERS
+    | images.LAYERS
+    | sequences.LAYERS
+    | recurrent.LAYERS
+    | attention.LAYERS
+)
+
+
+def write(net: Net) -> bytes:
+    onnx = extras.require("onnx", "onnx")
+    limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
+    writer, graph, values, inputs = Writer(onnx), predicting_graph(net), {}, []
+    for name, number in graph.inputs.items():
+        if isinstance(given := net._wiring.inputs[name], Table):
+            raise ValueError("ONNX cannot express a Table; save the net as .safetensors.")
+        spec = graph.nodes[number].spec
+        values[number] = Value(writer.steps.padded_last(name, spec), spec, False)
+        inputs.append(writer.declared(name, spec._replace(steps=given.steps or spec.steps)))
+    for number, (node, write_layer) in entries_for(graph, LAYERS, "ONNX").items():
+        writer.value, *others = (values[source] for source in node.inputs)
+        writer.output_spec = node.spec
+        with blaming(node.label):
+            write_layer(writer, node.op, *others)
+        values[number] = Value(writer.x, node.spec, writer.transposed)
+    outputs: list[Any] = []
+    for name in map(str, graph.outputs):
+        writer.value, spec = values[graph.outputs[name]], graph.nodes[graph.outputs[name]].spec
+        writer.channels_last()
+        while name in [each.name for each in inputs + outputs]:  # ONNX has one set of names
+            name += "_out"
+        if spec.ids:  # an input that is also an output, which `predict` gives as numbers
+            writer.x = writer.unsqueezed(writer.cast(writer.x, np.float32), -1)
+            spec = spec.shaped(1)
+        result = writer.steps.padded_as_given(writer.x, spec)
+        writer.nodes.append(onnx.helper.make_node("Identity", [result], [name]))
+        outputs.append(writer.declared(name, spec))
+
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph(writer.nodes, "net", inputs, outputs, writer.constants),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="jitnet",
+        producer_version=VERSION,
+    )
+    labels = {"classes": plain_classes(net), "columns": net.columns, "metadata": net.metadata}
+    with blaming("metadata"):
+        texts = {key: json.dumps(v, default=_as_list) for key, v in labels.items() if v}
+    onnx.helper.set_model_props(model, texts)
+    return bytes(model.SerializeToString())
+
+
+def _as_list(value: object) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"ONNX keeps it as JSON, which cannot hold a {type(value).__name__}.")
+    return value.tolist()

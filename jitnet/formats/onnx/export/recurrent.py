@@ -1,0 +1,65 @@
+"""Recurrent layers, as ONNX's operators of the same names."""
+
+from typing import Any
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.export.writer import Entries, Value, Writer
+from jitnet.layers.sequence.recurrent import Recurrent
+from jitnet.runtime import Floats
+
+# Which of our gates each of ONNX's is. Its LSTM has input, output, forget and cell; its GRU has
+# update, reset and candidate.
+GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
+
+
+def _recurrent(writer: Writer, layer: Recurrent, *states: Value) -> None:
+    """Steps go first, since ONNX Runtime has no other layout."""
+    operator, ways, spec = type(layer).__name__, 1 + layer.bidirectional, writer.input_spec
+    lengths = ""
+    if writer.steps.is_padded(spec):
+        lengths = writer.node("Squeeze", writer.steps.lengths(spec), writer.integers([1]))
+        lengths = writer.cast(lengths, np.int32)
+
+    def by_direction(state: Value) -> str:
+        parted = writer.node("Reshape", state.name, writer.integers([-1, ways, layer.units]))
+        return writer.node("Transpose", parted, perm=[1, 0, 2])
+
+    writer.apply("Transpose", perm=[1, 0, 2])
+    writer.apply(
+        operator,
+        *map(writer.constant, _arrays(layer, GATES[operator])),
+        lengths,
+        *map(by_direction, states),
+        output=0 if layer.sequences else 1,
+        hidden_size=layer.units,
+        direction="bidirectional" if layer.bidirectional else "forward",
+        **_formula(layer),
+    )
+    # It gives (steps, ways, batch, units), and then the last states as (ways, batch, units).
+    writer.apply("Transpose", perm=[2, 0, 1, 3] if layer.sequences else [1, 0, 2])
+    writer.reshape(writer.output_shape)
+
+
+def _arrays(layer: Recurrent, gates: list[int]) -> tuple[Floats, Floats, Floats]:
+    """Return W and R as (ways, gates * units, inputs), and B as (ways, 2 * gates * units)."""
+    params, ways = layer.params, 1 + layer.bidirectional
+
+    def reordered(rows: Floats) -> Floats:
+        by_gate = rows.reshape(ways, len(gates), layer.units, -1)
+        return by_gate[:, gates].reshape(ways, len(gates) * layer.units, -1)
+
+    recurrent = params["U"].reshape(ways, layer.units, -1).transpose(0, 2, 1)
+    biases = params["b"], params.get("c", np.zeros_like(params["b"]))
+    joined = np.concatenate([reordered(each)[..., 0] for each in biases], axis=1)
+    return reordered(params["W"].T), reordered(recurrent), joined
+
+
+def _formula(layer: Recurrent) -> dict[str, Any]:
+    if isinstance(layer, layers.RNN):
+        return {"activations": [layer.activation.title()] * (1 + layer.bidirectional)}
+    return {"linear_before_reset": int(layer.reset_after)} if isinstance(layer, layers.GRU) else {}
+
+
+LAYERS: Entries = dict.fromkeys((layers.RNN, layers.LSTM, layers.GRU), _recurrent)
