@@ -1,12 +1,15 @@
 """What a file may ask for. A reader refuses more before it allocates anything for it."""
 
 import math
+from typing import Any
 
 from jitnet.engine.routes.transposed import needs_totals
-from jitnet.graph import Spec
-from jitnet.layers import Conv, ConvTranspose, Layer
+from jitnet.graph import VARYING, Spec
+from jitnet.kernels.sequence.steps import Slide, output_steps
+from jitnet.layers import Conv, Conv1D, ConvTranspose, Layer
 from jitnet.layers.merge import Merge
 from jitnet.layers.resize import NO_MARGINS, padded_shape
+from jitnet.layers.sequence.pool import Pool1D
 from jitnet.layers.sliding import canvas_shape
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Shape
@@ -17,6 +20,7 @@ MOST_JSON_BYTES = 512 << 20
 MOST_DESCRIPTION_BYTES = 64 << 20  # JSON that holds no weights
 MOST_NESTING = 100
 MOST_LAYERS = 10_000
+MOST_SLIDES = 250  # changes of one sequence's length, all of which each later value's spec lists
 MOST_CHANNELS = 1 << 24
 MOST_CELLS = 1 << 28  # of one sample, summed over the input and every layer's output
 
@@ -36,9 +40,10 @@ class Survey(Tracer):
         super().__init__()
         self._weights_left, self._layers, self.cells = stored, 0, 0
         self._met: set[int] = set()
+        self._fewest_steps: dict[tuple[Any, ...], int] = {}  # by timeline, where lengths vary
 
     def input(self, name: str, spec: Spec) -> int:
-        self._count((max(spec.steps, 1), *spec.shape))
+        self._count_value(spec)
         return super().input(name, spec)
 
     def call(self, layer: Layer, *xs: int, **sizes: int) -> int:
@@ -47,15 +52,12 @@ class Survey(Tracer):
         first = len(self.nodes)
         y = super().call(layer, *xs, **sizes)
         for node in self.nodes[first:y] if isinstance(layer, Merge) else ():
-            self._count(node.spec.shape)  # a value that is spread, or a result so far
-        # Only its largest array, the weights: a reader may add a bias that the file does not have.
-        if (params := list(self.uses[-1].layout.params.values())) and id(layer) not in self._met:
+            self._count_value(node.spec)  # a value that is spread, or a result so far
+        if id(layer) not in self._met:
             self._met.add(id(layer))
-            self._weights_left -= math.prod(
-                shape := max((each.shape for each in params), key=math.prod)
-            )
-            if self._weights_left < 0:
-                raise ValueError(f"it needs weights of shape {shape}, more than the file holds.")
+            self._count_weights([each.shape for each in self.uses[-1].layout.params.values()])
+        if isinstance(layer, Conv1D | Pool1D):
+            self._count_slide(layer._slide, self.spec(xs[0]), self.spec(y))
         if isinstance(layer, Conv):
             shape = self.spec(xs[0]).shape
             if (margins := layer._slide(shape)[1]) != NO_MARGINS:
@@ -65,8 +67,30 @@ class Survey(Tracer):
             # Its canvas, unless that is its output, and a copy in float64 at twice the size.
             for _ in range((margins != NO_MARGINS) + 2 * needs_totals(window)):
                 self._count(canvas_shape(window))
-        self._count((max(self.spec(y).steps, 1), *self.spec(y).shape))
+        self._count_value(self.spec(y))
         return y
+
+    def _count_weights(self, shapes: list[Shape]) -> None:
+        """Count the matrices, or else one vector: a reader may add a bias that the file lacks."""
+        for shape in [each for each in shapes if len(each) > 1] or shapes[:1]:
+            self._weights_left -= math.prod(shape)
+            if self._weights_left < 0:
+                raise ValueError(f"it needs weights of shape {shape}, more than the file holds.")
+
+    def _count_slide(self, slide: Slide, x: Spec, y: Spec) -> None:
+        """Count the padded sequence, which is at least as long as the window reaches."""
+        require_at_most(len(y.timeline) - 1, MOST_SLIDES, "changes of a sequence's length")
+        steps, reach = self._steps_of(x), (slide.size - 1) * slide.dilation + 1
+        if (padded := max(steps + slide.before + slide.after, reach)) > steps:
+            self._count((padded, x.depth))
+        if y.steps == VARYING:
+            self._fewest_steps[y.timeline] = max(output_steps(slide, steps), 1)
+
+    def _steps_of(self, spec: Spec) -> int:
+        return self._fewest_steps.get(spec.timeline, max(spec.steps, 1))
+
+    def _count_value(self, spec: Spec) -> None:
+        self._count((self._steps_of(spec), *spec.shape))
 
     def _count(self, shape: Shape) -> None:
         self.cells += math.prod(shape)

@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 import tracemalloc
 import warnings
 
@@ -54,6 +55,15 @@ def graph_file(inputs, calls, *layers):
     return nets.packed(description, tensors)
 
 
+def sequence_file(*layers, **input_):
+    calls = [[n, n] for n in range(len(layers))]
+    return graph_file([{"shape": 1, "sequence": True} | input_], calls, *layers)
+
+
+def conv1d_file(**config):
+    return sequence_file(layer("Conv1D", filters=1, **config))
+
+
 def layer(kind, **config):
     settings = {"trainable": True, "lr_multiplier": 1, "penalty_multiplier": 1}
     return {"class": kind, "config": config, **settings}
@@ -98,6 +108,46 @@ TOO_MUCH = {
             *[layer("Block", layers={"list": [{"same_as": n}]}) for n in range(1199)],
         ),
         "unknown value",
+    ),
+    "absurd steps": (lambda: sequence_file(steps=2**30), "cells"),
+    "more steps than a number holds": (lambda: sequence_file(steps=10**30), "Input: steps"),
+    "many positions": (lambda: sequence_file(layer("Positions", steps=2**24)), "the file holds"),
+    "a wide LSTM": (lambda: sequence_file(layer("LSTM", units=2**20)), "the file holds"),
+    "two matrices of which either fits": (
+        lambda: sequence_file(layer("RNN", units=2), shape=3),
+        "the file holds",
+    ),
+    "a wide transformer": (
+        lambda: sequence_file(layer("TransformerBlock", heads=1, hidden=2**24)),
+        "the file holds",
+    ),
+    "a long filter": (lambda: conv1d_file(size=2**30, pad="same"), "the file holds"),
+    "huge padding of a sequence": (lambda: conv1d_file(size=1, pad=2**30), "cells"),
+    "such padding under a huge stride": (
+        lambda: conv1d_file(size=1, pad=2**30, stride=2**30),
+        "cells",
+    ),
+    "a huge causal dilation": (lambda: conv1d_file(size=2, pad="causal", dilation=2**30), "cells"),
+    "a huge dilation with a stride": (
+        lambda: conv1d_file(size=2, pad="same", stride=2, dilation=2**30),
+        "cells",
+    ),
+    "a huge pool": (lambda: sequence_file(layer("MaxPool1D", size=2**30)), "cells"),
+    "padding that adds up": (
+        lambda: sequence_file(
+            layer("Conv1D", filters=1, size=1, pad=2**24), *[layer("Dropout", rate=0.5)] * 9
+        ),
+        "cells",
+    ),
+    "many flat values spread over a sequence": (
+        lambda: graph_file(
+            [{"shape": 1, "steps": 2**26}, {"shape": 1}], [[0, 0, *[1] * 99]], layer("Add")
+        ),
+        "cells",
+    ),
+    "a length that changes again and again": (
+        lambda: sequence_file(*[layer("MaxPool1D", size=2, stride=1)] * 2000),
+        "limit is 250",
     ),
     "deep JSON": (lambda: b"[" * 100_000, "nests deeper"),
     "JSON just too deep": (lambda: b"[" * 101 + b"]" * 101, "nests deeper"),
@@ -192,6 +242,11 @@ def graph_sample():
     return description, lambda document: nets.packed(document, tensors)
 
 
+def sequence_sample():
+    description, tensors = models.describe(jn.Trainer(nets.every_sequence_layer(), jn.Adam()))
+    return description, lambda document: nets.packed(document, tensors)
+
+
 def table_sample():
     description, tensors = models.describe(jn.Trainer(nets.on_a_table(), jn.SGD(0.1)))
     return description, lambda document: nets.packed(document, tensors)
@@ -268,7 +323,9 @@ def outcome(path, content, load):
             return None
 
 
-SAMPLES = dict.fromkeys([native_sample, graph_sample, table_sample], jn.load_trainer)
+SAMPLES = dict.fromkeys(
+    [native_sample, graph_sample, sequence_sample, table_sample], jn.load_trainer
+)
 SAMPLES |= dict.fromkeys([convnetjs_sample, dl4j_sample], jn.load)
 
 
@@ -303,6 +360,35 @@ def test_a_rewired_graph_is_refused_or_runs(path):
         if net := outcome(path, write(changed), jn.load):
             ran += all(np.isfinite(y).all() for y in net.predict(nets.graph_data()[0]).values())
     assert 10 < ran < 200
+
+
+def test_a_changed_sequence_net_is_refused_or_runs(path):
+    """Whatever loads must refuse the data or give numbers, however odd its windows now are."""
+    (document, write), chance, ran = sequence_sample(), random.Random(0), 0
+    for _ in range(200):
+        changed = copy.deepcopy(document)
+        call, record = (
+            chance.choice(part)
+            for part in (changed["net"]["graph"]["calls"], changed["net"]["layers"])
+        )
+        sizes = [
+            key
+            for key in ("size", "stride", "pad", "dilation", "heads", "steps")
+            if key in record["config"]
+        ]
+        if sizes:
+            record["config"][chance.choice(sizes)] = chance.choice([0, 1, 2, 4, 99, 2**31 - 1])
+        else:
+            call[chance.randrange(1, len(call))] = chance.randrange(24)
+        if net := outcome(path, write(changed), jn.load):
+            try:
+                outputs = net.predict(nets.sequence_data()[0])
+            except ValueError as error:
+                assert re.match("x: (in )?row", str(error))
+            else:
+                assert all(np.isfinite(row).all() for y in outputs.values() for row in y)
+                ran += 1
+    assert 10 < ran < 150
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -33,8 +33,12 @@ class Pool1D(Fixed, Layer):
         self.size = arguments.whole(size, f"{kind}: size")
         self.stride = None if stride is None else arguments.whole(stride, f"{kind}: stride")
 
+    @property
+    def _slide(self) -> Slide:
+        return Slide(self.size, self.stride or self.size, 1, 0, 0)
+
     def _layout(self, x: Spec) -> Layout:
-        return Layout(slid(x, Slide(self.size, self.stride or self.size, 1, 0, 0), x.depth))
+        return Layout(slid(x, self._slide, x.depth))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         _pool(plan, y, x, Pooling(self._how, x.depth, self.size, self.stride or self.size))
