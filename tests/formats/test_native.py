@@ -12,6 +12,7 @@ import safetensors.numpy
 
 import jitnet as jn
 from jitnet.formats.native import models, values
+from jitnet.layers.sequence.attention import Projection
 from tests.formats import nets
 
 VERSION_1 = Path(__file__).with_name("version_1")
@@ -84,7 +85,8 @@ def test_every_layer_comes_back(path, how):
 def test_the_shared_nets_have_every_layer():
     built_in = {cls for cls in values.BUILT_IN.values() if issubclass(cls, jn.Layer)}
     shared = nets.every_layer(), nets.every_graph_layer(), nets.on_a_table()
-    assert {type(layer) for net in shared for layer in net._parts} == built_in
+    used = {type(layer) for net in (*shared, nets.every_sequence_layer()) for layer in net._parts}
+    assert used == built_in | {Projection}  # which only other layers make
 
 
 @pytest.mark.parametrize("how", COPIERS)

@@ -1,7 +1,10 @@
 """What version 2 of the native format adds, and that it is written only when it is needed."""
 
+import copy
+import functools
 import io
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +24,12 @@ def description_of(path):
 
 @pytest.mark.parametrize("how", COPIERS)
 @pytest.mark.parametrize(
-    ("make", "x"), [(nets.every_graph_layer, nets.graph_data()[0]), (nets.on_a_table, nets.FRAME)]
+    ("make", "x"),
+    [
+        (nets.every_graph_layer, nets.graph_data()[0]),
+        (nets.every_sequence_layer, nets.sequence_data()[0]),
+        (nets.on_a_table, nets.FRAME),
+    ],
 )
 def test_a_net_comes_back(path, how, make, x):
     net = make()
@@ -32,12 +40,16 @@ def test_a_net_comes_back(path, how, make, x):
 
 
 @pytest.mark.parametrize("how", COPIERS)
-def test_a_graphs_trainer_resumes_with_the_same_bits(path, how):
+@pytest.mark.parametrize(
+    ("make", "data"),
+    [(nets.every_graph_layer, nets.graph_data), (nets.every_sequence_layer, nets.sequence_data)],
+)
+def test_a_graphs_trainer_resumes_with_the_same_bits(path, how, make, data):
     def trainer():
         rate = jn.schedules.Cosine(0.05, 20)
-        return jn.Trainer(nets.every_graph_layer(), jn.AdamW(rate), batch_size=4, clip_norm=2)
+        return jn.Trainer(make(), jn.AdamW(rate), batch_size=4, clip_norm=2)
 
-    whole, pieces, (x, y) = trainer(), trainer(), nets.graph_data(11)
+    whole, pieces, (x, y) = trainer(), trainer(), data(11)
     for epoch in range(5):
         for each in (whole, pieces):
             each.net.layers[0].trainable = epoch != 2
@@ -46,8 +58,9 @@ def test_a_graphs_trainer_resumes_with_the_same_bits(path, how):
     assert_same_net(pieces.net, whole.net)
 
 
-def test_saving_again_gives_the_same_bytes(path):
-    jn.save(nets.every_graph_layer(), path)
+@pytest.mark.parametrize("make", [nets.every_graph_layer, nets.every_sequence_layer])
+def test_saving_again_gives_the_same_bytes(path, make):
+    jn.save(make(), path)
     first = path.read_bytes()
     jn.save(jn.load(path), path)
     assert path.read_bytes() == first
@@ -100,6 +113,11 @@ def with_metadata():
         (2, lambda: jn.Net(2, [jn.Activation("hardswish")])),
         (2, lambda: jn.Net(2, [], loss="gaussian_nll")),
         (2, lambda: jn.Net(jn.Input(ids=2), [jn.Embedding(1)])),
+        (1, lambda: jn.Net(2, [jn.LayerNorm(eps=0.1)])),
+        (2, lambda: jn.Net(2, [jn.LayerNorm(bias=False)])),
+        (2, lambda: jn.Net(jn.Input(2, sequence=True), [jn.Dense(2)])),
+        (2, lambda: jn.Net(jn.Input(2, steps=3), [jn.Dense(2)])),
+        (2, lambda: jn.Net(jn.Input(ids=2, steps=3, pad=1), [jn.Embedding(1)])),
         (2, with_metadata),
         (2, nets.on_a_table),
     ],
@@ -143,3 +161,44 @@ def test_the_version_2_trainer_resumes(expected):
     assert (trainer.steps, trainer.epochs) == (4, 2)
     trainer.fit(*nets.graph_data())
     np.testing.assert_allclose(trainer.net.params, expected["trainer"], atol=1e-5)
+
+
+def test_the_version_2_sequences_open_and_resume():
+    expected = json.loads((VERSION_2 / "sequences.json").read_text())
+    trainer, (x, y) = jn.load_trainer(VERSION_2 / "sequences.safetensors"), nets.sequence_data()
+    found = trainer.net.predict(x)
+    np.testing.assert_allclose(np.concatenate(found["next"]), expected["next"], atol=1e-5)
+    np.testing.assert_allclose(found["kind"], expected["kind"], atol=1e-5)
+    trainer.fit(x, y)
+    np.testing.assert_allclose(trainer.net.params, expected["trainer"], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [jn.RNN, jn.LSTM, jn.GRU, functools.partial(jn.Conv1D, size=2)])
+def test_a_sequence_layers_callable_init_is_not_needed(path, kind):
+    net = jn.Net(jn.Input(2, sequence=True), [kind(3, init=lambda shape, rng: np.ones(shape))])
+    assert (reloaded(net, path).layers[0].params["W"] == 1).all()
+
+
+@pytest.mark.parametrize("how", COPIERS)
+@pytest.mark.parametrize("block", [jn.TransformerBlock(2), jn.Attention(2)], ids=repr)
+def test_shared_and_frozen_attention_comes_back(path, rng, how, block):
+    x, block, steps = jn.Input(4, sequence=True), copy.deepcopy(block), rng.normal(size=(1, 3, 4))
+    block.trainable = False
+    net = jn.Net.from_graph(x, block(block(x)), seed=0)
+    again = COPIERS[how](net, path)
+    assert_same_net(again, net)
+    assert [layer.trainable for layer in again.layers] == [False]
+    np.testing.assert_array_equal(again.predict(steps), net.predict(steps))
+
+
+def test_a_predictor_of_sequences_is_pickled():
+    predictor, (x, _) = jn.Predictor(nets.every_sequence_layer()), nets.sequence_data()
+    before = predictor.predict(x)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(predictor)).predict(x), before)
+
+
+@pytest.mark.parametrize("input_", [jn.Input(2, sequence=True), jn.Input(2, steps=3)], ids=repr)
+def test_convnetjs_refuses_sequences(tmp_path, input_):
+    with pytest.raises(ValueError, match="ConvNetJS has no sequences"):
+        jn.save(jn.Net(input_, [jn.Dense(2)]), tmp_path / "model.json")
+    assert not list(tmp_path.iterdir())

@@ -28,6 +28,8 @@ from jitnet.support import Margins, blaming
 def write(net: Net) -> bytes:
     if any(isinstance(each, Table) for each in net._wiring.inputs.values()):
         raise ValueError("ConvNetJS cannot express a Table; save the net as .safetensors.")
+    if any(each._spec.steps for each in net._wiring.inputs.values()):
+        raise ValueError("ConvNetJS has no sequences; save the net as .safetensors or .onnx.")
     if not (net._wiring.is_row and net._plain_shape):
         raise ValueError("ConvNetJS has only layers in a row, on one input of numbers.")
     row = Writer(net)
