@@ -11,7 +11,10 @@ import numpy as np
 from jitnet.data.table_input import Table
 from jitnet.errors import DivergenceError
 from jitnet.graph import as_image
-from jitnet.layers import Embedding, Layer
+from jitnet.graph.timing import Timing
+from jitnet.layers import Attention, Conv1D, Embedding, Layer, Positions, SequencePool
+from jitnet.layers.sequence.pool import Pool1D
+from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.values import Input, input_of
 from jitnet.net import Net
 from jitnet.runtime import Doubles, Floats
@@ -22,7 +25,8 @@ from jitnet.vol import Vol
 __all__ = ["check_gradients"]
 
 COARSE_STEP, FINE_STEP = 1e-2, 1e-3  # the one suffers less from rounding, the other from kinks
-STEPS = 8  # of the sequences that are made up
+STEPS = 8, 4, 2, 1, *(2**power for power in range(4, 13))  # to try, for sequences that are made up
+ALONG_STEPS = Recurrent, Conv1D, Pool1D, SequencePool, Positions, Attention
 ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
@@ -48,7 +52,7 @@ def check_gradients(
 
     x is a batch, by default of noise; for a layer that takes several values, a dict of them.
     With targets y, the gradient is the loss's; otherwise it is that of a random mix of the outputs.
-    Up to `entries` of each parameter and of x are checked.
+    Up to `entries` of each parameter and of x are checked, unless x's sequences differ in length.
     Entries at a kink, such as a ReLU's, only have to lie between the slopes on either side.
 
     Return the largest relative error beyond rounding. Above `tolerance`, raise an AssertionError.
@@ -104,25 +108,33 @@ def _own_net(model: Layer | Net, x: Any, seed: int) -> Net:
         raise TypeError(f"check_gradients takes a layer or a Net, got {type(model).__name__}.")
     layer = copy.deepcopy(model)
     if isinstance(x, Mapping):
-        inputs = {name: Input(np.shape(each)[1:]) for name, each in x.items()}
+        inputs = {name: _input_for(layer, each) for name, each in x.items()}
         return Net.from_graph(inputs, layer(*inputs.values()), seed=seed, weights="keep")
     if x is None and len(specs := model._built_specs()[:-1]) > 1:
         inputs = {str(number): input_of(spec) for number, spec in enumerate(specs)}
         return Net.from_graph(inputs, layer(*inputs.values()), seed=seed, weights="keep")
-    if model._specs or x is None:
-        input_ = input_of(model._built_specs()[0])
-    else:
-        input_ = (
-            Input(ids=int(np.max(x)) + 1) if model._traits.takes_ids else Input(np.shape(x)[1:])
-        )
+    is_built = model._specs or x is None
+    input_ = input_of(model._built_specs()[0]) if is_built else _input_for(layer, x)
     return Net(input_, [layer], seed=seed, weights="keep")
+
+
+def _input_for(layer: Layer, x: Any) -> Input:
+    """To a layer that looks along steps, samples of (steps, features) are no grey images."""
+    if layer._traits.takes_ids:
+        return Input(ids=int(np.max(x)) + 1)
+    shape = np.shape(x[0]) if isinstance(x, list | tuple) and x else np.shape(x)[1:]
+    if len(shape) > 1 and any(isinstance(part, ALONG_STEPS) for part in layer._walk()):
+        return Input(shape[-1], sequence=True)
+    return Input(shape)
 
 
 def _own_inputs(net: Net, x: Any, rng: np.random.Generator) -> dict[str, Any]:
     """Return each input's samples: as a Vol if they have a gradient."""
     inputs = net._wiring.inputs
     if x is None:
-        x = net._signature.for_inputs({name: _noise(each, rng) for name, each in inputs.items()})
+        steps = next((count for count in STEPS if _takes(net, count)), STEPS[0])
+        noise = {name: _noise(each, steps, rng) for name, each in inputs.items()}
+        x = net._signature.for_inputs(noise)
     xs = net._finite_inputs(x)[0]
     for name, samples in xs.items():
         if inputs[name].ids or isinstance(inputs[name], Table):
@@ -137,10 +149,24 @@ def _own_inputs(net: Net, x: Any, rng: np.random.Generator) -> dict[str, Any]:
     return xs
 
 
-def _noise(input_: Input, rng: np.random.Generator) -> Any:
+def _takes(net: Net, steps: int) -> bool:
+    """Say whether so many steps are enough for its windows, and few enough for its `Positions`."""
+    xs = {
+        name: Ragged.end_to_end(np.empty((0, 1)), np.array([each.steps or steps]))
+        for name, each in net._wiring.inputs.items()
+        if each._spec.steps
+    }
+    try:
+        Timing(net._graph).check(xs)
+    except ValueError:
+        return False
+    return True
+
+
+def _noise(input_: Input, steps: int, rng: np.random.Generator) -> Any:
     if isinstance(input_, Table):
         raise ValueError("check_gradients needs some rows of the net's Table, as x.")
-    shape = 3, *(input_.steps or STEPS if side is None else side for side in input_.shape)
+    shape = 3, *(input_.steps or steps if side is None else side for side in input_.shape)
     if not input_.ids:
         return rng.standard_normal(shape)
     real = [each for each in rng.integers(0, input_.ids, 99) if each != input_.pad] or [0]

@@ -133,7 +133,10 @@ def filters(layer: Layer, *, ax: Axes | None = None) -> Axes:
 
 
 def activations(net: Net, x: ArrayLike, layer: int, *, ax: Axes | None = None) -> Axes:
-    """Show the output of `net.layers[layer]` for one sample: a tile for each channel, or bars."""
+    """Show the output of `net.layers[layer]` for one sample: a tile for each channel, or bars.
+
+    A sequence is one picture, with a row for each feature.
+    """
     _require_kind(net, Net, "activations takes a Net")
     layer = arguments.whole(layer, "layer", least=-len(net.layers), most=len(net.layers) - 1)
     batch, single = input_batch(net._signature, x, finite=False)
@@ -147,6 +150,10 @@ def activations(net: Net, x: ArrayLike, layer: int, *, ax: Axes | None = None) -
         ax.bar(range(output.size), output.ravel())
         ax.set(xlabel="unit", ylabel="output")
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    elif output.ndim == 2:
+        ax.imshow(output.T, aspect="auto", interpolation="nearest")
+        ax.set(xlabel="step", ylabel="feature")
+        ax.locator_params(integer=True, min_n_ticks=1)
     else:
         _show(ax, _mosaic(np.moveaxis(output, -1, 0)), "viridis", output.min(), output.max())
     ax.set_title(f"{type(net.layers[layer]).__name__} (layer {layer % len(net.layers)})")

@@ -83,7 +83,7 @@ def _boxes(wiring: Wiring, uses: Sequence[Use]) -> list[Box]:
     boxes = [_box("input", name, each.shape, ()) for name, each in wiring.inputs.items()]
     users = Counter(each for use in uses for each in _weight_holders(use.layer))
     for (_, *sources), use in zip(wiring.calls, uses, strict=True):
-        layer, shape = use.layer, use.result.shape
+        layer, shape = use.layer, use.result.described()
         is_shared = any(users[each] > 1 for each in _weight_holders(layer))
         title = f"{names[len(boxes)]} {type(layer).__name__ if layer._children() else repr(layer)}"
         notes = ", shared" * is_shared + ", frozen" * (not layer.trainable)
