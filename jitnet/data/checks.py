@@ -8,9 +8,9 @@ from jitnet.data.heads import Signature
 from jitnet.data.inputs import SourceShape, input_batch
 from jitnet.data.names import blaming_output, by_output
 from jitnet.data.samples import column_names
-from jitnet.data.sequences import per_step
+from jitnet.data.sequences import naming_steps, per_step
 from jitnet.data.table_input import Table
-from jitnet.data.targets import as_label_array, text_classes
+from jitnet.data.targets import Classes, as_label_array, text_classes
 from jitnet.data.truth import step_truth_columns, truth_columns
 from jitnet.graph import OUTPUT
 from jitnet.graph.timing import framing_of
@@ -34,15 +34,25 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
     names = _with_targets(signature)
     ys = by_output(signature, y, names, "y", needs_all=True) if names else {}
     for name, labels in ys.items():
-        if (head := heads[name]).classes is None and head.loss and head.loss.task != "values":
+        head = heads[name]
+        if head.classes is None and head.loss and head.loss.task != "values":
             if head.spec.steps:
-                inputs, single = input_batch(signature, x, finite=True)
-                framing = framing_of(head.spec, inputs.sequences())
-            with blaming_output(name):
-                if head.spec.steps:  # what lies in the padding is no class
-                    labels = per_step(labels, framing, single, as_label_array, "y").values
-                heads[name] = head._replace(classes=text_classes(labels, head.spec.shape))
+                classes = _text_classes_by_step(signature, name, x, labels)
+            else:
+                with blaming_output(name):
+                    classes = text_classes(labels, head.spec.shape)
+            heads[name] = head._replace(classes=classes)
     return with_columns_of(signature._replace(heads=heads), x)
+
+
+def _text_classes_by_step(signature: Signature, name: str, x: object, y: object) -> Classes | None:
+    """What lies in the padding is no class."""
+    inputs, single = input_batch(signature, x, finite=True)
+    framing = framing_of(signature.heads[name].spec, inputs.sequences())
+    with blaming_output(name):
+        steps = per_step(y, framing, single, as_label_array, "y")
+        with naming_steps(steps, "y"):
+            return text_classes(steps.values, signature.heads[name].spec.shape)
 
 
 def with_columns_of(signature: Signature, x: object) -> Signature:

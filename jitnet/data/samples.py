@@ -44,6 +44,11 @@ def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
         hint = f" Channels go last: pass np.moveaxis({name}, 1, -1)."
     elif x.size == 0:
         hint = " No data came."
+    elif x.ndim == 3 and x.shape[2:] in (shape, shape[1:2] if shape[2:] == (1,) else None):
+        hint = (
+            f" If these are sequences, start the net with jn.Input({x.shape[2]}, "
+            f"steps={x.shape[1]}), or for any length with jn.Input({x.shape[2]}, sequence=True)."
+        )
     raise ValueError(
         f"{name} has shape {x.shape}, but the net takes samples of shape {shape}, "
         f"with the batch on axis 0.{hint}"
@@ -69,6 +74,11 @@ def require_finite_quickly(array: Array, name: str, source: object) -> None:
         if not probes.any():
             return
     require_finite(array, name, source=source)
+
+
+def build_finite_check() -> None:
+    """Compile, or load, the kernel that `require_finite_quickly` uses for large arrays."""
+    require_finite_quickly(np.zeros(PROBED_FLOATS, np.float32), "x", None)
 
 
 def column_names(x: object) -> tuple[str, ...] | None:

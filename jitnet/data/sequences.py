@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,39 @@ from jitnet.data.batch import flat
 from jitnet.data.samples import Array, require_finite_quickly
 from jitnet.graph import Spec
 from jitnet.layers.values import Input
-from jitnet.runtime import Ints
 from jitnet.support import as_numeric
-from jitnet.support.arrays import require_ids
+from jitnet.support.arrays import is_sparse, require_ids
 from jitnet.support.ragged import Framing, Ragged
 from jitnet.vol import Vol
 
+Convert = Callable[[Any, str], Array]  # makes an array of what a user gave, or names it in an error
+
 
 def _is_list(given: Any) -> bool:
-    holds_objects = getattr(given, "dtype", None) == np.dtype(object) and given.ndim == 1
-    return isinstance(given, list | tuple) or holds_objects
+    """A column whose cells are objects, as in a data frame, is a list too."""
+    if isinstance(given, list | tuple):
+        return True
+    is_column = len(getattr(given, "shape", ())) == 1 and not is_sparse(given)
+    return is_column and np.asarray(given).dtype == object
 
 
-def _axes_of(given: Any) -> int:
+def axes_of(given: Any) -> int:
     """Count axes by the first items alone, so that ragged lists have some too."""
-    if _is_list(given):
-        return 1 + (_axes_of(next(iter(given))) if len(given) else 0)
-    return int(np.ndim(given))
+    if isinstance(given, Vol):
+        return 3
+    if not _is_list(given):
+        return int(np.ndim(given))
+    filled = (item for item in given if not (isinstance(item, list | tuple) and not item))
+    return 1 + axes_of(next(filled, ())) if len(given) else 1
+
+
+def _array_of_vol(vol: Vol, label: str) -> Array:
+    if vol.sy != 1:  # `Vol.from_array` takes (n, steps, features) for one image
+        raise ValueError(
+            f"{label} is a Vol with sy = {vol.sy}, but sequences lie along sx. Of an array of "
+            "shape (n, steps, features), make it with Vol.from_array(array[:, np.newaxis])."
+        )
+    return np.asarray(vol)[:, 0]
 
 
 def _rows_of_array(array: Array) -> Ragged:
@@ -43,8 +60,19 @@ def _rows_of_array(array: Array) -> Ragged:
     return Ragged(values, np.column_stack([firsts, firsts + steps]))
 
 
-def _rows_of_list(given: Any, convert: Callable[[Any, str], Array], label: str) -> Ragged:
-    rows = [convert(row, f"{label}: row {number}") for number, row in enumerate(given)]
+def _converted_row(row: Any, number: int, convert: Convert, label: str) -> Array:
+    """What `convert` takes for the rows of an array are the steps of this row."""
+    name = f"{label}: row {number}"
+    try:
+        return convert(row, name)
+    except (TypeError, ValueError) as error:
+        fault = re.sub(r"\brow (\d+)", r"step \1", str(error).removeprefix(name))
+        error.args = (name + re.sub(r"^: (step \d+),?", r", \1,", fault),)
+        raise
+
+
+def _rows_of_list(given: Any, convert: Convert, label: str) -> Ragged:
+    rows = [_converted_row(row, number, convert, label) for number, row in enumerate(given)]
     for number, row in enumerate(rows):
         if row.ndim == 0 or len(row) == 0:
             raise ValueError(f"{label}: row {number} has no steps; a sequence needs at least one.")
@@ -53,51 +81,28 @@ def _rows_of_list(given: Any, convert: Callable[[Any, str], Array], label: str) 
                 f"{label}: row {number} has shape {row.shape}, but row 0 has {rows[0].shape}."
             )
     lengths = np.array([len(row) for row in rows], np.int64)
-    packed = Ragged.end_to_end(np.concatenate(rows), lengths)
-    return Ragged(packed.values, packed.spans, None, is_list=True)
+    return replace(Ragged.end_to_end(np.concatenate(rows), lengths), is_list=True)
 
 
 @contextmanager
-def naming_steps(rows: Ragged, places: Ints | None = None) -> Iterator[None]:
-    """Checks take the steps in `rows.values[places]` for rows. Have errors name them truly."""
-
-    def renamed(match: re.Match[str]) -> str:
-        at = int(match[1]) if places is None else places[int(match[1])]
-        row = int(np.searchsorted(rows.spans[:, 1], at, "right"))
-        return f"row {row}, step {at - rows.spans[row, 0] + rows.framing.offsets[row]},"
-
+def naming_steps(rows: Ragged, label: str) -> Iterator[None]:
+    """A check of `rows.values` takes each step for a row. Have its errors name the row and step."""
     try:
         yield
     except ValueError as error:
-        error.args = (re.sub(r"row (\d+),?", renamed, str(error), count=1),)
+        if match := re.match(rf"{re.escape(label)}: row (\d+),?(.*)", str(error), re.DOTALL):
+            row = int(np.searchsorted(rows.spans[:, 1], int(match[1]), "right"))
+            step = int(match[1]) - rows.spans[row, 0] + rows.framing.offsets[row]
+            error.args = (f"{label}: row {row}, step {step},{match[2]}",)
         raise
 
 
 def as_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
     """Return checked sequences for the kernels, and whether x was one with no batch axis."""
     spec = input_._spec
-    if isinstance(x, Vol):
-        x = np.asarray(x).reshape(x.n, -1, x.depth)
-    if _is_list(x) and len(x) == 0:
-        return Ragged(
-            np.zeros((0, spec.size), np.float32), np.zeros((0, 2), np.int64), None, True
-        ), False
-    if _is_list(x) and _axes_of(x) > (1 if spec.size == 1 else 2):
-        rows, single = _rows_of_list(x, as_numeric, label), False
-    else:
-        array = as_numeric(x, label)
-        single = _is_single(array, spec)
-        if array.ndim + single < 2:
-            raise _wrong_shape(label, array.shape, input_)
-        rows = _rows_of_array(array[np.newaxis] if single else array)
-    if rows.values.shape[1:] not in (spec.shape, () if spec.size == 1 else spec.shape):
-        raise _wrong_shape(
-            label,
-            (len(rows), int(rows.lengths.max(initial=0)), *rows.values.shape[1:])[single:],
-            input_,
-        )
+    rows, single = _rows_of_input(x, input_, label)
     _require_steps(rows, input_.steps, label)
-    with naming_steps(rows):
+    with naming_steps(rows, label):
         if spec.ids:
             require_ids(rows.values, spec.ids, label)
         else:
@@ -106,17 +111,37 @@ def as_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
     return rows if spec.pad is None else _unpadded(rows, spec.pad, label), single
 
 
+def _rows_of_input(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
+    """Tell x's form: a list of sequences, an array of them, or one sequence."""
+    spec = input_._spec
+    step_shapes = [spec.shape, ()] if spec.size == 1 else [spec.shape]  # a lone value needs no axis
+    if _is_list(x) and len(x) == 0:
+        return Ragged(np.zeros((0, spec.size)), np.zeros((0, 2), np.int64), is_list=True), False
+    if _is_list(x) and axes_of(x) >= 2 + len(step_shapes[-1]):
+        rows = _rows_of_list(x, as_numeric, label)
+        if (step := rows.values.shape[1:]) not in step_shapes:
+            raise _wrong_shape(f"{label}: row 0", (int(rows.lengths[0]), *step), input_)
+        return rows, False
+    array = _array_of_vol(x, label) if isinstance(x, Vol) else as_numeric(x, label)
+    single = _is_single(array, spec)
+    batch = array[np.newaxis] if single else array
+    if batch.ndim < 2 or batch.shape[2:] not in step_shapes:
+        raise _wrong_shape(label, array.shape, input_)
+    return _rows_of_array(batch), single
+
+
 def _is_single(array: Array, spec: Spec) -> bool:
-    if array.ndim == 2 and spec.size == 1:  # (n, steps), unless it can only be (steps, 1)
-        return not spec.ids and array.shape[1] == 1 != spec.steps
+    if array.ndim == 2 and spec.size == 1:  # (n, steps), unless it is a column of numbers
+        return array.shape[1] == 1 and not spec.ids and spec.steps != 1
     return array.ndim < 3
 
 
 def _wrong_shape(label: str, shape: tuple[int, ...], input_: Input) -> ValueError:
-    step = "ids" if input_.ids else f"steps of {input_._spec.size} features"
-    wanted = f"(n, {input_.steps or 'steps'}{'' if input_.ids else f', {input_._spec.size}'})"
+    steps, size = input_.steps or "steps", input_._spec.size
+    kind = "ids" if input_.ids else f"steps of {size} features"
+    wanted = f"(n, {steps})" if input_.ids else f"(n, {steps}, {size})"
     return ValueError(
-        f"{label} has shape {shape}, but the net takes sequences of {step}: "
+        f"{label} has shape {shape}, but the net takes sequences of {kind}: "
         f"an array of shape {wanted}, or a list of sequences."
     )
 
@@ -130,6 +155,7 @@ def _require_steps(rows: Ragged, steps: int | None, label: str) -> None:
 
 
 def _unpadded(rows: Ragged, pad: int, label: str) -> Ragged:
+    """Narrow each row's span to its real steps. No value moves."""
     real = np.flatnonzero(rows.values != pad)
     if len(real) == len(rows.values):
         return rows
@@ -139,9 +165,8 @@ def _unpadded(rows: Ragged, pad: int, label: str) -> Ragged:
     spans = np.column_stack([real[first], real[stop - 1] + 1]).astype(np.int64)
     if (broken := spans[:, 1] - spans[:, 0] != stop - first).any():
         row = int(broken.argmax())
-        step = (
-            spans[row, 0] - rows.spans[row, 0] + np.argmax(rows.values[slice(*spans[row])] == pad)
-        )
+        gap = spans[row, 0] + np.argmax(rows.values[slice(*spans[row])] == pad)
+        step = gap - rows.spans[row, 0]
         raise ValueError(
             f"{label}: row {row}, step {step}, holds the padding id {pad} between real steps; "
             "padding may come only at the ends."
@@ -149,40 +174,42 @@ def _unpadded(rows: Ragged, pad: int, label: str) -> Ragged:
     return Ragged(rows.values, spans, np.abs(spans - rows.spans), rows.is_list)
 
 
-def per_step(
-    given: Any, framing: Framing, single: bool, convert: Callable[[Any, str], Array], label: str
-) -> Ragged:
+def per_step(given: Any, framing: Framing, single: bool, convert: Convert, label: str) -> Ragged:
     """Return the real steps of targets or the like, which may be padded as x was, or not at all."""
-    lengths, offsets, totals, _ = framing
     if isinstance(given, Vol):
-        given, single = np.asarray(given).reshape(given.n, -1, given.depth), False
-    if single and _axes_of(given) and not (len(given) == 1 < lengths[0]):
+        given = _array_of_vol(given, label)
+    elif single and axes_of(given) and not _is_batch_of_one(given, framing):
         given = [given]
-    if _axes_of(given) < 2:
+    if axes_of(given) < 2:
+        convert(given, label)  # which has a better word for what is no array at all
         raise ValueError(
             f"{label} must have a value for each step, since the net gives one. For one value a "
             "sequence, end the net with SequencePool or a recurrent layer's last state."
         )
-    rows = (
-        _rows_of_list(given, convert, label)
-        if _is_list(given)
-        else _rows_of_array(convert(given, label))
-    )
+    if _is_list(given):
+        return _real_steps(_rows_of_list(given, convert, label), framing, label)
+    return _real_steps(_rows_of_array(convert(given, label)), framing, label)
+
+
+def _is_batch_of_one(given: Any, framing: Framing) -> bool:
+    return bool(len(given) == 1 and axes_of(given) > 1 and framing.lengths[0] > 1)
+
+
+def _real_steps(rows: Ragged, framing: Framing, label: str) -> Ragged:
+    lengths, offsets, totals, _ = framing
     if len(rows) != len(lengths):
         raise ValueError(f"x has {len(lengths)} rows, but {label} has {len(rows)}.")
-    found = rows.lengths
-    if np.array_equal(found, lengths):
+    if (is_unpadded := rows.lengths == lengths).all():
         return rows
-    if (
-        wrong := (found != lengths) & (found != totals) & (rows.is_list | (found != totals.max()))
-    ).any():
-        row = int(wrong.argmax())
+    is_padded = rows.lengths == totals
+    if not rows.is_list:  # an array for a list of sequences is as long as the longest
+        is_padded |= rows.lengths == totals.max()
+    if not (fits := is_unpadded | is_padded).all():
+        row = int(fits.argmin())
         raise ValueError(
-            f"{label}: row {row} has {found[row]} steps, but the net gives {totals[row]}."
+            f"{label}: row {row} has {rows.lengths[row]} steps, but the net gives {totals[row]}."
         )
-    skipped = np.where(found == lengths, 0, offsets)
-    firsts = rows.spans[:, 0] + skipped
-    real = Ragged(rows.values, np.column_stack([firsts, firsts + lengths])).packed()[0]
-    return Ragged(
-        real, Ragged.end_to_end(real, lengths).spans, np.column_stack([skipped, 0 * skipped])
-    )
+    before = np.where(is_unpadded, 0, offsets)
+    firsts = rows.spans[:, 0] + before
+    padding = np.column_stack([before, rows.lengths - before - lengths])
+    return Ragged(rows.values, np.column_stack([firsts, firsts + lengths]), padding).compact()

@@ -1,17 +1,19 @@
 """Checking one head's targets and their factors, by sample or by step."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from jitnet.data.batch import Column, flat
 from jitnet.data.heads import Head
-from jitnet.data.sequences import naming_steps, per_step
+from jitnet.data.samples import Array
+from jitnet.data.sequences import axes_of, naming_steps, per_step
 from jitnet.data.targets import as_label_array, as_targets
 from jitnet.data.weights import Balanced, as_factors, as_mask, class_weights, combined
 from jitnet.graph import Spec
 from jitnet.runtime import NOTHING
-from jitnet.support import as_numeric
+from jitnet.support import Shape, as_numeric
 from jitnet.support.ragged import Framing, Ragged, covered
 
 
@@ -59,51 +61,76 @@ def step_truth_columns(
     class_weight: object,
 ) -> dict[Column, Any]:
     """For a head that gives a sequence. Its steps are checked as if each were a sample."""
-    rows, head = len(framing.lengths), head._replace(spec=Spec(head.spec.shape))
-    columns: dict[Column, Any] = {}
-    if sample_weight is not None:
+    head, shape = head._replace(spec=Spec(head.spec.shape)), head.target_shape
+    rows, columns, weights = len(framing.lengths), dict[Column, Any](), NOTHING
+    if shape != (0,) and _is_by_step(sample_weight, single):
+        weights = _step_factors(sample_weight, "sample_weight", framing, single, (1,))
+    elif sample_weight is not None:
         by_sample = as_factors(sample_weight, "sample_weight", rows, single, (1,))
         columns[Column("sample_weights", name, ())] = by_sample
-    if head.target_shape == (0,):
+    if shape == (0,):
         return truth_columns(name, head, rows, single, y, None, mask, class_weight) | columns
-    steps = per_step(y, framing, single, as_label_array, "y")
-    places, by_output = None, None
-    by_step: Any = None
-    if mask is not None or class_weight is not None:  # the steps of windows now count one by one
-        steps = Ragged(
-            steps.packed()[0], Ragged.end_to_end(steps.values, steps.lengths).spans, steps.padding
-        )
-    targets = steps.values
-    if mask is not None:
-        masks = per_step(mask, framing, single, as_numeric, "mask")
-        with naming_steps(masks):
-            as_factors(masks.values, "mask", len(masks.values), False, (1,), head.target_shape)
-        counted = masks.packed()[0].reshape(len(targets), -1)
-        # Whatever a masked step holds is never looked at.
-        places = np.flatnonzero(counted.any(axis=1)) if counted.any() else None
-        targets = targets if places is None else targets[places]
-        by_step, by_output = (counted, None) if counted.shape[1] == 1 else (None, counted)
-        if by_output is not None and places is not None:
-            by_output, by_step = by_output[places], counted.any(axis=1, keepdims=True)
-    if isinstance(class_weight, Balanced):
-        own = covered(steps.spans[class_weight.rows, 0], steps.lengths[class_weight.rows])
-        class_weight = Balanced(own if places is None else np.flatnonzero(np.isin(places, own)))
-    with naming_steps(steps, places):
-        found = truth_columns(
-            name, head, len(targets), False, targets, None, by_output, class_weight
-        )
 
-    if places is not None:  # a masked step gets the target of one that counts, and a weight of 0
-        stand_ins = np.minimum(
-            np.searchsorted(places, np.arange(len(steps.values))), len(places) - 1
-        )
-        found = {column: values[stand_ins] for column, values in found.items()}
-    if by_step is not None:
-        weights = Column("weights", name, ())
-        found[weights] = combined(found.get(weights, NOTHING), by_step)
+    steps = per_step(y, framing, single, as_label_array, "y")
+    takes_labels = bool(head.classes) or head.loss is None or head.loss.task != "values"
+    _require_step_shape(steps, "y", shape, one_serves=takes_labels)
+    counted = NOTHING if mask is None else _step_factors(mask, "mask", framing, single, shape)
+    if weights.size or counted.size or isinstance(class_weight, str | Balanced):
+        steps = steps.compact()  # a step that windows share may count differently in each
+    if isinstance(class_weight, Balanced):
+        own = steps[class_weight.rows]
+        class_weight = Balanced(covered(own.spans[:, 0], own.lengths))
+    with naming_steps(steps, "y"):
+        found = _columns_of_steps(name, head, steps.values, weights, counted, class_weight)
     return {
         column._replace(is_steps=True): Ragged(
             flat(values, np.float32).reshape(len(values), -1), steps.spans
         )
         for column, values in found.items()
     } | columns
+
+
+def _columns_of_steps(
+    name: str, head: Head, y: Array, weights: Array, mask: Array, class_weight: object
+) -> dict[Column, Array]:
+    """Each array has a row for each step.
+
+    A mask with one value a step becomes a weight, and so is never as wide as a vocabulary.
+    """
+    shape, columns = head.target_shape, {}
+    if mask.size and mask.shape[1] > 1:
+        columns[Column("mask", name, shape)] = mask
+    elif mask.size:
+        weights, mask = combined(weights, mask), np.broadcast_to(mask, (len(y), y.size // len(y)))
+        if y.dtype.kind == "f":  # a masked NaN gives way to a harmless target
+            y = np.where(mask.reshape(y.shape), y, np.nan)
+    targets = as_targets(y, len(y), False, shape, head.loss, head.classes, mask)
+    column = Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
+    if class_weight is not None:
+        weights = combined(weights, class_weights(class_weight, targets, mask, head))
+    if weights.size:
+        columns[Column("weights", name, ())] = weights
+    return {column: targets.values} | columns
+
+
+def _is_by_step(sample_weight: Any, single: bool) -> bool:
+    if single:
+        return axes_of(sample_weight) > 0 and np.size(sample_weight) > 1
+    return axes_of(sample_weight) > 1 and getattr(sample_weight, "shape", ())[1:] != (1,)
+
+
+def _step_factors(given: object, label: str, framing: Framing, single: bool, shape: Shape) -> Array:
+    """Return a row for each real step: one factor, or as many as `shape` has."""
+    steps = per_step(given, framing, single, as_numeric, label)
+    _require_step_shape(steps, label, shape, one_serves=True)
+    with naming_steps(steps, label):
+        as_factors(steps.values, label, len(steps.values), False, (1,), shape)
+    factors = steps.packed()[0]
+    return factors.reshape(len(factors), -1)
+
+
+def _require_step_shape(steps: Ragged, label: str, shape: Shape, *, one_serves: bool) -> None:
+    sizes = {math.prod(shape), 1} if one_serves else {math.prod(shape)}
+    if (size := math.prod(steps.values.shape[1:])) not in sizes:
+        expected = " or ".join(map(str, sorted(sizes)))
+        raise ValueError(f"{label} has {size} values for each step; expected {expected}.")

@@ -105,7 +105,7 @@ def _class_counts(targets: Targets, mask: Array, depth: int) -> Array:
         targets.values.reshape(-1) if targets.are_indices else targets.values.reshape(-1, depth)
     )
     if mask.size:
-        values = values[mask.reshape(len(mask), -1, depth).any(axis=2).reshape(-1)]
+        values = values[mask.reshape(len(values), -1).any(axis=1)]
     if targets.are_indices:
         return np.bincount(values.astype(np.intp), minlength=depth)
     sums = (rows.sum(axis=0, dtype=np.float64) for rows in _shares(values, depth))

@@ -93,20 +93,29 @@ class PlainPasses:
         for name, x in xs.items():
             signal = self.inputs[name]
             if isinstance(x, Ragged):
-                starts = (
-                    self.plan.starts_of(signal.spec) if signal.sparse is None else signal.sparse
-                )
-                self.sequences[name], (x, starts[:]) = x, x.packed()
+                x = self._entries_of(name, x)
             np.copyto(signal.w[: x.size].reshape(x.shape), x, casting="unsafe")
-        for key, y in self.outputs.items() if self.sequences else ():
-            if y.spec.steps:
-                self.framings[key] = framing = framing_of(y.spec, self.sequences)
-                steps = slice(framing.lengths.sum())
-                self.values[key], self.gradients[key] = (
-                    self._values[key][steps],
-                    self._gradients[key][steps],
-                )
+        if self.sequences:
+            self._show_real_steps()
         self._forward()
+
+    def _entries_of(self, name: str, x: Ragged) -> NDArray[Any]:
+        """Return a ragged input's entries, and tell the plan where each row starts."""
+        signal, (entries, starts) = self.inputs[name], x.packed()
+        if signal.sparse is None:
+            self.sequences[name], self.plan.starts_of(signal.spec)[:] = x, starts
+        else:
+            signal.sparse[:] = starts
+        return entries
+
+    def _show_real_steps(self) -> None:
+        """The buffers have room for more steps than this batch has."""
+        for name, y in self.outputs.items():
+            if y.spec.steps:
+                self.framings[name] = framing_of(y.spec, self.sequences)
+                steps = self.framings[name].lengths.sum()
+                self.values[name] = self._values[name][:steps]
+                self.gradients[name] = self._gradients[name][:steps]
 
     def as_vol_holds(self, name: Hashable, rows: Floats) -> Floats:
         """Return an output's values or gradients with a row for each sample."""
@@ -160,11 +169,8 @@ class Tape:
         return outputs
 
     def _samples(self, name: str, vol: Vol) -> Samples:
-        return (
-            as_steps(vol)
-            if self.graph.nodes[self.graph.inputs[name]].spec.steps
-            else np.asarray(vol)
-        )
+        spec = self.graph.nodes[self.graph.inputs[name]].spec
+        return as_steps(vol) if spec.steps else np.asarray(vol)
 
     def _new_passes(self, key: PlainKey, _: object) -> PlainPasses:
         return PlainPasses(self.graph, key, self._clock)

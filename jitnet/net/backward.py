@@ -81,12 +81,9 @@ def checked_gradients(
     passes: PlainPasses, signature: Signature, grad: object, single: bool
 ) -> Mapping[Hashable, Array]:
     dys: dict[Hashable, Array] = {}
+    rows = passes.plan.batch.rows
     for name, given in by_output(signature, grad, signature.heads, "grad").items():
-        label, rows, spec = (
-            label_of("grad", name),
-            passes.plan.batch.rows,
-            signature.heads[name].spec,
-        )
+        label, spec = label_of("grad", name), signature.heads[name].spec
         if spec.steps:
             dys[name] = _step_gradients(passes, name, given, single, label)
             continue
@@ -102,16 +99,14 @@ def _step_gradients(passes: PlainPasses, name: str, given: Any, single: bool, la
     """They come in the form that x had, or flat, as the output Vol's `dw` is."""
     framing, depth = passes.framings[name], passes.outputs[name].size
     grid = len(framing.totals), int(framing.totals.max()), depth
-    if isinstance(given, np.ndarray) and given.shape in (
-        (math.prod(grid),),
-        (grid[0], 1, *grid[1:]),
-    ):
+    as_vol_holds = (math.prod(grid),), (grid[0], 1, *grid[1:])
+    if isinstance(given, np.ndarray) and given.shape in as_vol_holds:
         given, single = given.reshape(grid), False
     steps = per_step(given, framing, single, as_numeric, label)
     if math.prod(steps.values.shape[1:]) != depth:
         raise ValueError(
             f"{label} has steps of shape {steps.values.shape[1:]}, but the output {(depth,)}."
         )
-    with naming_steps(steps):
+    with naming_steps(steps, label):
         require_finite(steps.values, label)
     return steps.packed()[0]

@@ -99,6 +99,11 @@ class Ragged:
             lengths = np.partition(lengths, -rows)[-rows:]
         return 1 << max(int(lengths.sum()) - 1, 0).bit_length()
 
+    def compact(self) -> "Ragged":
+        """Return a copy whose rows lie end to end, with no overlaps and nothing between them."""
+        values, starts = self.packed()
+        return replace(self, values=values, spans=np.column_stack([starts[:-1], starts[1:]]))
+
     def packed(self) -> tuple[NDArray[Any], Counts]:
         """Return the rows' entries end to end, and where each row starts and the last stops."""
         lengths = self.lengths
