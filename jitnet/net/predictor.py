@@ -1,10 +1,11 @@
 """A snapshot of a net, for serving."""
 
 import copy
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from jitnet.data.samples import build_finite_check
+from jitnet.engine import Prepared
 from jitnet.layers import Standardize
 from jitnet.net.inference import Inference
 from jitnet.net.network import Net
@@ -53,8 +54,14 @@ class Predictor(Serving):
     def warm(self) -> "Predictor":
         """Compile, or load, all that any request can need, so that none has to wait for it."""
         self._inference.warm()
-        with suppress(ValueError):  # not every net can have sessions
-            self._streaming.inference.warm(session_steps=self._streaming.room_for(None))
+        if not self._signature.timing:  # it takes no sequence
+            return self
+        build_finite_check()
+        try:
+            streaming = self._streaming
+        except ValueError:  # the net looks ahead, so it has no sessions
+            return self
+        streaming.inference.warm(session_steps=streaming.room_for(None))
         return self
 
     def __getstate__(self) -> Net:
@@ -63,4 +70,5 @@ class Predictor(Serving):
     def __setstate__(self, net: Net) -> None:
         self._net, graph = net, with_norms_folded(net._graph)
         self._adopt(net._signature)
-        self._inference = Inference(graph, net._signature.heads, fixed=True, winograd=net.winograd)
+        heads, prepared = net._signature.heads, Prepared(fixed=True)
+        self._inference = Inference(graph, heads, prepared=prepared, winograd=net.winograd)

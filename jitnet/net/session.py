@@ -68,10 +68,8 @@ class Session:
 
     def __init__(self, streaming: Streaming, most_steps: int | None) -> None:
         most_steps = None if most_steps is None else arguments.whole(most_steps, "most_steps")
-        self._most_steps, self._room = (
-            streaming.limit_for(most_steps),
-            streaming.room_for(most_steps),
-        )
+        self._most_steps = streaming.limit_for(most_steps)
+        self._room = streaming.room_for(most_steps)
         self._streaming, self._steps = streaming, 0
         self._memories: list[Any] = []
 

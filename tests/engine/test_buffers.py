@@ -83,7 +83,7 @@ def test_a_slice_keeps_its_buffer_alive_and_a_program_follows_its_block():
 
 
 def held_floats(inference):
-    prepared = sum(array.size for array in inference.prepared.arrays.values())
+    prepared = sum(array.size for array in inference._model.prepared.arrays.values())
     return prepared, [workspace.block.values.size for workspace in inference._idle]
 
 

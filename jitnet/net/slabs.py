@@ -1,0 +1,129 @@
+"""Slabs: as many rows as inference takes at once, and the program that predicts them."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jitnet.data import Array, Batch, Column, Head
+from jitnet.data.batch import capacities_of
+from jitnet.data.names import label_of
+from jitnet.engine import Cost, MemoryBlock, Mode, Plan, Prepared, Program, lower
+from jitnet.graph import Graph
+from jitnet.net.feed import Feed
+from jitnet.net.rewrites import BeforeLink, with_outputs_before_links, with_pools_fused
+from jitnet.runtime import Floats
+from jitnet.runtime.clock import HALT, new_clock
+from jitnet.support import require_finite
+
+SLAB_FLOATS = 8 << 20
+MOST_ROWS = 2048
+FEWEST_STEPS = 512  # with fewer, a large net would spend its time fetching weights
+
+
+class SlabSize(NamedTuple):
+    """The most rows that a slab has, and the most steps that its sequences have together."""
+
+    rows: int
+    steps: int
+
+    @classmethod
+    def of(cls, inputs: Sequence[Column], costs: Sequence[Cost]) -> "SlabSize":
+        by_row = [c.width for c in inputs if not c.is_steps]
+        by_row += [cost.outputs for cost in costs if not cost.along]
+        by_step = [c.width for c in inputs if c.is_steps]
+        by_step += [cost.outputs for cost in costs if cost.along]
+        return cls(min(_how_many_fit(by_row), MOST_ROWS), max(_how_many_fit(by_step), FEWEST_STEPS))
+
+    def spans(self, batch: Batch) -> Iterator[slice]:
+        """Cut a batch into slabs. One long sequence stays whole."""
+        lengths = [each.lengths for each in batch.sequences().values()]
+        steps_before, start = np.append(0, np.cumsum(sum(lengths))), 0
+        while start < batch.rows:
+            stop = start + self.rows
+            if lengths:
+                fitting = np.searchsorted(steps_before, steps_before[start] + self.steps, "right")
+                stop = min(stop, max(int(fitting) - 1, start + 1))
+            yield slice(start, stop)
+            start = stop
+
+
+def _how_many_fit(widths: Iterable[int]) -> int:
+    return 1 << max((SLAB_FLOATS // max(sum(widths), 1)).bit_length() - 1, 0)
+
+
+class Slab(NamedTuple):
+    """Some rows of a batch, and their results by head. These are good until the next slab."""
+
+    start: int
+    batch: Batch
+    outputs: dict[Hashable, Floats]
+    losses: dict[str, Floats]
+
+
+class Model(NamedTuple):
+    """What programs for slabs of every size are made from."""
+
+    graph: Graph
+    heads: Mapping[str, Head]
+    costs: Sequence[Cost]
+    mode: Mode
+    prepared: Prepared
+
+
+class SlabProgram:
+    """Predicts a fixed number of rows, and gives the loss of each head that has targets."""
+
+    def __init__(
+        self,
+        model: Model,
+        rows: int,
+        columns: Sequence[Column],
+        block: MemoryBlock,
+        session_steps: int = 0,
+    ) -> None:
+        self._clock, self._columns = new_clock(), columns
+        sizes = capacities_of(columns), session_steps
+        plan = Plan(model.costs, rows, self._clock, model.mode, model.prepared, *sizes)
+        self._feed = feed = Feed(plan, columns)
+        scored = {c.name: model.heads[c.name] for c in columns if c.role in ("y", "labels")}
+        graph = with_outputs_before_links(model.graph, scored)
+        inputs = {name: feed.input(name, spec) for name, spec in graph.needed_inputs.items()}
+        signals = lower(with_pools_fused(graph), plan, inputs)
+        self.losses = {name: plan.allocate(rows) for name in scored}
+        for name, head in scored.items():
+            assert head.loss is not None
+            z = signals.get(BeforeLink(name), signals[name])
+            plan.forward(*head.loss._actions(plan, self.losses[name], z, feed.truth(name, head)))
+        self.outputs = []  # a sequence has a row for each step
+        for output in map(signals.__getitem__, model.graph.outputs):
+            plan.over(output.spec)
+            self.outputs.append(plan.expose(output.w, output.shape))
+        self._memories, self._fed = plan.memories, plan.fed
+
+        self._program = Program(plan.forward_actions, plan, block)
+        self.own_floats = self._program.own_floats
+        self.preparation = Program([plan.preparation], plan, block) if plan.preparations else None
+        if self.preparation and model.prepared.fixed:
+            self.preparation.run()
+            self.preparation = None
+            model.prepared.filled.update(plan.preparations)
+
+    def run(self, arrays: Sequence[Array], first_row: int) -> None:
+        self._feed.load(self._program, arrays)
+        self._program.run()
+        if not self._feed.is_small:
+            self._program.release()
+        if self._clock.item(HALT):
+            for column, array in zip(self._columns, arrays, strict=True):
+                if not column.is_ragged:
+                    require_finite(array, label_of(column.role, column.name), first_row=first_row)
+            raise ValueError("x was changed while the net was reading it.")
+
+    def go_on_from(self, memories: list[Array], fed: int) -> None:
+        """Have the next run continue a session. A new one's `memories` are made here."""
+        if not memories:
+            memories += [np.zeros(size, dtype) for size, dtype in self._memories.values()]
+        for buffer, memory in zip(self._memories, memories, strict=True):
+            self._program.connect(buffer, memory)
+        self._fed[0] = fed
