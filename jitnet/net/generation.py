@@ -4,12 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from jitnet.data import Array
+from jitnet.data.sequences import naming_steps
 from jitnet.errors import DivergenceError
+from jitnet.graph import Spec
 from jitnet.layers import Activation
 from jitnet.net.predictor import Predictor
 from jitnet.runtime import Doubles, Ints
 from jitnet.support import arguments, as_numeric
 from jitnet.support.arrays import require_ids
+from jitnet.support.ragged import Ragged
 
 __all__ = ["generate"]
 
@@ -44,10 +48,7 @@ def generate(
         raise ValueError(
             "generate needs a net from one sequence of ids to a score for each of them."
         )
-    ids = as_numeric(prompt, "prompt")
-    if ids.ndim != 1 or ids.size == 0:
-        raise ValueError(f"prompt must be one sequence of one or more ids, got shape {ids.shape}.")
-    require_ids(ids, first.spec.ids, "prompt")
+    ids = _checked_prompt(prompt, first.spec)
 
     text, fed = [int(each) for each in ids], 0
     session = predictor.session(most_steps=1 << (len(text) + steps).bit_length())
@@ -67,16 +68,26 @@ def generate(
     return np.array(text[len(ids) :], np.int64)
 
 
+def _checked_prompt(prompt: Any, spec: Spec) -> Array:
+    ids = as_numeric(prompt, "prompt")
+    if ids.ndim != 1 or ids.size == 0:
+        raise ValueError(f"prompt must be one sequence of one or more ids, got shape {ids.shape}.")
+    with naming_steps(Ragged.end_to_end(ids, np.array([len(ids)])), "prompt"):
+        require_ids(ids, spec.ids, "prompt")
+    if spec.pad is not None and spec.pad in ids:
+        step = np.argmax(ids == spec.pad)
+        raise ValueError(f"prompt: step {step} holds the padding id {spec.pad}; leave it out.")
+    return ids
+
+
 def _drawn(scores: Doubles, temperature: float, top_k: int | None, rng: np.random.Generator) -> int:
     if not np.isfinite(scores.max()):
         raise DivergenceError("The net's output is not finite, so no id can be drawn.")
     if temperature == 0:
         return int(scores.argmax())
-    ids = (
-        np.argpartition(scores, -top_k)[-top_k:]
-        if top_k and top_k < len(scores)
-        else np.arange(len(scores))
-    )
+    ids = np.arange(len(scores))
+    if top_k and top_k < len(scores):
+        ids = np.argpartition(scores, -top_k)[-top_k:]
     with np.errstate(over="ignore"):
         chances = np.exp((scores[ids] - scores.max()) / temperature).cumsum()
     return int(ids[np.searchsorted(chances, rng.random() * chances[-1], "right")])
