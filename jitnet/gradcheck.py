@@ -12,8 +12,18 @@ from jitnet.data.table_input import Table
 from jitnet.errors import DivergenceError
 from jitnet.graph import as_image
 from jitnet.graph.timing import Timing
-from jitnet.layers import Attention, Conv1D, Embedding, Layer, Positions, SequencePool
+from jitnet.layers import (
+    AsSequence,
+    Attention,
+    Conv1D,
+    Embedding,
+    Layer,
+    Positions,
+    Reverse,
+    SequencePool,
+)
 from jitnet.layers.sequence.pool import Pool1D
+from jitnet.layers.sequence.rearrange import Ends
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.values import Input, input_of
 from jitnet.net import Net
@@ -26,7 +36,7 @@ __all__ = ["check_gradients"]
 
 COARSE_STEP, FINE_STEP = 1e-2, 1e-3  # the one suffers less from rounding, the other from kinks
 STEPS = 8, 4, 2, 1, *(2**power for power in range(4, 13))  # to try, for sequences that are made up
-ALONG_STEPS = Recurrent, Conv1D, Pool1D, SequencePool, Positions, Attention
+ALONG_STEPS = Recurrent, Conv1D, Pool1D, SequencePool, Positions, Attention, Ends, Reverse
 ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
@@ -123,7 +133,8 @@ def _input_for(layer: Layer, x: Any) -> Input:
     if layer._traits.takes_ids:
         return Input(ids=int(np.max(x)) + 1)
     shape = np.shape(x[0]) if isinstance(x, list | tuple) and x else np.shape(x)[1:]
-    if len(shape) > 1 and any(isinstance(part, ALONG_STEPS) for part in layer._walk()):
+    first = next((p for p in layer._walk() if isinstance(p, (AsSequence, *ALONG_STEPS))), None)
+    if len(shape) > 1 and isinstance(first, ALONG_STEPS):
         return Input(shape[-1], sequence=True)
     return Input(shape)
 
@@ -157,7 +168,7 @@ def _takes(net: Net, steps: int) -> bool:
         if each._spec.steps
     }
     try:
-        Timing(net._graph).check(xs)
+        Timing(net._graph).check(xs, 1)
     except ValueError:
         return False
     return True

@@ -48,7 +48,7 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
 def _text_classes_by_step(signature: Signature, name: str, x: object, y: object) -> Classes | None:
     """What lies in the padding is no class."""
     inputs, single = input_batch(signature, x, finite=True)
-    framing = framing_of(signature.heads[name].spec, inputs.sequences())
+    framing = framing_of(signature.heads[name].spec, inputs.sequences(), inputs.rows)
     with blaming_output(name):
         steps = per_step(y, framing, single, as_label_array, "y")
         with naming_steps(steps, "y"):
@@ -122,7 +122,8 @@ def truth_batch(
     def columns_of(name: str, *given: object) -> dict[Column, Any]:
         head = signature.heads[name]
         if head.spec.steps:
-            return step_truth_columns(name, head, framing_of(head.spec, sequences), single, *given)
+            framing = framing_of(head.spec, sequences, rows)
+            return step_truth_columns(name, head, framing, single, *given)
         return truth_columns(name, head, rows, single, *given)
 
     if not signature.names_outputs:

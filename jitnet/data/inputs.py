@@ -53,7 +53,7 @@ def input_batch(
         raise ValueError(f"The inputs must have as many rows as each other, but {counts}.")
     batch = batch_of(columns)
     if signature.timing:
-        signature.timing.check(batch.sequences())
+        signature.timing.check(batch.sequences(), batch.rows)
     return batch, any_single
 
 

@@ -33,6 +33,7 @@ class Traits(NamedTuple):
     takes_any_lengths: bool = False  # the sequences that it reads need not be equally long
     most_steps: int = 0  # if it takes no longer sequences than that
     looks_ahead: bool = False  # its output at one step depends on later ones
+    forgets_steps: bool = False  # it needs earlier steps, and keeps none for a session
 
 
 class Op(Protocol):
@@ -70,10 +71,10 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
 
     for number, node in graph.steps:
         xs, traits = [unread[source].pop(0) for source in node.inputs], node.op._traits
+        plan.over(node.spec)
         if traits.is_view or (traits.only_trains and not plan.train):
             offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
             continue
-        plan.over(node.spec)
         plan.begin_node(node.op._grads, node.is_frozen)
         y = _output(plan, node, traits, xs, node.inputs[0] in spare)
         is_kept = y.dw is not None and "y" in traits.backward_reads

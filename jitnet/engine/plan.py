@@ -123,6 +123,8 @@ class Plan:
             if len(spec.timeline) > 1:
                 earlier = self._timelines[spec.timeline[:-1]].starts
                 self.forward(slide_starts.bind(starts, earlier, Slide(*spec.timeline[-1])))
+            elif spec.is_cut_from_sample:
+                starts[:] = spec.steps * np.arange(starts.size)
             capacity = capacity_of(spec, self.batch.rows, self._capacities)
             costs = [c for c in self._costs if c.along and c.along.timeline == spec.timeline]
             cuts = Cuts(capacity, costs, self.gradients, starts[-1:], self.batch.serial)

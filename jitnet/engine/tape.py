@@ -76,6 +76,7 @@ class PlainPasses:
         self.values, self.gradients = dict(self._values), dict(self._gradients)
         self.sequences: dict[str, Ragged] = {}
         self.framings: dict[Hashable, Framing] = {}
+        self._gives_steps = any(y.spec.steps for y in self.outputs.values())
         self.losses: dict[Any, Any] = {}  # what `Net` has made to score these outputs
         self.own_floats = plan.floats
         self._forward = PlainRun([plan.preparation, *plan.forward_actions])
@@ -95,7 +96,7 @@ class PlainPasses:
             if isinstance(x, Ragged):
                 x = self._entries_of(name, x)
             np.copyto(signal.w[: x.size].reshape(x.shape), x, casting="unsafe")
-        if self.sequences:
+        if self._gives_steps:
             self._show_real_steps()
         self._forward()
 
@@ -112,7 +113,7 @@ class PlainPasses:
         """The buffers have room for more steps than this batch has."""
         for name, y in self.outputs.items():
             if y.spec.steps:
-                self.framings[name] = framing_of(y.spec, self.sequences)
+                self.framings[name] = framing_of(y.spec, self.sequences, self.plan.batch.rows)
                 steps = self.framings[name].lengths.sum()
                 self.values[name] = self._values[name][:steps]
                 self.gradients[name] = self._gradients[name][:steps]

@@ -10,6 +10,7 @@ from jitnet.layers import Conv, Conv1D, ConvTranspose, Layer
 from jitnet.layers.merge import Merge
 from jitnet.layers.resize import NO_MARGINS, padded_shape
 from jitnet.layers.sequence.pool import Pool1D
+from jitnet.layers.sequence.rearrange import Ends
 from jitnet.layers.sliding import canvas_shape
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Shape
@@ -56,7 +57,7 @@ class Survey(Tracer):
         if id(layer) not in self._met:
             self._met.add(id(layer))
             self._count_weights([each.shape for each in self.uses[-1].layout.params.values()])
-        if isinstance(layer, Conv1D | Pool1D):
+        if isinstance(layer, Conv1D | Pool1D | Ends):
             self._count_slide(layer._slide, self.spec(xs[0]), self.spec(y))
         if isinstance(layer, Conv):
             shape = self.spec(xs[0]).shape

@@ -13,7 +13,8 @@ class Spec(NamedTuple):
     ids: int = 0  # unless 0, the value is an id, and this is how many there are
     pad: int | None = None  # the id that stands for nothing
     steps: int = 0  # unless 0, the value is a sequence of so many steps, or VARYING
-    # What decides a sequence's length: the name of an input, and then each `Slide` since.
+    # What decides a sequence's length: the name of an input, or the number of steps that a
+    # sample was cut into, and then each `Slide` since.
     timeline: tuple[Any, ...] = ()
 
     @property
@@ -27,6 +28,11 @@ class Spec(NamedTuple):
     @property
     def pixels(self) -> int:
         return math.prod(self.shape[:-1])
+
+    @property
+    def is_cut_from_sample(self) -> bool:
+        """Whether it is a sequence whose length follows from no input's."""
+        return bool(self.timeline) and isinstance(self.timeline[0], int)
 
     def shaped(self, *shape: int) -> "Spec":
         """Return the spec of numbers that are computed from this value."""

@@ -18,12 +18,17 @@ def _slid(lengths: Any, spec: Spec) -> Ints:
     return np.asarray(lengths)
 
 
-def lengths_of(spec: Spec, xs: Mapping[str, Ragged]) -> Ints:
+def lengths_of(spec: Spec, xs: Mapping[str, Ragged], rows: int) -> Ints:
+    if spec.is_cut_from_sample:
+        return np.full(rows, spec.steps, np.int64)
     return _slid(xs[spec.timeline[0]].lengths, spec)
 
 
-def framing_of(spec: Spec, xs: Mapping[str, Ragged]) -> Framing:
+def framing_of(spec: Spec, xs: Mapping[str, Ragged], rows: int) -> Framing:
     """Where a layer has changed the number of steps, any padding comes last."""
+    if spec.is_cut_from_sample:
+        lengths = lengths_of(spec, xs, rows)
+        return Framing(lengths, np.zeros_like(lengths), lengths, is_list=False)
     given = xs[spec.timeline[0]].framing
     if len(spec.timeline) == 1:
         return given
@@ -52,20 +57,20 @@ class Timing:
     def most_steps(self) -> int | None:
         return min((most for _, most in self._most), default=None)
 
-    def check(self, xs: Mapping[str, Ragged]) -> None:
+    def check(self, xs: Mapping[str, Ragged], rows: int) -> None:
         for spec, label in self._slid.items():
-            if (lengths := lengths_of(spec, xs)).min(initial=1) < 1:
+            if (lengths := lengths_of(spec, xs, rows)).min(initial=1) < 1:
                 row = int(lengths.argmin())
                 steps = xs[spec.timeline[0]].lengths[row]
                 raise ValueError(f"x: row {row} has {steps} steps, which is too few for {label}.")
         for (spec, most), label in self._most.items():
-            if (lengths := lengths_of(spec, xs)).max(initial=0) > most:
+            if (lengths := lengths_of(spec, xs, rows)).max(initial=0) > most:
                 raise ValueError(
                     f"x: row {lengths.argmax()} has {lengths.max()} steps at {label}, "
                     f"which takes at most {most}."
                 )
         for specs, label in self._equal.items():
-            a, b = (lengths_of(spec, xs) for spec in specs)
+            a, b = (lengths_of(spec, xs, rows) for spec in specs)
             if (a != b).any():
                 row = int((a != b).argmax())
                 raise ValueError(

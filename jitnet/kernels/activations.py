@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from jitnet.kernels.math import functions as fn
 from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
+from jitnet.runtime.simd import sqrt as square_root
 
 ValueAndSlope: TypeAlias = tuple[Vector, Vector]
 Formula: TypeAlias = Callable[[Vector, Vector, float], ValueAndSlope]
@@ -172,3 +173,23 @@ def softsign(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
 @activation()
 def cube(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
     return x * x * x, 3 * x * x
+
+
+@activation()
+def abs(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return magnitude(x), fn.sign(x)
+
+
+@activation(in_place=True)
+def sqrt(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return square_root(x), 0.5 / y
+
+
+@activation()
+def log(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.log_of_any(x), 1 / x
+
+
+@activation()
+def erf(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
+    return fn.erf(x), fn.ERF_SLOPE * fn.exp(-x * x)

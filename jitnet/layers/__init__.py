@@ -1,6 +1,6 @@
 """One thin class for each layer: its arguments, shapes and parameters, and its kernel calls."""
 
-from jitnet.layers.activation import Activation, Dropout, Maxout, PReLU
+from jitnet.layers.activation import Activation, Clip, Dropout, Maxout, PReLU
 from jitnet.layers.base import Layer
 from jitnet.layers.blocks import Block, Residual
 from jitnet.layers.channels import GaussianSample, Normalize, Slice
@@ -9,7 +9,8 @@ from jitnet.layers.conv_transpose import ConvTranspose
 from jitnet.layers.custom import CustomLayer
 from jitnet.layers.dense import Dense
 from jitnet.layers.embedding import Embedding, Unembedding
-from jitnet.layers.merge import Add, Concat, Dot, Multiply, Subtract
+from jitnet.layers.gather import Gather
+from jitnet.layers.merge import Add, Concat, Divide, Dot, Maximum, Multiply, Subtract
 from jitnet.layers.norm import LRN, BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from jitnet.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from jitnet.layers.preprocessing import Rescale, Standardize
@@ -18,6 +19,7 @@ from jitnet.layers.sequence.attention import Attention, TransformerBlock
 from jitnet.layers.sequence.conv import Conv1D
 from jitnet.layers.sequence.pool import AvgPool1D, MaxPool1D, SequencePool
 from jitnet.layers.sequence.positions import Positions
+from jitnet.layers.sequence.rearrange import AsSequence, Crop1D, Pad1D, Reverse
 from jitnet.layers.sequence.recurrent import GRU, LSTM, RNN
 
 __all__ = [
@@ -27,22 +29,27 @@ __all__ = [
     "RNN",
     "Activation",
     "Add",
+    "AsSequence",
     "Attention",
     "AvgPool",
     "AvgPool1D",
     "BatchNorm",
     "Block",
+    "Clip",
     "Concat",
     "Conv",
     "Conv1D",
     "ConvTranspose",
     "Crop",
+    "Crop1D",
     "CustomLayer",
     "Dense",
+    "Divide",
     "Dot",
     "Dropout",
     "Embedding",
     "Flatten",
+    "Gather",
     "GaussianSample",
     "GlobalAvgPool",
     "GlobalMaxPool",
@@ -51,16 +58,19 @@ __all__ = [
     "LayerNorm",
     "MaxPool",
     "MaxPool1D",
+    "Maximum",
     "Maxout",
     "Multiply",
     "Normalize",
     "PReLU",
     "Pad",
+    "Pad1D",
     "Positions",
     "RMSNorm",
     "Rescale",
     "Reshape",
     "Residual",
+    "Reverse",
     "SequencePool",
     "Slice",
     "Standardize",

@@ -1,14 +1,22 @@
 """Layers that act on each value or each pixel."""
 
+import math
+
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.activations import ACTIVATIONS
+from jitnet.kernels.clip import clip_backward, clip_forward
 from jitnet.kernels.dropout import dropout
 from jitnet.kernels.fast import few_classes
 from jitnet.kernels.maxout import maxout_backward, maxout_forward
 from jitnet.kernels.prelu import prelu_backward, prelu_forward
 from jitnet.kernels.sequence.steps import dropout_steps
-from jitnet.kernels.softmax import softmax_backward, softmax_forward
+from jitnet.kernels.softmax import (
+    log_softmax_backward,
+    log_softmax_forward,
+    softmax_backward,
+    softmax_forward,
+)
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.gradients import gradient_buffers
@@ -16,7 +24,11 @@ from jitnet.layers.tracing import Tracer
 from jitnet.runtime import Kernel
 from jitnet.support import Fixed, arguments
 
-NAMES = [*ACTIVATIONS, "softmax"]
+OVER_CHANNELS = {
+    "softmax": (softmax_forward, softmax_backward),
+    "log_softmax": (log_softmax_forward, log_softmax_backward),
+}
+NAMES = [*ACTIVATIONS, *OVER_CHANNELS]
 
 
 def checked_activation(name: str | None, owner: str) -> str | None:
@@ -24,27 +36,31 @@ def checked_activation(name: str | None, owner: str) -> str | None:
 
 
 class Activation(Fixed, Layer):
-    """A function of each value, or softmax over the channels. `alpha` is for leaky_relu and elu."""
+    """A function of each value, or a softmax over channels. `alpha` is for leaky_relu and elu."""
 
     def __init__(self, name: str, *, alpha: float | None = None) -> None:
         self.name = arguments.choice(name, "Activation: name", NAMES)
-        if alpha is not None and (name == "softmax" or ACTIVATIONS[name].alpha is None):
+        if alpha is not None and (name in OVER_CHANNELS or ACTIVATIONS[name].alpha is None):
             raise ValueError(f"Activation: {name} takes no alpha.")
         self.alpha = None if alpha is None else arguments.real(alpha, "Activation: alpha")
 
     @property
     def _traits(self) -> Traits:
+        if self.name == "log_softmax":  # it reads x again after it has written to y
+            return Traits("y")
         from_output = self.name == "softmax" or ACTIVATIONS[self.name].in_place
         return Traits("y" if from_output else "x", elementwise=True, is_relu=self.name == "relu")
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        if self.name == "softmax":
+        if self.name in OVER_CHANNELS:
+            forward, backward = OVER_CHANNELS[self.name]
             few = plan.fast and few_classes.applies(plan.samples.size, x.pixels, x.depth)
-            forward = few_classes.few_softmax_forward if few else softmax_forward
+            if few and self.name == "softmax":
+                forward = few_classes.few_softmax_forward
             sizes = x.pixels, x.depth, plan.samples
             plan.forward(forward.bind(y.w, x.w, *sizes))
             if x.dw is not None:
-                plan.backward(softmax_backward.bind(x.dw, y.gradient, y.w, *sizes))
+                plan.backward(backward.bind(x.dw, y.gradient, y.w, *sizes))
             return
         passes = ACTIVATIONS[self.name]
         shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size, plan.samples
@@ -57,6 +73,29 @@ class Activation(Fixed, Layer):
 def activated(tracer: Tracer, x: int, name: str | None) -> int:
     """Add a layer's `activation=` to a graph."""
     return x if name is None else tracer.node(Activation(name), x, is_tail=True)
+
+
+class Clip(Fixed, Layer):
+    """Holds each value between `low` and `high`. None is no limit."""
+
+    _traits = Traits(backward_reads="x", elementwise=True)
+
+    def __init__(self, low: float | None, high: float | None) -> None:
+        self.low = None if low is None else arguments.real(low, "Clip: low")
+        self.high = None if high is None else arguments.real(high, "Clip: high")
+        if self._limits[0] > self._limits[1]:
+            raise ValueError(f"Clip: low must be at most high, got {low} and {high}.")
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        low, high = self.low, self.high
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        shared = x.w, *self._limits, x.size, plan.samples
+        plan.forward(clip_forward.bind(y.w, *shared))
+        if x.dw is not None:
+            plan.backward(clip_backward.bind(x.dw, y.gradient, *shared))
 
 
 class PReLU(Fixed, Layer):

@@ -136,7 +136,7 @@ class Layer(Configured):
         if spec.ids:
             require_ids(vol.w, spec.ids, kind)
         if spec.steps:
-            Timing(self._own_tape().graph).check({INPUT: as_steps(vol)})
+            Timing(self._own_tape().graph).check({INPUT: as_steps(vol)}, vol.n)
         with kept_finite([part._state for part in self._walk()] if train else [], kind):
             return self._own_tape().forward({INPUT: vol}, bool(train))[OUTPUT]
 

@@ -7,6 +7,8 @@ from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.add import add_backward, add_forward
 from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
+from jitnet.kernels.divide import divide_elements, divisor_backward
+from jitnet.kernels.maximum import maximum_backward, maximum_forward
 from jitnet.kernels.multiply import dot_backward, dot_forward, multiply_elements
 from jitnet.kernels.sequence.pool import SUM, Pooling, pool_steps_backward, pool_steps_forward
 from jitnet.layers.arrays import Layout
@@ -112,6 +114,33 @@ class Multiply(Merge):
         for x, other in ((a, b), (b, a)):
             if x.dw is not None:
                 plan.backward(multiply_elements.bind(x.dw, y.gradient, other.w, *sizes))
+
+
+class Divide(Merge):
+    """The first value over the second: `jn.Divide()(a, b)`. Either may be flat."""
+
+    _input_counts, _traits = (2, 2), Traits(backward_reads="x")
+
+    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+        shared = b.w, y.size, plan.samples
+        plan.forward(divide_elements.bind(y.w, a.w, *shared))
+        if a.dw is not None:
+            plan.backward(divide_elements.bind(a.dw, y.gradient, *shared))
+        if b.dw is not None:
+            plan.backward(divisor_backward.bind(b.dw, y.gradient, a.w, *shared))
+
+
+class Maximum(Merge):
+    """The largest of two or more values, element by element. Of equal ones, the first wins."""
+
+    _traits = Traits(backward_reads="x")
+
+    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+        sizes = y.size, plan.samples
+        plan.forward(maximum_forward.bind(y.w, a.w, b.w, *sizes))
+        for x, is_second in ((a, False), (b, True)):
+            if x.dw is not None:
+                plan.backward(maximum_backward.bind(x.dw, y.gradient, a.w, b.w, is_second, *sizes))
 
 
 class Dot(Merge):

@@ -38,6 +38,7 @@ class Inference:
             for name, spec in ((name, graph.nodes[n].spec) for name, n in graph.inputs.items())
         )
         self._slab = SlabSize.of(self._inputs, costs)
+        self._gives_steps = any(graph.nodes[n].spec.steps for n in graph.outputs.values())
         # A workspace for each caller at a time. One that an exception has left in an unknown state
         # never comes back. Taking from and adding to a list is atomic, so there is no lock.
         self._idle: list[Workspace[SlabProgram]] = []
@@ -82,7 +83,9 @@ class Inference:
 
     def _rows_in(self, output: Hashable, batch: Batch) -> int:
         spec = self.graph.nodes[self.graph.outputs[output]].spec
-        return int(lengths_of(spec, batch.sequences()).sum()) if spec.steps else batch.rows
+        if not spec.steps:
+            return batch.rows
+        return int(lengths_of(spec, batch.sequences(), batch.rows).sum())
 
     def for_sessions(self, graph: Graph) -> "Inference":
         """Return one for a like graph, which shares the prepared weights."""
@@ -114,9 +117,8 @@ class Inference:
 
     def outputs_of(self, batch: Batch) -> dict[Hashable, Floats]:
         graph = self.graph
-        if 0 < batch.rows <= self._slab.rows and not any(
-            column.is_ragged for column in batch.columns
-        ):
+        is_by_row = not (self._gives_steps or any(column.is_ragged for column in batch.columns))
+        if is_by_row and 0 < batch.rows <= self._slab.rows:
             return dict(zip(graph.outputs, self.predict(*batch.arrays), strict=True))
         results = {
             name: np.empty((self._rows_in(name, batch), *graph.nodes[n].spec.shape), np.float32)

@@ -7,7 +7,17 @@ import numpy as np
 
 from jitnet.data import Head
 from jitnet.graph import Graph, Node
-from jitnet.layers import Activation, BatchNorm, Conv, ConvTranspose, Dense, Layer, MaxPool, Reshape
+from jitnet.layers import (
+    Activation,
+    AsSequence,
+    BatchNorm,
+    Conv,
+    ConvTranspose,
+    Dense,
+    Layer,
+    MaxPool,
+    Reshape,
+)
 from jitnet.layers.conv_pool import ConvPool
 from jitnet.support import Shape, constructor_defaults
 
@@ -30,7 +40,7 @@ def before_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
     The loss applies its link itself, which is more accurate. Whoever else reads it keeps it.
     """
     node = output = graph.nodes[graph.outputs[name]]
-    while isinstance(node.op, Reshape):
+    while isinstance(node.op, Reshape | AsSequence):
         node = graph.nodes[node.inputs[0]]
         if link == "softmax" and node.spec.depth != output.spec.depth:
             return graph

@@ -25,6 +25,7 @@ class Serving:
         is_plain = type(first) is Input and not (
             first.ids or first.sequence or others or signature.names_outputs
         )
+        is_plain &= not any(head.spec.steps for head in signature.heads.values())
         # One array in and one out is the usual request, and each microsecond of Python shows.
         self._signature, self._plain_shape = signature, first.shape if is_plain else None
 
@@ -64,7 +65,7 @@ class Serving:
 
         def as_given(name: Any, rows: Array) -> Any:
             if (spec := self._signature.heads[name].spec).steps:
-                rows = framing_of(spec, batch.sequences()).framed(rows)
+                rows = framing_of(spec, batch.sequences(), batch.rows).framed(rows)
             return rows[0] if single else rows
 
         return self._inference.outputs_of(batch), as_given

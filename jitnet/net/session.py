@@ -52,10 +52,11 @@ def _require_causal(graph: Graph) -> None:
         reads_summary = not summaries.isdisjoint(node.inputs)
         if node.op._traits.looks_ahead or (reads_summary and (reads_steps or node.spec.steps)):
             raise ValueError(f"{node.label} looks ahead, so no session can feed it step by step.")
-        if len(node.spec.timeline) > 1 or (
-            reads_steps and node.op._traits.is_view and not node.spec.steps
-        ):
+        flattens = reads_steps and node.op._traits.is_view and not node.spec.steps
+        if len(node.spec.timeline) > 1 or node.spec.is_cut_from_sample or flattens:
             raise ValueError(f"{node.label} changes the number of steps, which a session cannot.")
+        if node.op._traits.forgets_steps:
+            raise ValueError(f"{node.label} keeps no earlier steps, so no session can feed it.")
         if reads_summary or (reads_steps and not node.spec.steps):
             summaries.add(number)
 

@@ -30,9 +30,14 @@ class SlabSize(NamedTuple):
     @classmethod
     def of(cls, inputs: Sequence[Column], costs: Sequence[Cost]) -> "SlabSize":
         by_row = [c.width for c in inputs if not c.is_steps]
-        by_row += [cost.outputs for cost in costs if not cost.along]
         by_step = [c.width for c in inputs if c.is_steps]
-        by_step += [cost.outputs for cost in costs if cost.along]
+        for cost in costs:
+            if cost.along is None:
+                by_row.append(cost.outputs)
+            elif cost.along.is_cut_from_sample:
+                by_row.append(cost.outputs * cost.along.steps)
+            else:
+                by_step.append(cost.outputs)
         return cls(min(_how_many_fit(by_row), MOST_ROWS), max(_how_many_fit(by_step), FEWEST_STEPS))
 
     def spans(self, batch: Batch) -> Iterator[slice]:

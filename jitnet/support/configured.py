@@ -4,6 +4,8 @@ import functools
 import inspect
 from typing import Any
 
+PAIRS = "size", "stride", "pad", "output_pad", "dilation", "factor", "cells", "shift", "steps"
+
 
 def constructor_defaults(cls: type) -> dict[str, Any]:
     """Return each named argument of a class's constructor, with its default."""
@@ -48,7 +50,7 @@ class Fixed(Configured):
 
 def _shortest(value: Any, name: str) -> Any:
     """Write a size such as (3, 3) as 3."""
-    if name in ("size", "stride", "pad", "output_pad", "dilation", "factor", "cells", "shift"):
+    if name in PAIRS:
         while isinstance(value, tuple) and len(value) == 2 and value[0] == value[1]:
             value = value[0]
     return value

@@ -30,7 +30,7 @@ def write(net: Net) -> bytes:
         raise ValueError("ConvNetJS cannot express a Table; save the net as .safetensors.")
     if any(each._spec.steps for each in net._wiring.inputs.values()):
         raise ValueError("ConvNetJS has no sequences; save the net as .safetensors or .onnx.")
-    if not (net._wiring.is_row and net._plain_shape):
+    if not net._wiring.is_row or net.inputs.ids:
         raise ValueError("ConvNetJS has only layers in a row, on one input of numbers.")
     row = Writer(net)
     graph = predicting_graph(net)

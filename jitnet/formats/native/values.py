@@ -154,6 +154,7 @@ class Decoder:
     def __init__(self, tensors: StoredTensors, custom: Mapping[str, Any]) -> None:
         self._tensors, self._custom = tensors, custom
         self._layers: list[layers.Layer] = []
+        self._read: set[str] = set()
 
     def require_custom(self, encoded: Any) -> None:
         missing = [
@@ -185,7 +186,7 @@ class Decoder:
             if not isinstance(same, Container):
                 return same
         if "tensor" in encoded and field(encoded, "tensor", str) in self._tensors:
-            return self._tensors[encoded["tensor"]].read()
+            return self._tensor(encoded["tensor"])
         for container in (list, dict):
             if container.__name__ in encoded:
                 return container(self.decode(field(encoded, container.__name__, list)))
@@ -193,6 +194,13 @@ class Decoder:
             if kind.__name__ in encoded:
                 return read(field(encoded, kind.__name__, str))
         raise ValueError(f"its description holds an unknown value, {reprlib.repr(encoded)}.")
+
+    def _tensor(self, name: str) -> Any:
+        """Each use is a copy, so a small file that named one many times could fill the memory."""
+        if name in self._read:
+            raise ValueError(f"its description uses the tensor {name!r} twice.")
+        self._read.add(name)
+        return self._tensors[name].read()
 
     def _configured(self, record: Record) -> Any:
         name = field(record, "custom" if "custom" in record else "class", str)

@@ -9,7 +9,7 @@ CLASSES_OF_VERSION_1 = {
     *"SGD Nesterov Adam AdamW Adamax NAdam Adagrad Adadelta RMSprop".split(),
 }
 LATER_LOSSES = "losses.GaussianKL", "losses.GaussianNLL"
-LATER_ACTIVATIONS = "hardswish", "gelu_tanh", "exp"
+LATER_ACTIVATIONS = "hardswish", "gelu_tanh", "exp", "abs", "sqrt", "log", "erf", "log_softmax"
 LATER_KEYS = {"graph", "metadata", "same_as"}
 
 

@@ -24,6 +24,7 @@ LOG_2_HIGH = 355 / 512  # few enough bits that its multiples are exact
 LOG_2_LOW = LOG_2 - LOG_2_HIGH
 ROUNDER = 1.5 * 2**23  # adding and subtracting it rounds to a whole number
 LOWEST_POWER, HIGHEST_POWER = -87.0, 88.0
+ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 
 @inline
@@ -57,6 +58,14 @@ def log(x: Vector) -> Vector:
     s = (m - 1) / (m + 1)
     q = s * s
     return k * LOG_2 + s * (2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9)))))
+
+
+@inline
+def log_of_any(x: Vector) -> Vector:
+    """`log` for every float32, with NumPy's values at 0, below it and at infinity."""
+    k = where(x < 1e-30, -64, where(x > 1e30, 64, 0))  # `log` is rough at both ends of the range
+    value = log(x * power_of_two(-k)) + k * LOG_2
+    return where(x > 0, where(x == np.inf, x, value), where(x == 0, -np.inf, np.nan))
 
 
 @inline
@@ -100,6 +109,19 @@ def normal_cdf(x: Vector) -> Vector:
     series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
     tail = normal_pdf(x) * t * (0.319381530 + t * (-0.356563782 + t * series))
     return where(x < 0, tail, 1 - tail)
+
+
+@inline
+def erf(x: Vector) -> Vector:
+    """Within ±1, its Taylor series. Beyond, 1 - exp(p), where p is fitted to log(1 - erf)."""
+    square, series = splat(x * x), splat(0)
+    for n in (10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
+        series = splat((1 + series) * square * ((1 - 2 * n) / (n * (2 * n + 1))))
+    near = x + x * (ERF_SLOPE - 1 + ERF_SLOPE * series)  # x itself is exact, and the rest small
+    u = at_most(magnitude(x), 4) - 1  # from 4 on, it is 1 in float32
+    tail = -0.0413941235 + u * (0.00971490932 + u * (-0.00169802491 + u * 0.000152228395))
+    far = 1 - exp(-1.84960558 + u * (-2.63896403 + u * (-0.84314661 + u * tail)))
+    return where(square < 1, near, where(x < 0, -far, far))
 
 
 @inline

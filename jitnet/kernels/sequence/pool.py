@@ -7,6 +7,7 @@ x: (steps, depth).  y, winners: (outputs, depth), where sample i has the outputs
 from typing import NamedTuple
 
 from jitnet.kernels.math import add_to, clear
+from jitnet.kernels.sequence.steps import Slide, padding_before
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, inline, njit, prange, span
 from jitnet.runtime.simd import LANES, at_least, load, splat, store, where, wide
 
@@ -18,14 +19,17 @@ class Pooling(NamedTuple):
     depth: int
     size: int = 0  # 0 for the whole sequence
     stride: int = 0
+    before: int = 0  # steps of padding, as in a `Slide`
 
 
 @inline
 def pooled_steps(pooling: Pooling, starts: Ints, sample: int, number: int) -> tuple[int, int]:
-    """Return the steps that one of a sample's outputs is made of."""
+    """Return the steps that one of a sample's outputs is made of. Padding is none of them."""
     start, stop = starts[sample], starts[sample + 1]
     if pooling.size:
-        return start + number * pooling.stride, start + number * pooling.stride + pooling.size
+        slide = Slide(pooling.size, pooling.stride, 1, pooling.before, 0)
+        first = start + number * pooling.stride - padding_before(slide, stop - start)
+        return max(first, start), min(first + pooling.size, stop)
     if pooling.how == FIRST:
         return start, min(start + 1, stop)
     return max(start, stop - 1) if pooling.how == LAST else start, stop
@@ -112,6 +116,8 @@ def pool_so_far(y: Floats, memory: Doubles, starts: Ints, fed: Ints, how: int) -
         earlier, pooled = load(memory, at, count), wide(load(y, at, count))
         if old and how == MEAN:
             pooled = (earlier * old + pooled * new) / (old + new)
+        elif old and how == SUM:
+            pooled = earlier + pooled
         elif old and how == MAX:
             pooled = wide(at_least(splat(pooled), splat(earlier)))
         elif old and how == FIRST:

@@ -6,7 +6,7 @@ from jitnet.graph import Spec
 from jitnet.kernels.sequence.steps import Slide
 from jitnet.layers.arrays import Layout
 from jitnet.layers.initializers import Init
-from jitnet.layers.sequence.specs import slid
+from jitnet.layers.sequence.specs import checked_pad, slid, slide_of
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Pair, arguments
 
@@ -34,22 +34,14 @@ class Conv1D(Weighted):
         self.filters = arguments.whole(filters, "Conv1D: filters")
         self.size = arguments.whole(size, "Conv1D: size")
         self.stride = arguments.whole(stride, "Conv1D: stride")
-        self.pad: tuple[int, int] | str
-        if isinstance(pad, str):
-            self.pad = arguments.choice(pad, "Conv1D: pad", ["same", "causal", "valid"])
-        else:
-            self.pad = arguments.pair(pad, "Conv1D: pad", least=0)
+        self.pad = checked_pad(pad, "Conv1D: pad", "same", "causal", "valid")
         self.dilation = arguments.whole(dilation, "Conv1D: dilation")
         self.groups = arguments.whole(groups, "Conv1D: groups")
         super().__init__(activation, init, bias)
 
     @property
     def _slide(self) -> Slide:
-        spare = (self.size - 1) * self.dilation
-        same = (spare // 2, spare - spare // 2) if self.stride == 1 else (-1, -1)
-        named = {"same": same, "causal": (spare, 0), "valid": (0, 0)}
-        pad = named[self.pad] if isinstance(self.pad, str) else self.pad
-        return Slide(self.size, self.stride, self.dilation, *pad)
+        return slide_of(self.size, self.stride, self.dilation, self.pad)
 
     @property
     def _traits(self) -> Traits:  # type: ignore[override]

@@ -5,15 +5,15 @@ import numpy as np
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.sequence import pool as kernels
-from jitnet.kernels.sequence.pool import FIRST, LAST, MAX, MEAN, Pooling
+from jitnet.kernels.sequence.pool import FIRST, LAST, MAX, MEAN, SUM, Pooling
 from jitnet.kernels.sequence.steps import Slide
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.sequence.specs import require_sequence, slid
+from jitnet.layers.sequence.specs import checked_pad, require_sequence, slid, slide_of
 from jitnet.runtime import NOTHING
-from jitnet.support import Fixed, arguments
+from jitnet.support import Fixed, Pair, arguments
 
-WAYS = {"mean": MEAN, "max": MAX, "first": FIRST, "last": LAST}
+WAYS = {"mean": MEAN, "sum": SUM, "max": MAX, "first": FIRST, "last": LAST}
 
 
 def _pool(plan: Plan, y: Signal, x: Signal, pooling: Pooling) -> None:
@@ -25,39 +25,46 @@ def _pool(plan: Plan, y: Signal, x: Signal, pooling: Pooling) -> None:
 
 
 class Pool1D(Fixed, Layer):
-    _traits = Traits(backward_reads="")
     _how: int
 
-    def __init__(self, size: int, *, stride: int | None = None) -> None:
+    def __init__(self, size: int, *, stride: int | None = None, pad: Pair | str = 0) -> None:
         kind = type(self).__name__
         self.size = arguments.whole(size, f"{kind}: size")
         self.stride = None if stride is None else arguments.whole(stride, f"{kind}: stride")
+        self.pad = checked_pad(pad, f"{kind}: pad", "same", "valid")
+        if max(self._slide.before, self._slide.after) >= self.size:
+            raise ValueError(f"{kind}: its pad, {pad}, must be smaller than its size, {size}.")
 
     @property
     def _slide(self) -> Slide:
-        return Slide(self.size, self.stride or self.size, 1, 0, 0)
+        return slide_of(self.size, self.stride or self.size, 1, self.pad)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(backward_reads="", forgets_steps=self.size > 1)
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(slid(x, self._slide, x.depth))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        _pool(plan, y, x, Pooling(self._how, x.depth, self.size, self.stride or self.size))
+        size, stride, _, before, _ = self._slide
+        _pool(plan, y, x, Pooling(self._how, x.depth, size, stride, before))
 
 
 class MaxPool1D(Pool1D):
-    """The largest value in each window of steps. The stride defaults to the size."""
+    """The largest value in each window. The stride defaults to the size; padding is ignored."""
 
     _how = MAX
 
 
 class AvgPool1D(Pool1D):
-    """The mean of each window of steps. The stride defaults to the size."""
+    """The mean of each window. The stride defaults to the size; padding is not counted."""
 
     _how = MEAN
 
 
 class SequencePool(Fixed, Layer):
-    """One row for a sequence: the "mean" or "max" of its real steps, or its "first" or "last"."""
+    """One row for a sequence: the "mean", "sum", "max", "first" or "last" of its real steps."""
 
     _traits = Traits(backward_reads="")
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from jitnet.data import Array, Batch
 from jitnet.data.table_input import Table
+from jitnet.layers import Gather
 from jitnet.training.learner import Learner
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
 
@@ -21,6 +22,8 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
     settings["loss weights"] = net.loss_weights
     tables = [each for each in net._wiring.inputs.values() if isinstance(each, Table)]
     settings["tables' checksums"] = [table._checksum for table in tables]
+    gathers = [part for part in net._parts if isinstance(part, Gather)]
+    settings["indices' checksums"] = [digest(gather.indices) for gather in gathers]
     settings["layer settings"] = learner.layer_settings()
     # A function prints with its address, which is each process's own.
     texts = {

@@ -8,14 +8,18 @@ from jitnet.formats.onnx.export.writer import Entries, Writer
 from jitnet.kernels.activations import ACTIVATIONS, GELU_CUBIC, GELU_SCALE
 
 PLAIN_ACTIVATIONS = {
+    "abs": "Abs",
+    "erf": "Erf",
     "exp": "Exp",
     "hardswish": "HardSwish",
     "identity": "Identity",
+    "log": "Log",
     "relu": "Relu",
     "selu": "Selu",
     "sigmoid": "Sigmoid",
     "softplus": "Softplus",
     "softsign": "Softsign",
+    "sqrt": "Sqrt",
     "tanh": "Tanh",
 }
 
@@ -30,9 +34,9 @@ def _activate(writer: Writer, name: str | None, alpha: float | None = None) -> N
         writer.apply("Clip", *map(writer.constant, (0, 6) if name == "relu6" else (-1, 1)))
     elif name == "hardsigmoid":
         writer.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
-    elif name == "softmax":
+    elif name in ("softmax", "log_softmax"):
         writer.channels_last()
-        writer.apply("Softmax", axis=-1)
+        writer.apply("Softmax" if name == "softmax" else "LogSoftmax", axis=-1)
     elif name is not None:
         x = writer.x
         _gate(writer, name)
@@ -64,6 +68,11 @@ def _gate(writer: Writer, name: str) -> None:
         raise ValueError(f"ONNX cannot express {name}.")
 
 
+def _clip(writer: Writer, layer: layers.Clip) -> None:
+    limits = ("" if limit is None else writer.constant(limit) for limit in (layer.low, layer.high))
+    writer.apply("Clip", *limits)
+
+
 def _prelu(writer: Writer, layer: layers.PReLU) -> None:
     writer.apply("PRelu", writer.by_channel(layer.params["slope"]))
 
@@ -81,6 +90,7 @@ def _standardize(writer: Writer, layer: layers.Standardize) -> None:
 
 LAYERS: Entries = {
     layers.Activation: lambda writer, layer: _activate(writer, layer.name, layer.alpha),
+    layers.Clip: _clip,
     layers.PReLU: _prelu,
     layers.Dropout: lambda writer, layer: None,
     layers.Rescale: _rescale,

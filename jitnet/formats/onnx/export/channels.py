@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from jitnet import layers
 from jitnet.formats.onnx.export.writer import Entries, Value, Writer
 from jitnet.layers.embedding import TableProduct
@@ -73,12 +75,26 @@ def _reshape(writer: Writer, layer: layers.Reshape | layers.Flatten) -> None:
     writer.reshape(writer.output_shape)
 
 
+def _gather(writer: Writer, layer: layers.Gather) -> None:
+    indices, spec = layer.indices, writer.input_spec
+    axis = 2 if spec.steps else 1
+    if writer.is_image:
+        writer.channels_last()
+        writer.reshape((spec.size,))
+    if indices.min() < 0:  # one zero after the values serves every -1
+        writer.apply("Pad", writer.integers([0] * (2 * axis + 1) + [1]))
+        indices = np.where(indices < 0, spec.size, indices)
+    writer.apply("Gather", writer.constant(indices, np.int32), axis=axis)
+
+
 LAYERS: Entries = {
     layers.Dense: _dense,
     layers.Maxout: _maxout,
     layers.Add: functools.partial(_elementwise, "Add"),
     layers.Subtract: functools.partial(_elementwise, "Sub"),
     layers.Multiply: functools.partial(_elementwise, "Mul"),
+    layers.Divide: functools.partial(_elementwise, "Div"),
+    layers.Maximum: functools.partial(_elementwise, "Max"),
     layers.Dot: _dot,
     layers.Concat: _concat,
     Spread: _spread,
@@ -86,6 +102,7 @@ LAYERS: Entries = {
     layers.GaussianSample: _channels,
     layers.Embedding: _embedding,
     TableProduct: _table_product,
+    layers.Gather: _gather,
     layers.Flatten: _reshape,
     layers.Reshape: _reshape,
     Projection: _dense,

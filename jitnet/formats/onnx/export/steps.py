@@ -28,6 +28,8 @@ class Steps:
 
     def total(self, spec: Spec) -> str:
         """Return the number of steps with any padding, as (1,)."""
+        if spec.is_cut_from_sample:
+            return self._nodes.integers([spec.steps])
         if spec.timeline[:1] not in self._totals:
             shape = self._nodes.node("Shape", spec.timeline[0], start=1, end=2)
             self._totals[spec.timeline[:1]] = shape
