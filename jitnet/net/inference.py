@@ -57,9 +57,8 @@ class Inference:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace()
-        program = workspace.get(
-            (rounded_up(rows) if rows > 8 else rows, columns, session_steps), self._new_program
-        )
+        rows = rounded_up(rows) if rows > 8 else rows
+        program = workspace.get((rows, columns, session_steps), self._new_program)
         if program.preparation:
             program.preparation.run()
         return workspace, program
@@ -68,7 +67,7 @@ class Inference:
         """A sequence's outputs have a row for each step. Its losses are summed by sample."""
         parts = ((span.start, batch.take(span)) for span in self._slab.spans(batch))
         for key, alike in itertools.groupby(
-            parts, lambda p: (p[1].rows, p[1].columns_for(p[1].rows))
+            parts, lambda p: (p[1].rows, p[1].columns_for(rounded_up(p[1].rows)))
         ):
             workspace, program = self._take(*key)
             for start, part in alike:

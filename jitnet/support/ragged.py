@@ -93,11 +93,15 @@ class Ragged:
         return replace(self, values=values)
 
     def capacity(self, rows: int) -> int:
-        """Return room enough for any `rows` of the rows: a power of 2, so that few plans serve."""
+        """Return room enough for any `rows` of the rows: a power of 2, so that few plans serve.
+
+        Spare rows count as the shortest: a merge with a fixed length reads that much of them.
+        """
         lengths = self.lengths
         if rows < len(lengths):
             lengths = np.partition(lengths, -rows)[-rows:]
-        return 1 << max(int(lengths.sum()) - 1, 0).bit_length()
+        spare = (rows - len(lengths)) * int(lengths.min()) if 0 < len(lengths) < rows else 0
+        return 1 << max(int(lengths.sum()) + spare - 1, 0).bit_length()
 
     def compact(self) -> "Ragged":
         """Return a copy whose rows lie end to end, with no overlaps and nothing between them."""
