@@ -119,6 +119,20 @@ def sequence_data(rows=6):
     return {"text": text, "series": series}, y
 
 
+def every_rearranging_layer():
+    """An image that is shuffled and cut into steps, so that only the output is a sequence."""
+    image = jn.Input((3, 2, 2))
+    pixels = jn.Gather(np.arange(24).reshape(2, 3, 4) * 5 % 13 - 1)(jn.Conv(2, 1)(image))
+    steps = jn.Dense(3, activation="erf")(jn.AsSequence(4)(pixels))
+    moved = jn.Crop1D((1, 2))(jn.Reverse()(jn.Pad1D((2, 1))(steps)))
+    sizes = jn.Clip(0.5, None)(jn.Activation("abs")(jn.SequencePool("sum")(steps)))
+    h = jn.Maximum()(
+        jn.Divide()(moved, jn.Activation("sqrt")(sizes)), steps, jn.Activation("log")(sizes)
+    )
+    h = jn.AvgPool1D(3, stride=2, pad="same")(jn.Positions(6)(h))
+    return randomized(jn.Net.from_graph(image, jn.Activation("log_softmax")(h), loss="mse", seed=6))
+
+
 FRAME = {
     "age": [39, None, 25, 61, 47, 33],
     "city": ["Leeds", "Bath", None, "Leeds", "York", "Bath"],

@@ -85,7 +85,8 @@ def test_every_layer_comes_back(path, how):
 def test_the_shared_nets_have_every_layer():
     built_in = {cls for cls in values.BUILT_IN.values() if issubclass(cls, jn.Layer)}
     shared = nets.every_layer(), nets.every_graph_layer(), nets.on_a_table()
-    used = {type(layer) for net in (*shared, nets.every_sequence_layer()) for layer in net._parts}
+    shared += nets.every_sequence_layer(), nets.every_rearranging_layer()
+    used = {type(layer) for net in shared for layer in net._parts}
     assert used == built_in | {Projection}  # which only other layers make
 
 

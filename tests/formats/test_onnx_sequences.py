@@ -36,7 +36,19 @@ LAYERS = [
     jn.Conv1D(6, 2, pad=(3, 1), stride=3, dilation=2, groups=2),
     jn.MaxPool1D(2),
     jn.AvgPool1D(3, stride=2),
-    *(jn.SequencePool(how) for how in ("mean", "max", "first", "last")),
+    jn.MaxPool1D(3, stride=2, pad=(2, 1)),
+    jn.MaxPool1D(4, stride=1, pad="same"),
+    jn.AvgPool1D(1, stride=2, pad="same"),
+    jn.Pad1D((2, 1)),
+    jn.Crop1D((2, 0)),
+    jn.Block([jn.Crop1D(1), jn.Reverse(), jn.Pad1D((0, 2)), jn.LSTM(2)]),
+    jn.Block([jn.Pad1D(1), jn.MaxPool1D(2)]),
+    jn.Block([jn.Pad1D(1), jn.AvgPool1D(2)]),
+    jn.Reverse(),
+    jn.Gather([7, 0, 0]),
+    jn.Gather([-1, 7]),
+    jn.Clip(None, 0.1),
+    *(jn.SequencePool(how) for how in ("mean", "sum", "max", "first", "last")),
     jn.Positions(9),
     jn.Block([jn.Slice(0, 5), jn.Positions(9, learned=False)]),
     jn.Attention(1),
@@ -123,13 +135,43 @@ def test_every_sequence_layer_in_one_graph(rng):
     assert_agrees(nets.every_sequence_layer(), nets.sequence_data()[0] | {"text": text})
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        jn.AvgPool1D(3, stride=1, pad=(2, 1)),
+        jn.AvgPool1D(4, stride=2, pad="same"),
+        jn.MaxPool1D(3, pad="same"),
+    ],
+    ids=repr,
+)
+def test_pools_whose_pad_cannot_go_with_a_pad_id(rng, layer):
+    test_a_layer_on_free_and_on_fixed_steps(rng, layer)
+    with pytest.raises(ValueError, match=r"Pool1D \(layer 1\): ONNX cannot express .* pad id"):
+        test_a_layer_on_ids_that_are_padded_at_either_end(rng, layer)
+
+
+def test_a_same_pool_that_skips_steps_needs_a_fixed_length(rng):
+    layers = [jn.MaxPool1D(2, stride=4, pad="same")]
+    assert_agrees(jn.Net(jn.Input(2, steps=5), layers), rng.standard_normal((2, 5, 2), np.float32))
+    with pytest.raises(ValueError, match="a stride above the size"):
+        session_of(jn.Net(jn.Input(2, sequence=True), layers))
+
+
+def test_steps_that_are_cut_from_an_image():
+    assert_agrees(nets.every_rearranging_layer(), nets.graph_data()[0]["image"])
+    layers = [jn.MaxPool(1), jn.AsSequence(2), jn.Attention(1, causal=True), jn.GRU(2)]
+    assert_agrees(jn.Net((3, 2, 2), layers, seed=0), nets.graph_data()[0]["image"])
+
+
 def test_every_built_in_layer_has_an_entry_or_is_made_of_those_that_do():
     kinds = {cls for cls in BUILT_IN.values() if issubclass(cls, jn.Layer)}
     lacking = {cls.__name__ for cls in kinds - ENTRIES.keys() if not issubclass(cls, Container)}
     assert lacking <= {"Unembedding", "TableEmbedding"}
 
 
-@pytest.mark.parametrize("merge", [jn.Add, jn.Subtract, jn.Multiply, jn.Dot, jn.Concat])
+@pytest.mark.parametrize(
+    "merge", [jn.Add, jn.Subtract, jn.Multiply, jn.Divide, jn.Maximum, jn.Dot, jn.Concat]
+)
 def test_merges_of_sequences_that_are_padded_differently(rng, merge):
     inputs = {name: jn.Input(ids=7, sequence=True, pad=0) for name in "ab"}
     a, b = (jn.Embedding(3, init="lecun")(each) for each in inputs.values())

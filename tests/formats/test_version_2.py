@@ -28,6 +28,7 @@ def description_of(path):
     [
         (nets.every_graph_layer, nets.graph_data()[0]),
         (nets.every_sequence_layer, nets.sequence_data()[0]),
+        (nets.every_rearranging_layer, nets.graph_data()[0]["image"]),
         (nets.on_a_table, nets.FRAME),
     ],
 )
@@ -105,6 +106,9 @@ def with_metadata():
     ("version", "make"),
     [
         (1, row_as_a_graph),
+        (2, lambda: jn.Net(2, [jn.Clip(0, 1)])),
+        (2, lambda: jn.Net(2, [jn.Activation("erf")])),
+        (2, lambda: jn.Net(2, [jn.Dense(2, activation="log_softmax")])),
         (1, lambda: jn.Net(jn.Input((2, 2, 1)), [jn.Upsample(2)])),
         (2, lambda: row_as_a_graph(loss_weights=2)),
         (2, lambda: jn.Net((2, 2, 1), [jn.Upsample(2, mode="bilinear")])),

@@ -4,7 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jitnet.kernels.activations import ACTIVATIONS
-from jitnet.kernels.softmax import softmax_backward, softmax_forward
+from jitnet.kernels.softmax import (
+    log_softmax_backward,
+    log_softmax_forward,
+    softmax_backward,
+    softmax_forward,
+)
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close
@@ -54,6 +59,27 @@ def test_accuracy_from_tiny_to_huge(name):
 def test_a_nan_is_never_hidden(name):
     y, _ = passes_on(Bench(0), name, np.array([np.nan]), np.ones(1), cut(1, 1))
     assert np.isnan(y[0])
+
+
+@pytest.mark.parametrize("name", ["abs", "sqrt", "log", "erf"])
+def test_relative_accuracy_over_all_of_float32(name):
+    sizes = [0, *np.geomspace(1e-37, 3.4e38, 999), *np.linspace(0, 5, 2001), np.inf]
+    x = np.float32([*sizes, *np.negative(sizes)]).astype(float)
+    y, _ = passes_on(Bench(0, parallel=False), name, x, np.ones_like(x), cut(1, 1))
+    np.testing.assert_allclose(y, activation(x, name)[0], rtol=3e-7 if name == "log" else 2e-7)
+
+
+@given(seeds, cuts(), sides, depths, st.sampled_from([1, 512]), st.sampled_from([0, -1e6, 1e6]))
+def test_log_softmax(seed, chunks, pixels, depth, spread, offset):
+    bench, shape = Bench(seed), (chunks.total, pixels, depth)
+    x, dy = np.float32(offset + spread * bench.normal(*shape)).astype(float), bench.normal(*shape)
+    expected, backward = activation(x, "log_softmax")
+
+    y, dx = bench.output(*shape), bench.output(*shape)
+    bench.run(log_softmax_forward, y, bench.input(x), pixels, depth, chunks)
+    bench.run(log_softmax_backward, dx, bench.input(dy), y, pixels, depth, chunks)
+    np.testing.assert_allclose(y, expected.ravel(), rtol=3e-7, atol=3e-7)
+    assert_close(dx, backward(dy), 1e-6)
 
 
 @given(seeds, cuts(), sides, depths, st.sampled_from([1, 8, 512]))

@@ -104,7 +104,7 @@ def shares(window, how):
 
 
 def check_pool(seed, lengths, pooling):
-    bench, starts, (how, depth, size, stride) = Bench(seed), starts_of(lengths), pooling
+    bench, starts, (how, depth, size, stride) = Bench(seed), starts_of(lengths), pooling[:4]
     windows = [
         [slice(at, at + size) for at in range(start, start + n - size + 1, stride)]
         if size
@@ -147,7 +147,7 @@ def test_a_nan_wins_a_max_pool_wherever_it_is():
     np.testing.assert_array_equal(y, [np.nan, np.nan, np.nan, -5])
 
 
-@pytest.mark.parametrize("how", [MEAN, MAX, FIRST, LAST])
+@pytest.mark.parametrize("how", [MEAN, SUM, MAX, FIRST, LAST])
 @given(seeds, st.lists(st.integers(1, 4), min_size=2, max_size=4), depths)
 def test_pooling_a_piece_at_a_time(how, seed, pieces, depth):
     bench, fed = Bench(seed), 0

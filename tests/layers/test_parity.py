@@ -69,6 +69,12 @@ CASES = [
     (IMAGE, jn.Rescale(0.5, -1)),
     ((2, 3, 2), jn.Rescale([2, -3], [0.5, 1])),
     ((2, 3, 2), jn.Standardize(mean=[1, -2], std=3)),
+    (FLAT, jn.Gather([10, -1, 0, 0, 3])),
+    (IMAGE, jn.Gather([-1, *range(100, 106)])),
+    (IMAGE, jn.Clip(-1, 0.5)),
+    (FLAT, jn.Clip(None, 0.25)),
+    (FLAT, jn.Clip(0.25, None)),
+    (IMAGE, jn.Activation("log_softmax")),
     (FLAT, jn.Activation("leaky_relu", alpha=-0.3)),
     (FLAT, jn.Activation("elu", alpha=0.5)),
     *((FLAT, jn.Activation(name)) for name in reference.activations.NAMES),
@@ -79,6 +85,11 @@ CASES = [
 def net(request, rng):
     shape, layer = request.param
     return unsettle(jn.Net(shape, [copy.deepcopy(layer)], seed=0), rng)
+
+
+def noise(net, rng, rows):
+    x = 2 * rng.normal(size=(rows, *net.input_shape))
+    return abs(x) if net.layers[0].config().get("name") in ("sqrt", "log") else x
 
 
 def alone(layer, x, dy, train):
@@ -94,10 +105,7 @@ def alone(layer, x, dy, train):
 
 @pytest.mark.parametrize(("rows", "train"), [(1, False), (5, True)])
 def test_against_the_reference(net, rng, rows, train):
-    x, dy = (
-        2 * rng.normal(size=(rows, *net.input_shape)),
-        rng.normal(size=(rows, *net.output_shape)),
-    )
+    x, dy = (noise(net, rng, rows), rng.normal(size=(rows, *net.output_shape)))
     expected = reference.run(net, x, grad=dy, train=train)
     y, dx, grads = alone(net.layers[0], x, dy, train)
     assert_close(y, expected.output)
@@ -110,7 +118,7 @@ def test_against_the_reference(net, rng, rows, train):
 
 @pytest.mark.parametrize("train", [False, True])
 def test_against_pytorch(net, rng, torch, Twin, train):
-    x, dy = 2 * rng.normal(size=(4, *net.input_shape)), rng.normal(size=(4, *net.output_shape))
+    x, dy = noise(net, rng, 4), rng.normal(size=(4, *net.output_shape))
     twin, inputs = Twin(net), torch.tensor(x, requires_grad=True)
     outputs = twin(inputs, train)
     outputs.backward(torch.tensor(dy))

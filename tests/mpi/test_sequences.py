@@ -88,12 +88,24 @@ def windows_of_a_fixed_length(comm):
     return outcome(trainer, returned=trainer.step(x[rows], WEIGHTS[rows]))
 
 
+def steps_cut_from_a_row(comm):
+    x = np.concatenate(SERIES)[:68].reshape(17, 12)
+    y, layers = x.reshape(17, 4, 3).cumsum(axis=1), [jn.AsSequence(3), jn.Reverse(), jn.Dense(3)]
+    trainer, rows = (
+        trainer_of(comm, jn.Net(12, layers, loss="mse", seed=0)),
+        own_rows(comm, ROWS[:1]),
+    )
+    trainer.fit(x, y, epochs=2, validation=(x[:2], y[:2]))
+    return outcome(trainer, returned=trainer.step(x[rows], y[rows]))
+
+
 SCENARIOS = [
     lists_with_validation,
     padded_arrays_with_weights_and_a_mask,
     own_rows_of_which_a_rank_may_have_none,
     numbers_for_each_step,
     windows_of_a_fixed_length,
+    steps_cut_from_a_row,
 ]
 
 

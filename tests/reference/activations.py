@@ -52,6 +52,20 @@ def mish(x, _):
     return x * gate, gate + x * (1 - gate**2) * sigmoid(x)
 
 
+@np.errstate(all="ignore")
+def sqrt(x, _):
+    return np.sqrt(x), 0.5 / np.sqrt(x)
+
+
+@np.errstate(all="ignore")
+def log(x, _):
+    return np.log(x), 1 / x
+
+
+def erf(x, _):
+    return np.vectorize(math.erf, otypes=[float])(x), np.exp(-(x**2)) * 2 / math.sqrt(math.pi)
+
+
 ELEMENTWISE = {
     "identity": lambda x, _: (x, np.ones_like(x)),
     "relu": lambda x, _: (np.maximum(x, 0), x > 0),
@@ -72,14 +86,22 @@ ELEMENTWISE = {
     "softplus": lambda x, _: (softplus(x), sigmoid(x)),
     "softsign": lambda x, _: (x / (1 + abs(x)), 1 / (1 + abs(x)) ** 2),
     "cube": lambda x, _: (x**3, 3 * x**2),
+    "abs": lambda x, _: (abs(x), np.sign(x)),
+    "sqrt": sqrt,
+    "log": log,
+    "erf": erf,
 }
-NAMES = [*ELEMENTWISE, "softmax"]
+NAMES = [*ELEMENTWISE, "softmax", "log_softmax"]
 
 
 def activation(x, name, alpha=None):
     if name == "softmax":
         p = softmax(x)
         return p, lambda dy: p * (dy - (dy * p).sum(axis=-1, keepdims=True))
+    if name == "log_softmax":
+        lowered = x - x.max(axis=-1, keepdims=True)
+        y = lowered - np.log(np.exp(lowered).sum(axis=-1, keepdims=True))
+        return y, lambda dy: dy - softmax(x) * dy.sum(axis=-1, keepdims=True)
     alpha = DEFAULT_ALPHAS.get(name) if alpha is None else alpha
     y, slope = ELEMENTWISE[name or "identity"](x, alpha)
     return y, lambda dy: dy * slope

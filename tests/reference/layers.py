@@ -255,3 +255,19 @@ def lrn(x, size, alpha, beta, k):
         return dy * base**-beta + 2 * alpha * x * (dbase @ near.T)
 
     return x * base**-beta, backward
+
+
+def gather(x, indices):
+    flat = np.pad(x.reshape(len(x), -1), ((0, 0), (0, 1)))  # an index of -1 finds this zero
+
+    def backward(dy):
+        dx = np.zeros_like(flat)
+        np.add.at(dx, (slice(None), indices), dy)
+        return dx[:, :-1].reshape(x.shape)
+
+    return flat[:, indices], backward
+
+
+def clip(x, low, high):
+    y = np.clip(x, low, high)
+    return y, lambda dy: dy * (y == x)

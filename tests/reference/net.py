@@ -165,6 +165,10 @@ class Tape:
                 return ops.crop(x, layer.cells)
             case "Reshape":
                 return ops.reshape(x, layer.shape)
+            case "Gather":
+                return ops.gather(x, layer.indices)
+            case "Clip":
+                return ops.clip(x, layer.low, layer.high)
             case "Rescale":
                 return ops.affine(x, np.array(layer.scale), np.array(layer.offset))
             case "Standardize":

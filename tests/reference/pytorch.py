@@ -15,7 +15,8 @@ def activate(x, name, alpha=None):
     ours_only = {
         "identity": lambda x: x,
         "cube": lambda x: x**3,
-        "exp": torch.exp,
+        **{name: getattr(torch, name) for name in ("exp", "abs", "sqrt", "log", "erf")},
+        "log_softmax": lambda x: x.log_softmax(-1),
         "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
         "softmax": lambda x: x.softmax(-1),
     }
@@ -68,6 +69,10 @@ class Twin:
         match type(layer).__name__:
             case "Dense":
                 return F.linear(x.flatten(1), own["W"].T, own.get("b"))
+            case "Gather":
+                return F.pad(x.flatten(1), (0, 1))[:, layer.indices.astype(int)]
+            case "Clip":
+                return x.clamp(layer.low, layer.high)
             case "Conv":
                 x = pad(x, margins(x, layer.pad, layer.size, layer.stride, layer.dilation))
                 arrays = own["W"].permute(3, 2, 0, 1).contiguous(), own.get("b")

@@ -1,5 +1,7 @@
 """A net of sequence layers in float64 PyTorch, run on one sample at a time, so with no padding."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import nn
@@ -12,6 +14,8 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "gelu": F.gelu,
     "silu": F.silu,
+    "exp": torch.exp,
+    "log_softmax": lambda x: x.log_softmax(-1),
 }
 
 
@@ -69,6 +73,22 @@ class SequenceTwin:
                 return x + others[0]
             case "Multiply":
                 return x * others[0]
+            case "Divide":
+                return x / others[0]
+            case "Maximum":
+                return functools.reduce(torch.maximum, others, x)
+            case "Clip":
+                return x.clamp(layer.low, layer.high)
+            case "Gather":
+                return F.pad(x, (0, 1))[..., layer.indices.astype(int)]
+            case "AsSequence":
+                return x.reshape(-1, layer.features)
+            case "Pad1D":
+                return F.pad(x, (0, 0, *layer.steps))
+            case "Crop1D":
+                return x[layer.steps[0] : len(x) - layer.steps[1]]
+            case "Reverse":
+                return x.flip(0)
             case "Concat":
                 lead = max((each.shape[:-1] for each in (x, *others)), key=len)
                 return torch.cat([each.expand(*lead, -1) for each in (x, *others)], -1)
@@ -82,13 +102,12 @@ class SequenceTwin:
             case "Conv1D":
                 return ACTIVATIONS[layer.activation](conv(layer, p, x))
             case "MaxPool1D":
-                return F.max_pool1d(x.T, layer.size, layer.stride).T
+                return windows(layer, x, -np.inf).max(-1)[0]
             case "AvgPool1D":
-                return F.avg_pool1d(x.T, layer.size, layer.stride).T
+                return windows(layer, x, 0).sum(-1) / windows(layer, torch.ones_like(x), 0).sum(-1)
             case "SequencePool":
-                return {"mean": x.mean(0), "max": x.max(0)[0], "first": x[0], "last": x[-1]}[
-                    layer.how
-                ]
+                ways = {"mean": x.mean(0), "sum": x.sum(0), "max": x.max(0)[0]}
+                return (ways | {"first": x[0], "last": x[-1]})[layer.how]
             case "Positions":
                 return x + (p["W"][: len(x)] if layer.learned else sinusoids(*x.shape))
             case "Attention":
@@ -141,11 +160,21 @@ def early_gru(x, h, w, u, b):
     return torch.stack(states)
 
 
-def conv(layer, p, x):
-    spare = (layer.size - 1) * layer.dilation
-    total = max((-(-len(x) // layer.stride) - 1) * layer.stride + spare + 1 - len(x), 0)
+def padding(layer, x, stride, dilation=1):
+    spare = (layer.size - 1) * dilation
+    total = max((-(-len(x) // stride) - 1) * stride + spare + 1 - len(x), 0)
     named = {"same": (total // 2, total - total // 2), "causal": (spare, 0), "valid": (0, 0)}
-    padded = F.pad(x.T, named.get(layer.pad, layer.pad))
+    return named.get(layer.pad, layer.pad)
+
+
+def windows(layer, x, filling):
+    """Return (outputs, features, size)."""
+    stride = layer.stride or layer.size
+    return F.pad(x, (0, 0, *padding(layer, x, stride)), value=filling).unfold(0, layer.size, stride)
+
+
+def conv(layer, p, x):
+    padded = F.pad(x.T, padding(layer, x, layer.stride, layer.dilation))
     geometry = layer.stride, 0, layer.dilation, layer.groups
     return F.conv1d(padded, p["W"].permute(2, 1, 0), p.get("b"), *geometry).T
 

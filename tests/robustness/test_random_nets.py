@@ -47,6 +47,7 @@ def test_the_nets_and_graphs_use_every_layer_and_many_are_cut_into_chunks():
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, jn.Layer)}
     in_graphs = [random_graphs.random_graph(seed).net for seed in random_graphs.SEEDS]
     used = {type(part) for net in (*(net for net, _ in nets), *in_graphs) for part in net._parts}
-    used |= set(map(type, test_parity.LAYERS))  # sequences are compared with PyTorch instead
+    on_sequences = *test_parity.LAYERS, *test_parity.MERGES, *test_parity.AFTER_AS_SEQUENCE[-1]
+    used |= set(map(type, on_sequences))  # which are compared with PyTorch instead
     assert kinds - used == {jn.Layer, jn.CustomLayer}
     assert sum(plan_of(net, rows)[0].samples.last > 1 for net, rows in nets) >= 15

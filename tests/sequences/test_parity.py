@@ -37,7 +37,18 @@ LAYERS = [
     jn.MaxPool1D(2),
     jn.MaxPool1D(3, stride=1),
     jn.AvgPool1D(2, stride=3),
-    *(jn.SequencePool(how) for how in ("mean", "max", "first", "last")),
+    jn.MaxPool1D(3, stride=2, pad="same"),
+    jn.MaxPool1D(5, stride=1, pad=(4, 1)),
+    jn.AvgPool1D(4, stride=3, pad="same"),
+    jn.AvgPool1D(3, stride=1, pad=1),
+    jn.Pad1D((3, 1)),
+    jn.Crop1D((2, 0)),
+    jn.Residual([jn.Pad1D((0, 2)), jn.Reverse(), jn.Crop1D(1)]),
+    jn.Reverse(),
+    jn.Gather([3, -1, 11, 3, 0]),
+    jn.Clip(-0.5, 0.25),
+    jn.Activation("log_softmax"),
+    *(jn.SequencePool(how) for how in ("mean", "sum", "max", "first", "last")),
     jn.Positions(90),
     jn.Positions(90, learned=False),
     jn.Attention(1),
@@ -51,6 +62,14 @@ LAYERS = [
     jn.PReLU(),
     jn.Normalize(),
     jn.Residual([jn.Conv1D(12, 3, pad="same"), jn.Activation("tanh")], activation="relu"),
+]
+MERGES = [jn.Divide(), jn.Maximum()]
+AFTER_AS_SEQUENCE = [
+    [jn.Dense(2)],
+    [jn.GRU(5, sequences=True)],
+    [jn.Positions(7), jn.Attention(2)],
+    [jn.Conv1D(5, 3, stride=2), jn.SequencePool("sum")],
+    [jn.Reverse(), jn.Flatten(), jn.AsSequence(14), jn.Pad1D(1)],
 ]
 LENGTHS = {"few": [3, 9, 4], "one": [70], "many": [3, 88, *range(4, 80, 2), 33, 32]}
 
@@ -142,3 +161,21 @@ def test_a_fixed_length_can_be_flattened(Twin, rng, rows):
     net = jn.Net(jn.Input(3, steps=96), layers, loss="mse", seed=0)
     assert net.layers[2].output_shape == (23 * 24,)
     check(Twin, net, [rng.normal(size=(rows, 96, 3))], rng)
+
+
+@pytest.mark.parametrize("rows", [1, 11, 300])
+@pytest.mark.parametrize("after", AFTER_AS_SEQUENCE, ids=repr)
+def test_a_sample_can_be_cut_into_steps(Twin, rng, after, rows):
+    layers = [jn.Dense(84), jn.AsSequence(12), *copy.deepcopy(after)]
+    check(Twin, jn.Net(90, layers, loss="mse", seed=0), [3 + rng.normal(size=(rows, 90))], rng)
+
+
+@pytest.mark.parametrize("rows", [1, 11, 300])
+@pytest.mark.parametrize("merge", MERGES, ids=repr)
+def test_merges_of_given_steps_cut_steps_and_a_row(Twin, rng, merge, rows):
+    inputs = {"steps": jn.Input(3, steps=7), "row": jn.Input(90)}
+    given, merge = jn.Dense(19)(inputs["steps"]), copy.deepcopy(merge)
+    row, steps = (jn.Dense(n, activation="exp", init="lecun")(inputs["row"]) for n in (19, 133))
+    y = merge(row, jn.Activation("exp")(jn.Clip(-2, 2)(merge(given, jn.AsSequence(19)(steps)))))
+    net = jn.Net.from_graph(inputs, y, loss="mse", seed=0)
+    check(Twin, net, [rng.normal(size=(rows, 7, 3)), 0.5 * rng.normal(size=(rows, 90))], rng)

@@ -24,7 +24,8 @@ CAUSAL = [
     jn.Attention(2, causal=True, rotary=True),
     jn.TransformerBlock(2, causal=True, rotary=True, dropout=0.5),
     jn.Block([jn.Conv1D(8, 2, pad="causal"), jn.BatchNorm(), jn.LSTM(4, sequences=True)]),
-    *(jn.SequencePool(how) for how in ("mean", "max", "first", "last")),
+    jn.Block([jn.Gather([7, -1, 0, 0]), jn.Clip(-1, 1), jn.Pad1D(0)]),
+    *(jn.SequencePool(how) for how in ("mean", "sum", "max", "first", "last")),
 ]
 
 
