@@ -1,0 +1,203 @@
+"""A model as the `onnx` package parses and checks it, with the data that lies beside it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.formats import limits
+from jitnet.formats.onnx.reader.node import Node
+from jitnet.formats.onnx.reader.tensor import Cells
+from jitnet.support import blaming, extras
+
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
+MOST_BYTES = 2**31 - 1  # of a protobuf message, which the checker needs whole
+MOST_NODES = 10 * limits.MOST_LAYERS
+Dims = list[int | str]  # a free size is its name, which may be empty
+
+
+class Declared(NamedTuple):
+    """What the file, or ONNX's shape inference, says of a value."""
+
+    dtype: Any = None
+    dims: Dims | None = None
+
+
+class Body(NamedTuple):
+    """A model's graph, or a branch of an If."""
+
+    constants: dict[str, Cells]
+    nodes: list[Node]
+    outputs: list[str]
+
+
+class ModelFile:
+    def __init__(self, content: bytes, path: str) -> None:
+        self._onnx = extras.require("onnx", "onnx")
+        model = self._checked(content, Path(path))
+        self._opsets = {
+            each.domain.removesuffix("ai.onnx"): each.version for each in model.opset_import
+        }
+        if self._opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
+            raise ValueError(
+                f"its opset is {self._opsets['']}, and the oldest that jitnet reads is "
+                f"{OLDEST_OPSET}; onnx.version_converter can renew it."
+            )
+        graph = model.graph
+        self.declared = {
+            each.name: self._declared(each.type.tensor_type)
+            for each in (*graph.value_info, *graph.output, *graph.input)
+        }
+        self.stored, self._node_count = 0, 0
+        self.body = self._body(graph)
+        self.inputs = [each.name for each in graph.input if each.name not in self.body.constants]
+        is_ours = model.producer_name == "jitnet"
+        self.properties = {each.key: each.value for each in model.metadata_props if is_ours}
+
+    def _checked(self, content: bytes, path: Path) -> Any:
+        """Return the model with its functions written out and its shapes inferred anew."""
+        onnx = self._onnx
+        failures = (
+            extras.require("google.protobuf.message", "onnx").Error,
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            RuntimeError,
+            IndexError,
+        )
+        try:
+            model, room = onnx.load_from_string(content), MOST_BYTES - len(content)
+            for tensor in _tensors_in(model):
+                if tensor.data_location == tensor.EXTERNAL:
+                    with blaming(f"The tensor {tensor.name!r}"):
+                        room -= _fetch(tensor, path, room)
+            outputs = [each.type.tensor_type for each in model.graph.output]
+            for output in (each for each in outputs if each.elem_type):
+                output.shape.SetInParent()  # the checker asks for one, and runtimes do not
+            onnx.checker.check_model(model)
+            if model.functions:
+                _require_few_calls(model)
+                model = extras.require("onnx.inliner", "onnx").inline_local_functions(model)
+            del model.graph.value_info[:]  # tools that edit a model often leave these stale
+            for each in model.graph.output:
+                if each.type.HasField("tensor_type"):
+                    each.type.tensor_type.ClearField("shape")
+            return onnx.shape_inference.infer_shapes(model)
+        except failures as error:
+            raise ValueError(
+                f"it is not a valid ONNX model: {' '.join(str(error).split())}"
+            ) from None
+
+    def _declared(self, kind: Any) -> Declared:
+        dims = [d.dim_value if d.dim_value > 0 else d.dim_param for d in kind.shape.dim]
+        return Declared(self.dtype_of(kind.elem_type), dims if kind.HasField("shape") else None)
+
+    def dtype_of(self, code: int) -> Any:
+        helper = self._onnx.helper
+        is_known = code in helper.get_all_tensor_dtypes()
+        return helper.tensor_dtype_to_np_dtype(code) if is_known else None
+
+    def _body(self, graph: Any) -> Body:
+        if graph.sparse_initializer:
+            raise ValueError("it has sparse weights, which jitnet does not read.")
+        self._node_count += len(graph.node)
+        limits.require_at_most(self._node_count, MOST_NODES, "nodes")
+        constants, nodes = {each.name: self._array(each) for each in graph.initializer}, []
+        for node in map(self._node, graph.node):
+            if node.op == "Constant" and len(node.attributes) == 1:
+                ((kind, value),) = node.attributes.items()
+                constants[node.output_names[0]] = np.asarray(
+                    value, np.float32 if "float" in kind else None
+                )
+            else:
+                nodes.append(node)
+        return Body(constants, nodes, [each.name for each in graph.output])
+
+    def _node(self, node: Any) -> Node:
+        domain = node.domain.removesuffix("ai.onnx")
+        op, opset = f"{domain}.{node.op_type}".lstrip("."), self._opsets.get(domain, 1)
+        label, defaults = f"Node {node.name or next(iter(node.output), '')!r} ({op})", {}
+        with blaming(label):
+            if self._onnx.defs.has(node.op_type, opset, domain):
+                schema = self._onnx.defs.get_schema(node.op_type, opset, domain)
+                if schema.since_version > NEWEST_OPSET:
+                    raise ValueError(f"its opset, {opset}, has changed it since jitnet was made.")
+                given = (each.default_value for each in schema.attributes.values())
+                defaults = {each.name: self._attribute(each) for each in given if each.name}
+            attributes = {each.name: self._attribute(each) for each in node.attribute}
+        inputs, outputs = list(node.input), list(node.output)
+        while inputs and not inputs[-1]:
+            inputs.pop()
+        dtype = self.declared.get(next(iter(outputs), ""), Declared()).dtype
+        if op == "Cast":
+            dtype = self.dtype_of(attributes["to"])
+        return Node(op, label, opset, attributes, defaults, inputs, outputs, dtype)
+
+    def _attribute(self, attribute: Any) -> Any:
+        value = self._onnx.helper.get_attribute_value(attribute)
+        if attribute.type == attribute.STRINGS:
+            return [each.decode() for each in value]
+        if attribute.type == attribute.SPARSE_TENSOR:
+            raise ValueError("it has sparse weights, which jitnet does not read.")
+        convert: dict[int, Any] = {
+            attribute.STRING: bytes.decode,
+            attribute.TENSOR: self._array,
+            attribute.GRAPH: self._body,
+        }
+        return convert[attribute.type](value) if attribute.type in convert else value
+
+    def _array(self, tensor: Any) -> Cells:
+        with blaming(f"The tensor {tensor.name!r}"):
+            if self.dtype_of(tensor.data_type) is None:
+                raise ValueError(f"its type, {tensor.data_type}, is unknown.")
+            array: Cells = self._onnx.numpy_helper.to_array(tensor)
+        self.stored += array.size
+        if array.dtype == object:
+            array = array.astype(str)
+        array.flags.writeable = False
+        return array
+
+
+def _tensors_in(message: Any) -> Iterator[Any]:
+    """Yield every tensor at any depth: among the weights, in attributes and in functions."""
+    for kind, value in message.ListFields():
+        if kind.message_type and kind.message_type.name != "ValueInfoProto":
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from [part] if kind.message_type.name == "TensorProto" else _tensors_in(part)
+
+
+def _fetch(tensor: Any, model: Path, room: int) -> int:
+    """Move a tensor's data into it from a file in the model's folder. Return its size."""
+    entries = {each.key: each.value for each in tensor.external_data}
+    location = entries.get("location", "")
+    path = Path(os.path.realpath(model.parent / location))
+    # In a hub's cache, both files are links into one other folder.
+    is_beside = path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent
+    if os.path.isabs(location) or ".." in Path(location).parts or not is_beside:
+        raise ValueError(f"its data is in {location!r}, which is not beside the model.")
+    if not os.path.isfile(path):
+        raise ValueError(f"its data is in {location!r}, which is missing; keep it with the model.")
+    offset, size = int(entries.get("offset", 0)), path.stat().st_size
+    length = int(entries.get("length", size - offset))
+    if not 0 <= offset <= offset + length <= size:
+        raise ValueError(f"its data lies beyond the end of {location!r}, which may be truncated.")
+    limits.require_at_most(MOST_BYTES - room + length, MOST_BYTES, "bytes")
+    with path.open("rb") as file:
+        file.seek(offset)
+        tensor.raw_data = file.read(length)
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+    return length
+
+
+def _require_few_calls(model: Any) -> None:
+    """Functions that call each other can stand for a vast number of nodes."""
+    functions, count = {(each.domain, each.name): each for each in model.functions}, 0
+    waiting = [model.graph]
+    while waiting:
+        for node in waiting.pop().node:
+            limits.require_at_most(count := count + 1, MOST_NODES, "nodes or more")
+            waiting += [each.g for each in node.attribute if each.HasField("g")]
+            if (key := (node.domain, node.op_type)) in functions:
+                waiting.append(functions[key])

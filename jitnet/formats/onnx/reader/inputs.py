@@ -1,0 +1,222 @@
+"""A model's inputs: which axis is the batch, which the channels, and which inputs are ids."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.formats.onnx.reader.file import Body, Dims, ModelFile
+from jitnet.formats.onnx.reader.node import Node
+from jitnet.formats.onnx.reader.sizes import BATCH, Mark, stand_in
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tensor import Tensor, numbered
+from jitnet.layers.values import Input
+from jitnet.support import Shape, blaming
+from jitnet.support.arrays import MOST_IDS
+
+# ruff: noqa: SIM905
+CHANNELS_FIRST = {
+    *"Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool LRN".split(),
+    *"BatchNormalization InstanceNormalization GroupNormalization DepthToSpace".split(),
+    *"SpaceToDepth com.microsoft.FusedConv".split(),
+}
+RECURRENT = "RNN", "LSTM", "GRU"
+LOSE_THE_AXES = "Reshape", "Flatten", "Shape", "Size", "Gemm", "Einsum"
+MOST_COLOURS = 4
+
+
+class Unmoved(NamedTuple):
+    """Ids whose padding may be at either end."""
+
+    ids: Source
+
+    def __str__(self) -> str:
+        return "ids that are padded at either end"
+
+
+@dataclass
+class Usage:
+    """What the nodes that read an input take it for."""
+
+    batch: int | None = None
+    channels: int | None = None
+    is_told: bool = False  # by a window or a recurrent layer
+    ids: int = 0
+    pad: int | None = None
+
+
+def _usage(name: str, rank: int, body: Body) -> Usage:
+    """Follow an input's axes, in the model's order, to the nodes that give them a meaning."""
+    usage, are_ids = Usage(), {name}
+    axes_of: dict[str, list[int | None]] = {name: list(range(rank))}
+    for node in body.nodes:
+        known = [(n, axes_of[each]) for n, each in enumerate(node.input_names) if each in axes_of]
+        if not node.input_names:
+            continue
+        table = body.constants.get(node.input_names[0])
+        if node.op == "Gather" and table is not None and node.input_names[1] in are_ids:
+            usage.ids = max(usage.ids, len(np.atleast_1d(table)))
+        elif node.input_names[0] in are_ids and node.op != "Shape":
+            are_ids.update(node.output_names)
+        if not known or usage.is_told or node.op in LOSE_THE_AXES:
+            continue
+        number, axes = known[0]
+        if node.op in CHANNELS_FIRST and number == 0 and len(axes) > 1:
+            usage = replace(usage, batch=axes[0], channels=axes[1], is_told=True)
+        elif node.op in RECURRENT and len(axes) == 3:
+            batch = axes[0 if node.attributes.get("layout") else 1]
+            usage = replace(usage, batch=batch, channels=axes[2], is_told=True)
+        else:
+            axes_of |= dict.fromkeys(node.output_names, _axes_after(node, number, axes, body))
+    return replace(usage, pad=_pad_of(name, body))
+
+
+def _axes_after(node: Node, number: int, axes: list[int | None], body: Body) -> list[int | None]:
+    first, last = (body.constants.get(node.input_names[n]) for n in (0, -1))
+    named = node.attributes.get("axes", [] if last is None else np.ravel(last).tolist())
+    if node.op == "Transpose":
+        order = node.attributes.get("perm", range(len(axes))[::-1])
+        return [axes[axis] for axis in order if 0 <= axis < len(axes)]
+    if node.op == "Unsqueeze":
+        rank, old = len(axes) + len(named), iter(axes)
+        return [None if {n, n - rank} & set(named) else next(old, None) for n in range(rank)]
+    if node.op == "Gather" and number == 1:
+        return [*axes, *[None] * (0 if first is None else first.ndim - 1)]
+    if node.op == "Gather":
+        named = [node.attributes.get("axis", 0)] if last is not None and not last.ndim else []
+    if node.op in ("Squeeze", "Gather") or node.attributes.get("keepdims") == 0:
+        return [axis for n, axis in enumerate(axes) if not {n, n - len(axes)} & set(named)]
+    return [*axes[:-1], None] if node.op == "MatMul" else axes
+
+
+def _pad_of(name: str, body: Body) -> int | None:
+    """jitnet's own models find their padding by comparing with its id, and move it at once."""
+    readers = {node.op: node for node in body.nodes if node.input_names[:1] == [name]}
+    if "Equal" not in readers or "GatherElements" not in readers:
+        return None
+    pad = body.constants.get(readers["Equal"].input_names[1])
+    return int(pad.item()) if pad is not None and pad.size == 1 else None
+
+
+class Layout(NamedTuple):
+    """How one of the model's arrays becomes one of the net's."""
+
+    batch: int | None  # the axis that goes first, unless the model's array is one sample
+    order: list[int]  # the other axes
+
+
+def sample_shape(sides: Sequence[int], what: str, notes: list[str]) -> Shape:
+    if len(sides) <= 3:
+        return tuple(sides) or (1,)
+    shape = math.prod(sides[:-2]), *sides[-2:]
+    notes.append(f"A sample has at most 3 axes, so {what} is {shape}, and not {tuple(sides)}.")
+    return shape
+
+
+class Inputs:
+    def __init__(self, file: ModelFile, shapes: Any, notes: list[str]) -> None:
+        if not file.inputs:
+            raise ValueError("it has no input.")
+        if shapes is not None and not isinstance(shapes, Mapping):
+            if len(file.inputs) > 1:
+                raise ValueError(f"input_shape must be a dict, by the names {file.inputs}.")
+            shapes = {file.inputs[0]: shapes}
+        if unknown := [name for name in shapes or () if name not in file.inputs]:
+            raise ValueError(f"input_shape names {unknown[0]!r}, but its inputs are {file.inputs}.")
+        self._notes, self._batch = notes, 0
+        self.sources: dict[str, Source] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.layouts: dict[str, Layout] = {}
+        for name in file.inputs:
+            with blaming(f"The input {name!r}"):
+                dtype, dims = file.declared[name]
+                if dims is None or dtype is None or dtype.kind in "Oc":
+                    raise ValueError("it must be an array of numbers.")
+                self._add(name, dims, _usage(name, len(dims), file.body), (shapes or {}).get(name))
+
+    @property
+    def are_channels_last(self) -> bool:
+        images = [each for each in self.layouts.values() if len(each.order) == 3]
+        return bool(images) and images[0].order == sorted(images[0].order)
+
+    def _batch_axis(self, dims: Dims, usage: Usage) -> int | None:
+        """The first input settles the batch. With a batch of 1, every value is one sample's."""
+        told = [usage.batch] if usage.batch is not None else []
+        sizes = [size if isinstance(size, int) else BATCH for size in dims]
+        if not self._batch:
+            is_one_row = len(dims) == 1 and isinstance(dims[0], int) and not usage.ids
+            is_one_sample = is_one_row or not dims or (usage.is_told and not told)
+            self._batch = 1 if is_one_sample else sizes[(*told, 0)[0]]
+        fitting = (n for n in (*told, *range(len(dims))) if sizes[n] == self._batch)
+        if (axis := next(fitting, None)) is None and self._batch != 1:
+            raise ValueError("it has no axis for the batch that the first input has.")
+        return axis
+
+    def _add(self, name: str, dims: Dims, usage: Usage, given: Shape | None) -> None:
+        batch = self._batch_axis(dims, usage)
+        order = [axis for axis in range(len(dims)) if axis != batch]
+        channels = _channels([dims[axis] for axis in order], order, usage)
+        order.sort(key=lambda axis: axis == channels)
+        sides = _settled([dims[axis] for axis in order], given)
+        fixed = [side for side in sides if isinstance(side, int)]
+        varies = usage.pad is not None or len(fixed) < len(sides)
+        if len(fixed) < len(sides) and (
+            len(sides) > 2 or isinstance(sides[0], int) or fixed != sides[1:]
+        ):
+            wanted = ", ".join(str(side or "?") for side in sides)
+            raise ValueError(f"its sides are free; pass input_shape=({wanted}) with numbers.")
+
+        marks = [] if batch is None or self._batch == 1 else [Mark(batch, self._batch, True)]
+        if varies:
+            steps = Mark(order[0], stand_in(f"steps {dims[order[0]] or name}"))
+            if usage.pad is not None:
+                steps = steps._replace(real=stand_in(f"real {name}"), offset=stand_in(f"at {name}"))
+            marks.append(steps)
+        cells = numbered([1, *fixed[len(fixed) - len(sides) + 1 :]] if varies else fixed)
+        cells = cells.transpose(np.argsort(order))
+        source = self.sources[name] = Source(self._input(name, sides, usage))
+        self.tensors[name] = Tensor(
+            cells if batch is None else np.expand_dims(cells, batch),
+            tuple(sorted(marks)),
+            source if usage.pad is None else Unmoved(source),
+            channels,
+        )
+        self.layouts[name] = Layout(batch, order)
+
+    def _input(self, name: str, sides: Dims, usage: Usage) -> Input:
+        steps = sides[0] if sides and isinstance(sides[0], int) else None
+        if usage.ids or usage.pad is not None:
+            if len(sides) > 1 and sides[1:] != [1]:
+                raise ValueError("ids must come one for each sample, or one for each step.")
+            if not sides or (steps == 1 and usage.pad is None):
+                return Input(ids=usage.ids)
+            return Input(ids=usage.ids or MOST_IDS, sequence=True, steps=steps, pad=usage.pad)
+        if len(sides) == 2 or (sides and steps is None):
+            return Input(int((*sides, 1)[1]), sequence=True, steps=steps)
+        return Input(sample_shape(list(map(int, sides)), f"the input {name!r}", self._notes))
+
+
+def _channels(sides: Dims, axes: list[int], usage: Usage) -> int | None:
+    """Where no node tells, an image has its channels first, unless only its last side is small."""
+    if usage.channels in axes and len(axes) in (2, 3):
+        return usage.channels
+    is_small = [isinstance(side, int) and side <= MOST_COLOURS for side in sides]
+    if len(axes) == 3:
+        return axes[-1] if is_small[-1] and not is_small[0] else axes[0]
+    return axes[0] if [isinstance(side, int) for side in sides] == [True, False] else None
+
+
+def _settled(sides: Dims, given: Shape | None) -> Dims:
+    """Fill in the free sides. `given` has a channel added to two sides, as all shapes do."""
+    if given is None:
+        return sides
+    numbers: Dims = list(given[:2] if len(sides) == 2 and given[2:] == (1,) else given)
+    if len(numbers) != len(sides) or any(
+        isinstance(side, int) and side != number
+        for side, number in zip(sides, numbers, strict=True)
+    ):
+        shown = ", ".join(str(side or "?") for side in sides)
+        raise ValueError(f"it takes ({shown}), but input_shape is {tuple(numbers)}.")
+    return numbers

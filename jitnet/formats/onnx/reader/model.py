@@ -1,0 +1,67 @@
+"""From the bytes of a model to a net."""
+
+from typing import Any, NamedTuple
+
+from jitnet.formats import limits
+from jitnet.formats.onnx.reader import operators  # noqa: F401  (fills the tables)
+from jitnet.formats.onnx.reader.evaluation import Evaluation
+from jitnet.formats.onnx.reader.file import ModelFile
+from jitnet.formats.onnx.reader.inputs import Inputs, Layout
+from jitnet.formats.onnx.reader.outputs import Outputs
+from jitnet.formats.onnx.reader.source import assembled
+from jitnet.formats.onnx.reader.tensor import counting
+from jitnet.formats.reading import parse_json
+from jitnet.net import Net
+
+# A net may have weights that its file only implies, such as a resize's or a repeated constant's.
+IMPLIED_WEIGHTS = 1 << 24
+
+
+class Reading(NamedTuple):
+    net: Net
+    input_layouts: dict[str, Layout]
+    output_layouts: dict[str, Layout]
+
+
+def read(content: bytes, path: str, input_shape: Any, notes: list[str]) -> Reading:
+    """`input_shape` is None, a shape, or a dict of shapes by name."""
+    file = ModelFile(content, path)
+    try:
+        inputs = Inputs(file, input_shape, notes)
+        outputs = Outputs(Evaluation(file, inputs.tensors).outputs, inputs, notes)
+    finally:
+        counting.cache_clear()
+    if not outputs.sources:
+        raise ValueError("it has no output.")
+    assembly, values = assembled(outputs.sources.values())
+    starts = {name: values[each] for name, each in inputs.sources.items() if each in values}
+    ends = {name: values[each] for name, each in outputs.sources.items()}
+    for name in inputs.sources.keys() - starts.keys():
+        notes.append(f"Its input {name!r} reaches no output, so the net does not take it.")
+
+    def lone(by_name: dict[str, Any], count: int) -> Any:
+        return by_name if count > 1 else next(iter(by_name.values()), None)
+
+    net = assembly.net(
+        lone(starts, len(inputs.sources)),
+        lone(ends, len(ends)),
+        file.stored + IMPLIED_WEIGHTS,
+        lone(outputs.losses, len(ends)) or None,
+        lone(outputs.classes, len(ends)) or None,
+    )
+    _restore_labels(net, file.properties)
+    return Reading(net, inputs.layouts, outputs.layouts)
+
+
+def _restore_labels(net: Net, properties: dict[str, str]) -> None:
+    """jitnet's own models carry these as JSON."""
+    labels = {
+        key: parse_json(properties[key], limits.MOST_DESCRIPTION_BYTES)
+        for key in properties.keys() & {"classes", "columns", "metadata"}
+    }
+    if classes := labels.get("classes"):
+        is_lone = isinstance(classes, dict) and not isinstance(net.output_shape, dict)
+        net.classes = next(iter(classes.values())) if is_lone else classes
+    if columns := labels.get("columns"):
+        net.columns = tuple(map(str, columns))
+    net.metadata = dict(labels.get("metadata", {}))

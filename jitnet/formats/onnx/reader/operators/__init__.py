@@ -1,0 +1,21 @@
+"""What each operator and idiom becomes. Importing a module enters its functions in the tables."""
+
+from jitnet.formats.onnx.reader.operators import (
+    activations,
+    arithmetic,
+    attention,
+    constants,
+    joining,
+    labels,
+    layout,
+    norms,
+    padding,
+    positions,
+    products,
+    recurrent,
+    reductions,
+    resizing,
+    steps,
+    windows,
+)
+# ruff: noqa: F401

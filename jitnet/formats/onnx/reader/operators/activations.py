@@ -1,0 +1,151 @@
+"""Activations: those that are one operator, and those that exporters spell out."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.reader.arranging import by_rows, each_number
+from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom
+from jitnet.formats.onnx.reader.node import Node, operator
+from jitnet.formats.onnx.reader.operators import arithmetic, reductions, steps
+from jitnet.formats.onnx.reader.operators.arithmetic import activated, clipped, times
+from jitnet.formats.onnx.reader.tensor import Tensor
+from jitnet.kernels.activations import GELU_CUBIC, GELU_SCALE, SELU_ALPHA, SELU_SCALE
+from jitnet.support import arguments
+
+# ruff: noqa: SIM905
+PLAIN = "Abs Erf Exp HardSwish Log Mish Relu Sigmoid Softplus Softsign Sqrt Tanh".split()
+
+
+@operator(*PLAIN)
+def _plain(node: Node) -> Tensor:
+    return activated(node[0], node.op.lower())
+
+
+@operator("LeakyRelu", "Elu")
+def _with_alpha(node: Node) -> Tensor:
+    return activated(node[0], "elu" if node.op == "Elu" else "leaky_relu", node.attribute("alpha"))
+
+
+@operator("Selu")
+def _selu(node: Node) -> Tensor:
+    alpha, scale = node.attribute("alpha"), node.attribute("gamma")
+    if np.allclose([alpha, scale], [SELU_ALPHA, SELU_SCALE], 2e-7, 0):
+        return activated(node[0], "selu")
+    return times(activated(node[0], "elu", alpha), scale)
+
+
+@operator("Celu")
+def _celu(node: Node) -> Tensor:
+    alpha = arguments.real(node.attribute("alpha"), "its alpha", above=0)
+    return times(activated(times(node[0], 1 / alpha), "elu", 1), alpha)
+
+
+@operator("Gelu")
+def _gelu(node: Node) -> Tensor:
+    way = arguments.choice(node.attribute("approximate"), "its approximate", ["none", "tanh"])
+    return activated(node[0], "gelu" if way == "none" else "gelu_tanh")
+
+
+@operator("Swish")
+def _swish(node: Node) -> Tensor:
+    alpha = node.attribute("alpha")
+    return times(activated(times(node[0], alpha), "silu"), 1 / alpha)
+
+
+def hard_sigmoid(x: Tensor, slope: float, middle: float) -> Tensor:
+    if math.isclose(slope, 1 / 6, rel_tol=2e-7) and middle == 0.5:
+        return activated(x, "hardsigmoid")
+    return clipped(each_number(x, layers.Rescale(slope, middle)), 0, 1)
+
+
+@operator("HardSigmoid")
+def _hard_sigmoid(node: Node) -> Tensor:
+    return hard_sigmoid(node[0], node.attribute("alpha"), node.attribute("beta"))
+
+
+def _bounds(node: Node) -> list[float | None]:
+    given = (node.setting(name, number, [math.inf])[0] for number, name in ((1, "min"), (2, "max")))
+    return [None if abs(bound) >= 3.4e38 else bound for bound in given]
+
+
+@operator("Clip")
+def _clip(node: Node) -> Tensor:
+    return clipped(node[0], *_bounds(node))
+
+
+@operator("PRelu")
+def _prelu(node: Node) -> Tensor:
+    node.constant(1)
+    x, slopes = arithmetic.with_constant(node[0], node[1])
+    slopes = np.broadcast_to(slopes, x.computed.spec.depth)
+    return replace(x, source=x.computed.then(layers.PReLU(), slope=slopes), filling=None)
+
+
+@operator("Dropout")
+def _dropout(node: Node) -> Tensor:
+    """It does nothing in a prediction, and is kept for training on."""
+    (rate,) = node.setting("ratio", 1, [0.5])
+    node.ignore("seed")
+    if rate and node.setting("training_mode", 2, [False])[0]:
+        raise ValueError("it drops at random even in a prediction; export in evaluation mode.")
+    return each_number(node[0], layers.Dropout(round(rate, 6))) if 0 < rate < 1 else node[0]
+
+
+@operator("Softmax", "LogSoftmax")
+def _softmax_of_all_later_axes(node: Node) -> Tensor:
+    return _softmax(node, list(range(node[0].axis(node.attribute("axis")), node[0].rank)))
+
+
+@operator("Softmax", "LogSoftmax", since=13)
+def _softmax_of_one_axis(node: Node) -> Tensor:
+    return _softmax(node, [node[0].axis(node.attribute("axis"))])
+
+
+def _softmax(node: Node, axes: list[int]) -> Tensor:
+    x = node[0]
+    if not any(map(x.is_along_steps, axes)):
+        name = "softmax" if node.op == "Softmax" else "log_softmax"
+        return by_rows(x, axes, layers.Activation(name))
+    steps.require_filling(x, None)
+    x = arithmetic.subtracted(x, reductions.reduced(x, axes, "max"))
+    total = reductions.reduced(powers := activated(x, "exp"), axes, "sum")
+    if node.op == "Softmax":
+        return arithmetic.divided(powers, total)
+    return arithmetic.subtracted(x, activated(total, "log"))
+
+
+def _over(x: Pattern, divisor: float) -> Pattern:
+    return Either(("Div", x, divisor), ("Mul", x, 1 / divisor))
+
+
+def _halved_product(gate: Pattern) -> list[Pattern]:
+    """x * gate / 2, in each order."""
+    return [
+        ("Mul", ("Mul", "x", gate), 0.5),
+        ("Mul", ("Mul", "x", 0.5), gate),
+        ("Mul", "x", ("Mul", gate, 0.5)),
+    ]
+
+
+RAMP = Either(("Clip", ("Add", "x", 3), 0, 6), ("Clip", ("Add", "x", 3), {"min": 0, "max": 6}))
+HARD_GATE = Either(*_over(RAMP, 6), ("HardSigmoid", "x", {"alpha": np.float32(1 / 6), "beta": 0.5}))
+CUBE = Either(("Pow", "x", 3), ("Mul", "x", ("Mul", "x", "x")))
+CUBIC = "Mul", ("Add", "x", ("Mul", CUBE, GELU_CUBIC)), GELU_SCALE
+QUADRATIC = "Add", ("Mul", ("Mul", "x", "x"), 2 * GELU_SCALE * GELU_CUBIC), 2 * GELU_SCALE
+SPELLED_OUT: dict[str, list[Pattern]] = {
+    "silu": [("Mul", "x", ("Sigmoid", "x"))],
+    "mish": [("Mul", "x", ("Tanh", ("Softplus", "x")))],
+    "cube": [("Mul", "x", ("Mul", "x", "x"))],
+    "hardsigmoid": _over(RAMP, 6),
+    "hardswish": [("Mul", "x", HARD_GATE), *_over(("Mul", "x", RAMP), 6)],
+    "gelu": _halved_product(("Add", ("Erf", _over("x", math.sqrt(2))), 1)),
+    "gelu_tanh": [
+        *_halved_product(("Add", ("Tanh", CUBIC), 1)),
+        ("Mul", "x", ("Sigmoid", ("Mul", QUADRATIC, "x"))),
+    ],
+}
+for _name, _patterns in SPELLED_OUT.items():
+    idiom(*_patterns)(lambda x, name=_name: None if x.is_constant else activated(x, name))

@@ -1,0 +1,216 @@
+"""softmax(Q Kᵀ) V, and the projections before it, as an `Attention`."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.reader.arranging import as_sequence
+from jitnet.formats.onnx.reader.idioms import Either, idiom, scalar
+from jitnet.formats.onnx.reader.node import Node, operator
+from jitnet.formats.onnx.reader.operators.constants import Places, Triangle
+from jitnet.formats.onnx.reader.operators.padding import IsReal
+from jitnet.formats.onnx.reader.operators.positions import Rotated
+from jitnet.formats.onnx.reader.sizes import require_room
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned
+
+HIDING = -1e9  # a score this low gets a weight of exactly 0
+
+
+@dataclass
+class Scores:
+    """What is done to Q Kᵀ before the softmax."""
+
+    scale: float = 1.0
+    causal: bool = False
+    real_keys: int | None = None
+
+    def see_only(self, mask: Any, is_seen: Any) -> bool:
+        """Take a mask, given a test of its values. Return whether an Attention can have it."""
+        if not isinstance(mask, Tensor):
+            return False
+        if isinstance(mask.source, IsReal) and mask.steps and mask.steps.axis == mask.rank - 1:
+            self.real_keys = mask.source.length
+            return bool(is_seen(np.array([True]))[0])
+        if isinstance(mask.source, Triangle):
+            self.causal = True
+            return np.array_equal(is_seen(mask.source.values), [1, 0])
+        if not mask.is_constant or mask.cells.dtype == object:
+            return False
+        if (seen := is_seen(mask.cells)).min() == 1:
+            return True
+        self.causal = True
+        is_square = seen.ndim > 1 and seen.shape[-1] == seen.shape[-2] > 1
+        return is_square and bool((seen == np.tri(seen.shape[-1])).all())
+
+
+def _is_seen_when_added(values: Cells) -> Cells:
+    """1 for a score that is left alone, 0 for a hidden one, and -1 for any other."""
+    return np.where(values == 0, 1, np.where(values <= HIDING, 0, -1))
+
+
+def _unscaled(node: Node, number: int, scores: Scores) -> tuple[Any, Node | None]:
+    """Return an input before any constant factors, and the node that gave it."""
+    while (origin := node.origins[number]) and origin.op in ("Mul", "Div"):
+        factors = [scalar(each) for each in origin.inputs]
+        other = int(origin.op == "Mul" and factors[0] is not None)
+        if not factors[1 - other] or factors[1 - other] < 0:
+            break
+        scores.scale *= factors[1 - other] ** (1 if origin.op == "Mul" else -1)
+        node, number = origin, other
+    return node.inputs[number], node.origins[number]
+
+
+def _product_under(softmax: Node, scores: Scores) -> Node | None:
+    """Go back from the softmax through scales and masks, to the product of queries and keys."""
+    node, number = softmax, 0
+    while (origin := _unscaled(node, number, scores)[1]) and origin.op != "MatMul":
+        if origin.op == "Add":
+            number = (
+                int(scores.see_only(origin.inputs[0], _is_seen_when_added))
+                if _is_mask(origin.inputs[0])
+                else 0
+            )
+            fits = number or scores.see_only(origin.inputs[1], _is_seen_when_added)
+        elif origin.op == "Where":
+            number = 2 if _is_mask(origin.inputs[1]) else 1
+            hides = (scalar(origin.inputs[3 - number]) or 0) <= HIDING
+            fits = hides and scores.see_only(
+                origin.inputs[0], lambda v, n=number: 1 * (v == (n == 1))
+            )
+        else:
+            fits = False
+        if not fits:
+            return None
+        node = origin
+    return origin
+
+
+def _is_mask(x: Any) -> bool:
+    return isinstance(x, Tensor) and not isinstance(x.source, Source)
+
+
+class Projected(NamedTuple):
+    source: Source
+    weights: Cells
+    bias: Cells | None
+
+
+def _projected(x: Tensor) -> Projected:
+    """Find the dense layer that made x, which is (..., steps, width), or else take x as it is."""
+    cells = np.moveaxis(x.cells, -2, 0).reshape(x.cells.shape[-2], -1)
+    made, depth = x.computed, x.computed.spec.depth
+    by_step = cells[0] + depth * np.arange(len(cells))[:, None]
+    is_dense = (
+        type(made.maker) is layers.Dense and made.spec.steps and made.size == len(cells) * depth
+    )
+    if is_dense and cells.min() >= 0 and cells[0].max() < depth and np.array_equal(cells, by_step):
+        bias = made.weights.get("b")
+        return Projected(
+            made.inputs[0], made.weights["W"][:, cells[0]], None if bias is None else bias[cells[0]]
+        )
+    require_room([cells.shape[1]] * 2)
+    return Projected(as_sequence(x, cells), np.eye(cells.shape[1], dtype=np.float32), None)
+
+
+def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
+    """All three are (..., steps, width). Return None if they fit no Attention."""
+    if not (
+        q.rank > 1
+        and q.shape[:-2] == k.shape[:-2]
+        and k.shape == v.shape
+        and q.shape[-1] == k.shape[-1]
+    ):
+        return None
+    for x in (q, k, v):
+        if x.is_constant or any(
+            m.axis >= x.rank - 2 if m.is_batch else m.axis != x.rank - 2 for m in x.marks
+        ):
+            return None
+    turned = [isinstance(x.source, Rotated) and x.source.width == x.shape[-1] for x in (q, k)]
+    if rotary := all(turned):
+        q, k = (replace(x, source=x.source.source) for x in (q, k))
+        if any((np.diff(x.cells) != 1).any() for x in (q, k)):
+            return None
+    if any(x.steps and not x.is_along_steps(x.rank - 2) for x in (q, k, v)):
+        return None
+    if scores.real_keys != (k.steps and k.steps.real) and not (
+        scores.causal and not scores.real_keys
+    ):
+        return None
+    parts = dict(zip(("query", "key", "value"), map(_projected, (q, k, v)), strict=True))
+    query, key, value = parts.values()
+    width = query.weights.shape[1]
+    is_self = query.source is key.source
+    if (
+        key.source is not value.source
+        or query.source.spec.depth != width
+        or (scores.causal and not is_self)
+    ):
+        return None
+
+    if not math.isclose(gain := scores.scale * math.sqrt(q.shape[-1]), 1, rel_tol=3e-7):
+        parts["query"] = query._replace(
+            weights=query.weights * gain, bias=None if query.bias is None else query.bias * gain
+        )
+    weights = {f"{name}.W": part.weights for name, part in parts.items()}
+    biases = {f"{name}.b": part.bias for name, part in parts.items() if part.bias is not None}
+    layer = layers.Attention(
+        width // q.shape[-1], causal=scores.causal, rotary=rotary, bias=bool(biases)
+    )
+    inputs = [query.source] if is_self else [query.source, key.source]
+    source = Source(
+        layer, *inputs, weights=weights | biases | {"output.W": np.eye(width, dtype=np.float32)}
+    )
+    steps_first = [q.rank - 2, *range(q.rank - 2), q.rank - 1]
+    return q.transposed(steps_first).holding(source).transposed(np.argsort(steps_first).tolist())
+
+
+SOFTMAX = "Softmax:softmax", ...
+WEIGHTS = Either(SOFTMAX, ("Where", ("IsNaN", SOFTMAX), 0, SOFTMAX), ("Dropout", SOFTMAX, ...))
+
+
+@idiom(("MatMul", WEIGHTS, "v"))
+def _spelled_out(softmax: Node, v: Tensor) -> Tensor | None:
+    scores = Scores()
+    if (product := _product_under(softmax, scores)) is None:
+        return None
+    q, k = (_unscaled(product, number, scores)[0] for number in range(2))
+    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and k.rank > 1):
+        return None
+    if softmax.attribute("axis") not in (-1, q.rank - 1):
+        return None
+    return attended(q, k.transposed([*range(k.rank - 2), k.rank - 1, k.rank - 2]), v, scores)
+
+
+@idiom(("LessOrEqual", "keys", "queries"))
+def _earlier_steps(keys: Tensor, queries: Tensor) -> Tensor | None:
+    if not (isinstance(keys.source, Places) and isinstance(queries.source, Places)):
+        return None
+    if keys.rank != 1 or queries.shape != (*keys.shape, 1):
+        return None
+    return replace(aligned(keys, queries)[0], source=Triangle(np.array([True, False])))
+
+
+@operator("Attention")
+def _attention(node: Node) -> Tensor:
+    q, k, v = node[0], node[1], node[2]
+    if is_packed := q.rank == 3:
+        heads = node.attribute("q_num_heads"), *[node.attribute("kv_num_heads")] * 2
+        q, k, v = (
+            x.reshaped([*x.shape[:2], count, x.shape[2] // count]).transposed([0, 2, 1, 3])
+            for x, count in zip((q, k, v), heads, strict=True)
+        )
+    scores = Scores(node.attribute("scale", q.shape[-1] ** -0.5), bool(node.attribute("is_causal")))
+    node.ignore("softmax_precision", "qk_matmul_output_mode")
+    mask = node.optional(3)
+    is_seen = _is_seen_when_added if mask is None or mask.cells.dtype != bool else lambda v: 1 * v
+    if not (mask is None or scores.see_only(mask, is_seen)) or not (y := attended(q, k, v, scores)):
+        raise ValueError(
+            "jitnet's Attention takes keys and values from one sequence, has as many heads for "
+            "them as for queries, and has no mask but the causal one."
+        )
+    return y.transposed([0, 2, 1, 3]).reshaped(node[0].shape) if is_packed else y

@@ -1,0 +1,181 @@
+"""Constants, and the arithmetic on them and on shapes that is done once, while loading."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitnet.formats.onnx.reader.node import Node, operator
+from jitnet.formats.onnx.reader.sizes import is_free, require_room, split_sizes
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned, constant
+
+
+class Places:
+    """0, 1, 2 and so on along varying steps."""
+
+    def __str__(self) -> str:
+        return "the place of each step"
+
+
+class Triangle(NamedTuple):
+    """A matrix of steps by steps, with one value up to its diagonal and another beyond it."""
+
+    values: Cells
+
+    def __str__(self) -> str:
+        return "a triangle of steps by steps"
+
+
+def _divided(a: Cells, b: Cells) -> Any:
+    """Whole numbers round towards 0."""
+    if a.dtype.kind not in "iuO":
+        return a / b
+    return abs(a) // abs(b) * np.sign(a) * np.sign(b)
+
+
+def _of_all(function: Callable[[Cells, Cells], Any]) -> Callable[..., Any]:
+    return lambda *arrays: functools.reduce(function, arrays)
+
+
+FOLDS: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Div": _divided,
+    "Equal": np.equal,
+    "Exp": np.exp,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Log": np.log,
+    "Max": _of_all(np.maximum),
+    "Min": _of_all(np.minimum),
+    "Mod": np.mod,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Pow": np.power,
+    "Reciprocal": np.reciprocal,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sin": np.sin,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Sum": _of_all(np.add),
+    "Tanh": np.tanh,
+    "Where": np.where,
+}
+# Only these give, on the stand-in of a free size, what they would on any real one.
+ON_FREE_SIZES = "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Equal", "Where"
+
+
+def folded(node: Node) -> Tensor | None:
+    """Return the result of arithmetic on constants alone, or else None."""
+    if node.op not in FOLDS or not all(
+        x is not None and (x.is_constant or isinstance(x.source, Triangle)) for x in node.inputs
+    ):
+        return None
+    operands = aligned(*node.all_inputs())
+    if triangle := next((x for x in operands if x.source), None):
+        values = (x.source.values if x.source else x.cells.reshape(()) for x in operands)
+        return replace(triangle, source=Triangle(FOLDS[node.op](*values)))
+    arrays = list(np.broadcast_arrays(*(x.cells for x in operands)))
+    if any(array.dtype == object and any(map(is_free, array.flat)) for array in arrays):
+        return replace(_on_free_sizes(node.op, arrays), marks=operands[0].marks)
+    arrays = [constant(array).cells for array in arrays]
+    cells = np.asarray(FOLDS[node.op](*arrays))
+    is_test = cells.dtype == bool
+    return Tensor(
+        cells if is_test else cells.astype(arrays[node.op == "Where"].dtype), operands[0].marks
+    )
+
+
+def _on_free_sizes(op: str, arrays: Any) -> Tensor:
+    if op in ON_FREE_SIZES and all(array.dtype.kind in "iubO" for array in arrays):
+        flat = [array.astype(object).ravel() for array in arrays]
+        results = FOLDS[op](*flat)
+        # What is left when free sizes cancel, as in T - T / 2 * 2, need not be the same for all.
+        is_sound = op in ("Equal", "Where", "Mul") or all(
+            is_free(result)
+            or not any(map(is_free, terms))
+            or (op == "Div" and terms[0] % terms[1] == 0)
+            for result, *terms in zip(results, *flat, strict=True)
+        )
+        if is_sound:
+            return constant(results.reshape(arrays[0].shape))
+    raise ValueError(
+        "it computes with a size that the model leaves free; pass input_shape to fix the steps, "
+        "or export the model with a batch of 1."
+    )
+
+
+@operator("Shape")
+def _shape(node: Node) -> Tensor:
+    return constant(
+        np.array(node[0].shape[node.attribute("start") : node.attribute("end")], object)
+    )
+
+
+@operator("Size")
+def _size(node: Node) -> Tensor:
+    return constant(np.array(math.prod(node[0].shape), object))
+
+
+@operator("ConstantOfShape")
+def _filled(node: Node) -> Tensor:
+    sides, marks = split_sizes(node.constant(0).tolist())
+    value = node.attribute("value", np.zeros(1, np.float32)).reshape(())
+    return Tensor(np.broadcast_to(value, sides), marks)
+
+
+@operator("Range")
+def _range(node: Node) -> Tensor:
+    start, stop, step = (node.constant(number).item() for number in range(3))
+    if (start, step) == (0, 1) and is_free(stop):
+        sides, marks = split_sizes([stop])
+        if not marks[0].is_batch:
+            return Tensor(np.zeros(sides, np.int64), marks, Places())
+    require_room([count := max(math.ceil((stop - start) / step), 0)])
+    return Tensor((start + step * np.arange(count)).astype(constant(node.constant(0)).cells.dtype))
+
+
+@operator("Trilu")
+def _triangle(node: Node) -> Tensor:
+    x, is_upper, shift = node[0], node.attribute("upper"), node.setting("k", 1, [0])[0]
+    if x.is_constant and [mark.axis for mark in x.marks] == [x.rank - 2, x.rank - 1]:
+        is_square = x.marks[0].size == x.marks[1].size and not x.marks[0].is_batch
+        if is_square and x.cells.size == 1 and shift == is_upper:
+            values = np.append(x.cells, np.zeros_like(x.cells))
+            return replace(x, source=Triangle(values[::-1] if is_upper else values))
+    node.constant(0)
+    return x.with_cells((np.triu if is_upper else np.tril)(x.cells, shift))
+
+
+@operator("Cast", "CastLike")
+def _cast(node: Node) -> Tensor:
+    """A layer's result stays float32, whichever float the model asks for."""
+    x, dtype = node[0], node.dtype
+    node.ignore(1, "to")
+    if dtype is None:
+        raise ValueError("its type is unknown.")
+    is_whole = dtype in (np.int32, np.int64)
+    if isinstance(x.source, Triangle):
+        return replace(x, source=Triangle(x.source.values.astype(dtype)))
+    if x.is_constant and x.cells.dtype == object and any(map(is_free, x.cells.flat)):
+        return x if is_whole else _on_free_sizes(node.op, [])
+    if x.is_constant:
+        return replace(x, cells=x.cells.astype(dtype))
+    if dtype.name in ("float16", "bfloat16", "float32", "float64") or (
+        is_whole and (not isinstance(x.source, Source) or x.source.spec.ids)
+    ):
+        return x
+    raise ValueError(f"it rounds to {dtype}, and jitnet's layers work on float32.")

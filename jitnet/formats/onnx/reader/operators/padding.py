@@ -1,0 +1,167 @@
+"""The idioms by which jitnet's own models keep padding out of their results.
+
+`export.steps` writes them. A net knows its padding by itself, so they become no layers. What they
+leave is a record of what padded steps hold, which each layer that looks along the steps checks.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.reader.arranging import each_number
+from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
+from jitnet.formats.onnx.reader.inputs import Unmoved
+from jitnet.formats.onnx.reader.node import Node
+from jitnet.formats.onnx.reader.operators import steps, windows
+from jitnet.formats.onnx.reader.operators.constants import Places
+from jitnet.formats.onnx.reader.operators.reductions import axes_of
+from jitnet.formats.onnx.reader.sizes import Mark, is_free
+from jitnet.formats.onnx.reader.tensor import Tensor, aligned
+from jitnet.kernels.sequence.steps import output_steps
+
+
+class IsReal(NamedTuple):
+    """A mask that is true at the first `length` steps."""
+
+    length: int
+
+    def __str__(self) -> str:
+        return "a mask of the real steps"
+
+
+def _steps(x: Tensor) -> Mark | None:
+    """Return the mark of x's steps, if x is (batch, steps, ...) as these models have it."""
+    return x.steps if x.steps and x.steps.axis == 1 and x.cells.shape[:2] == (1, 1) else None
+
+
+def _for_each_sample(x: Tensor, number: int | None) -> Tensor:
+    return Tensor(np.array([[number]], object), x.with_steps(None).marks)
+
+
+def _is_padded_by(ids: Tensor, pad: Tensor) -> bool:
+    is_unmoved = isinstance(ids.source, Unmoved) and ids.rank == 2 and bool(_steps(ids))
+    return is_unmoved and ids.source.ids.spec.pad == scalar(pad)
+
+
+def _counts(places: Tensor, total: int) -> bool:
+    return isinstance(places.source, Places) and places.shape == (total,)
+
+
+IS_NO_PAD = "Cast", ("Not", ("Equal", "ids", "pad"))
+
+
+@idiom(("ReduceSum", IS_NO_PAD, 1, {"keepdims": 1}))
+def _lengths(ids: Tensor, pad: Tensor) -> Tensor | None:
+    return _for_each_sample(ids, steps.steps_of(ids).real) if _is_padded_by(ids, pad) else None
+
+
+@idiom(("ArgMax:first", IS_NO_PAD, {"axis": 1, "keepdims": 1}))
+def _offsets(first: Node, ids: Tensor, pad: Tensor) -> Tensor | None:
+    fits = _is_padded_by(ids, pad) and not first.attribute("select_last_index")
+    return _for_each_sample(ids, steps.steps_of(ids).offset) if fits else None
+
+
+@idiom(("GatherElements", "ids", ("Mod", ("Add", "places", "offsets"), "total"), {"axis": 1}))
+def _padded_last(ids: Tensor, places: Tensor, offsets: Tensor, total: Tensor) -> Tensor | None:
+    if not (isinstance(ids.source, Unmoved) and (mark := _steps(ids))):
+        return None
+    fits = _counts(places, mark.size) and (scalar(offsets), scalar(total)) == (
+        mark.offset,
+        mark.size,
+    )
+    return replace(ids, source=ids.source.ids) if fits else None
+
+
+@idiom(("Less", "places", "lengths"))
+def _real_steps(places: Tensor, lengths: Tensor) -> Tensor | None:
+    if isinstance(places.source, Places) and is_free(length := scalar(lengths) or 0):
+        return replace(aligned(places, lengths)[0], source=IsReal(length))
+    return None
+
+
+@idiom(("Where", "mask", "x", "filling"))
+def _masked(mask: Tensor, x: Tensor, filling: Tensor) -> Tensor | None:
+    if not (isinstance(mask.source, IsReal) and mask.steps and x.steps) or scalar(filling) is None:
+        return None
+    if (mask.steps.size, mask.rank - mask.steps.axis) != (x.steps.size, x.rank - x.steps.axis):
+        return None
+    if isinstance(x.source, Places):  # only so that padding stays within a table
+        return x if scalar(filling) == 0 else None
+    return replace(x, filling=scalar(filling)) if mask.source.length == x.steps.real else None
+
+
+@idiom(("Div", ("ReduceSum:total", "x", ...), ("Cast", "lengths")))
+def _mean(total: Node, x: Tensor, lengths: Tensor) -> Tensor | None:
+    if not (mark := _steps(x)) or axes_of(total, x) != [1] or total.attribute("keepdims"):
+        return None
+    fits = x.filling == 0 and x.rank == 3 and mark.real and scalar(lengths) == mark.real
+    return steps.pooled(x, "mean").squeezed(1) if fits else None
+
+
+@idiom(("GatherND", "x", "last", {"batch_dims": 1}))
+def _last(x: Tensor, last: Tensor) -> Tensor | None:
+    fits = (mark := _steps(x)) and mark.real and last.rank == 2 and scalar(last) == mark.real - 1
+    return steps.pooled(x, "last").squeezed(1) if fits else None
+
+
+@idiom(("ReverseSequence", "x", "lengths", {"batch_axis": 0, "time_axis": 1}))
+def _reversed(x: Tensor, lengths: Tensor) -> Tensor | None:
+    fits = (mark := _steps(x)) and scalar(lengths) == (mark.real or mark.size)
+    return replace(each_number(x, layers.Reverse()), filling=x.filling) if fits else None
+
+
+@idiom(("Gather", "x", ("Min", "places", "last"), {"axis": 1}))
+def _padded_as_another(x: Tensor, places: Tensor, last: Tensor) -> Tensor | None:
+    """The merge that follows has its own check that both are equally long."""
+    if not ((mark := _steps(x)) and isinstance(places.source, Places)):
+        return None
+    if scalar(last) != mark.size - 1:
+        return None
+    longer = mark._replace(size=places.shape[0], real=mark.real or mark.size)
+    return replace(x, filling=None).with_steps(longer)
+
+
+def _shifted(zeros: Pattern) -> Pattern:
+    """x's real steps after some zeros, and then more zeros."""
+    places = "Sub", "places", zeros
+    is_real = "And", ("Greater", places, -1), ("Less", places, "lengths")
+    safe = "Where", is_real, places, 0
+    taken = Either(
+        ("GatherND", "x", ("Unsqueeze", safe, -1), {"batch_dims": 1}),
+        ("Gather", "x", safe, {"axis": 1}),
+    )
+    return "Where", ("Unsqueeze", is_real, -1), taken, 0
+
+
+@idiom(_shifted("offsets"))
+def _padded_as_given(x: Tensor, places: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor | None:
+    if not ((mark := _steps(x)) and mark.offset and _counts(places, mark.size)):
+        return None
+    if (scalar(offsets), scalar(lengths)) != (mark.offset, mark.real):
+        return None
+    return replace(x, filling=0).with_steps(mark._replace(offset=None))
+
+
+SAME = _shifted(("Div", ("Max", ("Sub", "covered", "lengths"), 0), 2))
+
+
+@idiom(("Conv:conv", ("Transpose", SAME, {"perm": [0, 2, 1]}), ..., {"pads": [0, 0]}))
+def _same_conv(
+    conv: Node, x: Tensor, places: Tensor, covered: Tensor, lengths: Tensor
+) -> Tensor | None:
+    if not (mark := _steps(x)) or not all(isinstance(each, Tensor) for each in conv.inputs[1:]):
+        return None
+    w, b, real = conv.weights(1), conv.optional_weights(2), mark.real or mark.size
+    (slide,) = windows.given_slides(conv, w.shape[2:])
+    slide = slide._replace(before=-1, after=-1)
+
+    def cover(length: int) -> int:
+        return (output_steps(slide, length) - 1) * slide.stride + windows.reach_of(slide)
+
+    if (scalar(covered), scalar(lengths)) != (cover(real), real) or not _counts(
+        places, cover(mark.size)
+    ):
+        return None
+    return windows.convolved(x.transposed([0, 2, 1]), [slide], conv.attribute("group"), w, b)

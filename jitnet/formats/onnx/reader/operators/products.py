@@ -1,0 +1,130 @@
+"""Matrix products and look-ups in tables."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.reader.arranging import along, is_whole, picked
+from jitnet.formats.onnx.reader.node import Node, numbers_of, operator
+from jitnet.formats.onnx.reader.operators import positions
+from jitnet.formats.onnx.reader.operators.arithmetic import added, multiplied, times
+from jitnet.formats.onnx.reader.operators.constants import Places
+from jitnet.formats.onnx.reader.operators.layout import gathered
+from jitnet.formats.onnx.reader.operators.reductions import reduced
+from jitnet.formats.onnx.reader.sizes import require_room
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tensor import ZERO, Cells, Tensor, aligned, constant
+
+MOST_PAIRS = 1 << 20  # in a product of two results, which holds all its terms at once
+
+
+def product(x: Tensor, matrix: Cells, axis: int = -1, trainable: bool = True) -> Tensor:
+    """Multiply one axis of x by a constant matrix of (its size, units)."""
+    axis = x.axis(axis)
+    x.require_fixed(axis)
+    if x.shape[axis] != len(matrix):
+        raise ValueError(f"its input has {x.shape[axis]} features, and its weights {len(matrix)}.")
+
+    def work(x: Tensor) -> Tensor:
+        source = _weighted(x, matrix)
+        source.maker.trainable = trainable
+        return x.holding(source, (*x.cells.shape[:-1], matrix.shape[1]))
+
+    return along(x, [axis], work)
+
+
+def _weighted(x: Tensor, matrix: Cells) -> Source:
+    (width, units), source = matrix.shape, x.computed
+    if x.cells.size == width and is_whole(x):  # reorder the weights, and not the data
+        matrix = matrix[np.argsort(x.cells.ravel())]
+        source = (
+            source.reshaped((width,)) if source.spec.depth < width and source.spec.steps else source
+        )
+    else:
+        source = picked(source, x.cells)
+        if x.rank > 3 and x.cells.size > width and source.shape[2:] == (width,):
+            return source.then(layers.Conv(units, 1, bias=False), W=matrix[None, None])
+        source = source.reshaped(
+            (width,) if source.size == width else (source.size // width, width)
+        )
+    is_open = source.can_take_in(layers.Attention) and "output.b" not in source.weights
+    if is_open and units == width and np.array_equal(source.weights["output.W"], np.eye(width)):
+        return source.amended({"output.W": matrix})
+    return source.then(layers.Dense(units, bias=False), W=matrix)
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    if a.is_constant and b.is_constant:
+        for each in (a, b):
+            each.require_fixed(*range(each.rank))
+        require_room([a.cells.size // max(a.shape[-1], 1), b.cells.size // max(a.shape[-1], 1)])
+        return Tensor(np.asarray(a.cells @ b.cells))
+    if b.rank == 1:
+        return matrix_product(a, b.unsqueezed(1)).squeezed(-1)
+    if a.rank == 1:
+        return matrix_product(a.unsqueezed(0), b).squeezed(-2)
+    if b.is_constant and b.rank == 2 and not b.marks:
+        return product(a, numbers_of(b.cells))
+    if a.is_constant and a.rank == 2 and not a.marks:
+        return product(b, numbers_of(a.cells).T, -2)
+    a, b = aligned(a.unsqueezed(-1), b.unsqueezed(-3))
+    if a.shape[-2] != b.shape[-2]:
+        raise ValueError("the sizes of its inputs do not fit each other.")
+    if np.broadcast(a.cells, b.cells).size > MOST_PAIRS:
+        raise ValueError("it is a large product of two results, and is not part of an attention.")
+    return reduced(multiplied(a, b), [a.rank - 2], "sum").squeezed(-2)
+
+
+@operator("MatMul")
+def _matmul(node: Node) -> Tensor:
+    return matrix_product(node[0], node[1])
+
+
+@operator("Gemm")
+def _gemm(node: Node) -> Tensor:
+    a, b = (_swapped(node[n]) if node.attribute(f"trans{'AB'[n]}") else node[n] for n in range(2))
+    y, c, beta = (
+        matrix_product(a, _times(b, node.attribute("alpha"))),
+        node.optional(2),
+        node.attribute("beta"),
+    )
+    return y if c is None else added(y, _times(c, beta))
+
+
+def _times(x: Tensor, factor: float) -> Tensor:
+    if factor == 1:
+        return x
+    return x.with_cells(x.cells * factor) if x.is_constant else times(x, factor)
+
+
+@operator("Gather")
+def _gather(node: Node) -> Tensor:
+    x, indices, axis = node[0], node[1], node[0].axis(node.attribute("axis"))
+    if indices.is_constant:
+        y = gathered(x, node.constant(1), axis)
+        return replace(y, cells=constant(y.cells).cells)
+    if axis:
+        raise ValueError("jitnet looks ids up only along a table's first axis.")
+    table = node.weights(0)
+    if isinstance(indices.source, Places):
+        return positions.rows_at(table, indices)
+    return _embedded(table, indices)
+
+
+def _embedded(table: Cells, indices: Tensor) -> Tensor:
+    """All the input's ids are looked up, whichever of them the model has chosen."""
+    ids, rows = indices.computed, table.reshape(len(table), -1)
+    if not ids.spec.ids or indices.cells.min() == ZERO:
+        raise ValueError("it looks up numbers that the model computes, and not ids of an input.")
+    if len(rows) < ids.spec.ids:  # other columns of the input have more ids
+        require_room((ids.spec.ids, rows.shape[1]))
+        rows = np.pad(rows, [(0, ids.spec.ids - len(rows)), (0, 0)])
+    source, width = ids.then(layers.Embedding(rows.shape[1]), W=rows), rows.shape[1]
+    require_room((indices.cells.size, width))
+    cells = indices.cells[..., None] * width + np.arange(width, dtype=np.int32)
+    return Tensor(cells.reshape(indices.cells.shape + table.shape[1:]), indices.marks, source)

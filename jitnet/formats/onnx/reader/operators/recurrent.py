@@ -1,0 +1,252 @@
+"""RNN, LSTM and GRU."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.export.recurrent import GATES
+from jitnet.formats.onnx.reader.arranging import arranged, as_sequence, each_number, made_by_layers
+from jitnet.formats.onnx.reader.node import Node, operator
+from jitnet.formats.onnx.reader.operators import steps
+from jitnet.formats.onnx.reader.operators.arithmetic import (
+    activated,
+    added,
+    multiplied,
+    subtracted,
+)
+from jitnet.formats.onnx.reader.operators.joining import joined
+from jitnet.formats.onnx.reader.operators.layout import sliced
+from jitnet.formats.onnx.reader.operators.products import product
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tensor import Cells, Tensor, constant, marked_as, numbered
+from jitnet.support import arguments
+
+USUAL_ACTIVATIONS = {
+    "RNN": ["tanh"],
+    "GRU": ["sigmoid", "tanh"],
+    "LSTM": ["sigmoid", "tanh", "tanh"],
+}
+ACTIVATIONS = "sigmoid", "tanh", "relu", "softsign", "softplus", "hardsigmoid"
+MOST_UNROLLED_STEPS = 100
+
+
+@dataclass
+class Cell:
+    """A node's arrays, each by direction and then by gate, in jitnet's order of the gates."""
+
+    kind: str
+    w: Cells  # (ways, gates, units, features)
+    u: Cells  # (ways, gates, units, units)
+    b: Cells  # (ways, gates, units), as is c, the bias of the recurrent product
+    c: Cells
+    peepholes: Cells | None  # (ways, 3, units), for the input, forget and output gates
+    activations: list[str]
+    reset_after: bool
+
+
+def _cell(node: Node, ways: int) -> Cell:
+    order, units = np.argsort(GATES[node.op]), node.weights(2).shape[-1]
+    if node.attribute("hidden_size", units) != units:
+        raise ValueError("its hidden_size is not that of its weights.")
+    w, u = (node.weights(n).reshape(ways, len(order), units, -1)[:, order] for n in (1, 2))
+    biases = node.optional_weights(3)
+    biases = np.zeros((ways, 2, len(order), units), np.float32) if biases is None else biases
+    b, c = biases.reshape(ways, 2, len(order), units)[:, :, order].swapaxes(0, 1)
+    if (peepholes := node.optional_weights(7)) is not None:
+        peepholes = peepholes.reshape(ways, 3, units)[:, [0, 2, 1]]
+
+    usual = USUAL_ACTIVATIONS[node.op]
+    node.ignore("activations")
+    names = [name.lower() for name in node.attributes.get("activations", usual * ways)]
+    if names[: ways * len(usual)] != names[: len(usual)] * ways:
+        raise ValueError("its two directions have different activations.")
+    names = [arguments.choice(name, "its activation", ACTIVATIONS) for name in names[: len(usual)]]
+    if "hardsigmoid" in names:
+        slopes, middles = (
+            node.attribute("activation_alpha", [0.2]),
+            node.attribute("activation_beta", [0.5]),
+        )
+        if (
+            node.op == "RNN"
+            or "hardsigmoid" in names[1:]
+            or len({*slopes}) > 1
+            or {*middles} != {0.5}
+        ):
+            raise ValueError("jitnet has HardSigmoid only for gates, and with a beta of 0.5.")
+        for array in (w, u, b, c):  # jitnet's has a slope of 1 / 6
+            array[:, [0, 1, 3] if node.op == "LSTM" else [0, 1]] *= 6 * slopes[0]
+        peepholes = None if peepholes is None else peepholes * 6 * slopes[0]
+    return Cell(node.op, w, u, b, c, peepholes, names, bool(node.attribute("linear_before_reset")))
+
+
+@operator("RNN", "LSTM", "GRU")
+def _recurrent(node: Node) -> tuple[Tensor, ...]:
+    direction = arguments.choice(
+        node.attribute("direction"), "its direction", ["forward", "reverse", "bidirectional"]
+    )
+    cell = _cell(node, 1 + (direction == "bidirectional"))
+    x, *states = (node.optional(number) for number in (0, 5, 6))
+    if is_batch_first := node.attribute("layout"):
+        x, *states = (each and each.transposed([1, 0, 2]) for each in (x, *states))
+    assert x is not None
+    x.require_fixed(2, *[0] * (not x.is_along_steps(0)))
+    if x.shape[2] != cell.w.shape[-1]:
+        raise ValueError(
+            f"its input has {x.shape[2]} features, and its weights {cell.w.shape[-1]}."
+        )
+    _require_real_lengths(x, node.optional(4), direction == "forward" and not any(node.is_read[1:]))
+    states = [None if s is None or (s.is_constant and not s.cells.any()) else s for s in states]
+
+    x = _reversed(x) if direction == "reverse" else x
+    is_plain = x.cells.shape[1] == 1 and not (x.steps and x.steps.axis == 1)
+    if is_plain and not any(node.is_read[2:]) and _options(cell) is not None:
+        y, *lasts = _as_layer(x, cell, states, node.is_read[0])
+    else:
+        y, *lasts = _unrolled(x, cell, states)
+    y = _reversed(y) if direction == "reverse" and node.is_read[0] else y
+    if is_batch_first:
+        return y.transposed([2, 0, 1, 3]), *(each.transposed([1, 0, 2]) for each in lasts)
+    return y, *lasts
+
+
+def _reversed(x: Tensor) -> Tensor:
+    return each_number(x, layers.Reverse()) if x.is_along_steps(0) else sliced(x, 0, -1, None, -1)
+
+
+def _require_real_lengths(x: Tensor, lengths: Tensor | None, ignores_the_end: bool) -> None:
+    real = x.steps.real if x.steps and x.steps.real else x.shape[0]
+    if lengths is None and not ignores_the_end:
+        steps.require_filling(x, None)
+    if lengths is not None and not (lengths.is_constant and (lengths.cells == real).all()):
+        raise ValueError(
+            "it is told how long its sequences are, and a net takes them as a list instead; "
+            "export the model without packing them."
+        )
+
+
+def _options(cell: Cell) -> dict[str, Any] | None:
+    """Return the layer's own arguments, or None if it has none for these activations."""
+    first, *others = cell.activations
+    if cell.kind == "RNN":
+        return {"activation": first} if first in ("tanh", "relu") else None
+    if cell.kind == "GRU":
+        return (
+            {"reset_after": cell.reset_after}
+            if cell.activations == USUAL_ACTIVATIONS["GRU"]
+            else None
+        )
+    if others[0] != others[1] or "sigmoid" not in first:
+        return None
+    return {
+        "activation": others[0],
+        "gate_activation": first,
+        "peepholes": cell.peepholes is not None,
+    }
+
+
+def _as_layer(x: Tensor, cell: Cell, states: list[Tensor | None], sequences: bool) -> list[Tensor]:
+    """Return every state, (steps, ways, batch, units), and the last, (ways, batch, units)."""
+    ways, _, units, features = cell.w.shape
+    weights = {
+        "W": cell.w.reshape(-1, features).T,
+        "U": cell.u.reshape(ways, -1, units).swapaxes(1, 2).reshape(ways * units, -1),
+        "b": (cell.b if cell.reset_after else cell.b + cell.c).ravel(),
+    }
+    weights |= {"c": cell.c.ravel()} if cell.reset_after else {}
+    weights |= {} if cell.peepholes is None else {"P": cell.peepholes.ravel()}
+    sequence = as_sequence(x, x.cells[:, 0])
+    last = replace(x.with_steps(None), cells=numbered((ways, 1, units)), channels=2, filling=None)
+    while states and states[-1] is None:
+        states.pop()
+    starts = [
+        _start(state or Tensor(np.zeros(last.cells.shape)), last, sequence) for state in states
+    ]
+    options = {"sequences": sequences, "bidirectional": ways > 1} | (_options(cell) or {})
+    source = Source(
+        getattr(layers, cell.kind)(units, **options), sequence, *starts, weights=weights
+    )
+    if not sequences:
+        return [x, replace(last, source=source)]  # nothing reads the first
+    y = replace(x.unsqueezed(1), channels=3).holding(source, (x.cells.shape[0], ways, 1, units))
+    ends = [_end(sliced(y, 1, way, way + 1), "first" if way else "last") for way in range(ways)]
+    return [y, joined(ends, 1).squeezed(0)]
+
+
+def _start(state: Tensor, like: Tensor, sequence: Source) -> Source:
+    state = marked_as(state, like)
+    if (
+        state.cells.shape != like.cells.shape
+        or state.steps
+        or any(m.axis != 1 for m in state.marks)
+    ):
+        raise ValueError(f"its first state is not one row of {like.cells.size} for each sample.")
+    if state.is_constant:
+        state = made_by_layers(state, sequence.then(layers.SequencePool("first")))
+    return arranged(state.computed, state.cells.ravel())
+
+
+def _end(y: Tensor, which: str) -> Tensor:
+    if y.is_along_steps(0):
+        return steps.pooled(y, which)
+    return sliced(y, 0, *((0, 1) if which == "first" else (-1, None)))
+
+
+def _unrolled(x: Tensor, cell: Cell, states: list[Tensor | None]) -> list[Tensor]:
+    """Write each step out in dense layers that share their weights."""
+    if x.is_along_steps(0) or x.shape[0] > MOST_UNROLLED_STEPS:
+        raise ValueError(
+            "jitnet's layer gives no cell state, has few activations and takes one sequence from "
+            f"each sample. Other uses need a fixed length of at most {MOST_UNROLLED_STEPS} steps."
+        )
+    ways, _, units, _ = cell.w.shape
+    results = []
+    for way in range(ways):
+        zeros = Tensor(np.zeros((ways, 1, units), np.float32))
+        h, c = (sliced(each or zeros, 0, way, way + 1) for each in states)
+        outputs: list[Tensor] = []
+        for step in range(x.shape[0])[:: -1 if way else 1]:
+            h, c = _step(cell, way, sliced(x, 0, step, step + 1), h, c)
+            outputs.insert(0 if way else step, h)
+        results.append((joined(outputs, 0).unsqueezed(1), h, c))
+    ys, hs, cs = zip(*results, strict=True)
+    return [joined(ys, 1), joined(hs, 0), *([joined(cs, 0)] if cell.kind == "LSTM" else [])]
+
+
+def _step(cell: Cell, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    gate, *others = cell.activations
+
+    def linear(x: Tensor, w: Cells, b: Cells) -> list[Tensor]:
+        """Return each gate's x W + b."""
+        matrix, units = w.reshape(-1, w.shape[-1]).T, w.shape[1]
+        if x.is_constant:
+            z = replace(x, cells=x.cells @ matrix + b.ravel())
+        else:
+            z = added(product(x, matrix), constant(b.ravel()))
+        return [sliced(z, 2, at, at + units) for at in range(0, matrix.shape[1], units)]
+
+    xw, hu = linear(x, cell.w[way], cell.b[way]), linear(h, cell.u[way], cell.c[way])
+    z = [added(*terms) for terms in zip(xw, hu, strict=True)]
+    if cell.kind == "RNN":
+        return activated(z[0], gate), c
+    if cell.kind == "GRU":
+        reset, update = activated(z[0], gate), activated(z[1], gate)
+        if cell.reset_after:
+            recalled = multiplied(reset, hu[2])
+        else:
+            (recalled,) = linear(multiplied(reset, h), cell.u[way, 2:], cell.c[way, 2:])
+        candidate = activated(added(xw[2], recalled), others[0])
+        return added(candidate, multiplied(update, subtracted(h, candidate))), c
+
+    def gated(number: int, peephole: int, c: Tensor) -> Tensor:
+        if cell.peepholes is None:
+            return activated(z[number], gate)
+        weights = cell.peepholes[way, peephole]
+        seen = (
+            c.with_cells(c.cells * weights) if c.is_constant else multiplied(c, constant(weights))
+        )
+        return activated(added(z[number], seen), gate)
+
+    c = added(multiplied(gated(0, 0, c), activated(z[2], others[0])), multiplied(gated(1, 1, c), c))
+    return multiplied(gated(3, 2, c), activated(c, others[1])), c

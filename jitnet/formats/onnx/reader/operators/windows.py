@@ -1,0 +1,267 @@
+"""Convolutions and pools, over images or along sequences."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitnet import layers
+from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
+from jitnet.formats.onnx.reader.node import Node, operator
+from jitnet.formats.onnx.reader.operators import steps
+from jitnet.formats.onnx.reader.operators.activations import hard_sigmoid
+from jitnet.formats.onnx.reader.operators.arithmetic import activated, added, clipped
+from jitnet.formats.onnx.reader.operators.layout import padded
+from jitnet.formats.onnx.reader.operators.reductions import reduced
+from jitnet.formats.onnx.reader.sizes import is_free, require_room
+from jitnet.formats.onnx.reader.tensor import ZERO, Cells, Tensor
+from jitnet.kernels.sequence.steps import Slide
+from jitnet.support import arguments
+
+AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
+
+
+def reach_of(slide: Slide) -> int:
+    return (slide.size - 1) * slide.dilation + 1
+
+
+def _halves(total: int, auto_pad: str) -> tuple[int, int]:
+    less, more = total // 2, total - total // 2
+    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+
+
+def given_slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
+    """Return a slide for each axis after the channels, with the pads that the node lists."""
+    rank, ones = len(sizes), [1] * len(sizes)
+    if rank not in (1, 2):
+        raise ValueError(f"its window has {rank} axes, and jitnet's have one or two.")
+    if list(node.attribute("kernel_shape", sizes)) != list(sizes):
+        raise ValueError("its kernel_shape is not that of its weights.")
+    pads = node.attribute("pads", [0] * 2 * rank)
+    columns = sizes, node.attribute("strides", ones), node.attribute("dilations", ones)
+    slides = [Slide(*each) for each in zip(*columns, pads[:rank], pads[rank:], strict=True)]
+    if any(min(slide[:3]) < 1 or min(slide[3:]) < 0 for slide in slides):
+        raise ValueError("its sizes, strides and dilations must be above 0, and no pad below 0.")
+    return slides
+
+
+def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
+    """The same, with any `auto_pad` worked out."""
+    auto_pad = arguments.choice(node.attribute("auto_pad"), "its auto_pad", AUTO_PADS)
+    slides = given_slides(node, sizes)
+    for number, (slide, side) in enumerate(zip(slides, node[0].shape[2:], strict=True)):
+        if auto_pad.startswith("SAME"):
+            depends = is_free(side) and slide.stride > 1
+            spare = slide.stride if depends else (side - 1) % slide.stride + 1
+            if reach_of(slide) - spare < -1 or (depends and auto_pad == "SAME_LOWER"):
+                raise ValueError("runtimes differ on its auto_pad at this stride; give it pads.")
+            before, after = (
+                (-1, -1) if depends else _halves(max(reach_of(slide) - spare, 0), auto_pad)
+            )
+            slides[number] = slide._replace(before=before, after=after)
+    return slides
+
+
+def _pad_of(slide: Slide) -> Any:
+    return "same" if slide.before < 0 else (slide.before, slide.after)
+
+
+def _require_one_image(x: Tensor) -> None:
+    """Samples must lie along the first axis, and nothing else may."""
+    x.require_fixed(*(mark.axis for mark in x.marks if mark.is_batch and mark.axis))
+    x.require_fixed(1)
+    if x.cells.shape[0] > 1 or (x.steps and x.steps.axis == 0):
+        raise ValueError(
+            "it takes several images or sequences from each sample, and no layer does."
+        )
+
+
+def over_image(x: Tensor, layer: layers.Layer, **weights: Cells) -> Tensor:
+    """x is (batch, channels, height, width)."""
+    _require_one_image(x)
+    x.require_fixed(2, 3)
+    x = replace(x, channels=1).transposed([0, 2, 3, 1])
+    source = arranged(x.computed, x.cells[0]).then(layer, **weights)
+    return x.holding(source, (1, *source.shape)).transposed([0, 3, 1, 2])
+
+
+def along_steps(x: Tensor, slide: Slide, layer: layers.Layer, **weights: Cells) -> Tensor:
+    """x is (batch, channels, steps)."""
+    _require_one_image(x)
+    if not x.is_along_steps(2):
+        x.require_fixed(2)
+    x = replace(x, channels=1).transposed([0, 2, 1])
+    source = as_sequence(x, x.cells[0]).then(layer, **weights)
+    y = x.holding(source, (1, source.size // source.spec.depth, source.spec.depth))
+    return y.with_steps(x.steps and x.steps.slid(slide)).transposed([0, 2, 1])
+
+
+def _steps_side(x: Tensor, slides: list[Slide]) -> int | None:
+    """Exporters make a sequence an image, whose other side a window covers at once.
+
+    Return which side of the window goes along the steps, if x is such an image.
+    """
+    for side, other in ((0, 1), (1, 0)) if len(slides) == 2 else ():
+        across = slides[other]
+        is_covered = across.size == reach_of(across) == x.shape[2 + other] and not any(across[3:])
+        is_sequence = x.is_along_steps(2 + side) or (x.computed.spec.steps and across.size == 1)
+        if is_covered and is_sequence:
+            return side
+    return None
+
+
+def convolved(x: Tensor, slides: list[Slide], groups: int, w: Cells, b: Cells | None) -> Tensor:
+    """w is (filters, channels / groups, *sizes)."""
+    if x.shape[1] != w.shape[1] * groups or (b is not None and b.shape != w.shape[:1]):
+        raise ValueError("its weights do not fit its input's channels, or its bias its weights.")
+    bias = {} if b is None else {"b": b}
+    options: dict[str, Any] = {"groups": groups, "bias": b is not None}
+    if (side := _steps_side(x, slides)) is not None:
+        order = [0, 1, 3 - side, 2 + side]
+        x = x.transposed(order).reshaped(
+            [x.shape[0], x.shape[1] * x.shape[3 - side], x.shape[2 + side]]
+        )
+        w = w.transpose(order).reshape(len(w), -1, slides[side].size)
+        return convolved(x, [slides[side]], groups, w, b).unsqueezed(3 - side)
+    if len(slides) == 1:
+        size, stride, dilation, *_ = slides[0]
+        options |= {"stride": stride, "dilation": dilation, "pad": _pad_of(slides[0])}
+        return along_steps(x, slides[0], layers.Conv1D(len(w), size, **options), W=w.T, **bias)
+    x.require_fixed(2, 3)
+    sizes, strides, dilations, *_ = zip(*slides, strict=True)
+    options |= {"stride": strides, "dilation": dilations, "pad": tuple(map(_pad_of, slides))}
+    return over_image(x, layers.Conv(len(w), sizes, **options), W=w.transpose(2, 3, 1, 0), **bias)
+
+
+@operator("Conv")
+def _conv(node: Node) -> Tensor:
+    x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group", 1)
+    slides = _slides(node, w.shape[2:])
+    is_plain = b is None and all(slide[:3] == (1, 1, 1) for slide in slides)
+    if is_plain and w.shape[:2] == (groups, 1) and groups == x.shape[1] and (w == 1).all():
+        return _zero_padded(replace(x, channels=1), slides)  # as jitnet writes a Pad
+    if any(slide.after for slide in slides):
+        steps.require_filling(x, 0)
+    return convolved(x, slides, groups, w, b)
+
+
+@operator("com.microsoft.FusedConv")
+def _fused_conv(node: Node) -> Tensor:
+    """What ONNX Runtime's optimiser makes of a Conv, perhaps an Add, and an activation."""
+    node.defaults["auto_pad"] = "NOTSET"
+    y, numbers = _conv(node), node.attribute("activation_params", [])
+    y = y if (other := node.optional(3)) is None else added(y, other)
+    ways: dict[str, Callable[..., Tensor]] = {"Clip": clipped, "HardSigmoid": hard_sigmoid}
+    ways["LeakyRelu"] = lambda y, alpha: activated(y, "leaky_relu", alpha)
+    name = arguments.choice(
+        node.attribute("activation"), "its activation", [*ways, "Relu", "Sigmoid", "Tanh"]
+    )
+    return ways[name](y, *numbers) if name in ways else activated(y, name.lower())
+
+
+def _zero_padded(x: Tensor, slides: list[Slide]) -> Tensor:
+    for axis, slide in enumerate(slides, 2):
+        x.require_fixed(*[axis] * (slide.before < 0))
+        x = padded(x, axis, slide.before, slide.after)
+    return x
+
+
+@operator("ConvTranspose")
+def _conv_transpose(node: Node) -> Tensor:
+    x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group")
+    x.require_fixed(*range(1, x.rank))
+    slides, extras = _spreads(node, given_slides(node, w.shape[2:]))
+    if x.shape[1] != len(w):
+        raise ValueError("its weights do not fit its input's channels.")
+    if groups > 1 or any(
+        s.dilation > 1 or e >= s.stride for s, e in zip(slides, extras, strict=True)
+    ):
+        # It is a convolution by the mirrored filters, of the input with zeros between its pixels.
+        for axis, (slide, extra) in enumerate(zip(slides, extras, strict=True), 2):
+            require_room([length := (x.shape[axis] - 1) * slide.stride + 1])
+            places = np.full(length, ZERO)
+            places[:: slide.stride] = range(x.shape[axis])
+            edge = reach_of(slide) - 1
+            x = padded(x.taken(places, axis), axis, edge - slide.before, edge - slide.after + extra)
+        w = np.flip(w, tuple(range(2, w.ndim))).reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
+        plain = [Slide(slide.size, 1, slide.dilation, 0, 0) for slide in slides]
+        return convolved(x, plain, groups, w.reshape(-1, *w.shape[2:]), b)
+    if is_sequence := len(slides) == 1:
+        x, w, slides, extras = (
+            x.unsqueezed(2),
+            w[:, :, None],
+            [Slide(1, 1, 1, 0, 0), *slides],
+            [0, *extras],
+        )
+    sizes, strides, *_ = zip(*slides, strict=True)
+    options: dict[str, Any] = {
+        "stride": strides,
+        "pad": tuple(map(_pad_of, slides)),
+        "output_pad": tuple(extras),
+    }
+    layer = layers.ConvTranspose(w.shape[1], sizes, **options, bias=b is not None)
+    y = over_image(x, layer, W=w.transpose(2, 3, 1, 0), **{} if b is None else {"b": b})
+    return y.squeezed(2) if is_sequence else y
+
+
+def _spreads(node: Node, slides: list[Slide]) -> tuple[list[Slide], list[int]]:
+    """Return a transposed convolution's slides, and the cells added at the end of each axis."""
+    auto_pad = arguments.choice(node.attribute("auto_pad"), "its auto_pad", AUTO_PADS)
+    sides, extras = node[0].shape[2:], list(node.attribute("output_padding", [0] * len(slides)))
+    same = [side * slide.stride for side, slide in zip(sides, slides, strict=True)]
+    wanted = node.attribute("output_shape", same if auto_pad.startswith("SAME") else [])
+    for number, size in enumerate(wanted[-len(slides) :]):
+        slide = slides[number]
+        total = (sides[number] - 1) * slide.stride + reach_of(slide) + extras[number] - size
+        if total < 0 and wanted is same:
+            raise ValueError("runtimes differ on its auto_pad at this stride; give it pads.")
+        before, after = _halves(max(total, 0), auto_pad)
+        slides[number] = slide._replace(before=before, after=after)
+        extras[number] += max(-total, 0)
+    return slides, extras
+
+
+def _overhang(slide: Slide, side: int) -> int:
+    """Return how far `ceil_mode` lets the last window reach beyond the padding."""
+    spare = slide.before + side + slide.after - slide.size
+    last = -(spare // -slide.stride) * slide.stride
+    return 0 if last >= slide.before + side else last - spare
+
+
+@operator("MaxPool", "AveragePool")
+def _pool(node: Node) -> Tensor:
+    x, slides, is_max = node[0], _slides(node, node.attribute("kernel_shape")), node.op == "MaxPool"
+    node.ignore("storage_order")
+    if any(slide.dilation > 1 for slide in slides):
+        raise ValueError("jitnet's pools have no dilation.")
+    overhangs = [0] * len(slides)
+    if node.attribute("ceil_mode"):
+        x.require_fixed(*(axis for axis, slide in enumerate(slides, 2) if slide.stride > 1))
+        overhangs = [_overhang(*each) for each in zip(slides, x.shape[2:], strict=True)]
+    if node.attribute("count_include_pad"):
+        x = _zero_padded(x, slides)
+        slides = [slide._replace(before=0, after=0) for slide in slides]
+    elif any(slide.after for slide in slides):
+        steps.require_filling(x, -math.inf if is_max else None)
+    slides = [s._replace(after=s.after + more) for s, more in zip(slides, overhangs, strict=True)]
+    return _pooled(x, slides, is_max)
+
+
+def _pooled(x: Tensor, slides: list[Slide], is_max: bool) -> Tensor:
+    if (side := _steps_side(x, slides)) is not None and x.shape[3 - side] == 1:
+        return _pooled(x.squeezed(3 - side), [slides[side]], is_max).unsqueezed(3 - side)
+    if len(slides) == 1:
+        kind, (slide,) = layers.MaxPool1D if is_max else layers.AvgPool1D, slides
+        return along_steps(x, slide, kind(slide.size, stride=slide.stride, pad=_pad_of(slide)))
+    x.require_fixed(2, 3)
+    sizes, strides, *_ = zip(*slides, strict=True)
+    pool = layers.MaxPool if is_max else layers.AvgPool
+    return over_image(x, pool(sizes, stride=strides, pad=tuple(map(_pad_of, slides))))
+
+
+@operator("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(node: Node) -> Tensor:
+    x = replace(node[0], channels=1)
+    return reduced(x, range(2, x.rank), "max" if node.op == "GlobalMaxPool" else "mean")

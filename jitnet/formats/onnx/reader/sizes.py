@@ -1,0 +1,64 @@
+"""Sizes that a model leaves free: its batch, and the steps of its sequences.
+
+Each is stood in for by a fixed number that is far too large to be a real size. A model's arithmetic
+on shapes can then be done on plain integers, and whatever depends on a free size shows by its size.
+"""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitnet.formats import limits
+from jitnet.kernels.sequence.steps import Slide, output_steps
+
+MOST_CELLS = 1 << 26  # of one value, each of which takes four bytes to follow
+
+
+def stand_in(name: str) -> int:
+    return random.Random(name).getrandbits(127) | 1 << 127
+
+
+BATCH = stand_in("the batch")
+
+
+def is_free(size: int) -> bool:
+    return abs(size) > 1 << 64
+
+
+def require_room(shape: Sequence[int]) -> None:
+    cells = math.prod(max(int(side), 1) for side in shape)
+    limits.require_at_most(cells, MOST_CELLS, "numbers in one value")
+
+
+class Mark(NamedTuple):
+    """Says that an axis runs over the samples or over varying steps, perhaps among other things."""
+
+    axis: int
+    size: int
+    is_batch: bool = False
+    inside: int = 1  # how many cells of its axis go by for each sample or step
+    real: int | None = None  # if the steps are padded: how many of them are not padding
+    offset: int | None = None  # the padding that came before them, if it has been moved behind
+
+    def slid(self, slide: Slide) -> "Mark":
+        """Return the mark of the places that a window takes along these steps."""
+        size = output_steps(slide, self.size)
+        if size == self.size:
+            return self
+        return self._replace(
+            size=size, real=self.real and output_steps(slide, self.real), offset=None
+        )
+
+
+def split_sizes(dims: Sequence[int]) -> tuple[list[int], tuple[Mark, ...]]:
+    """Return the fixed sides of a shape that a model has worked out, and marks for the rest."""
+    sides, marks = [], []
+    for axis, size in enumerate(dims):
+        if is_free(size) and size % BATCH == 0:
+            marks.append(Mark(axis, BATCH, True, 1 if is_free(size := size // BATCH) else size))
+        if is_free(size):
+            marks.append(Mark(axis, size))
+        sides.append(1 if is_free(size) else size)
+    require_room(sides)
+    return sides, tuple(marks)
