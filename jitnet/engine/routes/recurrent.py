@@ -9,6 +9,7 @@ from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes import dense
 from jitnet.kernels.sequence import recurrent as kernels
 from jitnet.kernels.sequence.recurrent import Cell, Walk
+from jitnet.kernels.sequence.variants import peepholes_backward
 from jitnet.runtime import NOTHING, Chunks, Floats, Ints, ceil_div, cut
 
 FEWEST_ROWS, MOST_ROWS = 8, 32  # of a chunk, which share each reading of U
@@ -19,8 +20,10 @@ class Recurrence:
         self.plan, self.cell, self.walk, self.x = plan, cell, walk, x
         self.width = width = walk.ways * walk.gates * walk.units
         ends = np.cumsum([x.size * width, width, walk.units * width])
-        self.w, self.b, self.u, self.c = np.split(params, ends)
-        self.dense_grads, self.own_grads = np.split(plan.grads, ends[1:2])
+        self.w, self.b, self.u, rest = np.split(params, ends)
+        self.c, self.p = (rest, NOTHING) if cell is kernels.GRU else (NOTHING, rest)
+        parts = ends[1], params.size - self.p.size
+        self.dense_grads, self.own_grads, self.p_grads = np.split(plan.grads, parts)
         self.starts, self.chunks = plan.timeline(x.spec).starts, self._cut()
 
     def _cut(self) -> Chunks:
@@ -43,14 +46,14 @@ class Recurrence:
         plan, x, walk, depth = self.plan, self.x, self.walk, self.walk.ways * self.walk.units
         plan.over(x.spec)
         z = plan.signal(x.spec.shaped(self.width), y.dw is not None and not plan.fast)
-        before, kept = plan.buffer(depth), plan.buffer(depth)
+        before, kept = plan.buffer(depth), plan.buffer(self.cell.keeps * depth)
         panels = plan.prepare(
             kernels.pack_recurrent, walk.ways * kernels.way_size(walk), self.u, walk
         )
         first_h, first_c = [*(state.w for state in states), NOTHING, NOTHING][:2]
         dense.forward(plan, x, z, self.w, self.b)
         outputs = y.w, z.w, before, kept, *self._scratch(), plan.remembered(2 * walk.units)
-        inputs = first_h, first_c, self.u, panels, self.c, self.starts, plan.fed
+        inputs = first_h, first_c, self.u, self.p, panels, self.c, self.starts, plan.fed
         plan.forward(self.cell.forward.bind(*outputs, *inputs, walk, self.chunks))
         if y.dw is None:
             return
@@ -64,11 +67,14 @@ class Recurrence:
             reset_before = kept if self.cell is kernels.EARLY_GRU else NOTHING
             arguments = *partials, dproduct if dproduct.size else z.gradient, before, reset_before
             plan.weight_gradient(kernels.recurrent_backward_weights.bind(*arguments, walk, chunks))
+            if self.p.size:
+                dp, sizes = plan.partials(self.p_grads, plan.samples), (walk.units, walk.ways)
+                plan.backward(peepholes_backward.bind(dp, z.gradient, kept, *sizes, plan.samples))
         dfirst = [
             *(NOTHING if state.dw is None else state.dw for state in states),
             NOTHING,
             NOTHING,
         ]
         gradients = z.gradient, dproduct, *dfirst[:2], *self._scratch()
-        kept_values = y.gradient, z.w, before, kept, self.u, panels, self.starts
+        kept_values = y.gradient, z.w, before, kept, self.u, self.p, panels, self.starts
         plan.backward(self.cell.backward.bind(*gradients, *kept_values, walk, self.chunks))

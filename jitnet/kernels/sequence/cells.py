@@ -23,6 +23,7 @@ class Step(NamedTuple):
     kept: Floats  # what else the cell's backward pass needs
     dgates: Floats  # backward: the gradient of x W + b, to be written. It may be `gates`
     u: Floats
+    p: Floats  # an LSTM's peepholes
 
 
 @inline

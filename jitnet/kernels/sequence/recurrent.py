@@ -5,12 +5,13 @@ a few samples through all their steps, in one of one or two directions, or *ways
 chunks' parts. So threads never meet between steps. The longest sample comes first, and the
 others drop out as they end.
 
-z: (steps, ways, gates, units).  before, kept: (steps, ways, units).  u: (ways, units, gates,
-units).
+z: (steps, ways, gates, units).  before: (steps, ways, units).  kept: (steps, ways, keeps, units).
+u: (ways, units, gates, units).  p: (ways, 3, units).
 A state is (n, ways, units). Outputs are overwritten, and any that is empty is left out.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from jitnet.kernels.math import (
@@ -24,9 +25,11 @@ from jitnet.kernels.math import (
     transposed,
 )
 from jitnet.kernels.math.panels import multiply_panels, pack_panels, panels_size
-from jitnet.kernels.sequence import cells
+from jitnet.kernels.sequence import cells, variants
 from jitnet.kernels.sequence.cells import Step
+from jitnet.kernels.sequence.variants import LSTM_KEPT, PEEPHOLES, Pass
 from jitnet.runtime import Chunks, Floats, Ints, Kernel, inline, njit, prange, span
+from jitnet.runtime.native import compiler
 from jitnet.runtime.native.machine import prefetch
 from jitnet.runtime.simd import LANES, load
 
@@ -42,6 +45,7 @@ class Cell(NamedTuple):
     forward: Kernel[...]
     backward: Kernel[...]
     gates: int
+    keeps: int  # rows of `kept` for each step
 
 
 @inline
@@ -125,10 +129,8 @@ def way_size(walk: Walk) -> int:
     return panels_size(walk.units, width) + panels_size(width, walk.units)
 
 
-def cell_passes(
-    forward: Callable[[Step, int], None], backward: Callable[[Step, int], None], gates: int
-) -> Cell:
-    name = forward.__name__.removesuffix("_forward")
+def cell_passes(forward: Pass, backward: Pass, gates: int, keeps: int = 1, name: str = "") -> Cell:
+    name = name or forward.__name__.removesuffix("_forward")
 
     @njit(parallel=True, variant=name)
     def recurrent_forward(
@@ -142,6 +144,7 @@ def cell_passes(
         first_h: Floats,
         first_c: Floats,
         u: Floats,
+        p: Floats,
         panels: Floats,
         bias: Floats,
         starts: Ints,
@@ -179,12 +182,13 @@ def cell_passes(
                         add_row(product, row * width, bias, way * width, width)
                     step = Step(
                         z[at * width :], product[row * width :], h[own:], c[own:],
-                        before[at * units :], kept[at * units :], z, u[way * units * width :],
+                        before[at * units :], kept[at * keeps * units :], z,
+                        u[way * units * width :], p[way * PEEPHOLES * units :],
                     )  # fmt: skip
                     following = at - walk.ways if way else at + walk.ways
                     prefetch_row(z, following * width, width)
                     prefetch_row(before, following * units, units)
-                    prefetch_row(kept, following * units, units)
+                    prefetch_row(kept, following * keeps * units, keeps * units)
                     forward(step, units)
                     if walk.every_step:
                         copy(y, at * units, h, own, units)
@@ -206,6 +210,7 @@ def cell_passes(
         before: Floats,
         kept: Floats,
         u: Floats,
+        p: Floats,
         panels: Floats,
         starts: Ints,
         walk: Walk,
@@ -235,12 +240,12 @@ def cell_passes(
                         add_row(dh, own, dy, at * units, units)
                     step = Step(
                         z[at * width :], product[row * width :], dh[own:], dc[own:],
-                        before[at * units :], kept[at * units :], dz[at * width :],
-                        u[way * units * width :],
+                        before[at * units :], kept[at * keeps * units :], dz[at * width :],
+                        u[way * units * width :], p[way * PEEPHOLES * units :],
                     )  # fmt: skip
                     following = at + walk.ways if way else at - walk.ways
                     prefetch_row(z, following * width, width)
-                    prefetch_row(kept, following * units, units)
+                    prefetch_row(kept, following * keeps * units, keeps * units)
                     backward(step, units)
                     if dproduct.size:
                         copy(dproduct, at * width, product, row * width, width)
@@ -249,7 +254,7 @@ def cell_passes(
             store_states(dfirst_h, dh, samples, walk, way)
             store_states(dfirst_c, dc, samples, walk, way)
 
-    return Cell(recurrent_forward, recurrent_backward, gates)
+    return Cell(recurrent_forward, recurrent_backward, gates, keeps)
 
 
 TANH = cell_passes(cells.tanh_forward, cells.tanh_backward, gates=1)
@@ -257,6 +262,25 @@ RELU = cell_passes(cells.relu_forward, cells.relu_backward, gates=1)
 LSTM = cell_passes(cells.lstm_forward, cells.lstm_backward, gates=4)
 GRU = cell_passes(cells.gru_forward, cells.gru_backward, gates=3)
 EARLY_GRU = cell_passes(cells.early_gru_forward, cells.early_gru_backward, gates=3)
+_CELLS = {"rnn.tanh": TANH, "rnn.relu": RELU, "lstm.tanh.sigmoid": LSTM}
+
+
+def rnn_cell(activation: str) -> Cell:
+    return _made_once(f"rnn.{activation}", partial(variants.rnn, activation), 1, 1)
+
+
+def lstm_cell(activation: str, gate_activation: str, peepholes: bool) -> Cell:
+    name = f"lstm.{activation}.{gate_activation}" + ".peepholes" * peepholes
+    passes = partial(variants.lstm, activation, gate_activation, peepholes)
+    return _made_once(name, passes, 4, LSTM_KEPT)
+
+
+def _made_once(name: str, passes: Callable[[], tuple[Pass, Pass]], gates: int, keeps: int) -> Cell:
+    if name not in _CELLS:
+        with compiler.borrow():  # two threads must not both make it
+            if name not in _CELLS:
+                _CELLS[name] = cell_passes(*passes(), gates, keeps, name)
+    return _CELLS[name]
 
 
 @njit(parallel=True)

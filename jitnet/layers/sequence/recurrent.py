@@ -5,8 +5,10 @@ import numpy as np
 from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.engine.routes.recurrent import Recurrence
 from jitnet.graph import Spec
+from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.sequence import recurrent as kernels
 from jitnet.kernels.sequence.recurrent import Cell, Walk
+from jitnet.kernels.sequence.variants import PEEPHOLES
 from jitnet.layers import initializers
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
@@ -78,7 +80,7 @@ class Recurrent(Fixed, Layer):
 
 
 class RNN(Recurrent):
-    """The plain recurrent layer: h = activation(x W + b + h U), with "tanh" or "relu".
+    """The plain recurrent layer: h = activation(x W + b + h U), with any but softmax.
 
     It gives the last state or, with `sequences`, the state at every step. `bidirectional` also
     reads from the end, and joins the two. Called on a second value, it starts from that state.
@@ -93,12 +95,12 @@ class RNN(Recurrent):
         bidirectional: bool = False,
         init: initializers.Init = None,
     ) -> None:
-        self.activation = arguments.choice(activation, "RNN: activation", ["tanh", "relu"])
+        self.activation = arguments.choice(activation, "RNN: activation", ACTIVATIONS)
         super().__init__(units, sequences=sequences, bidirectional=bidirectional, init=init)
 
     @property
     def _cell(self) -> Cell:  # type: ignore[override]
-        return kernels.TANH if self.activation == "tanh" else kernels.RELU
+        return kernels.rnn_cell(self.activation)
 
 
 class LSTM(Recurrent):
@@ -106,11 +108,42 @@ class LSTM(Recurrent):
 
     It gives the last h or, with `sequences`, h at every step. `bidirectional` also reads from the
     end, and joins the two. Called on further values, it starts from that h, and that c.
+    `activation` serves both the candidate and the output. With `peepholes`, the input, forget and
+    output gates also see c, times their parts of `params["P"]`; the output gate sees the new c.
 
         jn.Net(jn.Input(12, sequence=True), [jn.LSTM(64), jn.Dense(9)], loss="cross_entropy")
     """
 
-    _input_counts, _cell = (1, 3), kernels.LSTM
+    _input_counts = 1, 3
+
+    def __init__(
+        self,
+        units: int,
+        *,
+        sequences: bool = False,
+        bidirectional: bool = False,
+        activation: str = "tanh",
+        gate_activation: str = "sigmoid",
+        peepholes: bool = False,
+        init: initializers.Init = None,
+    ) -> None:
+        self.activation = arguments.choice(activation, "LSTM: activation", ACTIVATIONS)
+        self.gate_activation = arguments.choice(
+            gate_activation, "LSTM: gate_activation", ["sigmoid", "hardsigmoid"]
+        )
+        self.peepholes = arguments.flag(peepholes, "LSTM: peepholes")
+        super().__init__(units, sequences=sequences, bidirectional=bidirectional, init=init)
+
+    @property
+    def _cell(self) -> Cell:  # type: ignore[override]
+        return kernels.lstm_cell(self.activation, self.gate_activation, self.peepholes)
+
+    def _layout(self, x: Spec, *states: Spec) -> Layout:
+        layout = super()._layout(x, *states)
+        if not self.peepholes:
+            return layout
+        p = Declared((self._walk_of.ways * PEEPHOLES * self.units,), penalised=True)
+        return Layout(layout.output, {**layout.params, "P": p})
 
 
 class GRU(Recurrent):

@@ -6,12 +6,22 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.export.writer import Entries, Value, Writer
+from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.runtime import Floats
 
 # Which of our gates each of ONNX's is. Its LSTM has input, output, forget and cell; its GRU has
 # update, reset and candidate.
 GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
+PEEPHOLES = [0, 2, 1]
+# The activations that these operators have, each with its alpha and beta as far as it takes them.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    **{name: (name.title(),) for name in ("relu", "sigmoid", "softplus", "softsign", "tanh")},
+    "elu": ("Elu", ACTIVATIONS["elu"].alpha),
+    "leaky_relu": ("LeakyRelu", ACTIVATIONS["leaky_relu"].alpha),
+    "hardsigmoid": ("HardSigmoid", 1 / 6, 0.5),
+    "identity": ("Affine", 1.0, 0.0),
+}
 
 
 def _recurrent(writer: Writer, layer: Recurrent, *states: Value) -> None:
@@ -26,12 +36,15 @@ def _recurrent(writer: Writer, layer: Recurrent, *states: Value) -> None:
         parted = writer.node("Reshape", state.name, writer.integers([-1, ways, layer.units]))
         return writer.node("Transpose", parted, perm=[1, 0, 2])
 
+    optional = [lengths, *map(by_direction, states)]
+    if "P" in layer.params:
+        peepholes = layer.params["P"].reshape(ways, -1, layer.units)[:, PEEPHOLES]
+        optional += [*[""] * (2 - len(states)), writer.constant(peepholes.reshape(ways, -1))]
     writer.apply("Transpose", perm=[1, 0, 2])
     writer.apply(
         operator,
         *map(writer.constant, _arrays(layer, GATES[operator])),
-        lengths,
-        *map(by_direction, states),
+        *optional,
         output=0 if layer.sequences else 1,
         hidden_size=layer.units,
         direction="bidirectional" if layer.bidirectional else "forward",
@@ -57,9 +70,19 @@ def _arrays(layer: Recurrent, gates: list[int]) -> tuple[Floats, Floats, Floats]
 
 
 def _formula(layer: Recurrent) -> dict[str, Any]:
-    if isinstance(layer, layers.RNN):
-        return {"activations": [layer.activation.title()] * (1 + layer.bidirectional)}
-    return {"linear_before_reset": int(layer.reset_after)} if isinstance(layer, layers.GRU) else {}
+    if isinstance(layer, layers.GRU):
+        return {"linear_before_reset": int(layer.reset_after)}
+    config = layer.config()
+    name = config["activation"]
+    if name not in FUNCTIONS:
+        raise ValueError(f"ONNX's recurrent operators have no activation {name}.")
+    names = [config["gate_activation"], name, name] if isinstance(layer, layers.LSTM) else [name]
+    functions = [FUNCTIONS[each] for each in names] * (1 + layer.bidirectional)
+    if isinstance(layer, layers.RNN):  # ONNX Runtime's RNN wants both numbers for every direction
+        functions = [(*each, 0.0, 0.0) for each in functions]
+    keys = "activations", "activation_alpha", "activation_beta"
+    columns = {key: [f[i] for f in functions if i < len(f)] for i, key in enumerate(keys)}
+    return {key: values for key, values in columns.items() if values}
 
 
 LAYERS: Entries = dict.fromkeys((layers.RNN, layers.LSTM, layers.GRU), _recurrent)
