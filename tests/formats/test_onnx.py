@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.formats.onnx.reader.model import read
 from jitnet.layers.activation import NAMES
 from tests.formats import nets
 from tests.reference import net as reference
@@ -25,7 +26,11 @@ def run(net, path, x):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    return session.run(["output"], {"input": x})[0]
+    (y,) = session.run(["output"], {"input": x})
+    loaded = read(path.read_bytes(), str(path), None, []).net
+    assert (loaded.input_shape, loaded.output_shape) == (net.input_shape, net.output_shape)
+    np.testing.assert_allclose(loaded.predict(x), net.predict(x), 1e-5, 1e-5, strict=True)
+    return y
 
 
 def assert_agrees(net, path, scale=1):

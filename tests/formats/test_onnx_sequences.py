@@ -8,6 +8,7 @@ import pytest
 import jitnet as jn
 from jitnet.formats.native.values import BUILT_IN
 from jitnet.formats.onnx.export.model import LAYERS as ENTRIES
+from jitnet.formats.onnx.reader.model import read
 from jitnet.layers.rows import Container
 from tests.formats import nets
 
@@ -100,13 +101,16 @@ def session_of(net):
 
 def assert_agrees(net, *batches):
     session = session_of(net)
+    loaded = read(jn.formats.onnx.write(net), "model.onnx", None, []).net
     for x in batches:
         found, expected = (
             session.run(None, x if isinstance(x, dict) else {"input": x}),
             net.predict(x),
         )
         expected = expected.values() if isinstance(expected, dict) else [expected]
-        for one, other in zip(found, expected, strict=True):
+        again = loaded.predict(x)
+        again = again.values() if isinstance(again, dict) else [again]
+        for one, other in zip([*found, *again], [*expected] * 2, strict=True):
             np.testing.assert_allclose(one, other, 1e-5, 1e-5, equal_nan=False, strict=True)
 
 

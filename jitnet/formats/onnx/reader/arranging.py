@@ -39,6 +39,9 @@ def _simple_picks(source: Source, cells: Cells) -> Iterator[tuple[layers.Layer |
     first, count = int(cells.flat[0]), cells.size * depth // source.size
     if 0 <= first < first + count <= depth:
         yield layers.Slice(first, first + count), grid[..., first : first + count]
+    if grid.ndim == 2:
+        yield layers.SequencePool("first"), grid[0]
+        yield layers.SequencePool("last"), grid[-1]
     if grid.ndim == 1 or cells.size % depth:
         return
     if cells.ndim > grid.ndim:  # the axes of the batch and the like
@@ -81,6 +84,8 @@ def in_rows(x: Tensor, width: int) -> Source:
 
 def memory_order(x: Tensor) -> list[int]:
     """Return x's axes from the outermost to the innermost, as its numbers lie in their source."""
+    if x.is_constant:
+        return list(range(x.rank))
     middle = [side // 2 for side in x.cells.shape]  # the edges may be padding
 
     def stride(axis: int) -> float:

@@ -10,7 +10,7 @@ from jitnet.formats import limits
 from jitnet.formats.onnx.reader.file import Body, Declared, ModelFile
 from jitnet.formats.onnx.reader.idioms import as_idiom
 from jitnet.formats.onnx.reader.node import Node, operator_for
-from jitnet.formats.onnx.reader.operators.constants import folded
+from jitnet.formats.onnx.reader.operators.constants import can_fold, fold
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor, described
 
@@ -80,8 +80,7 @@ class Evaluation:
         takes_lists = node.op in ("SequenceAt", "Identity")
         if not takes_lists and any(isinstance(x, list) for x in node.inputs):
             raise ValueError("jitnet has no layer for a list of arrays.")
-        if (result := folded(node)) is None:
-            result = operator_for(node)(node)
+        result = fold(node.op, *node.all_inputs()) if can_fold(node) else operator_for(node)(node)
         node.require_all_read()
         return result
 

@@ -90,7 +90,10 @@ class ModelFile:
             ) from None
 
     def _declared(self, kind: Any) -> Declared:
-        dims = [d.dim_value if d.dim_value > 0 else d.dim_param for d in kind.shape.dim]
+        dims = [
+            d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param
+            for d in kind.shape.dim
+        ]
         return Declared(self.dtype_of(kind.elem_type), dims if kind.HasField("shape") else None)
 
     def dtype_of(self, code: int) -> Any:

@@ -24,7 +24,6 @@ CHANNELS_FIRST = {
 }
 RECURRENT = "RNN", "LSTM", "GRU"
 LOSE_THE_AXES = "Reshape", "Flatten", "Shape", "Size", "Gemm", "Einsum"
-MOST_COLOURS = 4
 
 
 class Unmoved(NamedTuple):
@@ -67,7 +66,9 @@ def _usage(name: str, rank: int, body: Body) -> Usage:
             usage = replace(usage, batch=axes[0], channels=axes[1], is_told=True)
         elif node.op in RECURRENT and len(axes) == 3:
             batch = axes[0 if node.attributes.get("layout") else 1]
-            usage = replace(usage, batch=batch, channels=axes[2], is_told=True)
+            usage = replace(
+                usage, batch=batch, channels=axes[2] if rank == 3 else None, is_told=True
+            )
         else:
             axes_of |= dict.fromkeys(node.output_names, _axes_after(node, number, axes, body))
     return replace(usage, pad=_pad_of(name, body))
@@ -132,8 +133,8 @@ class Inputs:
         for name in file.inputs:
             with blaming(f"The input {name!r}"):
                 dtype, dims = file.declared[name]
-                if dims is None or dtype is None or dtype.kind in "Oc":
-                    raise ValueError("it must be an array of numbers.")
+                if dims is None or dtype is None or dtype.kind in "Oc" or 0 in dims:
+                    raise ValueError("it must be an array of numbers, and not an empty one.")
                 self._add(name, dims, _usage(name, len(dims), file.body), (shapes or {}).get(name))
 
     @property
@@ -199,12 +200,12 @@ class Inputs:
 
 
 def _channels(sides: Dims, axes: list[int], usage: Usage) -> int | None:
-    """Where no node tells, an image has its channels first, unless only its last side is small."""
+    """Where no node tells, an image has its channels first, unless it ends in 1 or 3 colours."""
     if usage.channels in axes and len(axes) in (2, 3):
         return usage.channels
-    is_small = [isinstance(side, int) and side <= MOST_COLOURS for side in sides]
     if len(axes) == 3:
-        return axes[-1] if is_small[-1] and not is_small[0] else axes[0]
+        is_large = all(isinstance(side, str) or side > 4 for side in sides[:2])
+        return axes[-1] if is_large and sides[-1] in (1, 3) else axes[0]
     return axes[0] if [isinstance(side, int) for side in sides] == [True, False] else None
 
 

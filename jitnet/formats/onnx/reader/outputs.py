@@ -46,6 +46,8 @@ def _layout(y: Tensor, inputs: Inputs) -> Layout:
     marked = [mark.axis for mark in y.marks if mark.is_batch]
     lone = [axis for axis in marked or range(y.rank) if y.cells.shape[axis] == 1]
     batch = next((axis for axis in lone if not y.steps or axis != y.steps.axis), None)
+    if marked and batch is None:
+        raise ValueError("it has no axis for the batch alone, as a net's outputs do.")
     order, channels = [axis for axis in range(y.rank) if axis != batch], y.channels
     if channels is None and len(order) == 3 and not inputs.are_channels_last:
         channels = order[0]

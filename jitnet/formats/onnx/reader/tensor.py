@@ -140,8 +140,9 @@ class Tensor:
         if tuple(dims) == self.shape:
             return self
         if math.prod(dims) != math.prod(self.shape):
+            advice = "; pass input_shape to fix its steps" if self.steps else ""
             raise ValueError(
-                f"its input, {described(self.shape)}, cannot be given the shape {described(dims)}."
+                f"its input, {described(self.shape)}, cannot be {described(dims)}{advice}."
             )
         waiting = [(m, m.inside * math.prod(self.cells.shape[m.axis + 1 :])) for m in self.marks]
         sides: list[int] = []

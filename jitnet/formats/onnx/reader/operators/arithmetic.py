@@ -17,6 +17,7 @@ from jitnet.formats.onnx.reader.arranging import (
 )
 from jitnet.formats.onnx.reader.idioms import scalar
 from jitnet.formats.onnx.reader.node import Node, numbers_of, operator
+from jitnet.formats.onnx.reader.operators.constants import fold
 from jitnet.formats.onnx.reader.operators.joining import weight_of
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, broadcast, constant
@@ -88,7 +89,7 @@ def scaled(x: Tensor, scale: Tensor) -> Tensor:
 
 
 def times(x: Tensor, factor: float) -> Tensor:
-    return scaled(x, constant(factor))
+    return x if factor == 1 else multiplied(x, constant(factor))
 
 
 def plus(x: Tensor, term: float) -> Tensor:
@@ -101,6 +102,8 @@ def activated(x: Tensor, name: str, alpha: float | None = None) -> Tensor:
 
 def added(a: Tensor, b: Tensor) -> Tensor:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
+    if a.is_constant:
+        return fold("Add", a, b)
     return shifted(a, b) if b.is_constant else merged(layers.Add(), a, b)
 
 
@@ -112,6 +115,8 @@ def subtracted(a: Tensor, b: Tensor) -> Tensor:
 
 def multiplied(a: Tensor, b: Tensor) -> Tensor:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
+    if a.is_constant:
+        return fold("Mul", a, b)
     return scaled(a, b) if b.is_constant else merged(layers.Multiply(), a, b)
 
 

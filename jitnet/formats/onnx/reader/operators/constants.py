@@ -78,24 +78,24 @@ FOLDS: dict[str, Callable[..., Any]] = {
 ON_FREE_SIZES = "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Equal", "Where"
 
 
-def folded(node: Node) -> Tensor | None:
-    """Return the result of arithmetic on constants alone, or else None."""
-    if node.op not in FOLDS or not all(
+def can_fold(node: Node) -> bool:
+    return node.op in FOLDS and all(
         x is not None and (x.is_constant or isinstance(x.source, Triangle)) for x in node.inputs
-    ):
-        return None
-    operands = aligned(*node.all_inputs())
+    )
+
+
+def fold(op: str, *inputs: Tensor) -> Tensor:
+    operands = aligned(*inputs)
     if triangle := next((x for x in operands if x.source), None):
         values = (x.source.values if x.source else x.cells.reshape(()) for x in operands)
-        return replace(triangle, source=Triangle(FOLDS[node.op](*values)))
-    arrays = list(np.broadcast_arrays(*(x.cells for x in operands)))
+        return replace(triangle, source=Triangle(FOLDS[op](*values)))
+    arrays, marks = list(np.broadcast_arrays(*(x.cells for x in operands))), operands[0].marks
     if any(array.dtype == object and any(map(is_free, array.flat)) for array in arrays):
-        return replace(_on_free_sizes(node.op, arrays), marks=operands[0].marks)
+        return replace(_on_free_sizes(op, arrays), marks=marks)
     arrays = [constant(array).cells for array in arrays]
-    cells = np.asarray(FOLDS[node.op](*arrays))
-    is_test = cells.dtype == bool
+    cells = np.asarray(FOLDS[op](*arrays))
     return Tensor(
-        cells if is_test else cells.astype(arrays[node.op == "Where"].dtype), operands[0].marks
+        cells if cells.dtype == bool else cells.astype(arrays[op == "Where"].dtype), marks
     )
 
 

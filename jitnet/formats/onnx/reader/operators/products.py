@@ -27,6 +27,9 @@ def product(x: Tensor, matrix: Cells, axis: int = -1, trainable: bool = True) ->
         raise ValueError(f"its input has {x.shape[axis]} features, and its weights {len(matrix)}.")
 
     def work(x: Tensor) -> Tensor:
+        if x.is_constant:
+            require_room((x.cells.size // len(matrix), matrix.shape[1]))
+            return replace(x, cells=numbers_of(x.cells) @ matrix)
         source = _weighted(x, matrix)
         source.maker.trainable = trainable
         return x.holding(source, (*x.cells.shape[:-1], matrix.shape[1]))
@@ -59,11 +62,6 @@ def _swapped(x: Tensor) -> Tensor:
 
 
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:
-    if a.is_constant and b.is_constant:
-        for each in (a, b):
-            each.require_fixed(*range(each.rank))
-        require_room([a.cells.size // max(a.shape[-1], 1), b.cells.size // max(a.shape[-1], 1)])
-        return Tensor(np.asarray(a.cells @ b.cells))
     if b.rank == 1:
         return matrix_product(a, b.unsqueezed(1)).squeezed(-1)
     if a.rank == 1:
@@ -89,17 +87,11 @@ def _matmul(node: Node) -> Tensor:
 def _gemm(node: Node) -> Tensor:
     a, b = (_swapped(node[n]) if node.attribute(f"trans{'AB'[n]}") else node[n] for n in range(2))
     y, c, beta = (
-        matrix_product(a, _times(b, node.attribute("alpha"))),
+        matrix_product(a, times(b, node.attribute("alpha"))),
         node.optional(2),
         node.attribute("beta"),
     )
-    return y if c is None else added(y, _times(c, beta))
-
-
-def _times(x: Tensor, factor: float) -> Tensor:
-    if factor == 1:
-        return x
-    return x.with_cells(x.cells * factor) if x.is_constant else times(x, factor)
+    return y if c is None else added(y, times(c, beta))
 
 
 @operator("Gather")

@@ -105,9 +105,9 @@ def _recurrent(node: Node) -> tuple[Tensor, ...]:
         y, *lasts = _as_layer(x, cell, states, node.is_read[0])
     else:
         y, *lasts = _unrolled(x, cell, states)
-    y = _reversed(y) if direction == "reverse" and node.is_read[0] else y
+    y = _reversed(y) if y and direction == "reverse" else y
     if is_batch_first:
-        return y.transposed([2, 0, 1, 3]), *(each.transposed([1, 0, 2]) for each in lasts)
+        return y and y.transposed([2, 0, 1, 3]), *(each.transposed([1, 0, 2]) for each in lasts)
     return y, *lasts
 
 
@@ -146,8 +146,8 @@ def _options(cell: Cell) -> dict[str, Any] | None:
     }
 
 
-def _as_layer(x: Tensor, cell: Cell, states: list[Tensor | None], sequences: bool) -> list[Tensor]:
-    """Return every state, (steps, ways, batch, units), and the last, (ways, batch, units)."""
+def _as_layer(x: Tensor, cell: Cell, states: list[Tensor | None], sequences: bool) -> list[Any]:
+    """Return any `sequences`, (steps, ways, batch, units), and the last (ways, batch, units)."""
     ways, _, units, features = cell.w.shape
     weights = {
         "W": cell.w.reshape(-1, features).T,
@@ -168,7 +168,7 @@ def _as_layer(x: Tensor, cell: Cell, states: list[Tensor | None], sequences: boo
         getattr(layers, cell.kind)(units, **options), sequence, *starts, weights=weights
     )
     if not sequences:
-        return [x, replace(last, source=source)]  # nothing reads the first
+        return [None, replace(last, source=source)]
     y = replace(x.unsqueezed(1), channels=3).holding(source, (x.cells.shape[0], ways, 1, units))
     ends = [_end(sliced(y, 1, way, way + 1), "first" if way else "last") for way in range(ways)]
     return [y, joined(ends, 1).squeezed(0)]
@@ -220,10 +220,7 @@ def _step(cell: Cell, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor
     def linear(x: Tensor, w: Cells, b: Cells) -> list[Tensor]:
         """Return each gate's x W + b."""
         matrix, units = w.reshape(-1, w.shape[-1]).T, w.shape[1]
-        if x.is_constant:
-            z = replace(x, cells=x.cells @ matrix + b.ravel())
-        else:
-            z = added(product(x, matrix), constant(b.ravel()))
+        z = added(product(x, matrix), constant(b.ravel()))
         return [sliced(z, 2, at, at + units) for at in range(0, matrix.shape[1], units)]
 
     xw, hu = linear(x, cell.w[way], cell.b[way]), linear(h, cell.u[way], cell.c[way])

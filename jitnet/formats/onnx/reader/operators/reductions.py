@@ -50,6 +50,9 @@ def reduced(x: Tensor, axes: Sequence[int], how: str) -> Tensor:
 def _pooled(source: Source, cells: Cells, how: str) -> Source:
     """Reduce the middle axis of (outer, count, depth)."""
     outer, count, depth = cells.shape
+    is_by_channel = depth == 1 and count == source.spec.depth and picked(source, cells) is source
+    if how == "sum" and is_by_channel and source.can_take_in(layers.Multiply):
+        return Source(layers.Dot(), *source.inputs)
     if how == "max" and (depth == 1 or source.varies):
         rows = picked(source, cells.transpose(0, 2, 1))
         return (rows.reshaped((rows.size,)) if rows.spec.depth % count else rows).then(
