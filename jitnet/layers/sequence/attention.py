@@ -1,6 +1,6 @@
 """Attention, and the transformer block around it."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import attention
@@ -17,6 +17,8 @@ from jitnet.layers.sequence.specs import require_sequence
 from jitnet.layers.tracing import Tracer
 from jitnet.layers.weighted import Weighted
 from jitnet.support import arguments
+
+Rates: TypeAlias = float | tuple[float, ...]
 
 
 class Projection(Dense):
@@ -99,11 +101,21 @@ class Attention(Container):
         return tracer.call(output, mixed, units=width)
 
 
+def _checked_rates(dropout: Any) -> Rates:
+    if not isinstance(dropout, tuple | list):
+        return arguments.real(dropout, "dropout", least=0, below=1)
+    if len(dropout) != 4:
+        raise ValueError(f"dropout must be one rate or four, got {dropout!r}.")
+    return tuple(arguments.real(rate, "dropout", least=0, below=1) for rate in dropout)
+
+
 class TransformerBlock(Container):
     """Attention and then two dense layers, each with a layer norm and added to its own input.
 
     `hidden` is the width between the dense layers, by default four times the input's. The norms
-    come before each part, or without `norm_first` after each sum. Dropout is where PyTorch has it.
+    come before each part, or without `norm_first` after each sum, and `eps` is theirs.
+    `dropout` is one rate for the four places where PyTorch has it, or a rate for each: attention's
+    weights, attention's output, the first dense layer's output and the second's.
 
         blocks = [jn.TransformerBlock(4, causal=True) for _ in range(4)]
         layers = [jn.Embedding(128), jn.Positions(64), *blocks, jn.LayerNorm(), jn.Dense(65)]
@@ -119,20 +131,28 @@ class TransformerBlock(Container):
         rotary: bool = False,
         norm_first: bool = True,
         activation: str | None = "gelu",
-        dropout: float = 0.0,
+        dropout: Rates = 0.0,
         bias: bool = True,
+        eps: float = 1e-5,
     ) -> None:
         with arguments.blaming("TransformerBlock"):
-            inner = Attention(heads, causal=causal, rotary=rotary, dropout=dropout, bias=bias)
+            self.dropout = _checked_rates(dropout)
+            self.eps = arguments.real(eps, "eps", above=0)
+            rate = self._rates[0]
+            inner = Attention(heads, causal=causal, rotary=rotary, dropout=rate, bias=bias)
             self.hidden = None if hidden is None else arguments.whole(hidden, "hidden")
             self.norm_first = arguments.flag(norm_first, "norm_first")
         self.activation = checked_activation(activation, "TransformerBlock")
         self.heads, self.causal, self.rotary = inner.heads, inner.causal, inner.rotary
-        self.dropout, self.bias = inner.dropout, inner.bias
+        self.bias = inner.bias
         dense = Projection(activation=activation, bias=bias), Projection(bias=bias)
-        norms = LayerNorm(bias=bias), LayerNorm(bias=bias)
+        norms = LayerNorm(eps=eps, bias=bias), LayerNorm(eps=eps, bias=bias)
         parts: list[Layer] = [norms[0], inner, norms[1], *dense]
         (self._parts,) = self._adopt(parts if norm_first else [inner, norms[0], *dense, norms[1]])
+
+    @property
+    def _rates(self) -> tuple[float, ...]:
+        return self.dropout if isinstance(self.dropout, tuple) else (self.dropout,) * 4
 
     def _children(self) -> dict[str, Layer]:
         """They are in the order in which they run, which is that of their parameters."""
@@ -142,21 +162,22 @@ class TransformerBlock(Container):
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         parts, (x,) = self._children(), xs
         require_sequence(tracer.spec(x))
-        width = tracer.spec(x).depth
+        width, (_, after_attention, after_hidden, after_output) = tracer.spec(x).depth, self._rates
 
-        def dropped(value: int) -> int:
-            return tracer.node(Dropout(self.dropout), value) if self.dropout else value
+        def dropped(value: int, rate: float) -> int:
+            return tracer.node(Dropout(rate), value) if rate else value
 
         def attended(value: int) -> int:
-            return tracer.call(parts["attention"], value)
+            return dropped(tracer.call(parts["attention"], value), after_attention)
 
         def widened(value: int) -> int:
             hidden = tracer.call(parts["hidden"], value, units=self.hidden or 4 * width)
-            return tracer.call(parts["output"], dropped(hidden), units=width)
+            output = tracer.call(parts["output"], dropped(hidden, after_hidden), units=width)
+            return dropped(output, after_output)
 
         for norm, part in ((parts["norm1"], attended), (parts["norm2"], widened)):
             if self.norm_first:
-                x = tracer.node(Add(), dropped(part(tracer.call(norm, x))), x)
+                x = tracer.node(Add(), part(tracer.call(norm, x)), x)
             else:
-                x = tracer.call(norm, tracer.node(Add(), dropped(part(x)), x))
+                x = tracer.call(norm, tracer.node(Add(), part(x), x))
         return x
