@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jitnet.formats import onnx
+from jitnet.formats import huggingface, onnx
 from jitnet.formats.atomic import replacing
 from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
 from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
-from jitnet.formats.reading import Path, as_path, opened, warn_of
+from jitnet.formats.reading import Path, as_path, opened, refusing, warn_of
 from jitnet.net import Net
 from jitnet.support import Shape, arguments, blaming
 from jitnet.training.trainer import Trainer
@@ -42,17 +42,35 @@ def save(net_or_trainer: Net | Trainer, path: Path) -> None:
 
 
 def load(
-    path: Path, *, input_shape: int | Shape | None = None, custom: Mapping[str, Any] | None = None
+    path: Path,
+    *,
+    input_shape: int | Shape | None = None,
+    custom: Mapping[str, Any] | None = None,
+    head: bool = True,
+    token_types: bool | None = None,
 ) -> Net:
-    """Return the Net in a native, ConvNetJS or DL4J file, whatever the file's name.
+    """Return the Net in a native, ConvNetJS or DL4J file of any name, or a Hugging Face folder.
 
     `input_shape` is for a DL4J file that has none. `custom` maps names to your own classes and
     functions. Nothing in a file is ever executed.
+    Without its `head`, a Hugging Face model gives its hidden states. With `token_types`, it takes
+    "ids" and "types", as pairs of sentences need; by default, those with a head for pairs do.
     """
     shape = None if input_shape is None else arguments.shape(input_shape, "input_shape")
     supplied = _checked_custom(custom)
+    head = arguments.flag(head, "head")
+    token_types = None if token_types is None else arguments.flag(token_types, "token_types")
     notes: list[str] = []
+    if folder := huggingface.folder_of(as_path(path)):
+        with refusing(path):
+            if shape is not None:
+                raise ValueError("its net takes sequences of ids, so input_shape does not apply.")
+            net = huggingface.read(folder, head, token_types, notes)
+        warn_of(notes, path)
+        return net
     with opened(path) as (kind, file):
+        if not head or token_types is not None:
+            raise ValueError("head and token_types are only for a Hugging Face folder.")
         match kind:
             case "native":
                 net = models.restore_net(*container.read(file), supplied)

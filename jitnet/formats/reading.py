@@ -37,17 +37,23 @@ def as_path(path: Any) -> str:
 
 
 @contextmanager
+def refusing(path: Path) -> Iterator[None]:
+    """Turn what is found wrong into a FormatError that names the file or folder."""
+    try:
+        yield
+    except (ValueError, TypeError, OverflowError) as error:
+        raise FormatError(f"{as_path(path)}: {error}") from error
+
+
+@contextmanager
 def opened(path: Path) -> Iterator[tuple[Format, BinaryIO]]:
     """Yield a model's format and its file. What is then found wrong becomes a FormatError."""
     name = as_path(path)
-    try:
-        with open(name, "rb") as file:
-            kind = format_of(file.peek(HEAD_BYTES))
-            most = limits.MOST_JSON_BYTES if kind == "convnetjs" else limits.MOST_FILE_BYTES
-            limits.require_at_most(os.fstat(file.fileno()).st_size, most, "bytes")
-            yield kind, file if file.seekable() else io.BytesIO(file.read())  # as from a pipe
-    except (ValueError, TypeError, OverflowError) as error:
-        raise FormatError(f"{name}: {error}") from error
+    with refusing(name), open(name, "rb") as file:
+        kind = format_of(file.peek(HEAD_BYTES))
+        most = limits.MOST_JSON_BYTES if kind == "convnetjs" else limits.MOST_FILE_BYTES
+        limits.require_at_most(os.fstat(file.fileno()).st_size, most, "bytes")
+        yield kind, file if file.seekable() else io.BytesIO(file.read())  # as from a pipe
 
 
 def warn_of(notes: list[str], path: Path) -> None:
