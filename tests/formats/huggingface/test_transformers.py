@@ -1,0 +1,167 @@
+"""Against transformers itself: tiny random models that it writes, and real ones from the hub."""
+
+import numpy as np
+import pytest
+
+import jitnet as jn
+from jitnet.formats.huggingface.config import ACTIVATIONS
+from jitnet.formats.huggingface.families import FAMILIES
+from tests.formats.huggingface import tiny
+from tests.formats.huggingface.tiny import ROWS, TYPES, softmax
+from tests.reference.compare import assert_close
+
+pytestmark = pytest.mark.slow
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+TEXTS = [
+    "Hello.",
+    "Ada Lovelace wrote the first program in London, for an engine that was never built.",
+    "The film was a delight from start to finish!",
+]
+PAIRS = [(question, TEXTS[1]) for question in ("Who wrote the first program?", "Is it raining?")]
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    return pytest.importorskip("transformers")
+
+
+def download(name):
+    hub = pytest.importorskip("huggingface_hub")
+    return hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+
+
+def encode(name, texts):
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(
+        f"{download(name)}/tokenizer.json"
+    )
+    tokenizer.no_padding()
+    encodings = tokenizer.encode_batch(texts)
+    return [each.ids for each in encodings], [each.type_ids for each in encodings]
+
+
+def original(transformers, folder):
+    (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
+    return getattr(transformers, name).from_pretrained(folder).double().eval()
+
+
+def compared(torch, net, model, rows, types):
+    """Yield the net's results for a ragged batch, each with the model's for that row alone."""
+    takes_types = isinstance(net.inputs, dict)
+    predicted = net.predict({"ids": rows, "types": types} if takes_types else rows)
+    for ids, kinds, ours in zip(rows, types, predicted, strict=True):
+        given = {"token_type_ids": torch.tensor([kinds])} if takes_types else {}
+        with torch.no_grad():
+            output = model(torch.tensor([ids]), **given)
+        theirs = torch.stack(output[:2], -1) if "start_logits" in output else output[0]
+        is_softmax = isinstance(net.loss, jn.losses.CrossEntropy)
+        yield ours, softmax(theirs[0].numpy()) if is_softmax else theirs[0].numpy()
+
+
+def random_model(torch, transformers, kind, task, **options):
+    settings = tiny.config_of(kind, task) | options
+    config = transformers.AutoConfig.for_model(settings.pop("model_type"), **settings)
+    model = getattr(transformers, tiny.STEMS[kind] + task)(config)
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        parameter.data.normal_(float(is_gain), 0.3, generator=generator)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "options"),
+    [
+        *((kind, task, {}) for kind, task in tiny.ALL),
+        *(
+            (kind, task, {"tie_word_embeddings": False, "hidden_act": "relu"})
+            for kind, task in tiny.ALL
+            if "LM" in task
+        ),
+        *(("bert", "Model", {"hidden_act": name}) for name in ACTIVATIONS),
+        ("gpt2", "Model", {"reorder_and_upcast_attn": True, "n_inner": 5}),
+        ("distilbert", "Model", {"sinusoidal_pos_embds": True}),
+    ],
+)
+def test_random_models(torch, transformers, tmp_path, kind, task, options):
+    random_model(torch, transformers, kind, task, **options).save_pretrained(tmp_path)
+    model = original(transformers, tmp_path)
+    for ours, theirs in compared(torch, jn.load(tmp_path), model, ROWS, TYPES):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_in_shards(torch, transformers, tmp_path, dtype):
+    model = random_model(torch, transformers, "gpt2", "LMHeadModel").to(getattr(torch, dtype))
+    model.save_pretrained(tmp_path, max_shard_size="2KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    for ours, theirs in compared(torch, jn.load(tmp_path), model.double().eval(), ROWS, TYPES):
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_defaults(transformers, kind):
+    theirs, family, checked = transformers.AutoConfig.for_model(kind), FAMILIES[kind], 0
+    for setting, default in family.defaults.items():
+        for key in family.keys.get(setting, [setting]):
+            if hasattr(theirs, key):
+                assert getattr(theirs, key) == default, key
+                checked += 1
+    assert checked > 10
+
+
+@pytest.mark.parametrize(("kind", "task"), [("bert", "ForMaskedLM"), ("gpt2", "LMHeadModel")])
+def test_the_gradient_of_a_tied_table(torch, transformers, tmp_path, kind, task):
+    model = random_model(torch, transformers, kind, task)
+    model.save_pretrained(tmp_path)
+    net, ids, targets = jn.load(tmp_path), ROWS[0], ROWS[0][::-1]
+    logits = model.double().eval()(torch.tensor([ids])).logits[0]
+    torch.nn.functional.cross_entropy(logits, torch.tensor(targets)).backward()
+    net.forward([ids])
+    net.backward([targets])
+    theirs = model.get_input_embeddings().weight.grad.numpy()
+    assert_close(net.layers[0].grads["W"][1:], theirs[1:])  # a padding row never learns
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "tokenizer"),
+    [
+        (MINILM, TEXTS, None),
+        ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", TEXTS, None),
+        ("cross-encoder/ms-marco-MiniLM-L6-v2", PAIRS, None),
+        ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", TEXTS, MINILM),
+        ("distilbert/distilbert-base-cased-distilled-squad", PAIRS, None),
+        ("dslim/bert-base-NER", TEXTS, "distilbert/distilbert-base-cased-distilled-squad"),
+        ("google-bert/bert-base-uncased", TEXTS, None),
+        ("FacebookAI/roberta-base", TEXTS, None),
+        ("distilbert/distilgpt2", TEXTS, None),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_real_models(torch, transformers, name, texts, tokenizer):
+    folder = download(name)
+    model, x = original(transformers, folder), encode(tokenizer or name, texts)
+    results = list(compared(torch, jn.load(folder), model, *x))
+    print(f"\n{name}: {max(np.abs(ours - theirs).max() for ours, theirs in results):.1e}")
+    for ours, theirs in results:
+        assert_close(ours, theirs, 1e-4, scale=1)
+
+
+def test_distilgpt2s_greedy_continuation(torch, transformers):
+    name = "distilbert/distilgpt2"
+    ((prompt,), _), folder = encode(name, TEXTS[1:2]), download(name)
+    theirs = original(transformers, folder).generate(
+        torch.tensor([prompt]), max_new_tokens=40, do_sample=False
+    )
+    ours = jn.generate(jn.Predictor(jn.load(folder)), prompt, 40, temperature=0)
+    assert ours.tolist() == theirs[0, len(prompt) :].tolist()
+
+
+def test_minilm_with_a_new_head_trains_and_saves(path):
+    encoder, (x, _) = jn.load(download(MINILM)), encode(MINILM, TEXTS)
+    layers = [*encoder.layers, jn.SequencePool("mean"), jn.Dense(3)]
+    net, y = jn.Net(encoder.inputs, layers, loss="cross_entropy", seed=0), ["c", "a", "b"]
+    jn.Trainer(net, jn.AdamW(1e-4)).fit(x, y, epochs=10)
+    jn.save(net, path)
+    assert net.mean_loss(x, y) < 0.1
+    assert np.array_equal(jn.load(path).predict(x), net.predict(x))
