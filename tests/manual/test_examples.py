@@ -2,7 +2,8 @@
 
 A page's ```python blocks run in order, as one script, in an empty folder. A block that cannot run
 there, such as a signature or a script for mpiexec, is fenced ```py instead. What a comment on
-a line that starts with `print(` says is printed, must be.
+a line that starts with `print(` says is printed, must be. A page that downloads a model is run by
+a slow test, and not with the others.
 """
 
 import os
@@ -40,8 +41,12 @@ def test_a_script_has_only_the_runnable_blocks_on_their_own_lines():
     assert dict(filter(all, enumerate(script_of(page).split("\n"), 1))) == {3: "a = 1", 10: "b = 2"}
 
 
-@pytest.mark.manual
-@pytest.mark.parametrize("page", SCRIPTS)
+def marked(page):
+    downloads = "huggingface_hub" in SCRIPTS[page]
+    return pytest.param(page, marks=pytest.mark.slow if downloads else pytest.mark.manual)
+
+
+@pytest.mark.parametrize("page", list(map(marked, SCRIPTS)))
 def test_examples_run(page, tmp_path):
     script = tmp_path / f"{Path(page).stem}_page.py"  # sklearn.py would hide the package
     script.write_text(SCRIPTS[page], encoding="utf-8")
