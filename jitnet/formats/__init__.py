@@ -1,4 +1,4 @@
-"""Models in and out: native files, ConvNetJS both ways, DL4J in and ONNX out."""
+"""Models in and out: native files, ONNX and ConvNetJS both ways, DL4J and Hugging Face in."""
 
 from jitnet.formats import convnetjs
 from jitnet.formats.checkpoint import Checkpoint

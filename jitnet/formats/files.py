@@ -10,6 +10,7 @@ from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
 from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
+from jitnet.formats.onnx.reader import model as onnx_reader
 from jitnet.formats.reading import Path, as_path, opened, refusing, warn_of
 from jitnet.net import Net
 from jitnet.support import Shape, arguments, blaming
@@ -44,19 +45,19 @@ def save(net_or_trainer: Net | Trainer, path: Path) -> None:
 def load(
     path: Path,
     *,
-    input_shape: int | Shape | None = None,
+    input_shape: int | Shape | Mapping[str, int | Shape] | None = None,
     custom: Mapping[str, Any] | None = None,
     head: bool = True,
     token_types: bool | None = None,
 ) -> Net:
-    """Return the Net in a native, ConvNetJS or DL4J file of any name, or a Hugging Face folder.
+    """Return the Net in a native, ONNX, DL4J or ConvNetJS file, or in a Hugging Face folder.
 
-    `input_shape` is for a DL4J file that has none. `custom` maps names to your own classes and
-    functions. Nothing in a file is ever executed.
+    `input_shape` settles sides that an ONNX or DL4J file leaves free; for several inputs, it is a
+    dict. `custom` maps names to your own classes and functions. Nothing in a file is ever executed.
     Without its `head`, a Hugging Face model gives its hidden states. With `token_types`, it takes
     "ids" and "types", as pairs of sentences need; by default, those with a head for pairs do.
     """
-    shape = None if input_shape is None else arguments.shape(input_shape, "input_shape")
+    shape = _checked_shapes(input_shape)
     supplied = _checked_custom(custom)
     head = arguments.flag(head, "head")
     token_types = None if token_types is None else arguments.flag(token_types, "token_types")
@@ -74,11 +75,13 @@ def load(
         match kind:
             case "native":
                 net = models.restore_net(*container.read(file), supplied)
+            case "onnx":
+                net = onnx_reader.read(file.read(), as_path(path), shape, notes).net
             case "dl4j":
                 net = archive.read(file, shape, notes)
             case "convnetjs":
                 net = convnetjs_reader.read(file.read(), notes)
-        if shape not in (None, net.input_shape):
+        if kind in ("native", "convnetjs") and shape not in (None, net.input_shape):
             raise ValueError(f"its net takes {net.input_shape}, but input_shape is {shape}.")
     warn_of(notes, path)
     return net
@@ -96,6 +99,14 @@ def load_trainer(
     if comm is not None:
         trainer.comm = comm
     return trainer
+
+
+def _checked_shapes(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {
+            name: arguments.shape(each, f"input_shape[{name!r}]") for name, each in given.items()
+        }
+    return None if given is None else arguments.shape(given, "input_shape")
 
 
 def _checked_custom(custom: Any) -> Mapping[str, Any]:

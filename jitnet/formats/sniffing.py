@@ -4,7 +4,7 @@ import json
 import re
 from typing import Literal, TypeAlias
 
-Format: TypeAlias = Literal["native", "dl4j", "convnetjs"]
+Format: TypeAlias = Literal["native", "dl4j", "convnetjs", "onnx"]
 
 HEAD_BYTES = 4096
 PYTORCH = "a PyTorch file, which is never unpickled; export the model with torch.onnx.export"
@@ -14,7 +14,6 @@ OTHER_FORMATS = {
     b"\x80": "a pickle, which could run code and is never opened",
     b"\x93NUMPY": "a NumPy array",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
-    b"\x08": "an ONNX model, it seems, which jitnet writes but does not read",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
     b"<": "HTML or XML; a download may have fetched a page instead of the model",
 }
@@ -27,6 +26,8 @@ def format_of(content: bytes) -> Format:
         raise ValueError("it is empty.")
     if head[4:9] == b"\0\0\0\0{":  # the high half of the header's length, and the header
         return "native"
+    if head.startswith(b"\x08"):  # protobuf's tag of the first field, the format's version
+        return "onnx"
     if head.startswith(b"PK"):
         return "dl4j"
     text = head.decode(json.detect_encoding(head), errors="replace")
@@ -36,6 +37,6 @@ def format_of(content: bytes) -> Format:
         if head.startswith(start):
             raise ValueError(f"it is {description}.")
     raise ValueError(
-        f"it is not a jitnet, ConvNetJS or DL4J model: it starts with {head[:16]!r}. If it is a "
-        "script that calls ConvNetJS's fromJSON({...}), cut that argument out into its own file."
+        f"it is not a jitnet, ONNX, ConvNetJS or DL4J model: it starts with {head[:16]!r}. If it "
+        "is a script that calls ConvNetJS's fromJSON({...}), cut that argument out into a file."
     )

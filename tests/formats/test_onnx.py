@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.formats.onnx.reader.model import read
 from jitnet.layers.activation import NAMES
 from tests.formats import nets
 from tests.reference import net as reference
@@ -27,7 +26,7 @@ def run(net, path, x):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
     (y,) = session.run(["output"], {"input": x})
-    loaded = read(path.read_bytes(), str(path), None, []).net
+    loaded = jn.load(path)
     assert (loaded.input_shape, loaded.output_shape) == (net.input_shape, net.output_shape)
     np.testing.assert_allclose(loaded.predict(x), net.predict(x), 1e-5, 1e-5, strict=True)
     return y

@@ -99,9 +99,13 @@ def session_of(net):
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def assert_agrees(net, *batches):
-    session = session_of(net)
-    loaded = read(jn.formats.onnx.write(net), "model.onnx", None, []).net
+def loaded_back(net):
+    return read(jn.formats.onnx.write(net), "model.onnx", None, []).net
+
+
+def assert_agrees(net, *batches, loaded=None):
+    """ONNX Runtime gives what the net does, and so does the model once it is loaded again."""
+    session, loaded = session_of(net), loaded or loaded_back(net)
     for x in batches:
         found, expected = (
             session.run(None, x if isinstance(x, dict) else {"input": x}),
@@ -129,9 +133,10 @@ def test_a_layer_on_free_and_on_fixed_steps(rng, layer):
 def test_a_layer_on_ids_that_are_padded_at_either_end(rng, layer):
     layers = [jn.Embedding(8, init="lecun"), copy.deepcopy(layer)]
     net = unsettled(jn.Net(jn.Input(ids=7, sequence=True, pad=0), layers, seed=0))
+    loaded = loaded_back(net)
     net.layers[0].params["W"][0] = np.nan  # nothing may depend on it
     ragged = padded(rng, [3, 9, 4, 5, 8, 7], [0, 3, 8, 2, 0, 1], 12)
-    assert_agrees(net, ragged, padded(rng, [4], [0], 4))
+    assert_agrees(net, ragged, padded(rng, [4], [0], 4), loaded=loaded)
 
 
 def test_every_sequence_layer_in_one_graph(rng):

@@ -322,6 +322,7 @@ def check(seed, folder, onnxruntime=None):
         np.testing.assert_equal(stepped(again, xs, ys), results["fused"])
     if onnxruntime:
         results["ONNX"] = through_onnx(onnxruntime, net, xs, folder / "graph.onnx")
+        results["ONNX, loaded again"] = jn.load(folder / "graph.onnx").predict(xs)
 
     learns = np.zeros(net.params.size, bool)
     for segment in net._parameters.segments:

@@ -1,4 +1,4 @@
-"""ONNX, the format that most runtimes read."""
+"""ONNX, the format that most runtimes read and most libraries write."""
 
 from jitnet.formats.onnx.export.model import write
 

@@ -53,8 +53,8 @@ class ModelFile:
         self.stored, self._node_count = 0, 0
         self.body = self._body(graph)
         self.inputs = [each.name for each in graph.input if each.name not in self.body.constants]
-        is_ours = model.producer_name == "jitnet"
-        self.properties = {each.key: each.value for each in model.metadata_props if is_ours}
+        self.is_ours = model.producer_name == "jitnet"
+        self.properties = {each.key: each.value for each in model.metadata_props if self.is_ours}
 
     def _checked(self, content: bytes, path: Path) -> Any:
         """Return the model with its functions written out and its shapes inferred anew."""

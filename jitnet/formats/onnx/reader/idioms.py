@@ -82,8 +82,8 @@ def _input_matches(
 
 
 def is_same(a: Tensor, b: Tensor) -> bool:
-    are_constants = a.is_constant and b.is_constant and a.marks == b.marks
-    return a is b or (are_constants and np.array_equal(a.cells, b.cells))
+    are_alike = a.source is b.source and (a.marks, a.filling) == (b.marks, b.filling)
+    return a is b or (are_alike and np.array_equal(a.cells, b.cells))
 
 
 def scalar(value: Any) -> Any:

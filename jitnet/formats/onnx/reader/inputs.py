@@ -135,12 +135,13 @@ class Inputs:
                 dtype, dims = file.declared[name]
                 if dims is None or dtype is None or dtype.kind in "Oc" or 0 in dims:
                     raise ValueError("it must be an array of numbers, and not an empty one.")
-                self._add(name, dims, _usage(name, len(dims), file.body), (shapes or {}).get(name))
-
-    @property
-    def are_channels_last(self) -> bool:
-        images = [each for each in self.layouts.values() if len(each.order) == 3]
-        return bool(images) and images[0].order == sorted(images[0].order)
+                usage = _usage(name, len(dims), file.body)
+                if file.is_ours:
+                    usage = replace(usage, batch=0, channels=len(dims) - 1)
+                self._add(name, dims, usage, (shapes or {}).get(name))
+        images = [each.order for each in self.layouts.values() if len(each.order) == 3]
+        self.are_channels_last = bool(images) and images[0] == sorted(images[0])
+        self.is_ours = file.is_ours  # and so its axes are in order already
 
     def _batch_axis(self, dims: Dims, usage: Usage) -> int | None:
         """The first input settles the batch. With a batch of 1, every value is one sample's."""

@@ -11,6 +11,7 @@ from jitnet.formats.onnx.reader.outputs import Outputs
 from jitnet.formats.onnx.reader.source import assembled
 from jitnet.formats.onnx.reader.tensor import counting
 from jitnet.formats.reading import parse_json
+from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
 
 # A net may have weights that its file only implies, such as a resize's or a repeated constant's.
@@ -39,18 +40,18 @@ def read(content: bytes, path: str, input_shape: Any, notes: list[str]) -> Readi
     for name in inputs.sources.keys() - starts.keys():
         notes.append(f"Its input {name!r} reaches no output, so the net does not take it.")
 
-    def lone(by_name: dict[str, Any], count: int) -> Any:
-        return by_name if count > 1 else next(iter(by_name.values()), None)
-
-    net = assembly.net(
-        lone(starts, len(inputs.sources)),
-        lone(ends, len(ends)),
-        file.stored + IMPLIED_WEIGHTS,
-        lone(outputs.losses, len(ends)) or None,
-        lone(outputs.classes, len(ends)) or None,
-    )
+    names_inputs = len(inputs.sources) > 1 or (file.is_ours and INPUT not in starts)
+    names_outputs = len(ends) > 1 or (file.is_ours and OUTPUT not in ends)
+    for_outputs = (ends, outputs.losses, outputs.classes)
+    y, loss, classes = (_as_given(each, names_outputs) for each in for_outputs)
+    stored = file.stored + IMPLIED_WEIGHTS
+    net = assembly.net(_as_given(starts, names_inputs), y, stored, loss, classes)
     _restore_labels(net, file.properties)
     return Reading(net, inputs.layouts, outputs.layouts)
+
+
+def _as_given(by_name: dict[str, Any], has_names: bool) -> Any:
+    return (by_name or None) if has_names else next(iter(by_name.values()), None)
 
 
 def _restore_labels(net: Net, properties: dict[str, str]) -> None:
@@ -59,9 +60,7 @@ def _restore_labels(net: Net, properties: dict[str, str]) -> None:
         key: parse_json(properties[key], limits.MOST_DESCRIPTION_BYTES)
         for key in properties.keys() & {"classes", "columns", "metadata"}
     }
-    if classes := labels.get("classes"):
-        is_lone = isinstance(classes, dict) and not isinstance(net.output_shape, dict)
-        net.classes = next(iter(classes.values())) if is_lone else classes
+    net.classes = labels.get("classes", net.classes)
     if columns := labels.get("columns"):
         net.columns = tuple(map(str, columns))
     net.metadata = dict(labels.get("metadata", {}))

@@ -49,6 +49,8 @@ def _layout(y: Tensor, inputs: Inputs) -> Layout:
     if marked and batch is None:
         raise ValueError("it has no axis for the batch alone, as a net's outputs do.")
     order, channels = [axis for axis in range(y.rank) if axis != batch], y.channels
+    if inputs.is_ours:
+        return Layout(batch, order)
     if channels is None and len(order) == 3 and not inputs.are_channels_last:
         channels = order[0]
     if steps := y.steps:

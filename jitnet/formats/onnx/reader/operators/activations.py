@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import by_rows, each_number
-from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom
+from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
 from jitnet.formats.onnx.reader.node import Node, operator
 from jitnet.formats.onnx.reader.operators import arithmetic, reductions, steps
 from jitnet.formats.onnx.reader.operators.arithmetic import activated, clipped, times
@@ -149,3 +149,16 @@ SPELLED_OUT: dict[str, list[Pattern]] = {
 }
 for _name, _patterns in SPELLED_OUT.items():
     idiom(*_patterns)(lambda x, name=_name: None if x.is_constant else activated(x, name))
+
+
+SCALED = "Mul", "x", "beta"
+
+
+@idiom(
+    ("Where:choice", ("Greater", "x", "threshold"), "x", ("Softplus", "x")),
+    ("Where:choice", ("Greater", SCALED, "threshold"), "x", ("Div", ("Softplus", SCALED), "beta")),
+)
+def _softplus(choice: Node, threshold: Tensor, **_: Tensor) -> Tensor | None:
+    """PyTorch takes x itself where the two are the same in float32."""
+    soft = choice.inputs[2]
+    return soft if (scalar(threshold) or 0) >= 17 and isinstance(soft, Tensor) else None

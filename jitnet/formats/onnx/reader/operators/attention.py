@@ -10,7 +10,7 @@ from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.idioms import Either, idiom, scalar
 from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.operators.constants import Places, Triangle
+from jitnet.formats.onnx.reader.operators.constants import PLACES, Triangle
 from jitnet.formats.onnx.reader.operators.padding import IsReal
 from jitnet.formats.onnx.reader.operators.positions import Rotated
 from jitnet.formats.onnx.reader.sizes import require_room
@@ -188,7 +188,7 @@ def _spelled_out(softmax: Node, v: Tensor) -> Tensor | None:
 
 @idiom(("LessOrEqual", "keys", "queries"))
 def _earlier_steps(keys: Tensor, queries: Tensor) -> Tensor | None:
-    if not (isinstance(keys.source, Places) and isinstance(queries.source, Places)):
+    if not (keys.source is PLACES and queries.source is PLACES):
         return None
     if keys.rank != 1 or queries.shape != (*keys.shape, 1):
         return None

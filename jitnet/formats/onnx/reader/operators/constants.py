@@ -13,12 +13,7 @@ from jitnet.formats.onnx.reader.sizes import is_free, require_room, split_sizes
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned, constant
 
-
-class Places:
-    """0, 1, 2 and so on along varying steps."""
-
-    def __str__(self) -> str:
-        return "the place of each step"
+PLACES = "the place of each step"  # the source of 0, 1, 2 and so on along varying steps
 
 
 class Triangle(NamedTuple):
@@ -143,7 +138,7 @@ def _range(node: Node) -> Tensor:
     if (start, step) == (0, 1) and is_free(stop):
         sides, marks = split_sizes([stop])
         if not marks[0].is_batch:
-            return Tensor(np.zeros(sides, np.int64), marks, Places())
+            return Tensor(np.zeros(sides, np.int64), marks, PLACES)
     require_room([count := max(math.ceil((stop - start) / step), 0)])
     return Tensor((start + step * np.arange(count)).astype(constant(node.constant(0)).cells.dtype))
 

@@ -15,7 +15,7 @@ from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
 from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Node
 from jitnet.formats.onnx.reader.operators import steps, windows
-from jitnet.formats.onnx.reader.operators.constants import Places
+from jitnet.formats.onnx.reader.operators.constants import PLACES
 from jitnet.formats.onnx.reader.operators.reductions import axes_of
 from jitnet.formats.onnx.reader.sizes import Mark, is_free
 from jitnet.formats.onnx.reader.tensor import Tensor, aligned
@@ -46,7 +46,7 @@ def _is_padded_by(ids: Tensor, pad: Tensor) -> bool:
 
 
 def _counts(places: Tensor, total: int) -> bool:
-    return isinstance(places.source, Places) and places.shape == (total,)
+    return places.source is PLACES and places.shape == (total,)
 
 
 IS_NO_PAD = "Cast", ("Not", ("Equal", "ids", "pad"))
@@ -76,7 +76,7 @@ def _padded_last(ids: Tensor, places: Tensor, offsets: Tensor, total: Tensor) ->
 
 @idiom(("Less", "places", "lengths"))
 def _real_steps(places: Tensor, lengths: Tensor) -> Tensor | None:
-    if isinstance(places.source, Places) and is_free(length := scalar(lengths) or 0):
+    if places.source is PLACES and is_free(length := scalar(lengths) or 0):
         return replace(aligned(places, lengths)[0], source=IsReal(length))
     return None
 
@@ -87,7 +87,7 @@ def _masked(mask: Tensor, x: Tensor, filling: Tensor) -> Tensor | None:
         return None
     if (mask.steps.size, mask.rank - mask.steps.axis) != (x.steps.size, x.rank - x.steps.axis):
         return None
-    if isinstance(x.source, Places):  # only so that padding stays within a table
+    if x.source is PLACES:  # only so that padding stays within a table
         return x if scalar(filling) == 0 else None
     return replace(x, filling=scalar(filling)) if mask.source.length == x.steps.real else None
 
@@ -115,7 +115,7 @@ def _reversed(x: Tensor, lengths: Tensor) -> Tensor | None:
 @idiom(("Gather", "x", ("Min", "places", "last"), {"axis": 1}))
 def _padded_as_another(x: Tensor, places: Tensor, last: Tensor) -> Tensor | None:
     """The merge that follows has its own check that both are equally long."""
-    if not ((mark := _steps(x)) and isinstance(places.source, Places)):
+    if not ((mark := _steps(x)) and places.source is PLACES):
         return None
     if scalar(last) != mark.size - 1:
         return None

@@ -10,7 +10,7 @@ from jitnet.formats.onnx.export.attention import _speeds as speeds_of
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.idioms import Pattern, idiom
 from jitnet.formats.onnx.reader.node import numbers_of
-from jitnet.formats.onnx.reader.operators.constants import Places
+from jitnet.formats.onnx.reader.operators.constants import PLACES
 from jitnet.formats.onnx.reader.sizes import is_free, split_sizes
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, broadcast, numbered
@@ -47,7 +47,7 @@ def first_rows(x: Tensor, axis: int, part: slice) -> Tensor:
         raise ValueError("it cuts at a size that the model leaves free; pass input_shape.")
     marks = (marks[0]._replace(axis=axis),)
     if x.cells.dtype.kind == "i" and np.array_equal(x.cells.ravel(), np.arange(x.shape[axis])):
-        return Tensor(x.cells.take([0], axis), marks, Places())
+        return Tensor(x.cells.take([0], axis), marks, PLACES)
     table = np.moveaxis(numbers_of(x.cells), axis, 0)
     cells = np.expand_dims(numbered(table.shape[1:]), axis)
     return Tensor(cells, marks, Rows(table.reshape(len(table), -1)))
@@ -80,7 +80,7 @@ def _are_places(places: Tensor, x: Tensor, axis: int) -> bool:
     if places.shape != (x.shape[axis],):
         return False
     if is_free(x.shape[axis]):
-        return isinstance(places.source, Places) and x.is_along_steps(axis)
+        return places.source is PLACES and x.is_along_steps(axis)
     return places.is_constant and np.array_equal(places.cells, np.arange(x.shape[axis]))
 
 

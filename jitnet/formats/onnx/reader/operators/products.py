@@ -9,7 +9,7 @@ from jitnet.formats.onnx.reader.arranging import along, is_whole, picked
 from jitnet.formats.onnx.reader.node import Node, numbers_of, operator
 from jitnet.formats.onnx.reader.operators import positions
 from jitnet.formats.onnx.reader.operators.arithmetic import added, multiplied, times
-from jitnet.formats.onnx.reader.operators.constants import Places
+from jitnet.formats.onnx.reader.operators.constants import PLACES
 from jitnet.formats.onnx.reader.operators.layout import gathered
 from jitnet.formats.onnx.reader.operators.reductions import reduced
 from jitnet.formats.onnx.reader.sizes import require_room
@@ -103,7 +103,7 @@ def _gather(node: Node) -> Tensor:
     if axis:
         raise ValueError("jitnet looks ids up only along a table's first axis.")
     table = node.weights(0)
-    if isinstance(indices.source, Places):
+    if indices.source is PLACES:
         return positions.rows_at(table, indices)
     return _embedded(table, indices)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.export.recurrent import GATES
+from jitnet.formats.onnx.export.recurrent import FUNCTIONS, GATES, PEEPHOLES
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence, each_number, made_by_layers
 from jitnet.formats.onnx.reader.node import Node, operator
 from jitnet.formats.onnx.reader.operators import steps
@@ -28,7 +28,7 @@ USUAL_ACTIVATIONS = {
     "GRU": ["sigmoid", "tanh"],
     "LSTM": ["sigmoid", "tanh", "tanh"],
 }
-ACTIVATIONS = "sigmoid", "tanh", "relu", "softsign", "softplus", "hardsigmoid"
+SQUASHED = {"RNN": [0], "GRU": [0, 1], "LSTM": [0, 1, 3]}  # the gates of the first activation
 MOST_UNROLLED_STEPS = 100
 
 
@@ -55,30 +55,35 @@ def _cell(node: Node, ways: int) -> Cell:
     biases = np.zeros((ways, 2, len(order), units), np.float32) if biases is None else biases
     b, c = biases.reshape(ways, 2, len(order), units)[:, :, order].swapaxes(0, 1)
     if (peepholes := node.optional_weights(7)) is not None:
-        peepholes = peepholes.reshape(ways, 3, units)[:, [0, 2, 1]]
+        peepholes = peepholes.reshape(ways, 3, units)[:, np.argsort(PEEPHOLES)]
 
+    names, gain = _activations(node, ways)
+    for array in (w, u, b, c):
+        array[:, SQUASHED[node.op]] *= gain
+    peepholes = None if peepholes is None else peepholes * gain
+    return Cell(node.op, w, u, b, c, peepholes, names, bool(node.attribute("linear_before_reset")))
+
+
+def _activations(node: Node, ways: int) -> tuple[list[str], float]:
+    """Also return the factor on the first one's input that makes a HardSigmoid jitnet's."""
     usual = USUAL_ACTIVATIONS[node.op]
     node.ignore("activations")
-    names = [name.lower() for name in node.attributes.get("activations", usual * ways)]
-    if names[: ways * len(usual)] != names[: len(usual)] * ways:
-        raise ValueError("its two directions have different activations.")
-    names = [arguments.choice(name, "its activation", ACTIVATIONS) for name in names[: len(usual)]]
-    if "hardsigmoid" in names:
-        slopes, middles = (
-            node.attribute("activation_alpha", [0.2]),
-            node.attribute("activation_beta", [0.5]),
-        )
-        if (
-            node.op == "RNN"
-            or "hardsigmoid" in names[1:]
-            or len({*slopes}) > 1
-            or {*middles} != {0.5}
-        ):
-            raise ValueError("jitnet has HardSigmoid only for gates, and with a beta of 0.5.")
-        for array in (w, u, b, c):  # jitnet's has a slope of 1 / 6
-            array[:, [0, 1, 3] if node.op == "LSTM" else [0, 1]] *= 6 * slopes[0]
-        peepholes = None if peepholes is None else peepholes * 6 * slopes[0]
-    return Cell(node.op, w, u, b, c, peepholes, names, bool(node.attribute("linear_before_reset")))
+    given = node.attributes.get("activations", [name.title() for name in usual] * ways)
+    numbers = [iter(node.attribute(f"activation_{name}", [])) for name in ("alpha", "beta")]
+    ours = {function[0].lower(): name for name, function in FUNCTIONS.items()}
+    found = []
+    for place, function in enumerate(given[: ways * len(usual)]):
+        name = ours[arguments.choice(function.lower(), "its activation", ours)]
+        wanted = FUNCTIONS[name][1:]
+        defaults = (0.2, 0.5) if name == "hardsigmoid" else wanted
+        taken = [next(each, default) for each, default in zip(numbers, defaults, strict=False)]
+        is_scaled = name == "hardsigmoid" and place % len(usual) == 0
+        if not np.allclose(taken[is_scaled:], wanted[is_scaled:], 2e-7, 0):
+            raise ValueError(f"jitnet has its {function} only with the numbers {wanted}.")
+        found.append((name, 6 * taken[0] if is_scaled else 1))
+    if found != found[: len(usual)] * ways or len(found) < len(usual):
+        raise ValueError("it must have the same activations in both directions.")
+    return [name for name, _ in found[: len(usual)]], found[0][1]
 
 
 @operator("RNN", "LSTM", "GRU")
@@ -130,7 +135,7 @@ def _options(cell: Cell) -> dict[str, Any] | None:
     """Return the layer's own arguments, or None if it has none for these activations."""
     first, *others = cell.activations
     if cell.kind == "RNN":
-        return {"activation": first} if first in ("tanh", "relu") else None
+        return {"activation": first}
     if cell.kind == "GRU":
         return (
             {"reset_after": cell.reset_after}
@@ -239,10 +244,7 @@ def _step(cell: Cell, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor
     def gated(number: int, peephole: int, c: Tensor) -> Tensor:
         if cell.peepholes is None:
             return activated(z[number], gate)
-        weights = cell.peepholes[way, peephole]
-        seen = (
-            c.with_cells(c.cells * weights) if c.is_constant else multiplied(c, constant(weights))
-        )
+        seen = multiplied(c, constant(cell.peepholes[way, peephole]))
         return activated(added(z[number], seen), gate)
 
     c = added(multiplied(gated(0, 0, c), activated(z[2], others[0])), multiplied(gated(1, 1, c), c))
