@@ -212,9 +212,9 @@ def test_relus_options(path, fields, expected):
 @pytest.mark.parametrize(
     ("only", "count", "message"),
     [
-        (layer("LSTM"), 0, "layer type LSTM"),
+        (layer("Deconvolution2D"), 0, "layer 0 .* type Deconvolution2D"),
         (layer("DenseLayer", "GELU", nin=1, nout=1), 2, "ActivationGELU"),
-        ({"dense": {"activationFunction": "hardsigmoid", "nin": 1, "nout": 1}}, 2, "hardsigmoid"),
+        ({"dense": {"activationFunction": "rrelu", "nin": 1, "nout": 1}}, 2, "rrelu"),
         ({"dense": {"activationFn": {"ReLU": {"max": 3}}, "nin": 1, "nout": 1}}, 2, "'max': 3"),
         (layer("DenseLayer", nin=1, nout=1, hasLayerNorm=True), 3, "hasLayerNorm"),
         (layer("DenseLayer", nin=2, nout=2), 5, "needs 2 more weights, and 1 remain"),
@@ -233,8 +233,8 @@ def test_archives(path):
     path.write_bytes(nets.zipped({f"model/{name}": entry for name, entry in entries.items()}))
     assert jn.load(path).params.tolist() == [2, 3]
     for change, message in [
-        ({"normalizer.bin": b""}, "normaliser, normalizer.bin"),
-        ({"configuration.json": json.dumps({"vertices": {}})}, "ComputationGraph"),
+        ({"preprocessor.bin": b""}, "Java object, preprocessor.bin"),
+        ({"configuration.json": json.dumps({"vertices": {}})}, "'vertexInputs' is missing"),
         ({"coefficients.bin": nets.nd4j([1e39, 0], kind="DOUBLE")}, "beyond float32's range"),
     ]:
         path.write_bytes(nets.zipped(entries | change))

@@ -1,1 +1,1 @@
-"""Deeplearning4j's `MultiLayerNetwork`, as its `ModelSerializer` writes it."""
+"""Deeplearning4j's `MultiLayerNetwork` and `ComputationGraph`, from its `ModelSerializer`."""

@@ -7,27 +7,33 @@ import zlib
 from typing import BinaryIO
 
 from jitnet.formats import limits
-from jitnet.formats.dl4j import nd4j
-from jitnet.formats.dl4j.network import Converter
+from jitnet.formats.dl4j import nd4j, normalizer
+from jitnet.formats.dl4j.network import Shapes, converted
 from jitnet.formats.reading import as_weights, parse_json
 from jitnet.formats.sniffing import PYTORCH
 from jitnet.net import Net
-from jitnet.support import Shape, blaming
+from jitnet.support import blaming
 
-NORMALISERS = "normalizer.bin", "preprocessor.bin"
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError
 ENCRYPTED = 0x1
+NO_SCALING = normalizer.Normalizer([], [])
 
 
-def read(file: BinaryIO, input_shape: Shape | None, notes: list[str]) -> Net:
+def read(file: BinaryIO, input_shape: Shapes, notes: list[str]) -> Net:
     try:
         # In memory, a false size or offset is harmless. The bytes are freed before a net is built.
         with io.BytesIO(file.read()) as content, zipfile.ZipFile(content) as archive:
-            if "data.pkl" in map(posixpath.basename, archive.namelist()):
+            names = set(map(posixpath.basename, archive.namelist()))
+            if "data.pkl" in names:
                 raise ValueError(f"it is {PYTORCH}.")
             settings = _entry(archive, "configuration.json")
             coefficients = _entry(archive, "coefficients.bin")
-            _require_plain(archive)
+            if "preprocessor.bin" in names:
+                raise ValueError(
+                    "it holds a Java object, preprocessor.bin, without which the net would "
+                    f"predict wrongly. {normalizer.ADVICE}"
+                )
+            scalings = _normalizer(archive) if "normalizer.bin" in names else NO_SCALING
             limits.require_at_most(
                 settings.file_size, limits.MOST_DESCRIPTION_BYTES, "bytes of configuration"
             )
@@ -40,7 +46,7 @@ def read(file: BinaryIO, input_shape: Shape | None, notes: list[str]) -> Net:
         raise ValueError(
             f"it is a truncated or damaged zip: {str(error) or 'it ends early'}."
         ) from None
-    return Converter(configuration, weights.ravel(), input_shape, notes).net()
+    return converted(configuration, weights.ravel(), scalings, input_shape, notes)
 
 
 def _entry(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
@@ -57,10 +63,8 @@ def _entry(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
     return entry
 
 
-def _require_plain(archive: zipfile.ZipFile) -> None:
-    for name in map(posixpath.basename, archive.namelist()):
-        if name in NORMALISERS:
-            raise ValueError(
-                f"it holds a normaliser, {name}, which jitnet cannot read, and without which the "
-                "net would predict wrongly. Remove it from the zip, and scale the input yourself."
-            )
+def _normalizer(archive: zipfile.ZipFile) -> normalizer.Normalizer:
+    entry = _entry(archive, "normalizer.bin")
+    limits.require_at_most(entry.file_size, limits.MOST_DESCRIPTION_BYTES, "bytes of normaliser")
+    with blaming(entry.filename), archive.open(entry) as stream:
+        return normalizer.read(stream, entry.file_size)

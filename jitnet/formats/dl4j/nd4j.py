@@ -16,7 +16,14 @@ TRAILING_WORDS = 3  # after the strides: flags, a step and an order, which the s
 
 
 def read_array(stream: IO[bytes], most_bytes: int) -> NDArray[Any]:
-    """Read an array from a stream that has at most this many bytes."""
+    """Read the only array of a stream that has at most this many bytes."""
+    array = next_array(stream, most_bytes)
+    if stream.read(1):
+        raise ValueError("it goes on after its last value.")
+    return array
+
+
+def next_array(stream: IO[bytes], most_bytes: int) -> NDArray[Any]:
     words = _buffer(stream, WHOLE_TYPES, 8 * (1 + 2 * MOST_AXES + TRAILING_WORDS)).tolist()
     rank = words[0] if words else -1
     if rank < 0 or len(words) != 1 + 2 * rank + TRAILING_WORDS:
@@ -25,8 +32,6 @@ def read_array(stream: IO[bytes], most_bytes: int) -> NDArray[Any]:
     values = _buffer(stream, REAL_TYPES, most_bytes)
     if min(shape, default=1) < 0 or math.prod(shape) != values.size:
         raise ValueError(f"its shape is {tuple(shape)}, but it holds {values.size:,} values.")
-    if stream.read(1):
-        raise ValueError("it goes on after its last value.")
 
     # The strides only choose an order of the axes. They never become addresses.
     slowest_first = sorted(range(rank), key=lambda axis: -strides[axis])
@@ -43,22 +48,25 @@ def read_array(stream: IO[bytes], most_bytes: int) -> NDArray[Any]:
 
 def _buffer(stream: IO[bytes], types: dict[str, str], most_bytes: int) -> NDArray[Any]:
     count_bytes = _chosen(stream, COUNT_BYTES)
-    count = int.from_bytes(_exactly(stream, count_bytes), "big")
+    count = int.from_bytes(exactly(stream, count_bytes), "big")
     dtype = np.dtype(_chosen(stream, types))
     if count * dtype.itemsize > min(most_bytes, limits.MOST_UNPACKED_BYTES):
         raise ValueError(f"it is truncated or damaged: it has no room for its {count:,} values.")
-    return np.frombuffer(_exactly(stream, count * dtype.itemsize), dtype)
+    return np.frombuffer(exactly(stream, count * dtype.itemsize), dtype)
+
+
+def text(stream: IO[bytes]) -> str:
+    """Read a Java string."""
+    return exactly(stream, int.from_bytes(exactly(stream, 2), "big")).decode("latin-1")
 
 
 def _chosen(stream: IO[bytes], options: dict[str, Any]) -> Any:
-    """Read a Java string, and return what it stands for."""
-    name = _exactly(stream, int.from_bytes(_exactly(stream, 2), "big")).decode("latin-1")
-    if name not in options:
+    if (name := text(stream)) not in options:
         raise ValueError(f"it says {name[:20]!r} where an ND4J array has {' or '.join(options)}.")
     return options[name]
 
 
-def _exactly(stream: IO[bytes], size: int) -> bytes:
+def exactly(stream: IO[bytes], size: int) -> bytes:
     content = stream.read(size)
     if len(content) < size:
         raise ValueError("it is truncated.")

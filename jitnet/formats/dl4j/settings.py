@@ -10,6 +10,7 @@ from jitnet.support import Margins, arguments
 ACTIVATIONS = {
     **{name: name for name in "cube elu hardtanh identity mish relu relu6 selu".split()},  # noqa: SIM905
     **{name: name for name in ("sigmoid", "softmax", "softplus", "softsign", "tanh")},
+    "hardsigmoid": "hardsigmoid",  # whose input must be scaled
     "lrelu": "leaky_relu",
     "leakyrelu": "leaky_relu",
     "swish": "silu",
@@ -25,6 +26,9 @@ LOSSES = {
     "poisson": "poisson",
     "cosineproximity": "cosine",
 }
+
+# The first of these that a layer has says where its channels are.
+FORMAT_KEYS = "rnnDataFormat outputFormat cnn2dDataFormat cnn2DFormat dataFormat format".split()  # noqa: SIM905
 
 
 class Typed(NamedTuple):
@@ -50,17 +54,13 @@ def typed(value: Any) -> Typed:
     raise ValueError(f"expected an object with its class, got {reprlib.repr(value)}.")
 
 
-def kind_of(layer: Typed) -> str:
-    return layer.key(suffix="layer")
-
-
 def number(spec: Record, name: str) -> float | None:
     """Read a number that may be unset, which is null or "NaN"."""
     return None if spec.get(name) == "NaN" else field(spec, name, float, None)
 
 
-def activation(spec: Record) -> Activation:
-    function = typed(spec.get("activationFn") or field(spec, "activationFunction", str))
+def activation(spec: Record, role: str = "activationFn") -> Activation:
+    function = typed(spec.get(role) or field(spec, "activationFunction", str))
     name = ACTIVATIONS.get(function.key(prefix="activation"))
     if name is None:
         raise ValueError(
@@ -77,6 +77,17 @@ def activation(spec: Record) -> Activation:
         case [None, None | 0, slope]:
             return Activation("leaky_relu", alpha=slope)
     raise ValueError(f"jitnet has no activation like DL4J's {function.name} with {options}.")
+
+
+def require_no_layer_norm(spec: Record) -> None:
+    if field(spec, "hasLayerNorm", bool, False):
+        raise ValueError("jitnet cannot read its layer norm, hasLayerNorm.")
+
+
+def channels_last(spec: Record) -> bool:
+    key = next((key for key in FORMAT_KEYS if spec.get(key) is not None), "format")
+    form = arguments.choice(field(spec, key, str, "NCHW"), key, ["NCHW", "NHWC", "NCW", "NWC"])
+    return form.endswith("C")
 
 
 class Window(NamedTuple):
@@ -96,6 +107,19 @@ def window(spec: Record) -> Window:
     return Window(size, stride, dilation, "same" if mode == "Same" else margins(spec, "padding"))
 
 
+def window_of_steps(spec: Record, causal: bool = False) -> Window:
+    """Read a 1-D window as one that is one column wide. With `causal`, that mode is allowed."""
+    usual = {"kernelSize": 1, "stride": 1, "dilation": 1, "padding": 0}
+    column = {key: [*field(spec, key, list)[:1], usual[key]] for key in usual if spec.get(key)}
+    if causal and spec.get("convolutionMode") == "Causal":
+        return window(column)._replace(pad="causal")
+    return window(spec | column)
+
+
+def ends(spec: Record, name: str) -> tuple[int, int]:
+    return arguments.pair(field(spec, name, list), name, least=0)
+
+
 def margins(spec: Record, name: str) -> Margins:
     """Read [vertical, horizontal] or [top, bottom, left, right]."""
     cells = field(spec, name, list, [0, 0])
@@ -106,9 +130,8 @@ def upsampling(spec: Record) -> tuple[int, int]:
     return arguments.pair(field(spec, "size", object), "size")
 
 
-def image_shape(preprocessor: Typed) -> tuple[int, int, int]:
+def image_shape(preprocessor: Record) -> tuple[int, int, int]:
     height, width, channels = (
-        field(preprocessor.fields, name, int, 0)
-        for name in ("inputHeight", "inputWidth", "numChannels")
+        field(preprocessor, name, int, 0) for name in ("inputHeight", "inputWidth", "numChannels")
     )
     return height, width, channels
