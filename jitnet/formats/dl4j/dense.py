@@ -58,10 +58,7 @@ def _loss(b: Builder, node: Node) -> str | None:
 
 
 def note_lost_loss(b: Builder, described: str) -> None:
-    remedy = (
-        "Net(net.input_shape, net.layers" if b.is_row else "Net.from_graph(net.inputs, net.outputs"
-    )
     b.notes.append(
-        f"jitnet has no loss like {described}. The net predicts, "
-        f"and to train it you must choose one: {remedy}, loss=...)."
+        f"jitnet has no loss like {described}. The net predicts, and to train it you must "
+        "choose one: Net.from_graph(net.inputs, net.outputs, loss=...)."
     )

@@ -69,11 +69,9 @@ def _direction(
 def _joined(b: Builder, mode: str, y: Signal, units: int) -> Signal:
     if arguments.choice(mode, "mode", ["CONCAT", "ADD", "MUL", "AVERAGE"]) == "CONCAT":
         return y
-    forward, backward = layers.Slice(0, units), layers.Slice(units, None)
-    if mode == "MUL":
-        return b.add(layers.Multiply(), b.add(forward, y), b.add(backward, y))
-    total = b.add(layers.Residual([forward], shortcut=[backward]), y)  # a sum that fits in a row
-    return total if mode == "ADD" else b.add(layers.Rescale(0.5), total)
+    halves = b.add(layers.Slice(0, units), y), b.add(layers.Slice(units, None), y)
+    joined = b.add(layers.Multiply() if mode == "MUL" else layers.Add(), *halves)
+    return b.add(layers.Rescale(0.5), joined) if mode == "AVERAGE" else joined
 
 
 def convolution(b: Builder, node: Node, x: Signal) -> Signal:
