@@ -194,6 +194,7 @@ def test_cross_entropy_never_adds_a_softmax(path):
     with pytest.warns(UserWarning, match="no loss like MCXENT after sigmoid"):
         net = loaded(path, [output], [0, 0, 100, 100])
     assert net.predict([[1]]).tolist() == [[1, 1]]
+    assert jn.Net.from_graph(net.inputs, net.outputs, loss="mse").mean_loss([[1]], [[1, 1]]) == 0
 
 
 @pytest.mark.parametrize(

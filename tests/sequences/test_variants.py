@@ -59,19 +59,15 @@ def twin_of(net):
     return Twin(net)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "lengths"),
     [
-        (jn.LSTM(19, sequences=True, bidirectional=True, **EVERYTHING), "many"),
         (jn.LSTM(5, **EVERYTHING), "few"),
-        *(
-            pytest.param(layer, "many", marks=pytest.mark.slow)
-            for layer in [
-                jn.LSTM(33, peepholes=True),
-                jn.LSTM(7, activation="elu", bidirectional=True),
-                jn.RNN(19, activation="silu", sequences=True, bidirectional=True),
-            ]
-        ),
+        (jn.LSTM(19, sequences=True, bidirectional=True, **EVERYTHING), "many"),
+        (jn.LSTM(33, peepholes=True), "many"),
+        (jn.LSTM(7, activation="elu", bidirectional=True), "many"),
+        (jn.RNN(19, activation="silu", sequences=True, bidirectional=True), "many"),
     ],
     ids=repr,
 )
