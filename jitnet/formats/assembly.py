@@ -28,12 +28,18 @@ class GraphAssembly:
         return layer(*values)
 
     def net(
-        self, inputs: Any, outputs: Any, stored: int, loss: Any = None, classes: Any = None
+        self,
+        inputs: Any,
+        outputs: Any,
+        stored: int,
+        loss: Any = None,
+        classes: Any = None,
+        seed: int | None = None,
     ) -> Net:
         """Hold the graph to the limits, and only then build it. The file has `stored` weights."""
         wiring, _ = graph_wiring(inputs, outputs)
         wiring.trace(Survey(stored))
-        net = Net._wired(wiring, loss, None, classes, None)
+        net = Net._wired(wiring, loss, None, classes, seed)
         for layer in net.layers:
             params, state = layer.params, layer.state
             for name, values in self.weights.get(layer, {}).items():

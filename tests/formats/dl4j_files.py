@@ -1,12 +1,10 @@
 """Made-up DL4J models, and DL4J's formulas in float64 with channels first."""
 
-import io
 import struct
 
 import numpy as np
 
 import jitnet as jn
-from jitnet.formats.dl4j import archive
 from tests.formats import nets
 
 FUNCTIONS = {
@@ -98,7 +96,8 @@ class Model:
         return jn.load(self.path)
 
     def read(self, configuration, shapes):
-        return archive.read(io.BytesIO(self.content(configuration)), shapes, [])
+        self.path.write_bytes(self.content(configuration))
+        return jn.load(self.path, input_shape=shapes)
 
 
 def windows(x, size, ends, stride, filler=0.0):

@@ -39,9 +39,8 @@ def converted(
     outputs = _normalised(b, outputs, scalings.labels, normalizer.restored)
 
     ends = (_lone_or_named(each, "value") for each in (inputs, outputs))
-    net = b.assembly.net(next(ends), next(ends), weights.size, _lone_or_named(outputs, "loss"))
-    net._restart(model.seed, 0)
-    return net
+    loss = _lone_or_named(outputs, "loss")
+    return b.assembly.net(next(ends), next(ends), weights.size, loss, seed=model.seed)
 
 
 def _inputs(

@@ -70,12 +70,12 @@ class Tensors:
         if format_of(file.peek(HEAD_BYTES)) != "native":
             raise ValueError("it is not a safetensors file.")
         size = file.seek(0, os.SEEK_END)
-        header, start = container._read_header(file, size), file.tell()
+        header, start = container.read_header(file, size), file.tell()
         if container.METADATA_KEY in field(header, "__metadata__", dict, {}):
             raise ValueError("it is a native file of jitnet; load it by its own path.")
         header.pop("__metadata__", None)
         found = {name: Tensor(name, file, start, entry) for name, entry in header.items()}
-        container._require_end_to_end(dict(found), start, size)
+        container.require_end_to_end(dict(found), start, size)
         for name, tensor in found.items():
             stem, dot, ending = name.removeprefix(self._prefix).rpartition(".")
             usual = stem + dot + OLD_ENDINGS.get(ending, ending)

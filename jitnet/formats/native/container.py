@@ -82,11 +82,11 @@ def _header(description: Record, checksum: str, entries: Record) -> bytes:
 def read(file: BinaryIO) -> tuple[Record, StoredTensors]:
     """Check a whole file. Its tensors stay in it, and can be read for as long as it is open."""
     size = file.seek(0, os.SEEK_END)
-    header = _read_header(file, size)
+    header = read_header(file, size)
     start, description = file.tell(), _description(header)
     del header["__metadata__"]
     tensors = {name: StoredTensor(file, start, entry) for name, entry in header.items()}
-    _require_end_to_end(tensors, start, size)
+    require_end_to_end(tensors, start, size)
 
     checksum = description.pop("sha256", None)
     digest = hashlib.sha256(_canonical(description))
@@ -139,7 +139,7 @@ class StoredTensor:
         return array
 
 
-def _read_header(file: BinaryIO, size: int) -> Any:
+def read_header(file: BinaryIO, size: int) -> Any:
     file.seek(0)
     length = int.from_bytes(file.read(LENGTH_BYTES), "little")
     if (end := LENGTH_BYTES + length) > size:
@@ -165,7 +165,7 @@ def _description(header: Any) -> Any:
     return description
 
 
-def _require_end_to_end(tensors: StoredTensors, end: int, size: int) -> None:
+def require_end_to_end(tensors: StoredTensors, end: int, size: int) -> None:
     """With no overlaps, the tensors can ask for no more memory than the file has bytes."""
     for start, stop in sorted((tensor.start, tensor.stop) for tensor in tensors.values()):
         if start != end:

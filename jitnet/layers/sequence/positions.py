@@ -12,7 +12,7 @@ from jitnet.layers.base import Layer
 from jitnet.layers.embedding import draw_small
 from jitnet.layers.merge import Add
 from jitnet.layers.sequence.specs import require_sequence
-from jitnet.runtime import Floats
+from jitnet.runtime import Doubles, Floats
 from jitnet.support import Fixed, arguments
 from jitnet.support.arrays import MOST_IDS
 
@@ -25,10 +25,15 @@ def _places(plan: Plan, x: Signal) -> Floats:
     return timeline.shared["places"]
 
 
+def speeds_of(width: int) -> Doubles:
+    """Return the angle by which each pair of channels turns from one step to the next."""
+    return np.asarray(LONGEST_WAVE ** -(np.arange(0, width, 2) / width))
+
+
 def _waves(plan: Plan, x: Signal, width: int, in_halves: bool) -> Floats:
     shared = plan.timeline(x.spec).shared
     if (width, in_halves) not in shared:
-        places, speeds = _places(plan, x), LONGEST_WAVE ** -(np.arange(0, width, 2) / width)
+        places, speeds = _places(plan, x), speeds_of(width)
         waves = shared[width, in_halves] = plan.buffer(width)
         plan.forward(waves_at.bind(waves, places, speeds, width, in_halves, plan.samples))
     return shared[width, in_halves]

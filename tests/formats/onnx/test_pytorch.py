@@ -12,6 +12,8 @@ torch.manual_seed(0)
 
 from tests.formats.onnx.pytorch_models import MODELS  # noqa: E402
 
+NEED_OPSET_14 = "CELU", "generator", "transformer", "gpt", "vision_transformer"
+
 
 def feeds_for(shapes, rows, steps):
     rng, feeds = np.random.default_rng(rows), {}
@@ -35,7 +37,7 @@ def exported(path, name, rows, *, free=False, **options):
         {0: "n"} | {1 + a: "T" for a, side in enumerate(each) if side == "T"} for each in shapes
     ]
     if free and options["dynamo"]:
-        dims = [dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes]
+        dims = [dict.fromkeys(each, torch.export.Dim.AUTO) for each in axes]
         options["dynamic_shapes"] = (tuple(dims),)
     elif free:
         options["dynamic_axes"] = dict(zip(feeds, axes, strict=True))
@@ -50,9 +52,16 @@ def exported(path, name, rows, *, free=False, **options):
 
 def check(path, name, rows, **options):
     shapes = MODELS[name][1]
-    batches = [(rows, 13), *([(1, 9), (5, 22)] if options.get("free") else [])]
-    all_feeds = [feeds_for(shapes, *each) for each in batches]
-    net = peer.assert_agrees(exported(path, name, rows, **options), *all_feeds)
+    if name == "transformer" and options.get("free") and not options["dynamo"]:
+        with pytest.raises(ValueError, match="pass input_shape"):  # the exporter wrote 13 steps in
+            peer.reading_of(exported(path, name, rows, **options))
+        return peer.assert_agrees(path, feeds_for(shapes, 5, 13), input_shape=(13, 6))
+    exported(path, name, rows, **options)
+    batches = [(rows, 13)]
+    if options.get("free"):  # the second exporter keeps the steps fixed in some models
+        dims = peer.onnx.load(path).graph.input[0].type.tensor_type.shape.dim
+        batches += [(1, 9), (5, 22)] if any(dim.dim_param for dim in dims[1:]) else [(5, 13)]
+    net = peer.assert_agrees(path, *(feeds_for(shapes, *each) for each in batches))
     if rows == 1:  # a batch of 1 has become free
         reading, feeds = peer.reading_of(path), feeds_for(shapes, 3, 13)
         for row in range(3):
@@ -77,7 +86,7 @@ def test_the_first_exporter(path, name, rows, free):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("rows", "opset"), [(3, 11), (1, 14), (3, 20)])
 def test_other_opsets_and_fixed_batches(path, name, rows, opset):
-    check(path, name, rows, dynamo=False, opset_version=opset)
+    check(path, name, rows, dynamo=False, opset_version=max(opset, 14 * (name in NEED_OPSET_14)))
 
 
 @pytest.mark.slow

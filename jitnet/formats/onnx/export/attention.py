@@ -6,9 +6,8 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.export.writer import Entries, Value, Writer
-from jitnet.kernels.sequence.positions import LONGEST_WAVE
 from jitnet.layers.sequence.attention import Mixing
-from jitnet.layers.sequence.positions import Rotation
+from jitnet.layers.sequence.positions import Rotation, speeds_of
 from jitnet.runtime import Doubles
 
 
@@ -36,10 +35,6 @@ def _mixing(writer: Writer, op: Mixing, keys: Value, values: Value) -> None:
     writer.reshape(writer.output_shape)
 
 
-def _speeds(width: int) -> Doubles:
-    return np.asarray(LONGEST_WAVE ** -(np.arange(0, width, 2) / width))
-
-
 def _sines(writer: Writer, speeds: Doubles, phases: Doubles | float) -> str:
     """Return sin(place * speed + phase), as (steps, speeds). Far places need float64's angles."""
     places = writer.unsqueezed(writer.cast(writer.steps.places(writer.input_spec), np.float64), 1)
@@ -52,7 +47,7 @@ def _positions(writer: Writer, layer: layers.Positions) -> None:
     steps, spec = writer.steps, writer.input_spec
     if not layer.learned:
         waves, is_cosine = np.divmod(np.arange(spec.depth), 2)
-        writer.apply("Add", _sines(writer, _speeds(spec.depth)[waves], is_cosine * np.pi / 2))
+        writer.apply("Add", _sines(writer, speeds_of(spec.depth)[waves], is_cosine * np.pi / 2))
         return
     places = steps.places(spec)
     if steps.is_padded(spec):  # padding may reach beyond the table
@@ -63,7 +58,7 @@ def _positions(writer: Writer, layer: layers.Positions) -> None:
 def _rotation(writer: Writer, op: Rotation) -> None:
     """(a, b) becomes (a, b) cos + (-b, a) sin, where a and b are the halves of a head."""
     width = writer.input_spec.depth // op.heads
-    speeds = _speeds(width)
+    speeds = speeds_of(width)
 
     def for_all_heads(first_half: Doubles, phase: float) -> str:
         return writer.unsqueezed(_sines(writer, np.append(first_half, speeds), phase), 1)

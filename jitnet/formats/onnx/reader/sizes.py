@@ -16,7 +16,8 @@ MOST_CELLS = 1 << 26  # of one value, each of which takes four bytes to follow
 
 
 def stand_in(name: str) -> int:
-    return random.Random(name).getrandbits(127) | 1 << 127
+    """No stride divides it, so that T // 2 * 2 is never taken for T."""
+    return random.Random(name).getrandbits(128) * math.lcm(*range(1, 65)) + 1
 
 
 BATCH = stand_in("the batch")
@@ -24,6 +25,16 @@ BATCH = stand_in("the batch")
 
 def is_free(size: int) -> bool:
     return abs(size) > 1 << 64
+
+
+def quotient(size: int, divisor: int) -> int:
+    """Divide a free size. The remainder leaves a trace, or T // 2 might equal (T - 1) // 2."""
+    whole, remainder = divmod(size, divisor)
+    return whole + (remainder << 80)
+
+
+def steps_after(slide: Slide, steps: int) -> int:
+    return quotient(output_steps(slide._replace(stride=1), steps) - 1, slide.stride) + 1
 
 
 def require_room(shape: Sequence[int]) -> None:
@@ -43,11 +54,11 @@ class Mark(NamedTuple):
 
     def slid(self, slide: Slide) -> "Mark":
         """Return the mark of the places that a window takes along these steps."""
-        size = output_steps(slide, self.size)
+        size = steps_after(slide, self.size)
         if size == self.size:
             return self
         return self._replace(
-            size=size, real=self.real and output_steps(slide, self.real), offset=None
+            size=size, real=self.real and steps_after(slide, self.real), offset=None
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.sizes import is_free, require_room, split_sizes
+from jitnet.formats.onnx.reader.sizes import is_free, quotient, require_room, split_sizes
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned, constant
 
@@ -73,6 +73,12 @@ FOLDS: dict[str, Callable[..., Any]] = {
 ON_FREE_SIZES = "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Equal", "Where"
 
 
+NEEDS_FIXED_SIZES = (
+    "it computes with a size that the model leaves free; pass input_shape to fix the steps, "
+    "or export the model with a batch of 1."
+)
+
+
 def can_fold(node: Node) -> bool:
     return node.op in FOLDS and all(
         x is not None and (x.is_constant or isinstance(x.source, Triangle)) for x in node.inputs
@@ -86,7 +92,11 @@ def fold(op: str, *inputs: Tensor) -> Tensor:
         return replace(triangle, source=Triangle(FOLDS[op](*values)))
     arrays, marks = list(np.broadcast_arrays(*(x.cells for x in operands))), operands[0].marks
     if any(array.dtype == object and any(map(is_free, array.flat)) for array in arrays):
-        return replace(_on_free_sizes(op, arrays), marks=marks)
+        results = [
+            _on_free_sizes(op, *terms)
+            for terms in zip(*(a.ravel().tolist() for a in arrays), strict=True)
+        ]
+        return replace(constant(np.array(results, object).reshape(arrays[0].shape)), marks=marks)
     arrays = [constant(array).cells for array in arrays]
     cells = np.asarray(FOLDS[op](*arrays))
     return Tensor(
@@ -94,23 +104,17 @@ def fold(op: str, *inputs: Tensor) -> Tensor:
     )
 
 
-def _on_free_sizes(op: str, arrays: Any) -> Tensor:
-    if op in ON_FREE_SIZES and all(array.dtype.kind in "iubO" for array in arrays):
-        flat = [array.astype(object).ravel() for array in arrays]
-        results = FOLDS[op](*flat)
-        # What is left when free sizes cancel, as in T - T / 2 * 2, need not be the same for all.
-        is_sound = op in ("Equal", "Where", "Mul") or all(
-            is_free(result)
-            or not any(map(is_free, terms))
-            or (op == "Div" and terms[0] % terms[1] == 0)
-            for result, *terms in zip(results, *flat, strict=True)
-        )
-        if is_sound:
-            return constant(results.reshape(arrays[0].shape))
-    raise ValueError(
-        "it computes with a size that the model leaves free; pass input_shape to fix the steps, "
-        "or export the model with a batch of 1."
-    )
+def _on_free_sizes(op: str, *terms: Any) -> Any:
+    """Work out one number. Where free sizes cancel, what is left need not be the same for all."""
+    if not any(map(is_free, terms)):
+        return FOLDS[op](*map(np.array, terms)).item()
+    if op in ON_FREE_SIZES and not any(isinstance(term, float) for term in terms):
+        if op == "Div" and (terms[0] % terms[1] == 0 or not is_free(terms[1])):
+            return quotient(*terms) if is_free(terms[0]) else 0
+        result = FOLDS[op](*(np.array([term], object) for term in terms)).item()
+        if op in ("Equal", "Where", "Mul") or (is_free(result) and op != "Div"):
+            return result
+    raise ValueError(NEEDS_FIXED_SIZES)
 
 
 @operator("Shape")
@@ -166,7 +170,9 @@ def _cast(node: Node) -> Tensor:
     if isinstance(x.source, Triangle):
         return replace(x, source=Triangle(x.source.values.astype(dtype)))
     if x.is_constant and x.cells.dtype == object and any(map(is_free, x.cells.flat)):
-        return x if is_whole else _on_free_sizes(node.op, [])
+        if not is_whole:
+            raise ValueError(NEEDS_FIXED_SIZES)
+        return x
     if x.is_constant:
         return replace(x, cells=x.cells.astype(dtype))
     if dtype.name in ("float16", "bfloat16", "float32", "float64") or (

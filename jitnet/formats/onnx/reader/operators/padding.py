@@ -17,9 +17,8 @@ from jitnet.formats.onnx.reader.node import Node
 from jitnet.formats.onnx.reader.operators import steps, windows
 from jitnet.formats.onnx.reader.operators.constants import PLACES
 from jitnet.formats.onnx.reader.operators.reductions import axes_of
-from jitnet.formats.onnx.reader.sizes import Mark, is_free
+from jitnet.formats.onnx.reader.sizes import Mark, is_free, steps_after
 from jitnet.formats.onnx.reader.tensor import Tensor, aligned
-from jitnet.kernels.sequence.steps import output_steps
 
 
 class IsReal(NamedTuple):
@@ -158,7 +157,7 @@ def _same_conv(
     slide = slide._replace(before=-1, after=-1)
 
     def cover(length: int) -> int:
-        return (output_steps(slide, length) - 1) * slide.stride + windows.reach_of(slide)
+        return (steps_after(slide, length) - 1) * slide.stride + windows.reach_of(slide)
 
     if (scalar(covered), scalar(lengths)) != (cover(real), real) or not _counts(
         places, cover(mark.size)

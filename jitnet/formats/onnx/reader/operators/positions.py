@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.export.attention import _speeds as speeds_of
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.idioms import Pattern, idiom
 from jitnet.formats.onnx.reader.node import numbers_of
@@ -14,6 +13,7 @@ from jitnet.formats.onnx.reader.operators.constants import PLACES
 from jitnet.formats.onnx.reader.sizes import is_free, split_sizes
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, broadcast, numbered
+from jitnet.layers.sequence.positions import speeds_of
 from jitnet.support.arrays import MOST_IDS
 
 
