@@ -54,3 +54,18 @@ def test_without_it_a_zero_background_opens_no_relu():
     net.winograd = False  # seen by the next step
     trainer.step(x, y)
     assert_close(net.layers[1].grads["b"], expected)
+
+
+@pytest.mark.parametrize("size", [3, 4, 5])
+@pytest.mark.parametrize("pad", ["valid", "same", "causal", (1, 6)])
+def test_along_ragged_sequences_it_gives_what_the_plain_passes_do(size, pad, rng):
+    layers = [jn.Dense(50), jn.Conv1D(53, size, pad=pad), jn.SequencePool("mean")]
+    net = jn.Net(jn.Input(3, sequence=True), layers, loss="mse", seed=0)
+    x = [3 + rng.normal(size=(steps, 3)) for steps in (5, 6, 7, 8, 9, 333, 64)]
+    y, plain = rng.normal(size=(7, 53)), copy.deepcopy(net)
+    plain.winograd = False
+    for each in (net, plain):
+        jn.Trainer(each, jn.SGD(0.0)).step(x, y)
+    assert not np.array_equal(net.grads, plain.grads)
+    assert_close(net.grads, plain.grads)
+    assert_close(net.predict(x), plain.predict(x))

@@ -116,7 +116,7 @@ def truth_batch(
     """Check every head's targets and their factors. The first arguments say what x was like."""
     if not (names := _with_targets(signature)):
         for what, given in ("y", y), ("mask", mask), ("class_weight", class_weight):
-            if given is not None:
+            if given is not None and not (isinstance(given, dict) and not given):
                 raise ValueError(f"{what} must be None, since no loss of this net takes a target.")
 
     def columns_of(name: str, *given: object) -> dict[Column, Any]:

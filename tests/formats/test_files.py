@@ -32,7 +32,7 @@ def test_load_goes_by_content_and_takes_a_trainers_net(tmp_path, suffix):
         (b"\x89HDF\r\n", "HDF5"),
         (b"<!DOCTYPE html>", "HTML"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        (b"x,y\n1,2\n", "not a jitnet, ConvNetJS or DL4J model"),
+        (b"x,y\n1,2\n", "not a jitnet, ONNX, ConvNetJS or DL4J model"),
         (b"[1, 2]", "no ConvNetJS model"),
         (b'{"layers": [{"layer_', "truncated or damaged"),
         (b'{"confs": []}', "DL4J configuration"),

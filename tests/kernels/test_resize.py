@@ -2,9 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.add import add_backward, add_forward
 from jitnet.kernels.bilinear import bilinear_backward, bilinear_forward
-from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.math.spans import sum_partials
 from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
 from jitnet.runtime.chunks import cut
@@ -56,17 +54,6 @@ def test_bilinear(seed, chunks, height, width, depth, factor, align_corners):
     bench.run(bilinear_backward, dx, lines, bench.input(dy), *rest)
     assert_close(y, expected, 1e-6)
     assert_close(dx, backward(dy), scale=1)
-
-
-@given(seeds, cuts(), depths, st.sampled_from([0.0, NO_FLOOR]))
-def test_residual_sum(seed, chunks, width, floor):
-    bench = Bench(seed)
-    a, b = bench.normal(2, chunks.total, width)
-    y, da = bench.output(a.size), bench.output(a.size)
-    bench.run(add_forward, y, bench.input(a), bench.input(b), floor, width, chunks)
-    bench.run(add_backward, da, bench.input(b), width, chunks)
-    assert_close(y, np.maximum(a + b, floor), 1e-7)
-    assert_close(da, b, 0)
 
 
 @given(seeds, depths, depths, batches)

@@ -104,8 +104,12 @@ def test_update(name, seed, sizes, span, shaping, t, is_first):
 
 @pytest.mark.parametrize("spoiled", [None, "losses", "penalties", "state"])
 def test_a_step_counts_only_if_all_is_finite(spoiled):
-    arrays = {"losses": np.float32([1, 2]), "penalties": np.full(2, 0.25)}
-    arrays["state"], record, clock = np.ones(11, np.float32), np.zeros(2), new_clock()
+    arrays = {
+        "losses": np.float32([1, 2]),
+        "weights": np.full(1, 2.0),
+        "penalties": np.full(2, 0.25),
+    }
+    arrays["state"], record, clock = np.ones(11, np.float32), np.zeros(3), new_clock()
     if spoiled:
         arrays[spoiled][-1] = np.inf
     updates.finish_step(record, clock, *arrays.values(), 2)
@@ -113,7 +117,7 @@ def test_a_step_counts_only_if_all_is_finite(spoiled):
         assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [0, 0, 0, 1]
     else:
         assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [1, 1, 2, 0]
-        assert record.tolist() == [1.5, 2.0]
+        assert record.tolist() == [3.0, 3.5, 1.5]
 
 
 @pytest.mark.parametrize("name", NAMES)

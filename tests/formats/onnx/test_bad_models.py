@@ -180,7 +180,10 @@ def test_a_changed_model_is_refused_or_agrees_with_onnx_runtime(path, sample, co
             continue
         # A change may have the model divide by its own rounding errors.
         nudged = peer.run(path, {k: x + (x * 1e-6).astype(x.dtype) for k, x in feeds.items()})
-        if all(np.allclose(y, nudged[k], 0, 1e-4 * np.abs(y).max()) for k, y in expected.items()):
+        if all(
+            np.abs(y - nudged[k]).max() <= 1e-4 * np.abs(y).max() < np.inf
+            for k, y in expected.items()
+        ):
             errors = peer.errors_of(peer.reading_of(path), feeds, expected)
             assert max(errors.values()) < 1e-3, (trial, errors)
             agreed += 1
