@@ -38,6 +38,9 @@ def _parser() -> argparse.ArgumentParser:
 
     compiling = commands.add_parser("warmup", help="compile now, so that fit and predict never do")
     compiling.add_argument(
+        "models", nargs="*", metavar="MODEL", help="compile only what a Predictor of these needs"
+    )
+    compiling.add_argument(
         "--all", action="store_true", help="also the parallel builds that forward and backward use"
     )
     return parser
@@ -49,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "demo":
             demo.run(options.data, epochs=options.epochs, seed=options.seed)
         elif options.command == "warmup":
-            warmup(all_builds=options.all)
+            warmup(options.models, all_builds=options.all)
         else:
             info()
     except (OSError, ValueError) as error:

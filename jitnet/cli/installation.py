@@ -2,16 +2,15 @@
 
 import importlib
 import platform
+from collections.abc import Sequence
 
 import llvmlite
 import numba
 import numpy as np
-from tqdm import tqdm
 
 import jitnet
-from jitnet.runtime.jit import KERNELS
+from jitnet.runtime.jit import BUILDS, KERNELS, build_all
 from jitnet.runtime.native import cache, target, threads
-from jitnet.support import terminal
 
 
 def info() -> None:
@@ -27,6 +26,7 @@ def info() -> None:
         "numba": f"{numba.__version__}{' (JIT disabled)' if target.JIT_DISABLED else ''}",
         "llvmlite": llvmlite.__version__,
         "cpu": target.CPU,
+        "compiled for": target.CODE_CPU,
         "vector width": f"{32 * target.LANES} bits ({target.LANES} float32 values)",
         "threads": threads.available(),
         "threading layer": threading_layer,
@@ -36,22 +36,21 @@ def info() -> None:
         print(f"{name:<17}{value}")
 
 
-def warmup(*, all_builds: bool) -> None:
-    """Compile into the cache all that `fit` and `predict` can use, or every build there is."""
+def warmup(models: Sequence[str], *, all_builds: bool) -> None:
+    """Compile into the cache what serving these models needs, or else all that any net can."""
     if target.JIT_DISABLED:
         raise ValueError("NUMBA_DISABLE_JIT is set, so there is nothing to compile.")
     _require_writable_cache()
-    for module in cache.modules():
-        importlib.import_module(module)  # which enters its kernels in KERNELS
-
-    builds = [(kernel, False) for kernel in KERNELS.values()]
-    if all_builds and not target.BOUNDS_CHECKED:  # which runs serial builds only
-        builds += [(kernel, True) for kernel in KERNELS.values() if kernel.parallel]
-    token = terminal.wants_notices.set(False)  # the bar says it already
-    for kernel, parallel in tqdm(builds, "compiling", unit="kernel", disable=None):
-        kernel.build(parallel)
-    terminal.wants_notices.reset(token)
-    print(f"{len(builds)} kernel builds for this CPU ({target.CPU}) are in {cache.folder()}")
+    for path in models:
+        jitnet.Predictor(jitnet.load(path)).warm()
+    if all_builds or not models:
+        for module in cache.modules():
+            importlib.import_module(module)  # which enters its kernels in KERNELS
+        pooled = all_builds and not target.BOUNDS_CHECKED  # which runs serial builds only
+        build_all(
+            [*KERNELS, *(k.symbol_of(True) for k in KERNELS.values() if pooled and k.parallel)]
+        )
+    print(f"{len(BUILDS)} kernel builds for this CPU ({target.CODE_CPU}) are in {cache.folder()}")
 
 
 def _require_writable_cache() -> None:

@@ -16,9 +16,11 @@ from jitnet.engine.workspace import MemoryBlock
 from jitnet.runtime import Call, Ints, driver
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.runtime.crew import CREW, LINE, help_until_idle
-from jitnet.runtime.jit import Ready
+from jitnet.runtime.jit import Ready, build_all
 from jitnet.runtime.native import target, thread_count, threads
 from jitnet.runtime.native.words import Word, address
+
+TEAM_KERNELS = driver.lead_team, driver.join_team, help_until_idle
 
 
 class CompiledStages:
@@ -51,10 +53,12 @@ class CompiledStages:
         self.words = np.array(words, np.int64)
         self.offsets = self.words[self.transient, 0]
 
-        entries = [call.kernel.build().address for call in calls]
         rows = address(self.words) + self.words.strides[0] * np.array(starts, np.int64)
         widths = [sum(chain.chunks for chain in stage) for stage in stages]
         self.width = min(members, max(widths))
+        team = TEAM_KERNELS if self.width > 1 and threads.available() > 1 else ()
+        build_all(k.symbol for k in (driver.run_alone, *team, *(call.kernel for call in calls)))
+        entries = [call.kernel.build().address for call in calls]
         self.counters = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
         self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
@@ -103,10 +107,8 @@ class CompiledStages:
 
 def build_team_kernels() -> None:
     """Compile what a program needs only once it runs on several threads."""
-    for kernel in (
-        () if target.JIT_DISABLED else (driver.lead_team, driver.join_team, help_until_idle)
-    ):
-        kernel.build()
+    if not target.JIT_DISABLED:
+        build_all(kernel.symbol for kernel in TEAM_KERNELS)
 
 
 def run_on_crew(call: Call) -> None:

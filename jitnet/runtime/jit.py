@@ -8,10 +8,12 @@ pin the signature, and nothing is compiled before it is first needed.
 
 import ctypes
 import functools
+import gc
+import importlib
 import inspect
-import types as python_types
+import sys
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
@@ -21,10 +23,11 @@ from numba.core import types
 from numba.extending import register_jitable
 
 from jitnet.runtime.arrays import Ints
-from jitnet.runtime.native import cache, compiler, linking, target, threads
+from jitnet.runtime.native import backend, cache, compiler, linking, target, threads
 from jitnet.runtime.native.primitive import declare, define
+from jitnet.runtime.native.supply import gather
 from jitnet.runtime.native.words import Word, address, encode, numba_type
-from jitnet.support.terminal import announce_compiling
+from jitnet.runtime.native.workers import UNKNOWN_KERNEL
 
 __all__ = ["Call", "Calls", "Kernel", "Ready", "inline", "njit", "prange"]
 
@@ -45,12 +48,17 @@ PRANGE_ONLY = dict.fromkeys(
 )
 ENTRY_POINT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
+PARALLEL = ".parallel"  # ends the symbol of a parallel build
+
 KERNELS: dict[str, "Kernel[...]"] = {}
 
 
 class Build(NamedTuple):
     address: int
     entry: Entry
+
+
+BUILDS: dict[str, Build] = {}  # those that are loaded, by symbol
 
 
 class Kernel(Generic[P]):
@@ -61,7 +69,6 @@ class Kernel(Generic[P]):
         self.function, self.parallel = function, parallel
         self.name = ".".join(filter(None, (function.__name__, variant)))
         self.symbol = linking.SYMBOL_PREFIX + self.name
-        self._builds: dict[bool, Build] = {}
         if KERNELS.setdefault(self.symbol, self) is not self:
             raise ValueError(f"two kernels are named {self.name}")
         declare(self, lambda *_: types.none)
@@ -83,46 +90,68 @@ class Kernel(Generic[P]):
 
     def build(self, parallel: bool = False) -> Build:
         """Return the serial or the parallel build."""
-        if parallel not in self._builds:
-            if parallel:
-                threads.launch_pool()  # whose symbols the code is linked to
-            with compiler.borrow():
-                if parallel not in self._builds:
-                    self._builds[parallel] = self._load_or_compile(parallel)
-        return self._builds[parallel]
+        symbol = self.symbol_of(parallel)
+        if symbol not in BUILDS:
+            build_all([symbol])
+        return BUILDS[symbol]
 
-    def _load_or_compile(self, parallel: bool) -> Build:
-        symbol = self.symbol + (".parallel" if parallel else "")
-        stored = cache.read(symbol)
-        if stored is None:
-            start = self._compile(symbol, parallel)
-        else:
-            body, entry = (linking.Unit(*unit) for unit in stored)
-            for callee in body.needs:
-                KERNELS[callee].build()
-            linking.publish(symbol, linking.load(body))
-            start = linking.load(entry)
-        return Build(start, ENTRY_POINT(start))
-
-    def _compile(self, symbol: str, parallel: bool) -> int:
-        announce_compiling()
-        # Numba names machine code after the function, and builds must not share a name.
-        source = self.function
-        clone = python_types.FunctionType(
-            source.__code__, source.__globals__, closure=source.__closure__
-        )
-        clone.__qualname__ = symbol.replace(".", "_")
-        options = OPTIONS | ({"parallel": {"prange": True, **PRANGE_ONLY}} if parallel else {})
-        argument_types = list(self.parameters.values())
-        body, body_address = linking.compile_kernel(clone, argument_types, options)
-        linking.publish(symbol, body_address)
-        entry, start = linking.compile_entry(symbol, argument_types)
-        cache.write(symbol, (tuple(body), tuple(entry)))
-        return start
+    def symbol_of(self, parallel: bool) -> str:
+        return self.symbol + PARALLEL * parallel
 
     def _emit_call(self, builder: Any, *operands: Any) -> None:
-        self.build()
         linking.emit_linked_call(builder, self.symbol, list(self.parameters.values()), operands)
+
+
+def build_all(symbols: Iterable[str]) -> None:
+    """Load some builds, and all that they call. Those that the cache lacks are compiled at once."""
+    if not (missing := [symbol for symbol in dict.fromkeys(symbols) if symbol not in BUILDS]):
+        return
+    units = gather(missing, BUILDS, lambda symbol: _kernel_of(symbol).function.__module__, _compile)
+    if any(symbol.endswith(PARALLEL) for symbol in missing):
+        threads.launch_pool()  # whose symbols the code is linked to
+    with compiler.borrow():
+        for symbol in missing:
+            _load(symbol, units)
+
+
+def _kernel_of(symbol: str) -> Kernel[...]:
+    return KERNELS[symbol.removesuffix(PARALLEL)]
+
+
+def _compile(symbol: str) -> linking.Unit:
+    kernel, options = _kernel_of(symbol), OPTIONS
+    if symbol.endswith(PARALLEL):
+        threads.launch_pool()
+        options = options | {"parallel": {"prange": True, **PRANGE_ONLY}}
+    with compiler.borrow():
+        argument_types = list(kernel.parameters.values())
+        unit = linking.compile_kernel(kernel.function, symbol, argument_types, options)
+    cache.write(symbol, tuple(unit))
+    return unit
+
+
+def _load(symbol: str, units: dict[str, linking.Unit]) -> None:
+    if symbol not in BUILDS:
+        for callee in units[symbol].needs:
+            _load(callee, units)
+        start = linking.load(symbol, units[symbol])
+        BUILDS[symbol] = Build(start, ENTRY_POINT(start))
+
+
+def serve() -> None:
+    """Be one of the `workers`."""
+    if sys.argv[1] != str(cache.folder()):  # it has other code, or other settings, than its parent
+        sys.exit(1)
+    backend.leave_numba_only_the_ir()
+    gc.freeze()
+    gc.set_threshold(100_000)  # the compiler makes millions of objects, and few become garbage
+    for module, symbol in map(str.split, sys.stdin):
+        importlib.import_module(module)
+        if symbol.removesuffix(PARALLEL) not in KERNELS:
+            sys.exit(UNKNOWN_KERNEL)
+        _compile(symbol)
+        if not cache.has(symbol):  # the disk is full, say
+            sys.exit(1)
 
 
 class Call(NamedTuple):
@@ -176,8 +205,10 @@ class Calls:
 
     def _readied(self, pooled: bool) -> list["Ready"]:
         if pooled not in self._ready:
-            pairs = zip(self._calls, self._widths, strict=True)
-            self._ready[pooled] = [call.ready(pooled and width > 1) for call, width in pairs]
+            ways = [pooled and width > 1 for width in self._widths]
+            pairs = list(zip(self._calls, ways, strict=True))
+            build_all(call.kernel.symbol_of(parallel) for call, parallel in pairs)
+            self._ready[pooled] = [call.ready(parallel) for call, parallel in pairs]
         return self._ready[pooled]
 
     @staticmethod

@@ -49,7 +49,7 @@ def _code_of(module: str) -> bytes:
 def _fingerprint() -> str:
     settings = (
         (sys.version, numba.__version__, llvmlite.__version__, int(numba.config.OPT)),
-        (target.TRIPLE, target.CPU, target.FEATURES, target.BOUNDS_CHECKED),
+        (target.TRIPLE, target.CODE_CPU, target.CODE_FEATURES, target.LANES, target.BOUNDS_CHECKED),
     )
     digest = hashlib.sha256(repr(settings).encode())
     names = sorted(modules())
@@ -74,7 +74,7 @@ def _user_cache() -> str:
 
 @functools.cache
 def folder() -> Path:
-    """Return where this version's kernels are kept for this CPU. It may not exist yet."""
+    """Return where this version's kernels are kept for this kind of CPU. It may not exist yet."""
     root = numba.config.CACHE_DIR or _user_cache()
     # Without a home, "~" would be a folder in the working one, which anybody may have filled.
     if not numba.config.CACHE_DIR and root.startswith("~"):
@@ -94,6 +94,10 @@ def read(name: str) -> Any | None:
     with contextlib.suppress(OSError):
         os.utime(folder())  # in use, so not the next to be pruned
     return marshal.loads(payload)
+
+
+def has(name: str) -> bool:
+    return read(name) is not None
 
 
 def write(name: str, value: Any) -> None:

@@ -13,56 +13,50 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 
-from jitnet.runtime.native import words
+from jitnet.runtime.native import backend, words
 from jitnet.runtime.native.primitive import INT64, Operand
 
-SYMBOL_PREFIX = "jitnet."
+SYMBOL_PREFIX, ENTRY_PREFIX = "jitnet.", "entry."
 
 
 class Unit(NamedTuple):
-    """Machine code, as it is cached."""
+    """The machine code of one build of a kernel, as it is cached."""
 
-    function: str
     needs: list[str]  # the symbols of other kernels, to be loaded first
-    code: Any
-
-
-def _unit(library: Any, function: str) -> Unit:
-    declared = (f.name for f in library._final_module.functions if f.is_declaration)
-    needs = [name for name in declared if name.startswith(SYMBOL_PREFIX)]
-    return Unit(function, needs, library.serialize_using_object_code())
+    code: bytes
 
 
 def compile_kernel(
-    function: Callable[..., Any], argument_types: Sequence[Any], options: dict[str, Any]
-) -> tuple[Unit, int]:
-    """Compile `function` with Numba. Return its code and its address."""
+    function: Callable[..., Any], symbol: str, argument_types: Sequence[Any], options: Any
+) -> Unit:
+    """Compile `function` under the name `symbol`, and its entry. Nothing is loaded."""
     dispatcher = numba.njit(types.none(*argument_types), **options)(function)
     (result,) = dispatcher.overloads.values()
-    name = result.fndesc.llvm_func_name
-    return _unit(result.library, name), result.library.get_pointer_to_function(name)
+    module = result.library._final_module.clone()
+    body = module.get_function(result.fndesc.llvm_func_name)
+    body.name = symbol
+    body.add_function_attribute("noinline")  # or its entry would be a second copy
+    module.link_in(llvm.parse_assembly(str(_entry(symbol, argument_types))))
+    backend.optimise(module, [symbol, ENTRY_PREFIX + symbol])
+    declared = (each.name for each in module.functions if each.is_declaration)
+    needs = [name for name in declared if name.startswith(SYMBOL_PREFIX)]
+    return Unit(needs, backend.machine_code(module))
 
 
-def compile_entry(symbol: str, argument_types: Sequence[Any]) -> tuple[Unit, int]:
-    """Compile `entry(words, chunk, member)`, which calls a kernel and returns 1 if it raised."""
-    context, name = cpu_target.target_context, f"entry.{symbol}"
-    module = context.create_module(name)
+def _entry(symbol: str, argument_types: Sequence[Any]) -> ir.Module:
+    """Write `entry(words, chunk, member)`, which calls a kernel and returns 1 if it raised."""
+    context, name = cpu_target.target_context, ENTRY_PREFIX + symbol
+    module = context.codegen()._create_empty_module(name)
     builder = ir.IRBuilder(ir.Function(module, words.ENTRY_TYPE, name).append_basic_block())
     values = words.emit_arguments(context, builder, argument_types)
     status = _emit_call(context, builder, symbol, argument_types, values)
     builder.ret(builder.zext(status.is_error, INT64))
-
-    library = context.codegen().create_library(name)
-    library.enable_object_caching()
-    library.add_ir_module(module)
-    library.finalize()
-    return _unit(library, name), library.get_pointer_to_function(name)
+    return module
 
 
-def load(unit: Unit) -> int:
-    """Load cached code, whose `needs` must be published already. Return its address."""
-    library = cpu_target.target_context.codegen().unserialize_library(unit.code)
-    return int(library.get_pointer_to_function(unit.function))
+def load(symbol: str, unit: Unit) -> int:
+    """Load a build, whose `needs` must be loaded already. Return the address of its entry."""
+    return backend.load(unit.code, ENTRY_PREFIX + symbol)
 
 
 def publish(symbol: str, address: int) -> None:
@@ -73,6 +67,7 @@ def emit_linked_call(
     builder: ir.IRBuilder, symbol: str, argument_types: Sequence[Any], operands: Sequence[Operand]
 ) -> None:
     """Inside one kernel, emit a call of another, and pass on any exception."""
+    publish(symbol, 1)  # for any copy that Numba loads by itself, which is never run
     context = operands[0].context
     values = [operand.cast(type_) for operand, type_ in zip(operands, argument_types, strict=True)]
     status = _emit_call(context, builder, symbol, argument_types, values)

@@ -24,3 +24,19 @@ def vector_registers(triple: str, features: str) -> tuple[int, int]:
 
 
 LANES, REGISTERS = vector_registers(TRIPLE, FEATURES)
+
+
+LEVEL_3 = {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+LEVEL_4 = LEVEL_3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+
+
+def instruction_level(cpu: str, features: str) -> tuple[str, str]:
+    """Return the CPU and features to make code for, so that one cache serves many models of CPU."""
+    enabled = {name[1:] for name in features.split(",") if name.startswith("+")}
+    if enabled >= LEVEL_4:
+        return "x86-64-v4", ""
+    return ("x86-64-v3", "") if enabled >= LEVEL_3 and "avx512f" not in enabled else (cpu, features)
+
+
+_is_chosen = config.CPU_NAME is not None
+CODE_CPU, CODE_FEATURES = (CPU, FEATURES) if _is_chosen else instruction_level(CPU, FEATURES)

@@ -1,0 +1,130 @@
+"""Further processes that compile kernels into the cache.
+
+Numba compiles on one core at a time, and cannot be interrupted. A process that only waits for
+workers uses every core, and can stop them at once.
+"""
+
+import atexit
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from jitnet.runtime.native import cache, host, threads
+
+MOST_WORKERS = 8  # each takes about 200 MB, and a net has few dozen kernels
+IDLE_SECONDS = 5.0  # one compile often follows another, and a worker takes a second to start
+UNKNOWN_KERNEL = 3  # the exit code of a worker that is sound, but lacks a kernel made at run time
+SCRIPT = "import sys; sys.path[:] = sys.argv[2:]; import jitnet.runtime.jit as j; j.serve()"
+
+
+class Worker:
+    """It reads a module's name and a symbol from each line, and writes the result to the cache."""
+
+    def __init__(self) -> None:
+        with host.unpinned():
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", SCRIPT, str(cache.folder()), *map(str, sys.path)],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # a Ctrl-C is for its parent to act on
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        self.symbol: str | None = None
+
+    def take(self, module: str, symbol: str) -> None:
+        self.symbol = symbol
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):  # it has died, which `exit_code` will show
+            self._process.stdin.write(f"{module} {symbol}\n".encode())
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def end(self) -> None:
+        with self._process:
+            self._process.kill()
+
+
+class Workers:
+    def __init__(self) -> None:
+        self.forget()
+        # In a frozen or an embedded Python, the executable is some other program.
+        is_python = Path(sys.executable or "").name.lower().startswith("python")
+        self._can_start = is_python and not getattr(sys, "frozen", False)
+
+    def forget(self) -> None:
+        """A forked child must leave its parent's workers alone."""
+        self._all: list[Worker] = []
+        self._lock = threading.RLock()
+        self._timer: threading.Timer | None = None
+
+    @contextlib.contextmanager
+    def at_hand(self) -> Iterator[None]:
+        """Have them for one caller. They end with an error, or once nobody has come for a while."""
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            try:
+                yield
+            except BaseException:
+                self.end()
+                raise
+            if self._all:
+                self._timer = threading.Timer(IDLE_SECONDS, self.end)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def end(self) -> None:
+        with self._lock:
+            while self._all:
+                self._all.pop().end()
+
+    @property
+    def are_busy(self) -> bool:
+        return any(worker.symbol for worker in self._all)
+
+    def give(self, module: str, symbol: str) -> bool:
+        """Return whether a worker has taken the kernel. If none is busy then, none ever will."""
+        if not module.startswith(cache.PACKAGES):
+            return False
+        idle = next((worker for worker in self._all if worker.symbol is None), None)
+        if (
+            idle is None
+            and self._can_start
+            and len(self._all) < min(threads.available(), MOST_WORKERS)
+        ):
+            try:
+                with cache.draft():
+                    self._all.append(idle := Worker())
+            except OSError:  # there is no cache to write to, or no process to be had
+                self._can_start = False
+        if idle:
+            idle.take(module, symbol)
+        return idle is not None
+
+    def finished(self) -> list[str]:
+        """Return the symbols that workers have written to the cache, or have died on."""
+        symbols = []
+        for worker in list(self._all):
+            has_ended = worker.exit_code is not None
+            if worker.symbol and (has_ended or cache.has(worker.symbol)):
+                symbols.append(worker.symbol)
+                worker.symbol = None
+            if has_ended:
+                self._can_start &= worker.exit_code == UNKNOWN_KERNEL
+                self._all.remove(worker)
+                worker.end()
+        return symbols
+
+
+WORKERS = Workers()
+atexit.register(WORKERS.end)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=WORKERS.forget)
