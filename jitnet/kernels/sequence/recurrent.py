@@ -102,7 +102,7 @@ def place_at(starts: Ints, sample: int, time: int, walk: Walk, way: int) -> int:
 @inline
 def prefetch_row(values: Floats, at: int, count: int) -> None:
     """Each sample's steps lie far from the others', and the CPU cannot follow so many at once."""
-    for i in range(at, at + count, 16):
+    for i in range(max(at, 0), min(at + count, values.size), 16):
         prefetch(values, i)
 
 
