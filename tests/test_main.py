@@ -100,3 +100,29 @@ def test_after_warmup_nothing_compiles(tmp_path):
     use = python("-c", USE_EVERYTHING, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_NUM_THREADS="2")
     assert use.returncode == 0, use.stderr
     assert cached() == filled
+
+
+SERVE = """
+import sys, numpy as np, jitnet as jn
+predictor = jn.Predictor(jn.load(sys.argv[1]))
+for rows in (1, 7, 300, 5000):
+    predictor.classify(np.ones((rows, 30)))
+"""
+
+
+@pytest.mark.slow
+def test_warmup_of_a_model_compiles_what_serving_it_needs_and_no_more(tmp_path):
+    layers, model = [jn.Dense(300, activation="tanh"), jn.Dense(3)], str(tmp_path / "m.safetensors")
+    jn.save(jn.Net(30, layers, loss="cross_entropy"), model)
+    place = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert python("-m", "jitnet", "warmup", model, NUMBA_NUM_THREADS="1", **place).returncode == 0
+    filled = {path.name for path in tmp_path.rglob("jitnet.*")}
+    assert filled and not [name for name in filled if "conv" in name or "backward" in name]
+    assert python("-c", SERVE, model, NUMBA_NUM_THREADS="2", **place).returncode == 0
+    assert {path.name for path in tmp_path.rglob("jitnet.*")} == filled
+
+
+def test_warmup_names_a_bad_model(tmp_path, capsys):
+    (tmp_path / "model").write_text("hello")
+    assert main(["warmup", str(tmp_path / "model")]) == 1
+    assert "model: it is not a jitnet" in capsys.readouterr().err

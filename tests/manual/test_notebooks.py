@@ -14,7 +14,11 @@ pytestmark = pytest.mark.manual
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
-FIRST_RUN_NOTICES = ("jitnet: compiling kernels", "Matplotlib is building the font cache")
+FIRST_RUN_NOTICES = (
+    "jitnet: compiling kernels",
+    "jitnet: kernel ",
+    "Matplotlib is building the font cache",
+)
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
@@ -29,7 +33,7 @@ def code_cells(notebook):
 def is_notice(output):
     lines = output.get("text", "").strip().splitlines()
     return output.get("name") == "stderr" and all(
-        line.startswith(FIRST_RUN_NOTICES) for line in lines
+        line.startswith(FIRST_RUN_NOTICES) for line in lines if line.strip()
     )
 
 

@@ -117,4 +117,5 @@ def interrupted_while_compiling():
 
 def test_an_interrupt_while_compiling_leaves_the_compiler_usable(tmp_path):
     cold = {"NUMBA_CACHE_DIR": tmp_path, "NUMBA_DISABLE_JIT": None}
-    assert in_new_process(interrupted_while_compiling, env=cold) == [3, 3]
+    alone = "import sys; sys.frozen = True"  # so that it has no workers
+    assert in_new_process(interrupted_while_compiling, before=alone, env=cold) == [3, 3]

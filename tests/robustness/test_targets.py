@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from jitnet.runtime import simd
-from jitnet.runtime.native import linking, target
+from jitnet.runtime.native import backend, target
 from tests.robustness.processes import in_new_process
 from tests.robustness.random_nets import check
 
@@ -29,13 +29,8 @@ target.LANES, target.REGISTERS = target.vector_registers(target.TRIPLE, target.F
 
 
 def run_and_cross_compile(triple, cpu):
-    sources, make_unit = [], linking._unit
-
-    def recording(library, function):
-        sources.append(library.get_llvm_str())
-        return make_unit(library, function)
-
-    linking._unit = recording
+    sources, machine_code = [], backend.machine_code
+    backend.machine_code = lambda module: sources.append(str(module)) or machine_code(module)
     for seed in SEEDS:
         check(seed)
 

@@ -38,7 +38,7 @@ def threads_of_forward():
 
     def spy(ready):
         if threads._pool_lock.locked() and ready.call.kernel.parallel:
-            serial = ready.call.kernel._builds.get(False)
+            serial = jit.BUILDS.get(ready.call.kernel.symbol)
             counts.append(1 if serial and serial.entry is ready._entry else numba.get_num_threads())
         return call(ready)
 

@@ -47,6 +47,7 @@ def test_a_wait_for_the_compiler_is_announced_once_and_only_while_the_cache_is_c
     script = "import jitnet as jn; jn.Net(1, [jn.Activation('relu')]).predict([1])"
     cold, warm = (on_a_terminal(script, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (cold.count("compiling"), warm) == (1, "")
+    assert "kernel 1 of " in cold and "activation_forward.relu" in cold
 
 
 def test_a_pipe_gets_nothing():

@@ -10,6 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import codegen, config, cpu
+from numba.core.registry import cpu_target
 
 from jitnet.runtime.native import target
 
@@ -21,6 +22,10 @@ def leave_numba_only_the_ir() -> None:
         module.data_layout = library.codegen._data_layout
         library._final_module.link_in(module)
 
+    def finish(context: Any, library: Any, *_: Any) -> Any:
+        library._ensure_finalized()
+        return [].copy  # Numba wants a builtin function, and a new one each time
+
     for owner, name, replacement in (
         (codegen.JITCodeLibrary, "add_llvm_module", link),
         (codegen.JITCodeLibrary, "_optimize_final_module", lambda _: None),
@@ -29,13 +34,13 @@ def leave_numba_only_the_ir() -> None:
             "_finalize_final_module",
             lambda own: setattr(own, "_finalized", True),
         ),
-        (cpu.CPUContext, "get_executable", lambda *_: [].copy),  # any builtin that is a new object
+        (cpu.CPUContext, "get_executable", finish),
     ):
         setattr(owner, name, replacement)
 
 
 def _new_machine() -> Any:
-    codegen.initialize_llvm()
+    cpu_target.target_context.codegen()  # starts LLVM, and tells it of Numba's own functions
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         target.CODE_CPU,
         target.CODE_FEATURES,

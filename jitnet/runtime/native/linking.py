@@ -38,7 +38,9 @@ def compile_kernel(
     body.add_function_attribute("noinline")  # or its entry would be a second copy
     module.link_in(llvm.parse_assembly(str(_entry(symbol, argument_types))))
     backend.optimise(module, [symbol, ENTRY_PREFIX + symbol])
-    declared = (each.name for each in module.functions if each.is_declaration)
+    declared = [each.name for each in module.functions if each.is_declaration]
+    if any(name.startswith("_ZN") for name in declared):  # loading it would end the process
+        raise RuntimeError(f"Numba has left one of the helpers of {symbol} out of its code.")
     needs = [name for name in declared if name.startswith(SYMBOL_PREFIX)]
     return Unit(needs, backend.machine_code(module))
 

@@ -1,0 +1,118 @@
+"""Compiling in further processes, and doing without them."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from jitnet.kernels.add import add_forward
+from jitnet.kernels.math import sum_partials
+from jitnet.runtime import cut, jit
+from jitnet.runtime.native import supply, target, workers
+from tests.robustness.processes import in_new_process, posix_only
+
+pytestmark = pytest.mark.skipif(target.JIT_DISABLED, reason="nothing is compiled")
+
+
+@pytest.fixture
+def cold(tmp_path):
+    return {"NUMBA_CACHE_DIR": tmp_path, "NUMBA_NUM_THREADS": 2}
+
+
+def results():
+    """Build two kernels at once. Return what they give, and which were compiled in this process."""
+    here, compile_ = [], jit._compile
+    jit._compile = lambda symbol: here.append(symbol) or compile_(symbol)
+    jit.build_all([sum_partials.symbol, add_forward.symbol])
+    total = np.zeros(2, np.float32)
+    sum_partials(total, np.ones(6, np.float32), cut(2, 2))
+    add_forward(total, total, total, 1.0, 0.0, 2, cut(1, 1))
+    return total.tolist(), len(here)
+
+
+def children():
+    return psutil.Process().children()
+
+
+def workers_come_and_go():
+    workers.IDLE_SECONDS = 0.5
+    found, started = results(), len(children())
+    while children():
+        time.sleep(0.05)
+    return found, started >= 2
+
+
+def test_workers_compile_and_end_by_themselves(cold):
+    assert in_new_process(workers_come_and_go, env=cold) == (([6, 6], 0), True)
+
+
+def without_processes():
+    def refuse(*_, **__):
+        raise PermissionError
+
+    subprocess.Popen = refuse
+    return results()
+
+
+def with_workers_that_die():
+    workers.SCRIPT = "raise SystemExit(1)"
+    return results()
+
+
+def in_a_frozen_app():
+    sys.frozen = True
+    supply.WORKERS = workers.Workers()
+    return results()
+
+
+@pytest.mark.parametrize("hindrance", [without_processes, with_workers_that_die, in_a_frozen_app])
+def test_the_process_compiles_for_itself_if_it_must(cold, hindrance):
+    assert in_new_process(hindrance, env=cold) == ([6, 6], 2)
+
+
+def interrupted_while_waiting():
+    sleep, waits = time.sleep, []
+
+    def interrupt(_):
+        waits.append(len(children()))
+        signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    time.sleep = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        jit.build_all([sum_partials.symbol])
+    time.sleep = sleep
+    return len(waits), waits[0] > 0, children(), results()
+
+
+def test_an_interrupt_ends_the_first_wait_and_the_workers(cold):
+    assert in_new_process(interrupted_while_waiting, env=cold) == (1, True, [], ([6, 6], 0))
+
+
+def forked_beside_a_worker():
+    jit.build_all([add_forward.symbol])
+    (worker,) = children()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        found = pool.apply(results)
+    return found, worker.status() != psutil.STATUS_ZOMBIE
+
+
+@posix_only
+def test_a_forked_child_has_workers_of_its_own(cold):
+    before = "from jitnet.runtime.native import workers; workers.IDLE_SECONDS = 999"
+    assert in_new_process(forked_beside_a_worker, before=before, env=cold) == (([6, 6], 0), True)
+
+
+def test_cpus_of_one_level_get_the_same_code():
+    def level(cpu, *names):
+        return target.instruction_level(cpu, ",".join(["-sse4a", *(f"+{name}" for name in names)]))
+
+    assert level("znver3", *target.LEVEL_3, "sha") == level("haswell", *target.LEVEL_3)
+    assert level("znver4", *target.LEVEL_4, "gfni") == ("x86-64-v4", "")
+    assert level("sandybridge", "avx") == ("sandybridge", "-sse4a,+avx")
+    assert level("knl", *target.LEVEL_3, "avx512f")[0] == "knl"
