@@ -15,7 +15,7 @@ class Start:
         """Measure here, once: a warm start needs the cache that the cold one leaves."""
         times = {}
         for net in NETS:
-            cold, warm = cold_and_warm_seconds(net, "fit")
+            cold, warm = cold_and_warm_seconds(net)
             times[net] = {"cold": cold, "warm": warm}
         return times
 

@@ -167,6 +167,8 @@ WORKLOADS = BASIC | {
         steps=6,
     ),
     "gelu": Workload((100,), (gelu(192), gelu(192), gelu(192)), classes=10, batch=128, steps=60),
+    "wide": Workload((1024,), (dense(1024), dense(1024)), classes=100, batch=256, steps=4),
+    "wider": Workload((2000,), (dense(2000), dense(2000)), classes=100, batch=512, steps=1),
 }
 TRAINED: dict[str, Workload | Graph] = {**WORKLOADS, **GRAPHS, **SEQUENCES}
 OWN_LOOPS = ("tabular", "mlp")

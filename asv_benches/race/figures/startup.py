@@ -17,17 +17,38 @@ SCRIPT = """
 import numpy as np
 import jitnet as jn
 
-net = jn.Net({shape}, [{hidden}, jn.Dense(10)], loss="cross_entropy", seed=0)
-x = np.random.default_rng(0).random((64, *{shape}), np.float32)
-jn.Trainer(net, jn.Adam(lr=1e-3), batch_size=64).{method}(x, np.arange(64) % 10)
+net = jn.Net({input}, [{hidden}, jn.Dense(10)], loss="cross_entropy", seed=0)
+rng = np.random.default_rng(0)
+x, y = {x}, rng.integers(10, size={labels})
+jn.Trainer(net, jn.Adam(lr=1e-3), batch_size=len(x)).fit(x, y)
 """
 NETS = {
-    "mlp": ((784,), 'jn.Dense(256, activation="relu"), jn.Dense(128, activation="relu")'),
-    "cnn": (
-        (28, 28, 1),
-        'jn.Conv(8, 5, pad="same", activation="relu"), jn.MaxPool(2), '
+    "mlp": {
+        "input": 784,
+        "hidden": 'jn.Dense(256, activation="relu"), jn.Dense(128, activation="relu")',
+        "x": "rng.random((64, 784), np.float32)",
+        "labels": 64,
+    },
+    "cnn": {
+        "input": (28, 28, 1),
+        "hidden": 'jn.Conv(8, 5, pad="same", activation="relu"), jn.MaxPool(2), '
         'jn.Conv(16, 5, pad="same", activation="relu"), jn.MaxPool(3)',
-    ),
+        "x": "rng.random((64, 28, 28, 1), np.float32)",
+        "labels": 64,
+    },
+    "lstm": {
+        "input": "jn.Input(32, sequence=True)",
+        "hidden": "jn.LSTM(128)",
+        "x": "rng.random((32, 64, 32), np.float32)",
+        "labels": 32,
+    },
+    "gpt": {
+        "input": "jn.Input(ids=65, sequence=True)",
+        "hidden": "jn.Embedding(128), jn.Positions(64), "
+        "*(jn.TransformerBlock(4, causal=True) for _ in range(4)), jn.LayerNorm()",
+        "x": "rng.integers(65, size=(12, 64))",
+        "labels": (12, 64),
+    },
 }
 
 
@@ -37,10 +58,9 @@ def process_seconds(script: str, **env: str) -> float:
     return seconds_taken(lambda: subprocess.run(command, env=os.environ | env, check=True))
 
 
-def cold_and_warm_seconds(net: str, method: str) -> tuple[float, float]:
+def cold_and_warm_seconds(net: str) -> tuple[float, float]:
     """Time a first step with an empty cache, and then with the cache that this left."""
-    shape, hidden = NETS[net]
-    script = SCRIPT.format(shape=shape, hidden=hidden, method=method)
+    script = SCRIPT.format(**NETS[net])
     with TemporaryDirectory() as cache:
         cold = process_seconds(script, NUMBA_CACHE_DIR=cache)
         if not any(path.is_file() for path in Path(cache).rglob("*")):
@@ -52,9 +72,8 @@ def report() -> None:
     torch = min(process_seconds("import torch") for _ in range(WARM_RUNS))
     rows = []
     for net in NETS:
-        for method in ("fit", "step"):
-            cold, warm = cold_and_warm_seconds(net, method)
-            rows.append((net, method, warm, warm / torch, cold, cold / torch))
-    headers = ("net", "first call", "warm s", "over torch", "cold s", "over torch")
+        cold, warm = cold_and_warm_seconds(net)
+        rows.append((net, warm, warm / torch, cold, cold / torch))
+    headers = ("net", "warm s", "over torch", "cold s", "over torch")
     print(tabulate(rows, headers, floatfmt=".2f"))
     print(f"\nImporting torch takes {torch:.2f} s.")
