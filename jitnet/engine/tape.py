@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from jitnet.engine.lowering import costs_of, lower
 from jitnet.engine.plan import Action, Mode, Plan, Signal
 from jitnet.engine.stages import calls_in
-from jitnet.engine.workspace import Workspace
+from jitnet.engine.workspace import KEPT_PROGRAMS, Workspace
 from jitnet.graph import Graph, Spec, as_image
 from jitnet.graph.timing import framing_of
 from jitnet.runtime import Floats, Ints
@@ -142,7 +142,7 @@ class Tape:
         self.graph, self.seed, self.training_passes = graph, seed, training_passes
         self._clock = new_clock(seed)
         self._owners = list({id(o): o for node in graph.nodes for o in node.owners}.values())
-        self._workspace: Workspace[PlainPasses] = Workspace(always_kept=1)
+        self._workspace: Workspace[PlainPasses] = Workspace()
         self._has_met_a_vol = False  # until then, nobody can see an input's gradient
         self._pending: tuple[PlainPasses, dict[Hashable, Vol]] | None = None
         self._vols: Mapping[str, Vol] = {}
@@ -159,7 +159,9 @@ class Tape:
         }
         trainable = tuple([owner.trainable for owner in self._owners])
         key = PlainKey.of(xs, train, self._has_met_a_vol, trainable)
-        passes = self._workspace.get(key, self._new_passes)
+        # Plain passes share no memory, so several large ones are kept only where lengths vary.
+        room = KEPT_PROGRAMS if any(key.capacities) else 1
+        passes = self._workspace.get(key, self._new_passes, room)
         self._clock[STEP] = self.training_passes
         self.training_passes += train
         passes.forward(xs)

@@ -7,7 +7,7 @@ from jitnet.engine import buffers
 from jitnet.runtime import NOTHING
 from jitnet.runtime.native.words import address
 
-# A few programs are kept in any case, and more while what they hold of their own is small.
+# What programs hold of their own may add up to a few times the largest's, or to a small amount.
 KEPT_PROGRAMS, KEPT_FLOATS = 4, 4 << 20
 TABLE_FLOATS = 1 << 14  # about what a program takes beside its buffers
 
@@ -35,19 +35,23 @@ class MemoryBlock:
 class Workspace(Generic[T]):
     """One thread uses it at a time."""
 
-    def __init__(self, always_kept: int = KEPT_PROGRAMS) -> None:
-        self.block, self._always_kept = MemoryBlock(), always_kept
+    def __init__(self) -> None:
+        self.block = MemoryBlock()
         self.kept: dict[Any, T] = {}  # the oldest first
 
-    def get(self, key: Any, make: Callable[..., T]) -> T:
-        """Return what is kept under a key, or else `make(key, block)`."""
+    def get(self, key: Any, make: Callable[..., T], room: int = KEPT_PROGRAMS) -> T:
+        """Return what is kept under a key, or else `make(key, block)`.
+
+        The oldest then go, until the rest take no more memory than `room` of the largest would.
+        """
         kept = self.kept
         if found := kept.get(key):
             return found
         kept[key] = made = make(key, self.block)
-        while len(kept) > self._always_kept and self._own_floats() > KEPT_FLOATS:
+        while self._is_overfull(room):
             del kept[next(iter(kept))]
         return made
 
-    def _own_floats(self) -> int:
-        return sum(each.own_floats + TABLE_FLOATS for each in self.kept.values())
+    def _is_overfull(self, room: int) -> bool:
+        sizes = [each.own_floats + TABLE_FLOATS for each in self.kept.values()]
+        return sum(sizes) > max(room * max(sizes), KEPT_FLOATS)

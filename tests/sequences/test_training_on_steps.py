@@ -5,12 +5,13 @@ import re
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.engine import Plan
+from jitnet.engine import Plan, workspace
 from jitnet.runtime.jit import Kernel
 from tests.reference import assert_close
 from tests.robustness.processes import in_new_process
@@ -112,6 +113,29 @@ def test_new_lengths_neither_compile_nor_plan_at_every_step(rng, monkeypatch):
     for _ in range(60):
         use(rng.integers(1, 40, 8))
     assert 0 < len(plans) <= 3 * 3  # three uses, each with room for a few more powers of 2
+
+
+@pytest.mark.parametrize("use", ["own loop", "predict"])
+def test_a_large_net_keeps_a_plan_for_each_length(rng, monkeypatch, use):
+    monkeypatch.setattr(workspace, "KEPT_FLOATS", 0)  # so that this net counts as large
+    net, plans, plan = net_of(jn.Input(3, sequence=True), jn.Dense(300)), [], Plan.__init__
+    monkeypatch.setattr(Plan, "__init__", lambda *args: plans.append(plan(*args)))
+    lengths = [1000, 3, 500, 30, 200, 100]
+    for x in series(rng, 3, 3 * lengths):
+        if use == "predict":
+            net.predict(x)
+        else:
+            net.backward(grad=net.forward(x, train=True).to_array())
+    assert len(plans) == len(lengths)
+
+
+def test_kept_plans_take_a_bounded_memory():
+    kept, size = workspace.Workspace(), workspace.KEPT_FLOATS
+    for room, expected in (4, [6, 7, 8, 9]), (1, [9]):
+        kept.kept.clear()
+        for key in range(10):
+            kept.get(key, lambda *_: SimpleNamespace(own_floats=size), room)
+        assert list(kept.kept) == expected
 
 
 @pytest.mark.parametrize(("horizon", "stride"), [(1, 1), (0, 2), (3, 4), (2, 7)])
