@@ -1,6 +1,6 @@
 """Checks of `x` against each of a net's inputs: numbers, ids, sequences, sparse rows or a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,9 +33,16 @@ def input_batch(
 
     `finite` also asks for some rows, and reads all their values. Otherwise the kernels check those.
     """
-    columns, any_single = {}, False
     require_columns(x, signature.columns)
-    for name, given in by_input(signature, x).items():
+    return named_batch(signature, by_input(signature, x), finite, source_shape)
+
+
+def named_batch(
+    signature: Signature, xs: Mapping[str, Any], finite: bool, source_shape: SourceShape = None
+) -> tuple[Batch, bool]:
+    """The same, once x has been shared out among the inputs."""
+    columns, any_single = {}, False
+    for name, given in xs.items():
         label = label_of("x", name)
         samples, shape, single = _as_input(signature.inputs[name], given, label, source_shape)
         if finite:

@@ -1,13 +1,15 @@
 """Feeding a net one stream, a few steps at a time."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from jitnet.data import Signature
-from jitnet.data.inputs import input_batch
+from jitnet.data.inputs import named_batch
+from jitnet.data.names import by_input, label_of
+from jitnet.data.samples import require_rows
 from jitnet.graph import VARYING, Graph
-from jitnet.layers.values import input_of
+from jitnet.layers.values import Input, input_of
 from jitnet.net.inference import Inference
-from jitnet.support import arguments
+from jitnet.support import arguments, as_numeric
 from jitnet.support.ragged import rounded_up
 
 USUAL_STEPS = 4096  # that a session with attention has room for, if nothing says otherwise
@@ -61,10 +63,27 @@ def _require_causal(graph: Graph) -> None:
             summaries.add(number)
 
 
+def _as_one_sequence(given: Any, input_: Input, label: str) -> Any:
+    """To `predict`, the list [[1], [2]] is two sequences. Here it can only be two steps."""
+    if not input_.sequence:
+        return given
+    steps, size = as_numeric(given, label), input_._spec.size
+    if steps.ndim:
+        require_rows(steps, label)
+    if steps.ndim < 1 + (size > 1):
+        wanted = f"(t, {size})" if size > 1 else "(t,)"
+        raise ValueError(
+            f"{label} has shape {steps.shape}, but a session takes t steps, of shape {wanted}; "
+            "feed one step as [step]."
+        )
+    return steps
+
+
 class Session:
     """One stream's recurrent states and attention caches. `Predictor.session` makes it.
 
     Any number of sessions may share a Predictor, and each is for one thread at a time.
+    `copy.copy(session)` goes on from the same steps on its own, as a beam search needs.
     """
 
     def __init__(self, streaming: Streaming, most_steps: int | None) -> None:
@@ -73,6 +92,17 @@ class Session:
         self._room = streaming.room_for(most_steps)
         self._streaming, self._steps = streaming, 0
         self._memories: list[Any] = []
+
+    def __copy__(self) -> "Session":
+        fork = Session(self._streaming, None)
+        vars(fork).update(vars(self), _memories=[memory.copy() for memory in self._memories])
+        return fork
+
+    def __deepcopy__(self, _: dict[int, Any]) -> "Session":
+        return self.__copy__()  # what the Predictor's sessions share never changes
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A session cannot be pickled; pickle its Predictor and the steps so far.")
 
     @property
     def steps(self) -> int:
@@ -85,7 +115,11 @@ class Session:
         A net that gives one row for a whole sequence gives that row so far.
         """
         streaming, signature = self._streaming, self._streaming.signature
-        batch, single = input_batch(signature, steps, finite=True)
+        xs = {
+            name: _as_one_sequence(given, signature.inputs[name], label_of("x", name))
+            for name, given in by_input(signature, steps).items()
+        }
+        batch, single = named_batch(signature, xs, finite=True)
         sequences = [array for column, array in batch.items() if column.is_steps]
         if not single or any(each.padding is not None for each in sequences):
             raise ValueError(

@@ -1,6 +1,7 @@
 """Sessions give what `predict` gives, piece by piece, and `generate` draws from that."""
 
 import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -85,6 +86,7 @@ def test_sessions_share_a_predictor_in_turn_and_on_threads(rng):
         ([1, 0], "no batch axis or padding"),
         ([[1, 2]], "no batch axis or padding"),
         ([], "No data came"),
+        (1, r"of shape \(t,\); feed one step as \[step\]"),
         ([1, 2, 3, 4], "at most 5 steps, and has had 2"),
     ],
 )
@@ -206,3 +208,32 @@ def test_draws_follow_the_prediction_and_are_never_padding(temperature, top_k, l
 def test_bad_arguments_of_generate(prompt, options, message):
     with pytest.raises(ValueError, match=message):
         jn.generate(language_model(jn.GRU(4), pad=0), prompt, 3, **options)
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_session_goes_on_alone(rng, copied):
+    layers = jn.Conv1D(8, 3, pad="causal"), jn.Attention(2, causal=True), jn.GRU(7)
+    net, x = around(*layers), rng.normal(size=(9, 3))
+    session = jn.Predictor(net).session(most_steps=9)
+    unfed = copied(session)
+    session.feed(x[:4])
+    fork = copied(session)
+    assert_close(fork.feed(x[6:]), net.predict(np.vstack([x[:4], x[6:]])))
+    assert_close(session.feed(x[4:]), net.predict(x))
+    assert_close(unfed.feed(x[5:]), net.predict(x[5:]))
+    with pytest.raises(ValueError, match="at most 9 steps, and has had 7"):
+        fork.feed(x[:3])
+    with pytest.raises(TypeError, match="pickle its Predictor"):
+        pickle.dumps(session)
+
+
+def test_a_session_takes_a_list_of_steps_with_one_feature():
+    net = net_of(jn.Input(1, sequence=True), jn.GRU(7, sequences=True))
+    session = jn.Predictor(net).session()
+    fed = [session.feed([[0.5]]), session.feed([[1.0], [2.0]]), session.feed([3.0])]
+    assert_close(np.vstack(fed), net.predict(np.array([0.5, 1, 2, 3])))
+
+
+def test_a_bare_step_is_told_to_come_in_a_list():
+    with pytest.raises(ValueError, match=r"shape \(3,\), but a session .* \(t, 3\); feed one"):
+        jn.Predictor(around(jn.GRU(7))).session().feed(np.ones(3))
