@@ -190,3 +190,8 @@ def test_a_bad_table_is_named_and_changes_nothing(x, y, categorical, message):
     assert (fitted.predict_proba(NUMBERS) == before).all()
     with pytest.raises(NotFittedError):
         fresh.predict(FRAME)
+
+
+def test_zero_rows_are_refused_as_scikit_learn_does():
+    with pytest.raises(ValueError, match="X has zero rows"):
+        NetClassifier().partial_fit(FRAME, LABELS, classes=np.unique(LABELS)).predict(FRAME[:0])

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from jitnet.data.samples import require_rows
 from jitnet.data.table.cells import Place, as_list, value_of
 from jitnet.data.table.sources import columns_of, names_in
 from jitnet.data.table_input import CodedRows, Table
@@ -64,7 +65,9 @@ def feature_names(x: Any) -> list[str] | None:
 
 
 def coded(table: Table, x: Any) -> CodedRows:
-    return table._coding.encode(x if has_names(x) else _as_cells(x), "X")[0].view(CodedRows)
+    rows, _ = table._coding.encode(x if has_names(x) else _as_cells(x), "X")
+    require_rows(rows, "X")
+    return rows.view(CodedRows)
 
 
 def _name_of(column: Any, names: tuple[str, ...]) -> str:

@@ -189,8 +189,6 @@ def test_a_bad_cell_is_named(training, cell, message):
         (pd.concat([OBJECTS, OBJECTS["pay"]], axis=1), "two columns named 'pay'"),
         (DATA | {"pay": [1]}, "'pay' has 1 rows, but column 'age' has 4"),
         (RECORDS[0] | {"job": ["a"]}, "column 'job', holds .* of type list"),
-        (OBJECTS[:0], "zero rows"),
-        ([], "zero rows"),
         ([[1, 2]], "row 0 must be a dict"),
         (np.zeros((2, 3)), r"shape \(rows, 5\)"),
         (pl.LazyFrame(DATA), r"x\.collect\(\)"),

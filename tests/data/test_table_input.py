@@ -258,3 +258,14 @@ def test_other_formats_refuse_it_by_name(make, name, tmp_path):
     with pytest.raises(ValueError, match=r"cannot express a Table.*safetensors"):
         jn.save(make(), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_zero_rows_are_predicted_but_not_trained_on():
+    columns = {"age": [30.0, None, 50.0], "job": ["cook", "cook", None], "new": [True, False, True]}
+    net = jn.Net(jn.Table(columns), [jn.Dense(2)], loss="cross_entropy", seed=0)
+    pd, pl = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    frames = pd.DataFrame(columns)[:0], pl.DataFrame(columns)[:0]
+    for x in *frames, {name: [] for name in columns}, [], np.zeros((0, 3)):
+        assert (net.predict(x).shape, net.classify(x).shape) == ((0, 2), (0,))
+        with pytest.raises(ValueError, match="zero rows"):
+            jn.Trainer(net, jn.Adam()).fit(x, [])

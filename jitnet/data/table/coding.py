@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from jitnet.data.samples import require_rows
 from jitnet.data.table import sources
 from jitnet.data.table.categorical import CategoricalColumn, as_number, count_categories
 from jitnet.data.table.cells import Cells, Place, as_list, value_of
@@ -49,6 +50,7 @@ class Coding:
         if len(set(names)) < len(names):
             raise ValueError(f"frame has two columns named {max(names, key=names.count)!r}.")
         columns = sources.columns_of(frame, names, "frame")
+        require_rows(columns[0], "frame")
         coded = _chosen_names(categorical, names) | sources.declared_categorical(frame)
         if min_count is None:
             min_count = min(_USUAL_MIN_COUNT, 1 + len(columns[0]) // _ROWS_PER_COUNT)

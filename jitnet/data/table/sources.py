@@ -20,6 +20,7 @@ def names_in(x: Any, table: str) -> Names:
     if isinstance(x, Mapping):
         return tuple(map(str, x))
     if isinstance(x, list | tuple):
+        require_rows(x, table)
         _require_records(x, table)
         return tuple(map(str, dict.fromkeys(key for record in x for key in record)))
     raise _not_a_table(x, table)
@@ -37,7 +38,7 @@ def single_row(x: Any, names: Names, table: str) -> list[Any] | None:
 
 
 def columns_of(x: Any, names: Names, table: str) -> list[Cells]:
-    """Return a batch's columns in the order of `names`. They have one length, which is not 0."""
+    """Return a batch's columns in the order of `names`. They have one length."""
     columns = _raw_columns(x, names, table)
     for name, column in zip(names, columns, strict=True):
         if not _is_column(column) or getattr(column, "ndim", 1) != 1:
@@ -50,7 +51,6 @@ def columns_of(x: Any, names: Names, table: str) -> list[Cells]:
                 f"{table}: column {name!r} has {len(column)} rows, "
                 f"but column {names[0]!r} has {len(columns[0])}."
             )
-    require_rows(columns[0], table)
     return [_cells(column) for column in columns]
 
 
@@ -152,7 +152,6 @@ def declared_categorical(x: Any) -> set[str]:
 
 
 def _require_records(records: Any, table: str) -> None:
-    require_rows(records, table)
     if not all(issubclass(kind, Mapping) for kind in set(map(type, records))):
         row = next(i for i, record in enumerate(records) if not isinstance(record, Mapping))
         raise TypeError(
