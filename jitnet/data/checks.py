@@ -28,7 +28,9 @@ def takes_targets(signature: Signature) -> bool:
     return bool(_with_targets(signature))
 
 
-def learned_from(signature: Signature, x: object, y: object) -> Signature:
+def learned_from(
+    signature: Signature, x: object, y: object, source_shape: SourceShape
+) -> Signature:
     """Fill in what a first `fit` takes from its data: text labels, and a frame's columns."""
     heads = dict(signature.heads)
     names = _with_targets(signature)
@@ -37,7 +39,7 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
         head = heads[name]
         if head.classes is None and head.loss and head.loss.task != "values":
             if head.spec.steps:
-                classes = _text_classes_by_step(signature, name, x, labels)
+                classes = _text_classes_by_step(signature, name, x, labels, source_shape)
             else:
                 with blaming_output(name):
                     classes = text_classes(labels, head.spec.shape)
@@ -45,9 +47,11 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
     return with_columns_of(signature._replace(heads=heads), x)
 
 
-def _text_classes_by_step(signature: Signature, name: str, x: object, y: object) -> Classes | None:
+def _text_classes_by_step(
+    signature: Signature, name: str, x: object, y: object, source_shape: SourceShape
+) -> Classes | None:
     """What lies in the padding is no class."""
-    inputs, single = input_batch(signature, x, finite=True)
+    inputs, single = input_batch(signature, x, finite=True, source_shape=source_shape)
     framing = framing_of(signature.heads[name].spec, inputs.sequences(), inputs.rows)
     with blaming_output(name):
         steps = per_step(y, framing, single, as_label_array, "y")

@@ -53,7 +53,7 @@ class Fit:
     ) -> None:
         """`factors` are the sample weights, the mask and the class weights."""
         net, learner = self.net, self.learner
-        signature = learned_from(net._signature, x, y)
+        signature = learned_from(net._signature, x, y, learner.source_shape)
         checked = functools.partial(learner.checked, x, y, *factors[:2], signature=signature)
         if isinstance(validation, Real):
             data = checked()

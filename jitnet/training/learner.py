@@ -9,6 +9,7 @@ import numpy as np
 
 from jitnet.data import Array, Batch, Column, Signature
 from jitnet.data.checks import checked_batch
+from jitnet.data.inputs import SourceShape
 from jitnet.engine import Prepared, Workspace
 from jitnet.errors import DivergenceError
 from jitnet.net import Net
@@ -49,12 +50,16 @@ class Learner:
     def steps(self) -> int:
         return int(self.clock[STEP])
 
+    @property
+    def source_shape(self) -> SourceShape:
+        augment = self.settings.augment
+        return augment._source_shape if augment else None
+
     def checked(self, *data: Any, signature: Signature | None = None) -> Batch:
         """Check `x`, `y`, and any `sample_weight`, `mask` and `class_weight`, in that order."""
         self.net._require_loss()
-        augment = self.settings.augment
-        source_shape = augment._source_shape if augment else None
-        return checked_batch(signature or self.net._signature, *data, source_shape=source_shape)
+        signature = signature or self.net._signature
+        return checked_batch(signature, *data, source_shape=self.source_shape)
 
     # Programs
 

@@ -258,3 +258,18 @@ def test_sequences_and_rows_go_in_and_come_out_together(rng):
     assert losses == pytest.approx([expected] * 3, rel=1e-5)
     assert loss_of_step(net, x, y, sample_weight=[2] * 5) == pytest.approx(2 * expected, rel=1e-5)
     assert {name: e.count for name, e in net.evaluate(x, y).items()} == {"tags": 19, "score": 5}
+
+
+def test_a_captioner_trains_on_cropped_images(rng):
+    image, words = jn.Input((4, 4, 1)), jn.Input(3, sequence=True)
+    tags = jn.Dense(2)(jn.Concat()(words, jn.Dense(2)(image)))
+    inputs = {"image": image, "words": words}
+    cropped, plain = (jn.Net.from_graph(inputs, tags, loss="cross_entropy", seed=0) for _ in "ab")
+    x = series(rng)
+    y = [np.where(row[:, 0] > 0, "up", "down") for row in x]
+    shades = rng.normal(size=(len(x), 1, 1, 1))  # every window of such an image is the same
+    for net, side, augment in (cropped, 6, jn.Augment(crop=True)), (plain, 4, None):
+        images = np.tile(shades, (1, side, side, 1))
+        jn.Trainer(net, jn.SGD(0.1), augment=augment).fit({"image": images, "words": x}, y)
+    assert cropped.classes == ("down", "up")
+    assert_close(cropped.params, plain.params)
