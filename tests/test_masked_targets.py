@@ -82,3 +82,17 @@ def test_a_nan_that_counts_is_refused_with_its_row(way):
     for loss, y in ("mse", rows), ("cross_entropy", rows), ("cross_entropy", labels):
         with pytest.raises(ValueError, match=r"y: row 2 holds (NaN|nan)"):
             trained(way, loss, y)
+
+
+@pytest.mark.parametrize("gap", ["None", "NaN", "NA"])
+def test_a_text_label_may_be_missing_where_it_is_masked(gap):
+    gap = pytest.importorskip("pandas").NA if gap == "NA" else {"None": None, "NaN": np.nan}[gap]
+    x, mask, ends = [X[:2], X[2:5]], [[1, 1], [1, 0, 1]], []
+    for label in gap, "b":
+        net = jn.Net(jn.Input(4, sequence=True), [jn.Dense(3)], loss="cross_entropy", seed=0)
+        trainer = jn.Trainer(net, jn.SGD(0.1))
+        with pytest.raises(ValueError, match="y: row 1, step 1, holds"):
+            trainer.fit(x, [["a", "b"], ["c", gap, "a"]])
+        trainer.fit(x, [["a", "b"], ["c", label, "a"]], mask=mask)
+        ends.append((net.classes, net.params))
+    np.testing.assert_equal(*ends)

@@ -15,6 +15,7 @@ from jitnet.support.arrays import are_indices
 
 Classes: TypeAlias = tuple[Hashable, ...]
 BLOCK_ROWS = 4096
+IGNORED_ELSEWHERE = -100  # PyTorch's mark for a label that does not count
 
 
 class Targets(NamedTuple):
@@ -64,8 +65,10 @@ def _is_text(labels: Array) -> bool:
     return labels.dtype.kind in "SUT"
 
 
-def _is_nan(label: object) -> bool:
-    return isinstance(label, float | np.floating) and math.isnan(label)
+def _is_missing(label: object) -> bool:
+    if isinstance(label, float | np.floating):
+        return math.isnan(label)
+    return label is None or type(label).__name__ == "NAType"  # by name, not to import pandas
 
 
 def text_classes(y: object, shape: Shape) -> Classes | None:
@@ -73,9 +76,9 @@ def text_classes(y: object, shape: Shape) -> Classes | None:
     labels = as_label_array(y)
     if not _is_text(labels):
         return None
-    distinct = {label for label in set(labels.ravel().tolist()) if not _is_nan(label)}
+    distinct = {label for label in set(labels.ravel().tolist()) if not _is_missing(label)}
     if not all(isinstance(label, str | bytes) for label in distinct):
-        fine = np.vectorize(lambda label: isinstance(label, str) or _is_nan(label))(labels)
+        fine = np.vectorize(lambda label: isinstance(label, str) or _is_missing(label))(labels)
         _refuse(labels, ~fine, "text, like the other labels", y)
     return checked_classes(sorted(distinct), shape)
 
@@ -173,8 +176,10 @@ def _refuse(
 
 
 def _hint_at_classes(labels: Array, count: int) -> str:
-    """Return advice for numbers that are no indices, but are few enough to be the labels."""
+    """Return advice for numbers that are no indices, but may be marks or labels of the user's."""
     distinct = np.unique(labels)
+    if distinct[0] == IGNORED_ELSEWHERE:
+        return f". To leave these out, give a mask that is 0 where y is {IGNORED_ELSEWHERE}"
     if len(distinct) > count or not np.isfinite(distinct).all() or (distinct % 1).any():
         return ""
     shown = [int(label) for label in distinct] if len(distinct) == count <= 20 else "[...]"

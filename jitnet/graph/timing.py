@@ -75,5 +75,6 @@ class Timing:
                 row = int((a != b).argmax())
                 raise ValueError(
                     f"x: in row {row}, {label} is given sequences of {a[row]} and {b[row]} steps; "
-                    "they must be equally long."
+                    "they must be equally long. Only an Input with pad= loses its padding, so "
+                    "give any other as a list of its real steps."
                 )

@@ -89,6 +89,11 @@ def margins(value: Any, name: str) -> Margins:
 
 def shape(value: Any, name: str) -> Shape:
     """Read the shape of one sample: (k,) or (height, width, channels)."""
+    if _is_sequence(value) and len(value) == 2 and value[0] is None:  # as Keras users write
+        raise TypeError(
+            f"{name} must be whole numbers, with no batch axis; got {value!r}. A sequence of any "
+            f"length is jn.Input({value[1]}, sequence=True)."
+        )
     sides = tuple(whole(side, name) for side in (value if _is_sequence(value) else [value]))
     if not 1 <= len(sides) <= 3:
         raise ValueError(f"{name} must be a size or (height, width, channels), got {value!r}.")

@@ -126,3 +126,17 @@ def test_heads_must_divide_the_width(kind):
 def test_bad_windows(options, message):
     with pytest.raises(ValueError, match=message):
         jn.datasets.windows(np.ones(10), 8, **options)
+
+
+def test_errors_lead_from_other_libraries_habits():
+    for make in jn.Input, lambda shape: jn.Net(shape, [jn.GRU(2)]):
+        with pytest.raises(TypeError, match=re.escape("jn.Input(3, sequence=True)")):
+            make((None, 3))
+    assert_refused(tagger(), "a mask that is 0 where y is -100", [[1, 2, 3]], [[0, -100, 1]])
+
+    words, kinds = jn.Input(ids=9, sequence=True, pad=0), jn.Input(ids=2, sequence=True)
+    both = jn.Add()(jn.Embedding(2)(words), jn.Embedding(2)(kinds))
+    net = jn.Net.from_graph({"words": words, "kinds": kinds}, both)
+    with pytest.raises(ValueError, match="as a list of its real steps"):
+        net.predict({"words": np.array([[1, 2, 0]]), "kinds": np.array([[0, 1, 0]])})
+    assert net.predict({"words": np.array([[1, 2, 0]]), "kinds": [[0, 1]]}).shape == (1, 3, 2)
