@@ -154,6 +154,16 @@ def is_batches(given: object) -> bool:
     )
 
 
+def is_data_without_targets(signature: Signature, x: object) -> bool:
+    """Where no loss takes a target, tell a list of samples from a list of batches `(x, None)`."""
+    if takes_targets(signature):
+        return False
+    if not (isinstance(x, list | tuple) and x):
+        return not is_batches(x)
+    is_pair = isinstance(x[0], list | tuple) and len(x[0]) > 1
+    return not (is_pair and isinstance(x[0][1], Mapping | None))
+
+
 def as_parts(batch: Any, number: int) -> tuple[Any, ...]:
     """Check the form of one of an iterable's batches."""
     if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:

@@ -63,12 +63,15 @@ def step_truth_columns(
     """For a head that gives a sequence. Its steps are checked as if each were a sample."""
     head, shape = head._replace(spec=Spec(head.spec.shape)), head.target_shape
     rows, columns, weights = len(framing.lengths), dict[Column, Any](), NOTHING
-    if shape != (0,) and _is_by_step(sample_weight, single):
+    if _is_by_step(sample_weight, single):
         weights = _step_factors(sample_weight, "sample_weight", framing, single, (1,))
     elif sample_weight is not None:
         by_sample = as_factors(sample_weight, "sample_weight", rows, single, (1,))
         columns[Column("sample_weights", name, ())] = by_sample
     if shape == (0,):
+        if weights.size:
+            by_step = Ragged.end_to_end(flat(weights, np.float32), framing.lengths)
+            columns[Column("weights", name, (), is_steps=True)] = by_step
         return truth_columns(name, head, rows, single, y, None, mask, class_weight) | columns
 
     steps = per_step(y, framing, single, as_label_array, "y")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from jitnet.data.checks import is_batches, takes_targets
+from jitnet.data.checks import is_data_without_targets
 from jitnet.errors import DivergenceError
 from jitnet.net import Net
 from jitnet.runtime.clock import STEP
@@ -205,7 +205,7 @@ class Trainer:
                 as_metrics(metrics, validation is not None or bool(self._ranks)),
             )
             run = kind(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
-            if y is not None or not (takes_targets(self.net._signature) or is_batches(x)):
+            if y is not None or is_data_without_targets(self.net._signature, x):
                 factors = sample_weight, mask, class_weight
                 run.on_arrays(x, y, *factors, validation=validation, shuffle=bool(shuffle))
             elif sample_weight is not None or mask is not None:

@@ -273,3 +273,19 @@ def test_a_captioner_trains_on_cropped_images(rng):
         jn.Trainer(net, jn.SGD(0.1), augment=augment).fit({"image": images, "words": x}, y)
     assert cropped.classes == ("down", "up")
     assert_close(cropped.params, plain.params)
+
+
+def test_a_loss_without_targets_takes_a_list_and_weights_by_step(rng):
+    x = series(rng)
+    weights = [rng.random(len(row)) for row in x]
+    by_step, as_batch, by_row = (
+        net_of(jn.Input(3, sequence=sequence), jn.Dense(4), loss="gaussian_kl")
+        for sequence in (True, True, False)
+    )
+    rows, factors = np.vstack(x), np.concatenate(weights)
+    expected = jn.Trainer(by_row, jn.SGD(0.1)).step(rows, None, sample_weight=factors)
+    history = jn.Trainer(by_step, jn.SGD(0.1)).fit(x, sample_weight=weights)
+    jn.Trainer(as_batch, jn.SGD(0.1)).fit([(x, None, weights)])
+    assert_close(history["loss"], [expected])
+    assert_close(by_step.params, by_row.params)
+    assert_close(as_batch.params, by_row.params)
