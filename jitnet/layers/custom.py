@@ -23,9 +23,9 @@ def read_only(array: Floats) -> Floats:
 class CustomLayer(Layer):
     """Subclass this and write `output` and `gradient`, in NumPy or with Numba functions.
 
-    Arrays are float32, with the batch on axis 0; of sequences, each step is a row.
-    Keep each constructor argument in an attribute of
-    the same name, so that the layer can be printed and saved. A parameter named "W" is penalised.
+    Arrays are float32, with the batch on axis 0; of sequences, each step is a row. Keep each
+    constructor argument in an attribute of the same name, so that the layer can be printed and
+    saved. A parameter named "W" is penalised.
     """
 
     _once_pickled = ()

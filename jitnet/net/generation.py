@@ -30,8 +30,7 @@ def generate(
     """Return `steps` ids that follow the ids of the `prompt`, each drawn from the net's prediction.
 
     A `temperature` below 1 favours the likely ones, and 0 takes the likeliest. `top_k` draws from
-    only so many. Once the text outgrows the net's `Positions`, the net sees only as much of its
-    end.
+    only so many. Once the text outgrows the net's `Positions`, the net sees only its end.
 
         ids = jn.generate(jn.Predictor(net), [12, 40, 7], 200, temperature=0.8, seed=0)
     """
