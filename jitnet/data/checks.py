@@ -28,7 +28,9 @@ def takes_targets(signature: Signature) -> bool:
     return bool(_with_targets(signature))
 
 
-def learned_from(signature: Signature, x: object, y: object) -> Signature:
+def learned_from(
+    signature: Signature, x: object, y: object, source_shape: SourceShape
+) -> Signature:
     """Fill in what a first `fit` takes from its data: text labels, and a frame's columns."""
     heads = dict(signature.heads)
     names = _with_targets(signature)
@@ -37,7 +39,7 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
         head = heads[name]
         if head.classes is None and head.loss and head.loss.task != "values":
             if head.spec.steps:
-                classes = _text_classes_by_step(signature, name, x, labels)
+                classes = _text_classes_by_step(signature, name, x, labels, source_shape)
             else:
                 with blaming_output(name):
                     classes = text_classes(labels, head.spec.shape)
@@ -45,9 +47,11 @@ def learned_from(signature: Signature, x: object, y: object) -> Signature:
     return with_columns_of(signature._replace(heads=heads), x)
 
 
-def _text_classes_by_step(signature: Signature, name: str, x: object, y: object) -> Classes | None:
+def _text_classes_by_step(
+    signature: Signature, name: str, x: object, y: object, source_shape: SourceShape
+) -> Classes | None:
     """What lies in the padding is no class."""
-    inputs, single = input_batch(signature, x, finite=True)
+    inputs, single = input_batch(signature, x, finite=True, source_shape=source_shape)
     framing = framing_of(signature.heads[name].spec, inputs.sequences(), inputs.rows)
     with blaming_output(name):
         steps = per_step(y, framing, single, as_label_array, "y")
@@ -148,6 +152,16 @@ def is_batches(given: object) -> bool:
     return (isinstance(given, Iterable) or hasattr(given, "__getitem__")) and not (
         hasattr(given, "shape") or isinstance(given, Mapping | str)
     )
+
+
+def is_data_without_targets(signature: Signature, x: object) -> bool:
+    """Where no loss takes a target, tell a list of samples from a list of batches `(x, None)`."""
+    if takes_targets(signature):
+        return False
+    if not (isinstance(x, list | tuple) and x):
+        return not is_batches(x)
+    is_pair = isinstance(x[0], list | tuple) and len(x[0]) > 1
+    return not (is_pair and isinstance(x[0][1], Mapping | None))
 
 
 def as_parts(batch: Any, number: int) -> tuple[Any, ...]:
