@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from jitnet.kernels.math import functions as fn
-from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, prange, span
+from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, own_span, prange, span
 from jitnet.runtime.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
 from jitnet.runtime.simd import sqrt as square_root
 
@@ -39,9 +39,9 @@ def activation(*, in_place: bool = False, alpha: float | None = None) -> Callabl
         def activation_forward(
             y: Floats, x: Floats, alpha: float, width: int, chunks: Chunks
         ) -> None:
-            """y = f(x), overwritten. Parallel over samples of `width` values."""
+            """y = f(x), overwritten. Parallel over samples of `width` values, and parts."""
             for chunk in prange(chunks.first, chunks.last):
-                start, stop = span(chunks, chunk, width)
+                start, stop = own_span(chunks, chunk, width)
                 for at in range(start, stop, LANES):
                     inputs = load(x, at, stop - at)
                     value, _ = formula(inputs, inputs, alpha)

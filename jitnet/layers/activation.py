@@ -63,11 +63,11 @@ class Activation(Fixed, Layer):
                 plan.backward(backward.bind(x.dw, y.gradient, y.w, *sizes))
             return
         passes = ACTIVATIONS[self.name]
-        shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size, plan.samples
+        shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size
         if x.floor != 0:  # or else this is a ReLU, which the pass before has applied
-            plan.forward(passes.forward.bind(y.w, x.w, *shared))
+            plan.forward(passes.forward.bind(y.w, x.w, *shared, plan.cuts.image_rows(x.size)))
         if x.dw is not None:
-            plan.backward(passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared))
+            plan.backward(passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared, plan.samples))
 
 
 def activated(tracer: Tracer, x: int, name: str | None) -> int:

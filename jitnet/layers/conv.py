@@ -2,12 +2,12 @@
 
 from jitnet.engine import Plan, Signal
 from jitnet.engine.routes.choice import Route
-from jitnet.engine.routes.direct import Convolution
+from jitnet.engine.routes.direct import Convolution, is_depthwise
 from jitnet.graph import Spec
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.initializers import Init
-from jitnet.layers.resize import padded, padded_shape
+from jitnet.layers.resize import NO_MARGINS, padded, padded_shape
 from jitnet.layers.sliding import Padding, checked_padding, output_shape, slide
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Margins, Pair, Shape, arguments
@@ -48,8 +48,11 @@ class Conv(Weighted):
 
     def _route(self, plan: Plan, x: Signal, pool: Window | None = None) -> Route:
         window, margins = self._slide(x.shape)
-        height, width, _ = padded_shape(x.shape, margins)
-        window = window._replace(height=height, width=width, pad_top=0, pad_left=0)
+        if is_depthwise(window):  # its passes leave the padding out by themselves
+            margins = NO_MARGINS
+        else:
+            height, width, _ = padded_shape(x.shape, margins)
+            window = window._replace(height=height, width=width, pad_top=0, pad_left=0)
         job = Convolution(window, *self._weights_and_bias(), plan.grads)
         return Route(job, margins, plan, x, pool)
 

@@ -114,7 +114,7 @@ def test_few_units(seed, rows, inputs, units, bias):
 def test_packed_weights(seed, rows, inputs, units, bias, shared):
     net = random_net(inputs, [jn.Dense(units, activation="relu", bias=bias)], seed)
     x, predictor = np.random.default_rng(seed).normal(size=(rows, inputs)), jn.Predictor(net)
-    with forcing(shared=shared), mock.patch.object(dense, "_suits_packing", return_value=True):
+    with forcing(shared=shared), mock.patch.object(dense, "suits_packing", return_value=True):
         outputs = predictor.predict(x)
     assert_close(outputs, net.activations(x)[0])
 

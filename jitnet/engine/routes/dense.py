@@ -1,12 +1,13 @@
 """The routes of a dense layer: plain, for a few rows or units, or on weights packed for serving."""
 
 from jitnet.engine import Cost, Plan, Signal
-from jitnet.engine.cuts import CACHED_FLOATS, PRODUCT_ROWS
+from jitnet.engine.cuts import PRODUCT_ROWS
 from jitnet.kernels import dense
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.fast import few_rows, few_units, packed
 from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR, sum_partials
 from jitnet.kernels.math.matmul import L1_FLOATS
+from jitnet.kernels.window import Window
 from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
 from jitnet.runtime.simd import LANES
 
@@ -21,16 +22,8 @@ def _has_few_units(plan: Plan, x: Signal, z: Signal, *cuts: Chunks) -> bool:
     return _has_few_rows(plan, x.size / LANES) and z.size <= few_units.MOST_UNITS and whole
 
 
-def _suits_packing(plan: Plan, x: Signal, w: Floats) -> bool:
-    """Every strip of W meets all of a block's inputs, so those must stay in the cache."""
-    block = plan.samples
-    tall = block.last == 1 or block.size >= PRODUCT_ROWS
-    return (
-        plan.prepared.fixed
-        and w.size > L1_FLOATS
-        and tall
-        and block.size * x.size <= 2 * CACHED_FLOATS
-    )
+def suits_packing(plan: Plan, w: Floats) -> bool:
+    return plan.prepared.fixed and w.size > L1_FLOATS
 
 
 def _few_rows_forward(
@@ -47,6 +40,14 @@ def _few_rows_forward(
         plan.forward(ACTIVATIONS["relu"].forward.bind(z.w, z.w, 0.0, z.size, plan.samples))
 
 
+def packed_forward(
+    plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, window: Window, chunks: Chunks
+) -> None:
+    sizes = w.size // window.out_depth, window.out_depth
+    strips = plan.prepare(packed.pack_weights, packed.packed_size(*sizes), w, *sizes)
+    plan.forward(packed.packed_forward.bind(z.w, x.w, strips, b, z.floor, window, chunks))
+
+
 def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     chunks = plan.cuts.product(cost)
@@ -55,11 +56,12 @@ def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     elif _has_few_rows(plan, short_parts := ceil_div(x.size, few_rows.GROUP * MOST_ADDITIONS)):
         chunks = chunks if short_parts <= chunks.parts else plan.cuts.evenly(1, short_parts)
         _few_rows_forward(plan, x, z, w, b, chunks)
-    elif _suits_packing(plan, x, w):
+    elif suits_packing(plan, w):
         # With nothing left to pack, the usual blocks of samples are worth products of their own.
-        chunks = plan.samples if plan.samples.last > 1 else chunks
-        panels = plan.prepare(packed.pack_weights, packed.packed_size(*sizes), w, *sizes)
-        plan.forward(packed.packed_forward.bind(z.w, x.w, panels, b, z.floor, *sizes, chunks))
+        is_tall = plan.samples.last > 1 and plan.samples.size >= PRODUCT_ROWS
+        chunks = plan.samples if is_tall else chunks
+        pixel = Window(1, 1, x.size, 1, 1, z.size, 1, 1, 1, 1, 0, 0, 1, 1, 1)
+        packed_forward(plan, x, z, w, b, pixel, chunks)
     else:
         plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, z.floor, *sizes, chunks))
 
@@ -86,7 +88,9 @@ def transposed_product(plan: Plan, x: Signal, z: Signal, w: Floats) -> None:
     """Z = X Wᵀ: a dense layer run backwards, so its passes serve with their roles exchanged."""
     cost, sizes = Cost(z.size, 1, w.size), (z.size, x.size)
     chunks, weight_chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
-    plan.forward(dense.dense_backward_input.bind(z.w, x.w, w, *sizes, chunks))
+    is_few = _has_few_rows(plan, x.size / LANES)
+    product = few_rows.few_rows_backward_input if is_few else dense.dense_backward_input
+    plan.forward(product.bind(z.w, x.w, w, *sizes, chunks))
     if x.dw is not None:
         plan.backward(
             dense.dense_forward.bind(x.dw, z.gradient, w, NOTHING, NO_FLOOR, *sizes, chunks)

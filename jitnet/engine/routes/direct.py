@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine.routes import dense
 from jitnet.kernels import conv, depthwise
 from jitnet.kernels.window import Window
 from jitnet.runtime import Floats, Kernel, ceil_div
@@ -11,7 +12,7 @@ from jitnet.support import Margins
 
 
 class Convolution(NamedTuple):
-    """What a route is given. The window is over the input as it is after padding."""
+    """What a route is given. The window is over the padded input, unless it is depthwise."""
 
     window: Window
     w: Floats
@@ -41,21 +42,24 @@ def cycles(job: Convolution, plan: Plan, products: int) -> float:
     return products * plan.rows * job.pixels * (taps + 8) * ceil_div(window.out_depth, LANES) / 2
 
 
-def _is_depthwise(window: Window) -> bool:
+def is_depthwise(window: Window) -> bool:
     return 1 < window.groups == window.depth == window.out_depth
 
 
 def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     kernel, chunks = conv.conv_forward, plan.cuts.product(job.cost)
-    if _is_depthwise(job.window):
-        kernel, chunks = depthwise.depthwise_forward, plan.samples
-    plan.forward(kernel.bind(z.w, x.w, job.w, job.b, z.floor, job.window, chunks))
+    if is_depthwise(job.window):
+        kernel, chunks = depthwise.depthwise_forward, plan.cuts.image_rows(4 * z.size)
+    if job.window.groups == 1 and dense.suits_packing(plan, job.w):
+        dense.packed_forward(plan, x, z, job.w, job.b, job.window, chunks)
+    else:
+        plan.forward(kernel.bind(z.w, x.w, job.w, job.b, z.floor, job.window, chunks))
 
 
 def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     for_input, input_chunks = conv.conv_backward_input, plan.cuts.whole_samples(job.cost)
     chunks = plan.cuts.weight_gradient(job.cost)
-    if _is_depthwise(job.window):
+    if is_depthwise(job.window):
         for_input, input_chunks = depthwise.depthwise_backward_input, plan.samples
         chunks = plan.samples
     if x.dw is not None:
@@ -63,7 +67,7 @@ def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     if plan.learning:
         outputs: list[Any] = [plan.partials(job.grads, chunks), job.grads.size]
         for_weights: Kernel[...] = conv.conv_backward_weights
-        if _is_depthwise(job.window):
+        if is_depthwise(job.window):
             for_weights = depthwise.depthwise_backward_weights
             outputs.append(plan.totals(job.grads.size, chunks))
         plan.weight_gradient(for_weights.bind(*outputs, z.gradient, x.w, job.window, chunks))

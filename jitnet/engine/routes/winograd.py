@@ -6,7 +6,8 @@ from jitnet.engine import Cost, Plan, Signal
 from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
-from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample
+from jitnet.kernels.fast.packed import STRIP
+from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample, whole_vectors
 from jitnet.kernels.fast.winograd_transforms import POINTS
 from jitnet.kernels.math import MOST_ADDITIONS
 from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
@@ -85,13 +86,34 @@ class Winograd:
         v = self.plan.scratch(POINTS * plane_size(batch, window.depth), chunks)
         return v, self.plan.scratch(POINTS * plane_size(batch, window.out_depth), chunks)
 
+    @property
+    def _shares_points(self) -> bool:
+        """Whether U is too large for a cache, and the tiles too few for each thread to read it."""
+        window = self.job.window
+        is_large = POINTS * window.depth * window.out_depth > 8 * CACHED_FLOATS
+        return is_large and self.plan.rows * self.tiles < FEWEST_CHUNKS * FEWEST_TILES
+
     def forward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, _), chunks = self.plan, self.job, self._forward_chunks()
-        size = POINTS * plane_size(window.depth, window.out_depth)
-        self.u = plan.prepare(kernels.winograd_filters, size, w, window, self._by_channel())
+        strip = STRIP if plan.prepared.fixed else whole_vectors(window.out_depth)
+        size = POINTS * kernels.strip_plane_size(window, strip)
+        self.u = plan.prepare(kernels.winograd_filters, size, w, window, strip, self._by_channel())
+        if self._shares_points:
+            self._forward_by_points(x, z, strip)
+            return
+        settings = z.floor, window, strip, self._batch(chunks), chunks
         v, m = self._scratch(chunks)
-        settings = z.floor, window, self._batch(chunks), chunks
         plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, b, *settings))
+
+    def _forward_by_points(self, x: Signal, z: Signal, strip: int) -> None:
+        plan, window, tiles = self.plan, self.job.window, self.plan.rows * self.tiles
+        v, m = (plan.unchunked(POINTS * plane_size(tiles, width)) for width in (x.depth, z.depth))
+        by_tile, by_point = cut(tiles, ceil_div(tiles, FEWEST_CHUNKS)), cut(POINTS, 3)
+        plan.forward(
+            kernels.winograd_inputs.bind(v, x.w, window, by_tile),
+            kernels.winograd_products.bind(m, v, self.u, window, strip, tiles, by_point),
+            kernels.winograd_outputs.bind(z.w, m, self.job.b, z.floor, window, by_tile),
+        )
 
     def backward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, grads), chunks = self.plan, self.job, self.chunks

@@ -1,46 +1,43 @@
-"""The dense forward pass on weights that never change, and so are packed once and for all.
+"""The forward pass on weights that never change, and so are packed once and for all.
 
-panels: (units / PANEL, inputs, PANEL), the columns of W in strips that are each contiguous.
+strips: (units / STRIP, terms, STRIP), the columns of W in strips that are each contiguous.
 `multiply` reads such a strip where it lies, which saves packing it again for every chunk.
 """
 
-from jitnet.kernels.math import Finish, copy, multiply, row_major
-from jitnet.runtime import Chunks, Floats, ceil_div, njit, prange, share, span
+from jitnet.kernels.math import Finish, Matrix, copy, multiply
+from jitnet.kernels.math.matrix import Axis, evenly
+from jitnet.kernels.window import Window, by_filter, output_at, patches
+from jitnet.runtime import Chunks, Floats, ceil_div, inline, njit, prange, span
 from jitnet.runtime.simd import LANES
 
-PANEL = 2 * LANES
+STRIP = 2 * LANES
 
 
-def packed_size(inputs: int, units: int) -> int:
-    return inputs * ceil_div(units, PANEL) * PANEL
+def packed_size(terms: int, units: int) -> int:
+    return terms * ceil_div(units, STRIP) * STRIP
+
+
+@inline
+def in_strips(values: Floats, at: int, terms: int, units: int, strip: int) -> Matrix:
+    return Matrix(values, at, evenly(terms, strip), Axis(units, 1, strip, terms * strip, units, 0))
 
 
 @njit()
-def pack_weights(panels: Floats, w: Floats, inputs: int, units: int) -> None:
-    for row in range(inputs):
-        for unit in range(0, units, PANEL):
-            width = min(PANEL, units - unit)
-            copy(panels, unit * inputs + row * PANEL, w, row * units + unit, width)
+def pack_weights(strips: Floats, w: Floats, terms: int, units: int) -> None:
+    for row in range(terms):
+        for unit in range(0, units, STRIP):
+            width = min(STRIP, units - unit)
+            copy(strips, unit * terms + row * STRIP, w, row * units + unit, width)
 
 
 @njit(parallel=True)
 def packed_forward(
-    z: Floats,
-    x: Floats,
-    panels: Floats,
-    b: Floats,
-    floor: float,
-    inputs: int,
-    units: int,
-    chunks: Chunks,
+    z: Floats, x: Floats, strips: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
 ) -> None:
-    """What `dense_forward` computes. Parallel over samples and, in parts, units."""
+    """What `conv_forward` computes for one group, or `dense_forward` for a window of one pixel."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
-        left, right = share(units, PANEL, chunk % chunks.parts, chunks.parts)
-        X = row_major(x, start * inputs, stop - start, inputs, inputs)
-        for unit in range(left, right, PANEL):
-            width = min(PANEL, right - unit)
-            Z = row_major(z, start * units + unit, stop - start, width, units)
-            W = row_major(panels, unit * inputs, inputs, width, PANEL)
-            multiply(Z, X, W, Finish(b[unit : unit + width], floor, False), 0, 1)
+        X = patches(x, window, start, stop, 0)
+        W = in_strips(strips, 0, X.columns.count, window.out_depth, STRIP)
+        Z = by_filter(z, output_at(window, start, 0, 0), X.rows.count, window, 0)
+        multiply(Z, X, W, Finish(b, floor, False), chunk % chunks.parts, chunks.parts)

@@ -11,11 +11,12 @@ pass is the same steps transposed. `winograd_transforms` has them.
 
 x is padded to whole tiles. V and M hold one batch of the tiles of a chunk.
 U: (36, depth, filters).  V: (36, tiles, depth).  M: (36, tiles, filters).  Their rows are rounded
-up to whole vectors.
+up to whole vectors. For serving, each of U's matrices is `packed` in strips.
 """
 
 from typing import NamedTuple
 
+from jitnet.kernels.fast.packed import in_strips
 from jitnet.kernels.fast.winograd_transforms import (
     POINTS,
     SIDE,
@@ -115,15 +116,66 @@ def taps_of(w: Floats, window: Window, channel: int) -> Grid:
 # The passes
 
 
+@inline
+def strip_plane_size(window: Window, strip: int) -> int:
+    return plane_size(window.depth, ceil_div(window.out_depth, strip) * strip)
+
+
 @njit(parallel=True)
-def winograd_filters(u: Floats, w: Floats, window: Window, chunks: Chunks) -> None:
-    """U = G w Gᵀ, overwritten. Items are input channels."""
+def winograd_filters(u: Floats, w: Floats, window: Window, strip: int, chunks: Chunks) -> None:
+    """U = G w Gᵀ, overwritten, in strips of so many filters. Items are input channels."""
     for chunk in prange(chunks.first, chunks.last):
-        U = planes_of(u, 0, window.depth, window.out_depth)
+        step, size = strip_plane_size(window, strip), window.size_y
         start, stop = span(chunks, chunk, 1)
         for channel in range(start, stop):
-            taps = taps_of(w, window, channel)
-            filter_to_points(row_of(U, channel), taps, window.size_y, U.width, w[:0], NO_FLOOR)
+            for left in range(0, window.out_depth, strip):
+                points = Grid(
+                    u, left * window.depth + channel * strip, SIDE * step, step, SIDE, SIDE
+                )
+                taps, count = (
+                    taps_of(w[left:], window, channel),
+                    min(strip, window.out_depth - left),
+                )
+                filter_to_points(points, taps, size, count, w[:0], NO_FLOOR)
+
+
+@njit()
+def tiles_to_points(
+    V: Planes, x: Floats, window: Window, origin: int, start: int, stop: int
+) -> None:
+    """Fill rows `start` to `stop` of V, whose row 0 is the tile `origin`."""
+    for tile in range(start, stop):
+        inputs, _ = tile_grids(x, x, window, origin + tile)
+        input_to_points(row_of(V, tile), inputs, SIDE, window.depth, x[:0], NO_FLOOR)
+
+
+@njit()
+def multiply_points(
+    M: Planes, V: Planes, u: Floats, window: Window, strip: int, tiles: int, start: int, stop: int
+) -> None:
+    for point in range(start, stop):
+        at, width = point * strip_plane_size(window, strip), whole_vectors(window.out_depth)
+        U, inputs = (
+            in_strips(u, at, window.depth, width, strip),
+            matrix_of(V, point, tiles, V.width),
+        )
+        multiply(matrix_of(M, point, tiles, width), inputs, U, overwriting(u), 0, 1)
+
+
+@njit()
+def points_to_tiles(
+    z: Floats,
+    M: Planes,
+    b: Floats,
+    floor: float,
+    window: Window,
+    origin: int,
+    start: int,
+    stop: int,
+) -> None:
+    for tile in range(start, stop):
+        _, outputs = tile_grids(z, z, window, origin + tile)
+        points_to_output(outputs, row_of(M, tile), tile_side(window), M.width, b, floor)
 
 
 @njit(parallel=True)
@@ -136,31 +188,55 @@ def winograd_forward(
     b: Floats,
     floor: float,
     window: Window,
+    strip: int,
     batch: int,
     chunks: Chunks,
 ) -> None:
     """What `conv_forward` computes, `batch` tiles at a time. Parallel over samples and parts."""
     for chunk in prange(chunks.first, chunks.last):
-        depth, filters, side = window.depth, window.out_depth, tile_side(window)
-        V, M = planes_of(v, chunk, batch, depth), planes_of(m, chunk, batch, filters)
-        U = planes_of(u, 0, depth, filters)
+        V = planes_of(v, chunk, batch, window.depth)
+        M = planes_of(m, chunk, batch, window.out_depth)
         start, stop = span(chunks, chunk, tiles_per_sample(window))
         first, last = share(stop - start, 4, chunk % chunks.parts, chunks.parts)
         for origin in range(start + first, start + last, batch):
             tiles = min(batch, start + last - origin)
-            for tile in range(tiles):
-                inputs, _ = tile_grids(x, z, window, origin + tile)
-                input_to_points(row_of(V, tile), inputs, SIDE, depth, b[:0], floor)
-            for point in range(POINTS):
-                width = whole_vectors(filters)
-                product, weights = (
-                    matrix_of(M, point, tiles, width),
-                    matrix_of(U, point, depth, width),
-                )
-                multiply(product, matrix_of(V, point, tiles, depth), weights, overwriting(m), 0, 1)
-            for tile in range(tiles):
-                _, outputs = tile_grids(x, z, window, origin + tile)
-                points_to_output(outputs, row_of(M, tile), side, filters, b, floor)
+            tiles_to_points(V, x, window, origin, 0, tiles)
+            multiply_points(M, V, u, window, strip, tiles, 0, POINTS)
+            points_to_tiles(z, M, b, floor, window, origin, 0, tiles)
+
+
+# With few tiles and a large U, the time goes on fetching U. These three passes take all the tiles
+# at once, and share out the points in the middle, so that only one thread reads each part of U.
+
+
+@njit(parallel=True)
+def winograd_inputs(v: Floats, x: Floats, window: Window, chunks: Chunks) -> None:
+    """V = Bᵀ x B, overwritten. Items are tiles."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        tiles_to_points(planes_of(v, 0, chunks.total, window.depth), x, window, 0, start, stop)
+
+
+@njit(parallel=True)
+def winograd_products(
+    m: Floats, v: Floats, u: Floats, window: Window, strip: int, tiles: int, chunks: Chunks
+) -> None:
+    """M = V U, overwritten. Items are points."""
+    for chunk in prange(chunks.first, chunks.last):
+        V, M = planes_of(v, 0, tiles, window.depth), planes_of(m, 0, tiles, window.out_depth)
+        start, stop = span(chunks, chunk, 1)
+        multiply_points(M, V, u, window, strip, tiles, start, stop)
+
+
+@njit(parallel=True)
+def winograd_outputs(
+    z: Floats, m: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+) -> None:
+    """z = max(floor, Aᵀ M A + b), overwritten. Items are tiles."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        M = planes_of(m, 0, chunks.total, window.out_depth)
+        points_to_tiles(z, M, b, floor, window, 0, start, stop)
 
 
 @njit(parallel=True)

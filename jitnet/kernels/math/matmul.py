@@ -157,9 +157,10 @@ def multiply_block(
     compact = block.terms * b.rows.step <= L1_FLOATS or block.rows <= TALLEST_TILE
     column = left
     while column < right:
-        width = next_panel_width(right - column)
+        width, at = next_panel_width(right - column), b_at + column * b.columns.step
+        if b.columns.run < b.columns.count:  # it is packed, in strips of one panel each
+            width, at = min(right - column, b.columns.run), b_at + column * b.rows.count
         padded = ceil_div(width, LANES) * LANES
-        at = b_at + column * b.columns.step
         readable = at + (block.terms - 1) * b.rows.step + padded <= b.values.size
         if compact and readable and b.columns.step == 1:
             panel = Panel(b.values, at, b.rows.step, column, width)
@@ -260,8 +261,8 @@ def multiply_long_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Pa
 def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
     """Compute one of `parts` rectangles of C = A B.
 
-    A may be any matrix. B is row-major or the transpose of that. Each row of C is contiguous,
-    and under `finish.add` its rows may overlap.
+    A may be any matrix. B is row-major, the transpose of that, or in strips. Each row of C is
+    contiguous, and under `finish.add` its rows may overlap.
     """
     top, bottom, left, right, terms = 0, c.rows.count, 0, c.columns.count, a.columns.count
     if parts > 1:
