@@ -238,6 +238,23 @@ def test_a_condition_on_shapes_and_a_function_are_worked_out(tmp_path):
         ("N, T, 2", f"{STEPS} h = Div(t, two) e = Mul(h, two) y = Slice(x, zero, e, one)", "shape"),
         ("N, T, 2", f"{STEPS} e = Min(t, five) y = Slice(x, zero, e, one)", "Min.*free"),
         ("N, T, 2", "y = Slice(x, one, five, one)", "Slice.*pass input_shape"),
+        ("N, T, 2", f"{STEPS} y = Slice(x, t, end, one)", "Slice.*pass input_shape"),
+        ("N, T, 2", f"{STEPS} e = Neg(t) y = Slice(x, last, e, one, last)", "Slice.*input_shape"),
+        ("N, T, 2", f"{STEPS} e = Equal(t, five) f = Cast <to = 1> (e) y = Mul(x, f)", "Equal"),
+        ("N, T, 2", 's = Shape(x) e = Add(s, more) y = Resize(x, "", "", e)', "input_shape"),
+        ("1, 1, 2, 2", 'y = Resize <mode = "linear"> (x, "", hardly)', "runtimes differ"),
+        ("N, 1", "s = Shape(x) r = Slice(s, last, start, zero, last) y = Tile(x, r)", "Tile"),
+        (
+            "N, 2",
+            "a = ArgMin(one) m = ReduceL2(x, a) c = Max(m, tiny) y = Div(x, c)",
+            "must be a constant",
+        ),
+        (
+            "N, 3, 2",
+            "k = Transpose <perm = [0, 2, 1]> (x) s = MatMul(x, k) p = Softmax(s) "
+            "d = Dropout(p, half, yes) y = MatMul(d, x)",
+            "Dropout.*at random",
+        ),
         (
             "N, 1, T",
             "y = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (x)",
@@ -265,9 +282,58 @@ def test_what_a_net_could_not_do_exactly_is_refused_by_name(model, shape, nodes,
         "two": [2],
         "five": [5],
         "twice": [1.0, 1, 2, 2],
+        "hardly": [1, 1, 1.2, 1.2],
+        "last": [-1],
+        "start": [-(2**62)],
+        "end": [2**62],
+        "more": [0, 1, 0],
+        "tiny": 1e-12,
+        "half": 0.5,
+        "yes": True,
     }
+    opset = 18 if "ArgMin" in nodes else 17
     with pytest.raises(jn.FormatError, match=message):
-        jn.load(model(f"(float[{shape}] x) => (float[] y) {{ {nodes} }}", **arrays))
+        jn.load(model(f"(float[{shape}] x) => (float[] y) {{ {nodes} }}", opset=opset, **arrays))
+
+
+def test_whole_numbers_are_refused_beside_ceil_mode_and_in_a_branch(model):
+    pool = "y = MaxPool <kernel_shape = [2], strides = [2], ceil_mode = 1> (f)"
+    branches = """y = If(yes) <
+        then_branch = a () => (float[] b) { d = Div(x, two) b = Cast <to = 1> (d) },
+        else_branch = c () => (float[] e) { e = Cast <to = 1> (x) }
+    >"""
+    for nodes in (f"d = Div(x, two) f = Cast <to = 1> (d) {pool}", branches):
+        path = model(f"(int64[N, 1, 5] x) => (float[] y) {{ {nodes} }}", two=2, yes=True)
+        with pytest.raises(jn.FormatError, match=r"Div.*whole numbers"):
+            jn.load(path)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        pytest.param(f"{STEPS} e = Add(t, one) y = Slice(x, zero, e, one)", id="beyond the end"),
+        pytest.param(
+            f"{STEPS} r = Slice(table, zero, t, zero) p = Pad(r, pads) y = Add(x, p)",
+            id="padded positions",
+        ),
+        pytest.param(
+            """a = ReduceMean <axes = [1]> (x) b = ReduceMean <axes = [2]> (x)
+            c = Sub(x, a) d = Sub(x, b) q = Mul(d, d) v = ReduceMean <axes = [2]> (q)
+            w = Add(v, tiny) r = Sqrt(w) y = Div(c, r)""",
+            id="a norm with two means",
+        ),
+        pytest.param(
+            """k = Transpose <perm = [0, 2, 1]> (x) s = MatMul(x, k) m = Add(s, mask)
+            small = Mul(m, tiny) p = Softmax(small) y = MatMul(p, x)""",
+            id="a mask that is scaled away",
+        ),
+    ],
+)
+def test_what_only_looks_like_an_idiom_keeps_its_own_meaning(model, nodes):
+    arrays = {"zero": [0], "one": [1], "pads": [0, 1, 0, 0], "tiny": 1e-9}
+    text = f"(float[N, {'T' if STEPS in nodes else 3}, 4] x) => (float[] y) {{ {nodes} }}"
+    path = model(text, table=normal(9, 3), mask=(np.tri(3) - 1) * 1e9, **arrays)
+    peer.assert_agrees(path, {"x": normal(2, 3, 4)})
 
 
 def test_a_result_that_depends_on_padding_is_refused(tmp_path):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.formats import limits
-from jitnet.formats.onnx.reader.file import Body, Declared, ModelFile
+from jitnet.formats.onnx.reader.file import Body, Declared, Dims, ModelFile
 from jitnet.formats.onnx.reader.idioms import as_idiom
 from jitnet.formats.onnx.reader.node import Node, operator_for
 from jitnet.formats.onnx.reader.operators.constants import can_fold, fold
@@ -36,8 +36,9 @@ class Evaluation:
         self._readers = Counter(file.body.outputs)
         self._readers.update(name for n in nodes if n.op != "Shape" for name in n.input_names)
         self._needed = {*self._readers, *(name for node in nodes for name in node.input_names)}
+        self._declared = file.declared
         # ONNX's inference counts a window that starts in the padding, and runtimes do not.
-        self._declared = {} if any(n.attributes.get("ceil_mode") for n in nodes) else file.declared
+        self._trusts_sizes = not any(node.attributes.get("ceil_mode") for node in nodes)
         self._values: dict[str, Any] = {"": None, **inputs}
         self._origins: dict[str, Node | None] = {}
         self._bytes = 0
@@ -70,7 +71,8 @@ class Evaluation:
                 result = self._branch(node) if node.op == "If" else self._operated(node)
             results = result if isinstance(result, tuple) else (result,)
             for name, each in zip(node.output_names, results, strict=False):
-                self._check(node, each, self._declared.get(name, Declared()))
+                if isinstance(each, Tensor):
+                    self._check(node, each, self._declared.get(name, Declared()).dims)
             return results
         except FAULTS as error:
             return (Refusal(f"{node.label}: {error}"),) * len(node.output_names)
@@ -90,23 +92,16 @@ class Evaluation:
         self._needed.update(body.outputs)
         return tuple(self._run(body))
 
-    @staticmethod
-    def _check(node: Node, y: Any, declared: Declared) -> None:
-        if not isinstance(y, Tensor):
-            return
+    def _check(self, node: Node, y: Tensor, dims: Dims | None) -> None:
+        """Hold a result against the type and shape that ONNX infers for it."""
         is_new = all(y.source is not getattr(x, "source", None) for x in node.inputs)
-        is_whole = declared.dtype is not None and declared.dtype.kind in "iub"
+        is_whole = node.dtype is not None and node.dtype.kind in "iub"
         if is_new and is_whole and isinstance(y.source, Source) and not y.source.spec.ids:
             raise ValueError("it computes with whole numbers, and jitnet's layers do not.")
-        dims = declared.dims
-        if (
-            dims is not None
-            and not y.steps
-            and (
-                len(dims) != y.rank
-                or any(isinstance(a, int) and a != b for a, b in zip(dims, y.shape, strict=True))
-            )
-        ):
+        if dims is None:
+            return
+        pairs = zip(dims, y.shape, strict=False) if self._trusts_sizes and not y.steps else ()
+        if len(dims) != y.rank or any(isinstance(a, int) and a != b for a, b in pairs):
             raise ValueError(f"it gives {described(y.shape)}, where ONNX infers {tuple(dims)}.")
 
     def _keep(self, name: str, value: Any) -> None:

@@ -106,6 +106,9 @@ class ModelFile:
             raise ValueError("it has sparse weights, which jitnet does not read.")
         self._node_count += len(graph.node)
         limits.require_at_most(self._node_count, MOST_NODES, "nodes")
+        for each in (*graph.value_info, *graph.output):  # inner graphs' shapes may be stale
+            dtype = self.dtype_of(each.type.tensor_type.elem_type)
+            self.declared.setdefault(each.name, Declared(dtype))
         constants, nodes = {each.name: self._array(each) for each in graph.initializer}, []
         for node in map(self._node, graph.node):
             if node.op == "Constant" and len(node.attributes) == 1:

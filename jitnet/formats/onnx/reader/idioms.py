@@ -50,12 +50,23 @@ def matches(pattern: Pattern, node: Node | None, bound: Bindings) -> Iterator[Bi
     attributes = parts.pop() if isinstance(parts[-1], dict) else {}
     if any((node.defaults | node.attributes).get(key) != v for key, v in attributes.items()):
         return
+    if not _does_the_same(bound.get(name, node), node):
+        return
     count = len(node.inputs)
     if parts[-1] is ...:
         count = min(count, len(parts := parts[:-1]))
     if count == len(parts):
         for order in (parts, parts[::-1]) if op in COMMUTATIVE else (parts,):
             yield from _inputs_match(order, node, 0, bound | {name: node} if name else bound)
+
+
+def _does_the_same(a: Node, b: Node) -> bool:
+    """A pattern may name a node twice, and an exporter may have written it twice."""
+    return a is b or (
+        (a.attributes, len(a.inputs)) == (b.attributes, len(b.inputs))
+        and all(isinstance(x, Tensor) for x in (*a.inputs, *b.inputs))
+        and all(map(is_same, a.inputs, b.inputs))
+    )
 
 
 def _inputs_match(parts: list[Pattern], node: Node, at: int, bound: Bindings) -> Iterator[Bindings]:

@@ -45,9 +45,10 @@ class Node:
         return [self[number] for number in range(len(self.inputs))]
 
     def constant(self, number: int) -> Cells:
-        if not self[number].is_constant or self[number].marks:
+        given = self[number]  # inside an idiom, it may be a refusal
+        if not isinstance(given, Tensor) or not given.is_constant or given.marks:
             raise ValueError(f"its input {self.input_names[number]!r} must be a constant.")
-        return self[number].cells
+        return given.cells
 
     def weights(self, number: int) -> Floats:
         return numbers_of(self.constant(number))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,9 +48,9 @@ class Scores:
         return is_square and bool((seen == np.tri(seen.shape[-1])).all())
 
 
-def _is_seen_when_added(values: Cells) -> Cells:
+def _is_seen_when_added(values: Cells, scale: float = 1) -> Cells:
     """1 for a score that is left alone, 0 for a hidden one, and -1 for any other."""
-    return np.where(values == 0, 1, np.where(values <= HIDING, 0, -1))
+    return np.where(values == 0, 1, np.where(values * scale <= HIDING, 0, -1))
 
 
 def _unscaled(node: Node, number: int, scores: Scores) -> tuple[Any, Node | None]:
@@ -68,19 +69,16 @@ def _product_under(softmax: Node, scores: Scores) -> Node | None:
     """Go back from the softmax through scales and masks, to the product of queries and keys."""
     node, number = softmax, 0
     while (origin := _unscaled(node, number, scores)[1]) and origin.op != "MatMul":
+        inputs = origin.inputs  # any scale that is known by now also shrinks this mask
         if origin.op == "Add":
-            number = (
-                int(scores.see_only(origin.inputs[0], _is_seen_when_added))
-                if _is_mask(origin.inputs[0])
-                else 0
+            number = int(_is_mask(inputs[0]))
+            fits = scores.see_only(
+                inputs[1 - number], partial(_is_seen_when_added, scale=scores.scale)
             )
-            fits = number or scores.see_only(origin.inputs[1], _is_seen_when_added)
         elif origin.op == "Where":
-            number = 2 if _is_mask(origin.inputs[1]) else 1
-            hides = (scalar(origin.inputs[3 - number]) or 0) <= HIDING
-            fits = hides and scores.see_only(
-                origin.inputs[0], lambda v, n=number: 1 * (v == (n == 1))
-            )
+            number = 2 if _is_mask(inputs[1]) else 1
+            hides = (scalar(inputs[3 - number]) or 0) * scores.scale <= HIDING
+            fits = hides and scores.see_only(inputs[0], partial(np.equal, number == 1))
         else:
             fits = False
         if not fits:
@@ -116,20 +114,18 @@ def _projected(x: Tensor) -> Projected:
     return Projected(as_sequence(x, cells), np.eye(cells.shape[1], dtype=np.float32), None)
 
 
+def _is_by_step(x: Tensor) -> bool:
+    """Whether x is a result of (..., steps, width), with any batch among the first axes."""
+    at = x.rank - 2
+    return not x.is_constant and all(m.axis < at if m.is_batch else m.axis == at for m in x.marks)
+
+
 def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
     """All three are (..., steps, width). Return None if they fit no Attention."""
-    if not (
-        q.rank > 1
-        and q.shape[:-2] == k.shape[:-2]
-        and k.shape == v.shape
-        and q.shape[-1] == k.shape[-1]
-    ):
+    if q.rank < 2 or k.shape != v.shape or not all(map(_is_by_step, (q, k, v))):
         return None
-    for x in (q, k, v):
-        if x.is_constant or any(
-            m.axis >= x.rank - 2 if m.is_batch else m.axis != x.rank - 2 for m in x.marks
-        ):
-            return None
+    if (q.shape[:-2], q.shape[-1]) != (k.shape[:-2], k.shape[-1]):
+        return None
     turned = [isinstance(x.source, Rotated) and x.source.width == x.shape[-1] for x in (q, k)]
     if rotary := all(turned):
         q, k = (replace(x, source=x.source.source) for x in (q, k))
@@ -137,9 +133,8 @@ def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
             return None
     if any(x.steps and not x.is_along_steps(x.rank - 2) for x in (q, k, v)):
         return None
-    if scores.real_keys != (k.steps and k.steps.real) and not (
-        scores.causal and not scores.real_keys
-    ):
+    hides_padding = scores.real_keys == (k.steps and k.steps.real)
+    if not (hides_padding or (scores.causal and not scores.real_keys)):  # padding comes last
         return None
     parts = dict(zip(("query", "key", "value"), map(_projected, (q, k, v)), strict=True))
     query, key, value = parts.values()
@@ -170,11 +165,12 @@ def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
 
 
 SOFTMAX = "Softmax:softmax", ...
-WEIGHTS = Either(SOFTMAX, ("Where", ("IsNaN", SOFTMAX), 0, SOFTMAX), ("Dropout", SOFTMAX, ...))
+IDLE_DROPOUTS = [("Dropout", SOFTMAX, *rest) for rest in ([], ["rate"], ["rate", False])]
+WEIGHTS = Either(SOFTMAX, ("Where", ("IsNaN", SOFTMAX), 0, SOFTMAX), *IDLE_DROPOUTS)
 
 
 @idiom(("MatMul", WEIGHTS, "v"))
-def _spelled_out(softmax: Node, v: Tensor) -> Tensor | None:
+def _spelled_out(softmax: Node, v: Tensor, **_: Tensor) -> Tensor | None:
     scores = Scores()
     if (product := _product_under(softmax, scores)) is None:
         return None

@@ -69,10 +69,6 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Tanh": np.tanh,
     "Where": np.where,
 }
-# Only these give, on the stand-in of a free size, what they would on any real one.
-ON_FREE_SIZES = "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Equal", "Where"
-
-
 NEEDS_FIXED_SIZES = (
     "it computes with a size that the model leaves free; pass input_shape to fix the steps, "
     "or export the model with a batch of 1."
@@ -108,11 +104,19 @@ def _on_free_sizes(op: str, *terms: Any) -> Any:
     """Work out one number. Where free sizes cancel, what is left need not be the same for all."""
     if not any(map(is_free, terms)):
         return FOLDS[op](*map(np.array, terms)).item()
-    if op in ON_FREE_SIZES and not any(isinstance(term, float) for term in terms):
-        if op == "Div" and (terms[0] % terms[1] == 0 or not is_free(terms[1])):
-            return quotient(*terms) if is_free(terms[0]) else 0
+    if any(isinstance(term, float) for term in terms):
+        raise ValueError(NEEDS_FIXED_SIZES)
+    are_equal = len(set(terms)) == 1
+    if op in ("Max", "Min") and are_equal:
+        return terms[0]
+    # Exporters compare a size with -1 to expand it and with 1 to squeeze it.
+    if op == "Equal" and (are_equal or min(terms, key=abs) in (-1, 0, 1)):
+        return are_equal
+    if op == "Div" and (terms[0] % terms[1] == 0 or not is_free(terms[1])):
+        return quotient(*terms) if is_free(terms[0]) else 0
+    if op in ("Add", "Sub", "Neg", "Abs", "Mul", "Where"):
         result = FOLDS[op](*(np.array([term], object) for term in terms)).item()
-        if op in ("Equal", "Where", "Mul") or (is_free(result) and op != "Div"):
+        if op in ("Mul", "Where") or is_free(result):
             return result
     raise ValueError(NEEDS_FIXED_SIZES)
 

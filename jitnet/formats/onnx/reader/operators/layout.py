@@ -69,6 +69,8 @@ def _tile(node: Node) -> Tensor:
     x, repeats = node[0], node.constant(1).tolist()
     sides, marks = split_sizes(repeats)
     x.require_fixed(*(axis for axis, count in enumerate(repeats) if count != 1))
+    if sum(mark.is_batch for mark in x.marks + marks) > 1:
+        raise ValueError("it repeats each sample by the size of the batch, which no layer does.")
     require_room(np.multiply(x.cells.shape, sides).tolist())
     cells = np.tile(x.cells, sides)
     marks = tuple(mark._replace(inside=cells.shape[mark.axis]) for mark in marks)

@@ -12,7 +12,7 @@ from jitnet.formats.onnx.reader.node import numbers_of
 from jitnet.formats.onnx.reader.operators.constants import PLACES
 from jitnet.formats.onnx.reader.sizes import is_free, split_sizes
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.formats.onnx.reader.tensor import Cells, Tensor, broadcast, numbered
+from jitnet.formats.onnx.reader.tensor import ZERO, Cells, Tensor, broadcast, numbered
 from jitnet.layers.sequence.positions import speeds_of
 from jitnet.support.arrays import MOST_IDS
 
@@ -66,7 +66,8 @@ def _learned(x: Tensor, rows: Tensor) -> Tensor | None:
     if rows.steps.size != x.steps.size or not x.computed.varies:
         return None
     x, columns = broadcast(x, rows)
-    table = rows.source.table[:, columns.cells.ravel()]
+    places = columns.cells.ravel()
+    table = np.where(places == ZERO, 0, rows.source.table[:, places])
     flat = replace(x, cells=x.cells.reshape(1, -1))
     return x.holding(_with_positions(flat, layers.Positions(len(table)), W=table).source)
 

@@ -48,6 +48,7 @@ def _resize(node: Node) -> Tensor:
     if not sizes:
         return _resized(node, dict(zip(axes, scales, strict=True)), {}, grid, rounding)
     wanted = dict(zip(axes, sizes, strict=True))
+    x.require_fixed(*(axis for axis, size in wanted.items() if size != x.shape[axis]))
     return _resized(
         node, {n: size / x.shape[n] for n, size in wanted.items()}, wanted, grid, rounding
     )
@@ -56,10 +57,13 @@ def _resize(node: Node) -> Tensor:
 def _resized(
     node: Node, scales: dict[int, float], sizes: dict[int, int], grid: str, rounding: str
 ) -> Tensor:
-    x, steepness = node[0], node.attribute("cubic_coeff_a")
+    x, steepness = node[0], node.attribute("cubic_coeff_a", 0)
     mode = arguments.choice(node.attribute("mode"), "its mode", ["nearest", "linear", "cubic"])
     scales = {axis: scale for axis, scale in scales.items() if scale != 1}
     x.require_fixed(*scales)
+    exacts = {n: sizes.get(n, np.float32(by) * np.float32(x.shape[n])) for n, by in scales.items()}
+    if scales and all(int(exact) == x.shape[axis] for axis, exact in exacts.items()):
+        raise ValueError("runtimes differ on scales that change no size; give it sizes.")
     if x.rank == 4 and scales.keys() <= {2, 3}:
         x, down, across = replace(x, channels=1), scales.get(2, 1), scales.get(3, 1)
         is_usual = grid in ("half_pixel", "pytorch_half_pixel", "align_corners")
@@ -69,8 +73,7 @@ def _resized(
                 x, layers.Upsample((int(down), int(across)), mode="bilinear", align_corners=aligns)
             )
     for axis, scale in scales.items():
-        side = x.shape[axis]
-        exact = sizes.get(axis, np.float32(scale) * np.float32(side))
+        side, exact = x.shape[axis], exacts[axis]
         if grid == "align_corners" and exact != int(exact):
             raise ValueError("runtimes differ on align_corners at this scale; give it sizes.")
         require_room([size := int(exact), 1 if mode == "nearest" else side])
@@ -89,8 +92,8 @@ def _blends(places: Cells, side: int, mode: str, steepness: float) -> Cells:
     for offset in (-1, 0, 1, 2):
         pixels = np.floor(places).astype(int) + offset
         gap = np.abs(places.astype(np.float64) - pixels)
-        near = ((steepness or 0) + 2) * gap**3 - ((steepness or 0) + 3) * gap**2 + 1
-        cubic = np.where(gap <= 1, near, (steepness or 0) * (gap - 1) * (gap - 2) ** 2)
+        near = (steepness + 2) * gap**3 - (steepness + 3) * gap**2 + 1
+        cubic = np.where(gap <= 1, near, steepness * (gap - 1) * (gap - 2) ** 2)
         shares = cubic if mode == "cubic" else np.maximum(1 - gap, 0)
         np.add.at(weights, (np.clip(pixels, 0, side - 1), np.arange(len(places))), shares)
     return weights

@@ -27,13 +27,23 @@ def pooled(x: Tensor, how: str) -> Tensor:
     return each_number(x, layers.SequencePool(how)).with_steps(None)
 
 
+def _from_the_end(bound: int | None, steps: Mark) -> int | None:
+    """Write a bound such as T - 2 as -2. Any other that depends on a free size stays free."""
+    if bound is not None and is_free(bound) and -ENDLESS < bound - steps.size < 0:
+        return bound - steps.size
+    return bound
+
+
 def sliced(x: Tensor, part: slice) -> Tensor:
-    steps, start, stop = steps_of(x), part.start or 0, part.stop
-    if is_free(start):
-        start -= steps.size
-    if stop is None or stop >= ENDLESS:
-        stop = stop - steps.size or None if is_free(stop or 0) else None
-    if part.step == -1 and start == -1 and (stop or 0) <= -ENDLESS:
+    steps = steps_of(x)
+    start, stop = _from_the_end(part.start, steps) or 0, _from_the_end(part.stop, steps)
+    if is_free(stop or 0):
+        stop = None if 0 <= part.stop - steps.size < ENDLESS else stop
+    elif stop is not None and stop >= ENDLESS:
+        stop = None
+    if is_free(start) or is_free(stop or 0):
+        x.require_fixed(steps.axis)
+    if (start, part.step) == (-1, -1) and (part.stop is None or part.stop <= -ENDLESS):
         require_filling(x, None)
         return each_number(x, layers.Reverse())
     if (start, stop, part.step) == (0, 1, 1):
@@ -41,17 +51,13 @@ def sliced(x: Tensor, part: slice) -> Tensor:
     if (start, stop, part.step) == (-1, None, 1):
         require_filling(x, None)
         return pooled(x, "last")
-    if (
-        part.step != 1
-        or not 0 <= start < ENDLESS
-        or not -ENDLESS < (-1 if stop is None else stop) < 0
-    ):
+    cuts_ends = 0 <= start < ENDLESS and (stop is None or -ENDLESS < stop < 0)
+    if part.step != 1 or not cuts_ends:
         x.require_fixed(steps.axis)
     if (cut := (start, -(stop or 0))) == (0, 0):
         return x
-    return each_number(x, layers.Crop1D(cut)).with_steps(
-        steps.slid(Slide(1 + sum(cut), 1, 1, 0, 0))
-    )
+    fewer = steps.slid(Slide(1 + sum(cut), 1, 1, 0, 0))
+    return each_number(x, layers.Crop1D(cut)).with_steps(fewer)
 
 
 def padded(x: Tensor, before: int, after: int) -> Tensor:
