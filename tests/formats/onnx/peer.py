@@ -41,7 +41,7 @@ def as_the_net_has_it(array, layout, shape):
         array = array.transpose(layout.batch, *layout.order)
     if shape[0] is None:
         return array.reshape(*array.shape[:2], -1)
-    return array.reshape(len(array), *shape)
+    return array.reshape(-1, *shape)
 
 
 def by_name(given, names):

@@ -1,18 +1,23 @@
 """Going through a model's nodes in order, and finding out what each value is."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jitnet.formats import limits
-from jitnet.formats.onnx.reader.file import Body, Declared, Dims, ModelFile
-from jitnet.formats.onnx.reader.idioms import as_idiom
+from jitnet.formats.onnx.reader.file import MOST_NODES, Body, Declared, Dims, ModelFile
+from jitnet.formats.onnx.reader.idioms import as_idiom, scalar
 from jitnet.formats.onnx.reader.node import Node, operator_for
-from jitnet.formats.onnx.reader.operators.constants import can_fold, fold
+from jitnet.formats.onnx.reader.operators.constants import NEEDS_FIXED_SIZES, can_fold, fold
+from jitnet.formats.onnx.reader.operators.joining import joined
+from jitnet.formats.onnx.reader.operators.recurrent import MOST_UNROLLED_STEPS
+from jitnet.formats.onnx.reader.sizes import is_free
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.formats.onnx.reader.tensor import Tensor, described
+from jitnet.formats.onnx.reader.tensor import Tensor, constant, described
 
 # NumPy raises these too, at axes and sizes that make no sense.
 FAULTS = ValueError, TypeError, LookupError, ArithmeticError
@@ -23,16 +28,20 @@ class Refusal(ValueError):
     the value may be the inside of an idiom."""
 
 
-def _all_nodes(body: Body) -> Iterator[Node]:
-    for node in body.nodes:
-        yield node
-        for branch in node.attributes.values():
-            yield from _all_nodes(branch) if isinstance(branch, Body) else ()
+def _known(value: Any) -> int:
+    """Return a loop's count or condition."""
+    if (number := scalar(value)) is None:
+        raise ValueError("the data decide how often it turns, which no layer does.")
+    if is_free(number):
+        raise ValueError(NEEDS_FIXED_SIZES)
+    return int(number)
 
 
 class Evaluation:
+    """`outputs` holds the value of each of the model's outputs, by name."""
+
     def __init__(self, file: ModelFile, inputs: dict[str, Tensor]) -> None:
-        nodes = list(_all_nodes(file.body))
+        nodes = list(file.body.all_nodes())
         self._readers = Counter(file.body.outputs)
         self._readers.update(name for n in nodes if n.op != "Shape" for name in n.input_names)
         self._needed = {*self._readers, *(name for node in nodes for name in node.input_names)}
@@ -41,19 +50,26 @@ class Evaluation:
         self._trusts_sizes = not any(node.attributes.get("ceil_mode") for node in nodes)
         self._values: dict[str, Any] = {"": None, **inputs}
         self._origins: dict[str, Node | None] = {}
-        self._bytes = 0
+        self._bytes = self._work = 0
         with np.errstate(all="ignore"):
             self.outputs = dict(zip(file.body.outputs, self._run(file.body), strict=True))
         for output in self.outputs.values():
             if isinstance(output, Refusal):
                 raise output
 
-    def _run(self, body: Body) -> list[Any]:
+    def _run(self, body: Body, given: Sequence[Any] = ()) -> list[Any]:
+        self._work += max(len(body.nodes), 1)
+        limits.require_at_most(self._work, MOST_NODES, "nodes or more with its loops written out")
         self._values |= {name: Tensor(cells) for name, cells in body.constants.items()}
-        for node in body.nodes:
-            node.inputs = [self._values[name] for name in node.input_names]
-            node.origins = [self._origins.get(name) for name in node.input_names]
-            node.is_read = [bool(name) and name in self._needed for name in node.output_names]
+        for name, value in zip(body.inputs, given, strict=False):
+            self._keep(name, value)
+        for written in body.nodes:
+            node = replace(  # a copy, since idioms look back at the nodes of a loop's last turn
+                written,
+                inputs=[self._values[name] for name in written.input_names],
+                origins=[self._origins.get(name) for name in written.input_names],
+                is_read=[bool(name) and name in self._needed for name in written.output_names],
+            )
             results = self._results(node)
             for number, name in enumerate(node.output_names):
                 missing = Refusal(f"{node.label}: jitnet has nothing for its output {name!r}.")
@@ -68,7 +84,9 @@ class Evaluation:
             if result is None:
                 if refusal := next((x for x in node.inputs if isinstance(x, Refusal)), None):
                     return (refusal,) * len(node.output_names)
-                result = self._branch(node) if node.op == "If" else self._operated(node)
+                if node.op in ("If", "Loop"):  # the nodes inside are checked one by one
+                    return self._branch(node) if node.op == "If" else self._loop(node)
+                result = self._operated(node)
             results = result if isinstance(result, tuple) else (result,)
             for name, each in zip(node.output_names, results, strict=False):
                 if isinstance(each, Tensor):
@@ -91,6 +109,24 @@ class Evaluation:
         body = node.attribute(chosen)
         self._needed.update(body.outputs)
         return tuple(self._run(body))
+
+    def _loop(self, node: Node) -> tuple[Any, ...]:
+        """Write out each turn, as of Keras's GRU. The turns share their weights."""
+        body, most = node.attribute("body"), _known(node[0]) if node.optional(0) else math.inf
+        goes_on, states = node.optional(1) or constant(True), node.inputs[2:]
+        self._needed.update(body.outputs)
+        turns: list[list[Any]] = []
+        while len(turns) < most and _known(goes_on):
+            limits.require_at_most(len(turns) + 1, MOST_UNROLLED_STEPS, "turns or more")
+            goes_on, *results = self._run(body, [constant(len(turns)), goes_on, *states])
+            if refusal := next((x for x in (goes_on, *results) if isinstance(x, Refusal)), None):
+                raise refusal
+            states = results[: len(states)]
+            turns.append(results[len(states) :])
+        if not all(isinstance(x, Tensor) for turn in turns for x in turn):
+            raise ValueError("jitnet has no layer for a list of arrays.")
+        stacks = (joined([x.unsqueezed(0) for x in each], 0) for each in zip(*turns, strict=True))
+        return *states, *stacks
 
     def _check(self, node: Node, y: Tensor, dims: Dims | None) -> None:
         """Hold a result against the type and shape that ONNX infers for it."""

@@ -26,11 +26,18 @@ class Declared(NamedTuple):
 
 
 class Body(NamedTuple):
-    """A model's graph, or a branch of an If."""
+    """A model's graph, a branch of an If, or the inside of a Loop."""
 
     constants: dict[str, Cells]
+    inputs: list[str]
     nodes: list[Node]
     outputs: list[str]
+
+    def all_nodes(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for inner in node.attributes.values():
+                yield from inner.all_nodes() if isinstance(inner, Body) else ()
 
 
 class ModelFile:
@@ -52,7 +59,6 @@ class ModelFile:
         }
         self.stored, self._node_count = 0, 0
         self.body = self._body(graph)
-        self.inputs = [each.name for each in graph.input if each.name not in self.body.constants]
         self.is_ours = model.producer_name == "jitnet"
         self.properties = {each.key: each.value for each in model.metadata_props if self.is_ours}
 
@@ -118,7 +124,8 @@ class ModelFile:
                 )
             else:
                 nodes.append(node)
-        return Body(constants, nodes, [each.name for each in graph.output])
+        inputs = [each.name for each in graph.input if each.name not in constants]
+        return Body(constants, inputs, nodes, [each.name for each in graph.output])
 
     def _node(self, node: Any) -> Node:
         domain = node.domain.removesuffix("ai.onnx")

@@ -63,13 +63,15 @@ def _usage(name: str, rank: int, body: Body) -> Usage:
             continue
         number, axes = known[0]
         if node.op in CHANNELS_FIRST and number == 0 and len(axes) > 1:
-            usage = replace(usage, batch=axes[0], channels=axes[1], is_told=True)
+            usage = replace(usage, batch=axes[0], channels=usage.channels or axes[1], is_told=True)
         elif node.op in RECURRENT and len(axes) == 3:
             batch = axes[0 if node.attributes.get("layout") else 1]
             usage = replace(
                 usage, batch=batch, channels=axes[2] if rank == 3 else None, is_told=True
             )
         else:
+            if node.op == "MatMul" and number == 0 and rank == 3 and axes[-1:] == [2]:
+                usage.channels = 2  # whatever follows, such as Keras's layer norm by a pool
             axes_of |= dict.fromkeys(node.output_names, _axes_after(node, number, axes, body))
     return replace(usage, pad=_pad_of(name, body))
 
@@ -117,20 +119,24 @@ def sample_shape(sides: Sequence[int], what: str, notes: list[str]) -> Shape:
 
 
 class Inputs:
+    """Those that the model reads, by name: as the net's sources, and as the model's tensors."""
+
     def __init__(self, file: ModelFile, shapes: Any, notes: list[str]) -> None:
-        if not file.inputs:
-            raise ValueError("it has no input.")
+        read = {name for node in file.body.all_nodes() for name in node.input_names}
+        names = [name for name in file.body.inputs if name in read or name in file.body.outputs]
+        if not names:
+            raise ValueError("it has no input that it reads.")
         if shapes is not None and not isinstance(shapes, Mapping):
-            if len(file.inputs) > 1:
-                raise ValueError(f"input_shape must be a dict, by the names {file.inputs}.")
-            shapes = {file.inputs[0]: shapes}
-        if unknown := [name for name in shapes or () if name not in file.inputs]:
-            raise ValueError(f"input_shape names {unknown[0]!r}, but its inputs are {file.inputs}.")
+            if len(names) > 1:
+                raise ValueError(f"input_shape must be a dict, by the names {names}.")
+            shapes = {names[0]: shapes}
+        if unknown := [name for name in shapes or () if name not in file.body.inputs]:
+            raise ValueError(f"input_shape names {unknown[0]!r}, but its inputs are {names}.")
         self._notes, self._batch = notes, 0
         self.sources: dict[str, Source] = {}
         self.tensors: dict[str, Tensor] = {}
         self.layouts: dict[str, Layout] = {}
-        for name in file.inputs:
+        for name in names:
             with blaming(f"The input {name!r}"):
                 dtype, dims = file.declared[name]
                 if dims is None or dtype is None or dtype.kind in "Oc" or 0 in dims:
@@ -163,10 +169,9 @@ class Inputs:
         order.sort(key=lambda axis: axis == channels)
         sides = _settled([dims[axis] for axis in order], given)
         fixed = [side for side in sides if isinstance(side, int)]
-        varies = usage.pad is not None or len(fixed) < len(sides)
-        if len(fixed) < len(sides) and (
-            len(sides) > 2 or isinstance(sides[0], int) or fixed != sides[1:]
-        ):
+        varies = usage.pad is not None or fixed != sides
+        is_sequence = len(sides) <= 2 and fixed == sides[1:]  # only its steps are free
+        if fixed != sides and not is_sequence:
             wanted = ", ".join(str(side or "?") for side in sides)
             raise ValueError(f"its sides are free; pass input_shape=({wanted}) with numbers.")
 
@@ -176,7 +181,7 @@ class Inputs:
             if usage.pad is not None:
                 steps = steps._replace(real=stand_in(f"real {name}"), offset=stand_in(f"at {name}"))
             marks.append(steps)
-        cells = numbered([1, *fixed[len(fixed) - len(sides) + 1 :]] if varies else fixed)
+        cells = numbered([1, *map(int, sides[1:])] if varies else fixed)
         cells = cells.transpose(np.argsort(order))
         source = self.sources[name] = Source(self._input(name, sides, usage))
         self.tensors[name] = Tensor(

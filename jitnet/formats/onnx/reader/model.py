@@ -37,7 +37,7 @@ def read(content: bytes, path: str, input_shape: Any, notes: list[str]) -> Readi
     assembly, values = assembled(outputs.sources.values())
     starts = {name: values[each] for name, each in inputs.sources.items() if each in values}
     ends = {name: values[each] for name, each in outputs.sources.items()}
-    for name in inputs.sources.keys() - starts.keys():
+    for name in (name for name in file.body.inputs if name not in starts):
         notes.append(f"Its input {name!r} reaches no output, so the net does not take it.")
 
     names_inputs = len(inputs.sources) > 1 or (file.is_ours and INPUT not in starts)

@@ -98,5 +98,7 @@ def operator(*names: str, since: int = 1) -> Callable[[OperatorT], OperatorT]:
 
 def operator_for(node: Node) -> Operator:
     if not (earlier := [since for since in OPERATORS.get(node.op, ()) if since <= node.opset]):
-        raise ValueError("jitnet has no layer for this operator.")
+        is_fused = node.op.startswith("com.microsoft.")
+        advice = "; load the model as it was before ONNX Runtime optimised it" if is_fused else ""
+        raise ValueError(f"jitnet has no layer for this operator{advice}.")
     return OPERATORS[node.op][max(earlier)]

@@ -12,6 +12,8 @@ from jitnet.support import blaming
 
 
 class Outputs:
+    """The source and layout of each output by name, and the labels of those that have some."""
+
     def __init__(self, tensors: dict[str, Any], inputs: Inputs, notes: list[str]) -> None:
         self.sources: dict[str, Source] = {}
         self.layouts: dict[str, Layout] = {}
@@ -23,6 +25,7 @@ class Outputs:
                 if isinstance(y.source, Likeliest):
                     self.classes[_scored_by(y.source, tensors)] = y.source.labels
                     continue
+                y = _by_sample(y)
                 self.layouts[name] = layout = _layout(y, inputs)
                 self.sources[name] = _delivered(y, layout, f"the output {name!r}", notes)
 
@@ -42,12 +45,25 @@ def _scored_by(label: Likeliest, tensors: dict[str, Any]) -> str:
     )
 
 
+def _by_sample(y: Tensor) -> Tensor:
+    """skl2onnx makes one column of all a regressor's targets, sample after sample."""
+    if y.rank == 2 and len(y.marks) == 1 and y.marks[0].is_batch:
+        (batch,), (rows, columns) = y.marks, y.cells.shape
+        if batch.inside == rows > columns == 1 and batch.axis == 0:
+            return y.reshaped([batch.size, rows])
+    return y
+
+
 def _layout(y: Tensor, inputs: Inputs) -> Layout:
+    """Put the steps first or the channels last. An image with no known channels is as the input."""
     marked = [mark.axis for mark in y.marks if mark.is_batch]
     lone = [axis for axis in marked or range(y.rank) if y.cells.shape[axis] == 1]
     batch = next((axis for axis in lone if not y.steps or axis != y.steps.axis), None)
     if marked and batch is None:
-        raise ValueError("it has no axis for the batch alone, as a net's outputs do.")
+        raise ValueError(
+            "it has no axis for the batch alone, as a net's outputs do; export it without the "
+            "reshape that merges the batch with another axis."
+        )
     order, channels = [axis for axis in range(y.rank) if axis != batch], y.channels
     if inputs.is_ours:
         return Layout(batch, order)
@@ -59,6 +75,7 @@ def _layout(y: Tensor, inputs: Inputs) -> Layout:
 
 
 def _delivered(y: Tensor, layout: Layout, what: str, notes: list[str]) -> Source:
+    """Return a result that holds y in this layout."""
     source = y.computed
     cells = y.cells.transpose([*{*range(y.rank)} - {*layout.order}, *layout.order])
     sides = [y.cells.shape[axis] for axis in layout.order]

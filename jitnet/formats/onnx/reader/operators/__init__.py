@@ -5,6 +5,7 @@ from jitnet.formats.onnx.reader.operators import (
     arithmetic,
     attention,
     constants,
+    fused,
     joining,
     labels,
     layout,

@@ -49,8 +49,9 @@ def _gelu(node: Node) -> Tensor:
     return activated(node[0], "gelu" if way == "none" else "gelu_tanh")
 
 
-@operator("Swish")
+@operator("Swish", "com.microsoft.QuickGelu")
 def _swish(node: Node) -> Tensor:
+    node.defaults.setdefault("alpha", 1.702)  # QuickGelu's, which onnx does not know
     alpha = node.attribute("alpha")
     return times(activated(times(node[0], alpha), "silu"), 1 / alpha)
 
@@ -78,8 +79,18 @@ def _clip(node: Node) -> Tensor:
 
 @operator("PRelu")
 def _prelu(node: Node) -> Tensor:
-    node.constant(1)
-    x, slopes = arithmetic.with_constant(node[0], node[1])
+    return _leaking(node[0], Tensor(node.constant(1)))
+
+
+@idiom(("Add", ("Relu", "x"), ("Mul", ("Relu", ("Neg", "x")), "gains")))
+def _spelled_prelu(x: Tensor, gains: Tensor) -> Tensor | None:
+    """As Keras writes it."""
+    is_usual = gains.is_constant and not x.is_constant
+    return _leaking(x, replace(gains, cells=-gains.cells)) if is_usual else None
+
+
+def _leaking(x: Tensor, given: Tensor) -> Tensor:
+    x, slopes = arithmetic.with_constant(x, given)
     slopes = np.broadcast_to(slopes, x.computed.spec.depth)
     return replace(x, source=x.computed.then(layers.PReLU(), slope=slopes), filling=None)
 

@@ -28,6 +28,7 @@ MOST_POWER = 16
 
 
 def merged(layer: layers.Layer, a: Tensor, b: Tensor) -> Tensor:
+    """Apply a layer of two inputs number by number, with ONNX's broadcasting."""
     near = max(a, b, key=weight_of).computed
     a, b = broadcast(*(made_by_layers(x, near) if x.is_constant else x for x in (a, b)))
     is_swapped = weight_of(b) > weight_of(a)
@@ -66,10 +67,9 @@ def shifted(x: Tensor, offset: Tensor) -> Tensor:
         table = numbers.reshape(before.shape)
         return _giving(x, before.then(layers.Positions(len(table)), W=table))
     name = "output.b" if isinstance(source.maker, layers.Attention) else "b"
-    lacks_bias = source.can_take_in(Weighted, layers.Attention) and not np.any(
-        source.weights.get(name, 0)
-    )
-    if lacks_bias and source.maker.trainable and numbers.size == row.size:
+    is_open = source.can_take_in(Weighted, layers.Attention) and source.maker.trainable
+    is_bias = numbers.size == row.size and not offset.marks  # a first state is one for each sample
+    if is_open and is_bias and not np.any(source.weights.get(name, 0)):
         return _giving(x, source.amended({name: row}, bias=True))
     if source.can_take_in(layers.LayerNorm, layers.GroupNorm) and "beta" not in source.weights:
         options = {"bias": True} if isinstance(source.maker, layers.LayerNorm) else {}
@@ -154,9 +154,7 @@ def smaller(a: Tensor, b: Tensor) -> Tensor:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
     if scalar(b) is not None:
         return clipped(broadcast(a, b)[0], None, scalar(b))
-    return times(
-        larger(times(a, -1), replace(b, cells=-b.cells) if b.is_constant else times(b, -1)), -1
-    )
+    return times(larger(times(a, -1), times(b, -1)), -1)
 
 
 def raised(x: Tensor, power: float) -> Tensor:

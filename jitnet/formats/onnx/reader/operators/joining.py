@@ -25,6 +25,8 @@ def _beside_each_other(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
     """Return the parts as tensors of one source, joined in its channels if that is their axis."""
     lead = max(parts, key=weight_of)
     order = memory_order(lead)
+    if lead.cells.shape[axis] == lead.computed.spec.depth == 1:  # single channels, as of a colour
+        order.sort(key=lambda each: each == axis)
     ordered = [made_by_layers(x, lead.computed) if x.is_constant else x for x in parts]
     ordered = [x.transposed(order) for x in ordered]
     first = picked(lead.computed, lead.cells.transpose(order))
@@ -51,14 +53,18 @@ def _beside_each_other(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
     ]
 
 
+def _places_of_marks(x: Tensor) -> list[tuple[int, bool, int]]:
+    return [(mark.axis, mark.is_batch, mark.inside) for mark in x.marks]
+
+
 def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Concatenate. Parts of one source need no layer."""
     lead = max(parts, key=weight_of)
     parts = [marked_as(x, lead) for x in parts if x.cells.size] or [lead]
     require_room([sum(x.cells.size for x in parts)])
     for x in parts:
         x.require_fixed(axis)
-        runs = ([(mark.axis, mark.is_batch, mark.inside) for mark in t.marks] for t in (x, lead))
-        if next(runs) != next(runs):
+        if _places_of_marks(x) != _places_of_marks(lead):
             raise ValueError("its inputs do not agree on the axes of the batch and the steps.")
     if any(x.source is not lead.source for x in parts):
         lead, *_ = parts = _beside_each_other(parts, axis)
@@ -73,6 +79,7 @@ def _concat(node: Node) -> Tensor:
 
 
 def chosen(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Take a where a constant condition holds, and b elsewhere."""
     if not condition.is_constant:
         raise ValueError("it chooses by the data, which no layer does.")
     condition, a, b = broadcast(condition, a, b)

@@ -8,6 +8,7 @@ import numpy as np
 from jitnet.formats.onnx.reader.idioms import idiom
 from jitnet.formats.onnx.reader.node import Node, operator
 from jitnet.formats.onnx.reader.operators.arithmetic import multiplied, subtracted
+from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor, constant
 
 
@@ -28,8 +29,9 @@ class Likeliest(NamedTuple):
 def _likeliest(node: Node) -> Tensor:
     x, axis = node[0], node[0].axis(node.attribute("axis"))
     x.require_fixed(axis)
-    if axis != (x.rank - 1 if x.channels is None else x.channels) or not x.computed:
-        raise ValueError("jitnet finds the largest only among the channels.")
+    channels = x.rank - 1 if x.channels is None else x.channels
+    if axis != channels or not isinstance(x.source, Source):
+        raise ValueError("jitnet finds the largest only among the channels of a layer's result.")
     y = replace(x.taken([0], axis), source=Likeliest(x))
     return y if node.attribute("keepdims") else y.squeezed(axis)
 

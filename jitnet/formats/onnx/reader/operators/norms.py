@@ -178,11 +178,9 @@ def _spelled_lrn(
     size = taps.cells.size
     if None in (scalar(k), scalar(power)) or not taps.is_constant or np.ptp(taps.cells):
         return None
-    is_window = sums.attributes == {"pads": [size // 2, (size - 1) // 2]} and taps.shape[:2] == (
-        1,
-        1,
-    )
-    if not is_window or rows.cells.tolist() != [-1, 1, x.shape[-1]]:
+    if sums.attributes != {"pads": [size // 2, (size - 1) // 2]} or taps.shape != (1, 1, size):
+        return None
+    if not rows.is_constant or rows.cells.tolist() != [-1, 1, x.shape[-1]]:
         return None
     alpha = size * float(taps.cells.flat[0])
     return by_rows(x, [x.rank - 1], layers.LRN(size, alpha=alpha, beta=-scalar(power), k=scalar(k)))

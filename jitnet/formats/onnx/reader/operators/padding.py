@@ -66,10 +66,8 @@ def _offsets(first: Node, ids: Tensor, pad: Tensor) -> Tensor | None:
 def _padded_last(ids: Tensor, places: Tensor, offsets: Tensor, total: Tensor) -> Tensor | None:
     if not (isinstance(ids.source, Unmoved) and (mark := _steps(ids))):
         return None
-    fits = _counts(places, mark.size) and (scalar(offsets), scalar(total)) == (
-        mark.offset,
-        mark.size,
-    )
+    rolls_by_offset = (scalar(offsets), scalar(total)) == (mark.offset, mark.size)
+    fits = rolls_by_offset and _counts(places, mark.size)
     return replace(ids, source=ids.source.ids) if fits else None
 
 
@@ -86,9 +84,11 @@ def _masked(mask: Tensor, x: Tensor, filling: Tensor) -> Tensor | None:
         return None
     if (mask.steps.size, mask.rank - mask.steps.axis) != (x.steps.size, x.rank - x.steps.axis):
         return None
+    hides_padding = mask.source.length == x.steps.real
+    x = x.unsqueezed(*range(mask.rank - x.rank))
     if x.source is PLACES:  # only so that padding stays within a table
         return x if scalar(filling) == 0 else None
-    return replace(x, filling=scalar(filling)) if mask.source.length == x.steps.real else None
+    return replace(x, filling=scalar(filling)) if hides_padding else None
 
 
 @idiom(("Div", ("ReduceSum:total", "x", ...), ("Cast", "lengths")))
@@ -159,8 +159,7 @@ def _same_conv(
     def cover(length: int) -> int:
         return (steps_after(slide, length) - 1) * slide.stride + windows.reach_of(slide)
 
-    if (scalar(covered), scalar(lengths)) != (cover(real), real) or not _counts(
-        places, cover(mark.size)
-    ):
+    is_centred = (scalar(covered), scalar(lengths)) == (cover(real), real)
+    if not (is_centred and _counts(places, cover(mark.size))):
         return None
     return windows.convolved(x.transposed([0, 2, 1]), [slide], conv.attribute("group"), w, b)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import along, is_whole, picked
+from jitnet.formats.onnx.reader.idioms import idiom, scalar
 from jitnet.formats.onnx.reader.node import Node, numbers_of, operator
 from jitnet.formats.onnx.reader.operators import positions
 from jitnet.formats.onnx.reader.operators.arithmetic import added, multiplied, times
@@ -84,14 +85,10 @@ def _matmul(node: Node) -> Tensor:
 
 
 @operator("Gemm")
-def _gemm(node: Node) -> Tensor:
+def gemm(node: Node) -> Tensor:
     a, b = (_swapped(node[n]) if node.attribute(f"trans{'AB'[n]}") else node[n] for n in range(2))
-    y, c, beta = (
-        matrix_product(a, times(b, node.attribute("alpha"))),
-        node.optional(2),
-        node.attribute("beta"),
-    )
-    return y if c is None else added(y, times(c, beta))
+    y, beta = matrix_product(a, times(b, node.attribute("alpha"))), node.attribute("beta")
+    return y if (c := node.optional(2)) is None else added(y, times(c, beta))
 
 
 @operator("Gather")
@@ -106,6 +103,21 @@ def _gather(node: Node) -> Tensor:
     if indices.source is PLACES:
         return positions.rows_at(table, indices)
     return _embedded(table, indices)
+
+
+IS_NEGATIVE = "Less", "ids", 0
+FROM_THE_END = "Add", "ids", "count"
+NEGATIVE_IDS = "Mul", ("Cast", IS_NEGATIVE), FROM_THE_END
+
+
+@idiom(
+    ("Add", NEGATIVE_IDS, ("Mul", "ids", ("Cast", ("Not", IS_NEGATIVE)))),
+    ("Where", IS_NEGATIVE, FROM_THE_END, "ids"),
+)
+def _wrapped_ids(ids: Tensor, count: Tensor) -> Tensor | None:
+    """Keras counts negative ids from the end of the table, and a net takes none."""
+    are_ids = isinstance(ids.source, Source) and ids.source.spec.ids
+    return ids if are_ids and scalar(count) is not None else None
 
 
 def _embedded(table: Cells, indices: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Convolutions and pools, over images or along sequences."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,6 @@ from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
 from jitnet.formats.onnx.reader.node import Node, operator
 from jitnet.formats.onnx.reader.operators import steps
-from jitnet.formats.onnx.reader.operators.activations import hard_sigmoid
-from jitnet.formats.onnx.reader.operators.arithmetic import activated, added, clipped
 from jitnet.formats.onnx.reader.operators.layout import padded
 from jitnet.formats.onnx.reader.operators.reductions import reduced
 from jitnet.formats.onnx.reader.sizes import is_free, require_room
@@ -136,7 +134,7 @@ def convolved(x: Tensor, slides: list[Slide], groups: int, w: Cells, b: Cells | 
 
 
 @operator("Conv")
-def _conv(node: Node) -> Tensor:
+def conv(node: Node) -> Tensor:
     x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group", 1)
     slides = _slides(node, w.shape[2:])
     is_plain = b is None and all(slide[:3] == (1, 1, 1) for slide in slides)
@@ -145,20 +143,6 @@ def _conv(node: Node) -> Tensor:
     if any(slide.after for slide in slides):
         steps.require_filling(x, 0)
     return convolved(x, slides, groups, w, b)
-
-
-@operator("com.microsoft.FusedConv")
-def _fused_conv(node: Node) -> Tensor:
-    """What ONNX Runtime's optimiser makes of a Conv, perhaps an Add, and an activation."""
-    node.defaults["auto_pad"] = "NOTSET"
-    y, numbers = _conv(node), node.attribute("activation_params", [])
-    y = y if (other := node.optional(3)) is None else added(y, other)
-    ways: dict[str, Callable[..., Tensor]] = {"Clip": clipped, "HardSigmoid": hard_sigmoid}
-    ways["LeakyRelu"] = lambda y, alpha: activated(y, "leaky_relu", alpha)
-    name = arguments.choice(
-        node.attribute("activation"), "its activation", [*ways, "Relu", "Sigmoid", "Tanh"]
-    )
-    return ways[name](y, *numbers) if name in ways else activated(y, name.lower())
 
 
 def _zero_padded(x: Tensor, slides: list[Slide]) -> Tensor:
@@ -189,12 +173,8 @@ def _conv_transpose(node: Node) -> Tensor:
         plain = [Slide(slide.size, 1, slide.dilation, 0, 0) for slide in slides]
         return convolved(x, plain, groups, w.reshape(-1, *w.shape[2:]), b)
     if is_sequence := len(slides) == 1:
-        x, w, slides, extras = (
-            x.unsqueezed(2),
-            w[:, :, None],
-            [Slide(1, 1, 1, 0, 0), *slides],
-            [0, *extras],
-        )
+        x, w = x.unsqueezed(2), w[:, :, None]
+        slides, extras = [Slide(1, 1, 1, 0, 0), *slides], [0, *extras]
     sizes, strides, *_ = zip(*slides, strict=True)
     options: dict[str, Any] = {
         "stride": strides,
@@ -230,9 +210,23 @@ def _overhang(slide: Slide, side: int) -> int:
     return 0 if last >= slide.before + side else last - spare
 
 
+def _is_bare(node: Node) -> bool:
+    """Whether a pool visits every place, and has no pads or gaps."""
+    node.ignore("count_include_pad", "ceil_mode")
+    gaps = {*node.attribute("strides", []), *node.attribute("dilations", [])}
+    return gaps <= {1} and not any(node.attribute("pads", []))
+
+
 @operator("MaxPool", "AveragePool")
 def _pool(node: Node) -> Tensor:
-    x, slides, is_max = node[0], _slides(node, node.attribute("kernel_shape")), node.op == "MaxPool"
+    x, sizes, is_max = node[0], node.attribute("kernel_shape"), node.op == "MaxPool"
+    if sizes[1:] == [1, 1] and _is_bare(node):
+        # PyTorch's LocalResponseNorm pools the channels so, as the first of three axes.
+        x.require_fixed(2, 3, 4)
+        rows = x.reshaped([*x.shape[:3], math.prod(x.shape[3:])])
+        y = _pooled(rows, [Slide(sizes[0], 1, 1, 0, 0), Slide(1, 1, 1, 0, 0)], is_max)
+        return y.reshaped([*y.shape[:3], *x.shape[3:]])
+    slides = _slides(node, sizes)
     node.ignore("storage_order")
     if any(slide.dilation > 1 for slide in slides):
         raise ValueError("jitnet's pools have no dilation.")
