@@ -233,6 +233,7 @@ def test_a_condition_on_shapes_and_a_function_are_worked_out(tmp_path):
         ("N, 3", "i = Cast <to = 7> (x) y = Cast <to = 1> (i)", "Cast.*rounds to int64"),
         ("N, 3", "i = ArgMax <axis = 1> (x) y = Cast <to = 1> (i)", "call classify"),
         ("2, 2", "y = Add(x, w)", "differs from one sample"),
+        ("N, 2", "y = Reshape <allowzero = 1> (x, half)", "Reshape.*not a list"),
         ("N, 2", "y = Mul(x, nan)", "Mul.*NaN"),
         ("N, T, 2", "y = Flatten(x)", "pass input_shape"),
         ("N, T, 2", f"{STEPS} h = Div(t, two) e = Mul(h, two) y = Slice(x, zero, e, one)", "shape"),

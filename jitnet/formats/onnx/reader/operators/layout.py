@@ -30,6 +30,8 @@ def _transpose(node: Node) -> Tensor:
 @operator("Reshape")
 def _reshape(node: Node) -> Tensor:
     x, dims = node[0], node.constant(1).tolist()
+    if not isinstance(dims, list):
+        raise ValueError("its shape is one number, and not a list.")
     if not node.attribute("allowzero"):
         dims = [size or x.shape[axis] for axis, size in enumerate(dims)]
     if dims.count(-1) == 1:
