@@ -30,6 +30,8 @@ def _transpose(node: Node) -> Tensor:
 @operator("Reshape")
 def _reshape(node: Node) -> Tensor:
     x, dims = node[0], node.constant(1).tolist()
+    if not isinstance(dims, list):
+        raise ValueError("its shape is one number, and not a list.")
     if not node.attribute("allowzero"):
         dims = [size or x.shape[axis] for axis, size in enumerate(dims)]
     if dims.count(-1) == 1:
@@ -69,6 +71,8 @@ def _tile(node: Node) -> Tensor:
     x, repeats = node[0], node.constant(1).tolist()
     sides, marks = split_sizes(repeats)
     x.require_fixed(*(axis for axis, count in enumerate(repeats) if count != 1))
+    if sum(mark.is_batch for mark in x.marks + marks) > 1:
+        raise ValueError("it repeats each sample by the size of the batch, which no layer does.")
     require_room(np.multiply(x.cells.shape, sides).tolist())
     cells = np.tile(x.cells, sides)
     marks = tuple(mark._replace(inside=cells.shape[mark.axis]) for mark in marks)
