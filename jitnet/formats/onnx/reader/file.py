@@ -26,11 +26,18 @@ class Declared(NamedTuple):
 
 
 class Body(NamedTuple):
-    """A model's graph, or a branch of an If."""
+    """A model's graph, a branch of an If, or the inside of a Loop."""
 
     constants: dict[str, Cells]
+    inputs: list[str]
     nodes: list[Node]
     outputs: list[str]
+
+    def all_nodes(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for inner in node.attributes.values():
+                yield from inner.all_nodes() if isinstance(inner, Body) else ()
 
 
 class ModelFile:
@@ -52,7 +59,6 @@ class ModelFile:
         }
         self.stored, self._node_count = 0, 0
         self.body = self._body(graph)
-        self.inputs = [each.name for each in graph.input if each.name not in self.body.constants]
         self.is_ours = model.producer_name == "jitnet"
         self.properties = {each.key: each.value for each in model.metadata_props if self.is_ours}
 
@@ -106,6 +112,9 @@ class ModelFile:
             raise ValueError("it has sparse weights, which jitnet does not read.")
         self._node_count += len(graph.node)
         limits.require_at_most(self._node_count, MOST_NODES, "nodes")
+        for each in (*graph.value_info, *graph.output):  # inner graphs' shapes may be stale
+            dtype = self.dtype_of(each.type.tensor_type.elem_type)
+            self.declared.setdefault(each.name, Declared(dtype))
         constants, nodes = {each.name: self._array(each) for each in graph.initializer}, []
         for node in map(self._node, graph.node):
             if node.op == "Constant" and len(node.attributes) == 1:
@@ -115,7 +124,8 @@ class ModelFile:
                 )
             else:
                 nodes.append(node)
-        return Body(constants, nodes, [each.name for each in graph.output])
+        inputs = [each.name for each in graph.input if each.name not in constants]
+        return Body(constants, inputs, nodes, [each.name for each in graph.output])
 
     def _node(self, node: Any) -> Node:
         domain = node.domain.removesuffix("ai.onnx")

@@ -45,9 +45,10 @@ class Node:
         return [self[number] for number in range(len(self.inputs))]
 
     def constant(self, number: int) -> Cells:
-        if not self[number].is_constant or self[number].marks:
+        given = self[number]  # inside an idiom, it may be a refusal
+        if not isinstance(given, Tensor) or not given.is_constant or given.marks:
             raise ValueError(f"its input {self.input_names[number]!r} must be a constant.")
-        return self[number].cells
+        return given.cells
 
     def weights(self, number: int) -> Floats:
         return numbers_of(self.constant(number))
@@ -97,5 +98,7 @@ def operator(*names: str, since: int = 1) -> Callable[[OperatorT], OperatorT]:
 
 def operator_for(node: Node) -> Operator:
     if not (earlier := [since for since in OPERATORS.get(node.op, ()) if since <= node.opset]):
-        raise ValueError("jitnet has no layer for this operator.")
+        is_fused = node.op.startswith("com.microsoft.")
+        advice = "; load the model as it was before ONNX Runtime optimised it" if is_fused else ""
+        raise ValueError(f"jitnet has no layer for this operator{advice}.")
     return OPERATORS[node.op][max(earlier)]
