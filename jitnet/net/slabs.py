@@ -18,7 +18,7 @@ from jitnet.support import require_finite
 
 SLAB_FLOATS = 8 << 20
 MOST_ROWS = 2048
-FEWEST_STEPS = 512  # with fewer, a large net would spend its time fetching weights
+FEWEST_ROWS, FEWEST_STEPS = 4, 512  # with fewer, a large net would spend its time fetching weights
 
 
 class SlabSize(NamedTuple):
@@ -38,7 +38,9 @@ class SlabSize(NamedTuple):
                 by_row.append(cost.outputs * cost.along.steps)
             else:
                 by_step.append(cost.outputs)
-        return cls(min(_how_many_fit(by_row), MOST_ROWS), max(_how_many_fit(by_step), FEWEST_STEPS))
+        fewest = min(_how_many_fit(width // FEWEST_ROWS for width in by_row), FEWEST_ROWS)
+        rows = min(max(_how_many_fit(by_row), fewest), MOST_ROWS)
+        return cls(rows, max(_how_many_fit(by_step), FEWEST_STEPS))
 
     def spans(self, batch: Batch) -> Iterator[slice]:
         """Cut a batch into slabs. One long sequence stays whole."""
