@@ -114,8 +114,20 @@ assert jitnet.datasets.digits()[0][0].shape == (1438, 8, 8)
     assert install.run(script=script) == (8, "compiled")
 
 
+def test_an_edit_in_any_folder_of_kernels_or_the_runtime_gives_a_new_fingerprint(install):
+    script = "import jitnet; print(jitnet.runtime.native.cache.FINGERPRINT)"
+    roots = install.kernels, install.kernels.with_name("runtime")
+    folders = [path.parent for root in roots for path in root.rglob("__init__.py")]
+    seen = {output_of(install.start(script))}
+    for folder in folders:
+        with max(folder.glob("*.py")).open("a") as file:
+            file.write("# edited\n")
+        seen.add(output_of(install.start(script)))
+    assert len(seen) == 1 + len(folders) > 7
+
+
 def test_code_that_cannot_be_listed_shares_no_entries(monkeypatch):
-    monkeypatch.setattr(cache.pkgutil, "walk_packages", lambda *_: [])
+    monkeypatch.setattr(cache.pkgutil, "iter_modules", lambda *_: [])
     assert cache._fingerprint() != cache._fingerprint()
 
 

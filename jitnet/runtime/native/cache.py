@@ -28,21 +28,25 @@ KEPT_FOLDERS = 8
 DIGEST_BYTES = 32
 
 
-def modules() -> Iterator[str]:
-    """Yield the name of every module in PACKAGES, be they in a folder, a zip or a frozen app."""
-    for package in PACKAGES:
-        path = importlib.import_module(package).__path__
-        yield package
-        yield from (module.name for module in pkgutil.walk_packages(path, f"{package}."))
+def _specs(spec: Any) -> Iterator[Any]:
+    """Yield a module's spec and those within it, importing none, since some import this one."""
+    yield spec
+    for inner in pkgutil.iter_modules(spec.submodule_search_locations or [], f"{spec.name}."):
+        yield from _specs(inner.module_finder.find_spec(inner.name, None))
 
 
-def _code_of(module: str) -> bytes:
+def modules() -> dict[str, Any]:
+    """Return the spec of every module in PACKAGES, be they in a folder, a zip or a frozen app."""
+    tops = map(importlib.util.find_spec, PACKAGES)
+    return {spec.name: spec for top in tops for spec in _specs(top)}
+
+
+def _code_of(spec: Any) -> bytes:
     """Return a module's source, or its bytecode if it was shipped without."""
-    spec: Any = importlib.util.find_spec(module)
-    source: str | None = spec.loader.get_source(module)
+    source: str | None = spec.loader.get_source(spec.name)
     if source is None:
         # Later versions of the format give one code object different bytes from run to run.
-        return marshal.dumps(spec.loader.get_code(module), 2)
+        return marshal.dumps(spec.loader.get_code(spec.name), 2)
     return source.encode()
 
 
@@ -52,11 +56,11 @@ def _fingerprint() -> str:
         (target.TRIPLE, target.CPU, target.FEATURES, target.BOUNDS_CHECKED),
     )
     digest = hashlib.sha256(repr(settings).encode())
-    names = sorted(modules())
-    if len(names) == len(PACKAGES):  # an importer that lists nothing: no entry can be trusted
+    specs = modules()
+    if len(specs) == len(PACKAGES):  # an importer that lists nothing: no entry can be trusted
         digest.update(os.urandom(DIGEST_BYTES))
-    for name in names:
-        digest.update(_code_of(name))
+    for name in sorted(specs):
+        digest.update(_code_of(specs[name]))
     return digest.hexdigest()[:20]
 
 
