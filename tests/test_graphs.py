@@ -549,7 +549,7 @@ def test_a_predictor_folds_a_norm_into_a_transposed_convolution(rng):
 
 AFTER_WARMING = """
 import numpy as np, scipy.sparse, jitnet as jn
-from jitnet.runtime.jit import Kernel
+from jitnet.runtime.jit import BUILDS
 
 user, words, facts, image = jn.Input(ids=9), jn.Input(300), jn.Input(4), jn.Input((8, 8, 16))
 seen = jn.Block([jn.Conv(16, 3, pad=1, activation="relu"), jn.MaxPool(2), jn.Dense(8)])(image)
@@ -557,15 +557,13 @@ h = jn.Concat()(jn.Embedding(4)(user), jn.Dense(200, activation="relu")(words), 
 inputs = {"user": user, "words": words, "facts": facts, "image": image}
 predictor = jn.Predictor(jn.Net.from_graph(inputs, jn.Dense(3)(h), loss="cross_entropy")).warm()
 
-def refuse(kernel, parallel):
-    raise AssertionError(kernel.name)
-
-Kernel._load_or_compile = refuse
+built = set(BUILDS)
 for rows in [*range(20), 33, 100, 700, 2048, 2500]:
     for dtype in (np.float32, np.float64, np.uint8, np.int64):
         x = {name: np.ones((rows, *each.shape), dtype) for name, each in inputs.items()}
         for names in ([], ["words"], ["facts"], ["words", "facts"]) if rows % 4 < 2 else [[]]:
             predictor.classify(x | {name: scipy.sparse.csr_matrix(x[name]) for name in names})
+assert set(BUILDS) == built, set(BUILDS) - built
 """
 
 

@@ -66,6 +66,8 @@ AtPixel: TypeAlias = Callable[[Arrays, Band, Floats, int, int, int], None]
 @inline
 def taps_inside(start: int, size: int, dilation: int, side: int) -> tuple[int, int]:
     """Along one axis, return where the taps that are not in the padding start and stop."""
+    if dilation == 1:  # a division takes as long as several pixels
+        return max(-start, 0), max(min(size, side - start), -start, 0)
     first = ceil_div(max(-start, 0), dilation)
     return first, max(min(size, ceil_div(side - start, dilation)), first)
 

@@ -8,7 +8,7 @@ import numpy as np
 from jitnet.data import Array, Batch, Column, Head
 from jitnet.engine import MemoryBlock, Mode, Prepared, Workspace, costs_of
 from jitnet.engine.program import build_team_kernels
-from jitnet.graph import Graph
+from jitnet.graph import VARYING, Graph
 from jitnet.graph.timing import lengths_of
 from jitnet.net.rewrites import with_link
 from jitnet.net.slabs import Model, Slab, SlabProgram, SlabSize
@@ -38,7 +38,8 @@ class Inference:
             for name, spec in ((name, graph.nodes[n].spec) for name, n in graph.inputs.items())
         )
         self._slab = SlabSize.of(self._inputs, costs)
-        self._gives_steps = any(graph.nodes[n].spec.steps for n in graph.outputs.values())
+        # Where no length varies, each output has a fixed number of rows for each sample.
+        self._rows_each = [max(graph.nodes[n].spec.steps, 1) for n in graph.outputs.values()]
         # A workspace for each caller at a time. One that an exception has left in an unknown state
         # never comes back. Taking from and adding to a list is atomic, so there is no lock.
         self._idle: list[Workspace[SlabProgram]] = []
@@ -82,8 +83,8 @@ class Inference:
 
     def _rows_in(self, output: Hashable, batch: Batch) -> int:
         spec = self.graph.nodes[self.graph.outputs[output]].spec
-        if not spec.steps:
-            return batch.rows
+        if spec.steps != VARYING:
+            return batch.rows * max(spec.steps, 1)
         return int(lengths_of(spec, batch.sequences(), batch.rows).sum())
 
     def for_sessions(self, graph: Graph) -> "Inference":
@@ -109,15 +110,15 @@ class Inference:
         if 0 < rows <= self._slab.rows:  # serving: every microsecond of Python shows
             workspace, program = self._take(rows)
             program.run(xs, 0)
-            results = [values[:rows].copy() for values in program.outputs]
+            pairs = zip(program.outputs, self._rows_each, strict=False)
+            results = [values[: rows * each].copy() for values, each in pairs]
             self._idle.append(workspace)
             return results
         return list(self.outputs_of(Batch(self._inputs, xs)).values())
 
     def outputs_of(self, batch: Batch) -> dict[Hashable, Floats]:
         graph = self.graph
-        is_by_row = not (self._gives_steps or any(column.is_ragged for column in batch.columns))
-        if is_by_row and 0 < batch.rows <= self._slab.rows:
+        if 0 < batch.rows <= self._slab.rows and not any(c.is_ragged for c in batch.columns):
             return dict(zip(graph.outputs, self.predict(*batch.arrays), strict=True))
         results = {
             name: np.empty((self._rows_in(name, batch), *graph.nodes[n].spec.shape), np.float32)

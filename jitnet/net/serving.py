@@ -62,10 +62,13 @@ class Serving:
     def _outputs(self, x: object) -> tuple[dict[Hashable, Floats], Callable[[Any, Array], Any]]:
         """Also return a function that gives an output's rows the form that x had."""
         batch, single = input_batch(self._signature, x, finite=False)
+        sequences = batch.sequences()
 
         def as_given(name: Any, rows: Array) -> Any:
-            if (spec := self._signature.heads[name].spec).steps:
-                rows = framing_of(spec, batch.sequences(), batch.rows).framed(rows)
+            if (spec := self._signature.heads[name].spec).steps and sequences:
+                rows = framing_of(spec, sequences, batch.rows).framed(rows)
+            elif spec.steps:  # made of an image, say, and so all equally long
+                rows = rows.reshape(batch.rows, spec.steps, *rows.shape[1:])
             return rows[0] if single else rows
 
         return self._inference.outputs_of(batch), as_given

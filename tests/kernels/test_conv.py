@@ -33,18 +33,18 @@ geometries = st.tuples(
 )
 
 
-def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu):
+def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu, pad=layers.NO_PAD):
     forward, backward_input, backward_weights = PASSES[kind]
     bench, (size, stride, dilation, slack) = Bench(seed), geometry
     height, width = (np.subtract(size, 1) * dilation + 1 + slack).tolist()
     x = bench.normal(chunks.total, height, width, groups * channels)
     w, b = bench.normal(*size, channels, groups * filters), bench.normal(groups * filters * bias)
-    expected, backward = layers.conv(
-        x, w, b if bias else 0, stride, layers.NO_PAD, dilation, groups
-    )
+    expected, backward = layers.conv(x, w, b if bias else 0, stride, pad, dilation, groups)
     dz = bench.normal(*expected.shape)
     expected_dx, expected_dw, expected_db = backward(dz)
-    window = Window(*x.shape[1:], *expected.shape[1:], *size, *stride, 0, 0, *dilation, groups)
+    window = Window(
+        *x.shape[1:], *expected.shape[1:], *size, *stride, pad[0][0], pad[1][0], *dilation, groups
+    )
     x, w, b, dz = map(bench.input, (x, w, b, dz))
 
     z, floor = bench.output(dz.size), 0.0 if relu else NO_FLOOR
@@ -78,6 +78,9 @@ def test_conv(seed, chunks, geometry, groups, channels, filters, bias, relu):
     check("conv", seed, chunks, geometry, groups, channels, filters, bias, relu)
 
 
-@given(seeds, cuts(), geometries, depths, st.booleans(), st.booleans())
-def test_depthwise(seed, chunks, geometry, depth, bias, relu):
-    check("depthwise", seed, chunks, geometry, depth, 1, 1, bias, relu)
+@given(
+    seeds, cuts(), geometries, depths, st.booleans(), st.booleans(), pairs(pairs(st.integers(0, 4)))
+)
+@example(0, cut(1, 1), ((2, 5), (1, 1), (1, 1), (0, 40)), 67, True, True, ((1, 0), (2, 2)))
+def test_depthwise(seed, chunks, geometry, depth, bias, relu, pad):
+    check("depthwise", seed, chunks, geometry, depth, 1, 1, bias, relu, pad)

@@ -17,6 +17,7 @@ sizes = st.integers(1, 12 if JIT_DISABLED else 70)
 @example(0, BLOCK_ROWS + 19, 3, 2, 1000, 1, True, True)
 @example(0, 2, BLOCK_TERMS + 7, 3, 1000, 2, True, True)
 @example(0, 2, 3, max(BLOCK_TERMS, 3 * WIDEST_PANEL) + 5, 1000, 3, True, False)
+@example(0, 5, 256, 4 * WIDEST_PANEL + 1, 1000, 1, True, False)  # for dW, X is copied
 @example(0, 9, 5 * WIDEST_PANEL, 5 * WIDEST_PANEL, 1000, 4, True, False)
 def test_dense(seed, n, inputs, units, block, parts, bias, relu):
     bench, chunks = Bench(seed), cut(n, block, parts)

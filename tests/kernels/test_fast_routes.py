@@ -163,3 +163,18 @@ def test_cells_that_a_pool_leaves_out_keep_no_gradient_from_the_last_step():
         for _ in range(2):
             trainer.step(x, y)
             assert_close(net.grads, expected, 2e-5)
+
+
+@given(seeds, small, st.tuples(sides, sides, depths), depths, pairs, pairs, st.booleans())
+def test_packed_filters(seed, rows, shape, filters, size, stride, shared):
+    net = random_net(shape, [jn.Conv(filters, size, stride=stride, pad=1, activation="relu")], seed)
+    x = np.random.default_rng(seed).normal(size=(rows, *shape))
+    with forcing(shared=shared), mock.patch.object(dense, "suits_packing", return_value=True):
+        assert_close(jn.Predictor(net).predict(x), net.activations(x)[0])
+
+
+@given(seeds, small, st.tuples(sides, sides, depths), depths, st.sampled_from([3, 5]))
+def test_winograd_with_its_points_shared_out(seed, rows, shape, filters, size):
+    net = random_net(shape, [jn.Conv(shape[2], 1), jn.Conv(filters, size, pad="same")], seed)
+    with forcing(winograd=True), mock.patch.object(Winograd, "_shares_points", True):
+        assert_like_plain(net, rows, "winograd_products")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.runtime.jit import Kernel
+from jitnet.runtime.jit import BUILDS
 from tests.reference import assert_close
 from tests.robustness.processes import in_new_process
 from tests.sequences.small import net_of, tagger
@@ -131,10 +131,10 @@ def test_steps_that_read_a_summary_of_their_sequence_look_ahead():
 def kernels_built_after_warming():
     block = jn.TransformerBlock(2, causal=True, rotary=True)
     layers = jn.Conv1D(32, 3, pad="causal"), jn.LSTM(64, sequences=True), block
-    built, build = [], Kernel._load_or_compile
+    built = set()
     for ending in [], [jn.GRU(200)]:
         predictor = language_model(*copy.deepcopy(layers), *ending).warm()
-        Kernel._load_or_compile = lambda kernel, p: built.append(kernel.name) or build(kernel, p)
+        warmed = set(BUILDS)
         for rows, steps in [(r, s) for r in (1, 2, 3, 5, 9, 40, 700) for s in (1, 2, 3, 17)]:
             predictor.classify(np.ones((rows, steps), np.uint8))
         predictor.predict([[1] * 3000, [2]])
@@ -143,11 +143,11 @@ def kernels_built_after_warming():
             for steps in 1, 2, 3, 4, 200, 1:
                 session.feed([1] * steps)
         jn.generate(predictor, [1, 2], 5)
-        Kernel._load_or_compile = build
+        built |= BUILDS.keys() - warmed
     predictor = jn.Predictor(around(jn.GRU(4))).warm()
-    Kernel._load_or_compile = lambda kernel, p: built.append(kernel.name) or build(kernel, p)
+    warmed = set(BUILDS)
     predictor.predict(np.ones((100, 1000, 3), np.float32))  # large enough for a kernel to check it
-    return built
+    return sorted(built | BUILDS.keys() - warmed)
 
 
 def test_nothing_compiles_after_warm():

@@ -10,7 +10,7 @@ import numpy as np
 from numba import float32
 
 from jitnet.kernels.math.matrix import Matrix, list_offsets, offset_of
-from jitnet.kernels.math.spans import WIDE_ROWS
+from jitnet.kernels.math.spans import copy
 from jitnet.kernels.math.tile import add_outer, store_tile, tile_maker
 from jitnet.runtime import Floats, Ints, Kernel, ceil_div, inline, njit, share
 from jitnet.runtime.native.machine import prefetch, stack_array
@@ -20,15 +20,17 @@ from jitnet.runtime.simd import LANES, at_least, load, load_strided, store, tran
 NO_FLOOR = -np.inf
 TALLEST_TILE = 8
 WIDEST_PANEL = 3 * LANES
-BLOCK_ROWS = 264
+BLOCK_ROWS = 528
 BLOCK_TERMS = 256 if LANES <= 8 else 128  # a panel of this many rows fits the L1 cache
 L1_FLOATS = 6 * 1024
 MOST_TERMS = 256 * BLOCK_TERMS  # so that a sum in float32 has at most 512 blocks
 TOTALS_ROWS, TOTALS_COLUMNS = 72, 96
+COPIED_ROWS = 144  # an odd number of cache lines, so that a copy uses all the cache's sets
 
 new_row_table = stack_array(np.int64, BLOCK_ROWS + TALLEST_TILE)
 new_column_table = stack_array(np.int64, BLOCK_TERMS)
 new_panel = stack_array(np.float32, BLOCK_TERMS * WIDEST_PANEL)
+new_block = stack_array(np.float32, COPIED_ROWS * BLOCK_TERMS // 2)
 new_panel_row = stack_array(np.float32, WIDEST_PANEL)
 new_totals = stack_array(np.float64, TOTALS_ROWS * TOTALS_COLUMNS)
 
@@ -110,6 +112,8 @@ def pack_panel(packed: Floats, b: Matrix, at: int, terms: int, width: int, step:
     values, row_step, column_step = b.values, b.rows.step, b.columns.step
     if column_step == 1:
         for term in range(terms):
+            for ahead in (width + LANES, 2 * width - 1):  # the next panel's part of this row
+                prefetch(values, min(at + term * row_step + ahead, values.size - 1))
             for column in range(0, WIDEST_PANEL, LANES):
                 if column < width:
                     vector = load(values, at + term * row_step + column, width - column)
@@ -196,14 +200,6 @@ def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int,
     return share(rows, 4, part // across, down) + share(columns, 2 * LANES, part % across, across)
 
 
-@inline
-def fetch_rows(b: Matrix, first: int, rows: int, left: int, right: int) -> None:
-    """Bring in some of a wide B in memory order, which is quicker than a panel at a time."""
-    for row in range(first, first + rows):
-        for at in range(b.at + row * b.rows.step + left, b.at + row * b.rows.step + right, 16):
-            prefetch(b.values, at)
-
-
 @njit()
 def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
     top, bottom, left, right, first_term, last_term = part
@@ -211,12 +207,15 @@ def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -
     # Where A is a transpose, each of its terms takes a cache line of its own.
     most_terms = BLOCK_TERMS if a.columns.step == 1 else BLOCK_TERMS // 2
     block_terms = even_blocks(last_term - first_term, most_terms, LANES)
-    block_rows = even_blocks(bottom - top, BLOCK_ROWS, 24)
+    # Lines that are a multiple of 512 bytes apart evict each other, so such an A is copied.
+    is_copied = a.rows.step == 1 and a.rows.run == a.rows.count and a.columns.step % 128 == 0
+    is_copied, copied = is_copied and right - left >= 4 * WIDEST_PANEL, new_block()
+    block_rows = even_blocks(bottom - top, COPIED_ROWS if is_copied else BLOCK_ROWS, 24)
     row = top
     while row < bottom:
         rows = min(block_rows, bottom - row)
         list_offsets(c_rows, c.rows, c.at, row, rows)
-        list_offsets(a_rows, a.rows, a.at, row, rows)
+        list_offsets(a_rows, a.rows, -row if is_copied else a.at, row, rows)
         for spare in range(TALLEST_TILE):  # a short last tile computes its last row again
             a_rows[rows + spare] = a_rows[rows - 1]
 
@@ -224,9 +223,11 @@ def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -
         while term < last_term:
             terms = min(block_terms, last_term - term)
             list_offsets(a_columns, a.columns, 0, term, terms)
-            if a.columns.step != 1 and b.columns.step == 1 and right - left >= WIDE_ROWS:
-                fetch_rows(b, term, terms, left, right)
-            block = RowBlock(c.values, c_rows, a.values, a_rows, a_columns, rows, terms)
+            for i in range(terms if is_copied else 0):
+                copy(copied, i * COPIED_ROWS, a.values, a.at + row + a_columns[i], rows)
+                a_columns[i] = i * COPIED_ROWS
+            values = copied if is_copied else a.values
+            block = RowBlock(c.values, c_rows, values, a_rows, a_columns, rows, terms)
             bias = finish.bias if term == 0 else finish.bias[:0]
             floor = finish.floor if term + terms == last_term else float32(NO_FLOOR)
             block_finish = Finish(bias, floor, finish.add or term > first_term)
