@@ -38,7 +38,11 @@ def _parser() -> argparse.ArgumentParser:
 
     compiling = commands.add_parser("warmup", help="compile now, so that fit and predict never do")
     compiling.add_argument(
-        "models", nargs="*", metavar="MODEL", help="compile only what a Predictor of these needs"
+        "models",
+        nargs="*",
+        default=[],
+        metavar="MODEL",
+        help="compile only what a Predictor of these needs",
     )
     compiling.add_argument(
         "--all", action="store_true", help="also the parallel builds that forward and backward use"

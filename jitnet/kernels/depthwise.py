@@ -48,7 +48,10 @@ class Arrays(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Some taps along one run. Beyond the first `taps`, the last one repeats with no weight."""
+    """Some taps along one run. Beyond the first `taps`, the last one repeats with no weight.
+
+    With no taps at all, they point at the run's own sample, which no other thread writes.
+    """
 
     x_at: Ints  # for the run's first pixel
     w_at: Ints
@@ -112,7 +115,7 @@ def row_walk(at_pixel: AtPixel) -> Kernel[[Arrays, Window, int]]:
             for done in range(0, max(total, 1), BAND):
                 taps = min(BAND, total - done)
                 for tap in range(BAND):
-                    x_at[tap] = x_at[tap - 1] if tap else 0
+                    x_at[tap] = x_at[tap - 1] if tap else input_at(window, sample, 0, 0)
                     if tap < taps:
                         y, x = top + row * window.dilation_y, left + column * window.dilation_x
                         x_at[tap] = input_at(window, sample, y, x)
