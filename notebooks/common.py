@@ -66,3 +66,21 @@ def draw_matrix(ax, matrix, title, marked=(), color="gold"):
     rows, columns = matrix.shape
     ax.set(title=title, aspect="equal", xlim=(-0.1, columns + 0.1), ylim=(rows + 0.1, -0.1))
     ax.set_axis_off()
+
+
+def draw_graph(ax, title, nodes, edges, marked=()):
+    """Draw boxes `name: (x, y, text)` and arrows `(start, end)` or `(start, end, text)`."""
+    boxes = {}
+    for name, (x, y, text) in nodes.items():
+        box = {"boxstyle": "round,pad=0.4", "fc": "gold" if name in marked else "w", "ec": "gray"}
+        boxes[name] = ax.text(x, y, text, ha="center", va="center", bbox=box).get_bbox_patch()
+    for start, end, *texts in edges:
+        tail, head = np.array(nodes[start][:2]), np.array(nodes[end][:2])
+        arrow = {"arrowstyle": "-|>", "color": "gray", "patchA": boxes[start], "patchB": boxes[end]}
+        ax.annotate("", head, tail, arrowprops=arrow)
+        for text in texts:
+            blank = {"fc": "w", "ec": "none", "pad": 1.5}
+            ax.text(*(tail + head) / 2, text, ha="center", va="center", color="C0", bbox=blank)
+    xs, ys, _ = zip(*nodes.values(), strict=True)
+    ax.set(title=title, xlim=(min(xs) - 0.5, max(xs) + 0.5), ylim=(min(ys) - 0.4, max(ys) + 0.4))
+    ax.set_axis_off()
