@@ -7,13 +7,27 @@ __all__ = ["DivergenceError", "FormatError"]
 
 
 class FormatError(ValueError):
-    """A file is damaged, inconsistent or of another format. The message names it and the cause."""
+    """A file is damaged, inconsistent or of another format. The message names it and the cause.
+
+    >>> open("empty.idx", "w").close()
+    >>> jn.datasets.read_idx("empty.idx")
+    Traceback (most recent call last):
+    jitnet.errors.FormatError: empty.idx: the file is empty.
+    """
 
 
 class DivergenceError(ArithmeticError):
     """A loss, gradient or update was not finite, and was not applied.
 
-    `step` is the training step at which it happened, or None outside training.
+    `message` says which. `step` is the training step at which it happened, or None outside
+    training.
+
+    >>> trainer = jn.Trainer(jn.Net(1, [jn.Dense(1, init=1.0)], loss="mse"), jn.SGD())
+    >>> try:
+    ...     trainer.step([[1e30]], [0])
+    ... except jn.DivergenceError as error:
+    ...     print(error.step, trainer.net.params)
+    0 [1. 0.]
     """
 
     def __init__(self, message: str, step: int | None = None) -> None:

@@ -60,12 +60,18 @@ def check_gradients(
 ) -> float:
     """Compare a layer's or a net's gradients with finite differences, and leave it as it was.
 
-    x is a batch, by default of noise; for a layer that takes several values, a dict of them.
-    With targets y, the gradient is the loss's; otherwise it is that of a random mix of the outputs.
+    `model` is the layer or net. `x` is a batch; for a layer that takes several values, a dict of
+    them. By default it is noise, and then a layer must be built. With targets `y`, the gradient is
+    the loss's; otherwise it is that of a random mix of the outputs. `train` runs the passes in
+    training mode, and `seed` decides all that is drawn.
+
     Up to `entries` of each parameter and of x are checked, unless x's sequences differ in length.
     Entries at a kink, such as a ReLU's, only have to lie between the slopes on either side.
 
     Return the largest relative error beyond rounding. Above `tolerance`, raise an AssertionError.
+
+    >>> jn.check_gradients(jn.Dense(3).build(4, seed=0)) < 0.01
+    True
     """
     rng = np.random.default_rng(arguments.seed(seed, "seed"))
     entries = arguments.whole(entries, "entries")

@@ -59,7 +59,16 @@ class Truth(NamedTuple):
 
 
 class Loss(Configured):
-    """The base of all losses. To write one of your own, subclass `CustomLoss`."""
+    """The base of all losses. To write one of your own, subclass `CustomLoss`.
+
+    A Net takes a loss, or its name. The loss's `task` says what y holds for an output of (n, k).
+    For "classes" it is (n,) labels or (n, k) probabilities, for "labels" a yes or no for each
+    output, and for "values" (n, k) numbers. With one output, y may be (n,).
+
+    >>> loss = jn.Net(4, [jn.Dense(3)], loss="cross_entropy").loss
+    >>> loss, loss.task
+    (CrossEntropy(), 'classes')
+    """
 
     task: ClassVar[Task] = "values"
     _link: ClassVar[str | None] = None  # the activation that turns outputs into probabilities
@@ -67,7 +76,10 @@ class Loss(Configured):
     _kernel: ClassVar[kernels.LossPass]
 
     def target_shape(self, output_shape: Shape) -> int | Shape | None:
-        """Return the shape of one sample's target, or None if the loss takes no target."""
+        """Return the shape of one sample's target, for an output of `output_shape`.
+
+        It is None if the loss takes no target.
+        """
         return output_shape
 
     def _target_shape(self, output_shape: Shape) -> Shape:
@@ -119,7 +131,15 @@ class Loss(Configured):
 
 
 class CrossEntropy(Fixed, Loss):
-    """Softmax, then -sum(target * log p). `label_smoothing` spreads that much over all classes."""
+    """The loss for one class of k, "cross_entropy": a softmax, then -sum(target * log p).
+
+    The output is (n, k) raw scores, and y is (n,) labels or (n, k) probabilities. `predict` gives
+    p. `label_smoothing` spreads that share of the target over all classes.
+
+    >>> net = jn.Net(2, [], loss=jn.losses.CrossEntropy(label_smoothing=0.1))
+    >>> round(net.mean_loss([[0, 0]], [1]), 3)  # an even guess costs log 2
+    0.693
+    """
 
     task, _link, _target_range = "classes", "softmax", (0, 1)
 
@@ -131,14 +151,28 @@ class CrossEntropy(Fixed, Loss):
 
 
 class BinaryCrossEntropy(Fixed, Loss):
-    """A sigmoid on each output, then the mean log loss: for two classes, or for many labels."""
+    """The loss for yes or no, "binary_cross_entropy": a sigmoid on each output, then the log loss.
+
+    The output is (n, 1) raw scores for two classes, or (n, k) for k labels, whose losses are
+    averaged. y is alike, from 0 to 1. `predict` gives the probabilities.
+
+    >>> round(jn.Net(2, [], loss="binary_cross_entropy").mean_loss([[2, -2]], [[1, 0]]), 3)
+    0.127
+    """
 
     task, _link, _target_range = "labels", "sigmoid", (0, 1)
     _kernel = kernels.binary_cross_entropy
 
 
 class SVM(Fixed, Loss):
-    """ConvNetJS's: the sum over wrong classes of max(0, score - true class's score + margin)."""
+    """ConvNetJS's loss for one class of k, "svm", which wants the true class to lead by `margin`.
+
+    It is the sum over wrong classes of max(0, score - true class's score + margin). The output is
+    (n, k) scores, and y is (n,) labels.
+
+    >>> jn.Net(3, [], loss=jn.losses.SVM(margin=2)).mean_loss([[3, 2, 0]], [0])
+    1.0
+    """
 
     task, _target_range = "classes", (0, 1)
 
@@ -150,45 +184,82 @@ class SVM(Fixed, Loss):
 
 
 class Hinge(Fixed, Loss):
-    """The mean of max(0, 1 - side * output). The side is +1 for a target of 1; -1 for 0 or -1."""
+    """A loss for yes or no, "hinge": the mean of max(0, 1 - side * output).
+
+    The output and y are (n, k). The side is +1 for a target of 1, and -1 for 0 or -1.
+
+    >>> jn.Net(2, [], loss="hinge").mean_loss([[2, 2]], [[1, -1]])
+    1.5
+    """
 
     task, _target_range = "labels", (-1, 1)
     _kernel = kernels.hinge
 
 
 class SquaredHinge(Hinge):
-    """The mean of the squares of `Hinge`'s terms."""
+    """The loss "squared_hinge": the mean of the squares of `Hinge`'s terms, on the same shapes.
+
+    >>> jn.Net(2, [], loss="squared_hinge").mean_loss([[2, 2]], [[1, -1]])
+    4.5
+    """
 
     _kernel = kernels.squared_hinge
 
 
 class KLDivergence(Fixed, Loss):
-    """sum(target * log(target / output)), for a net that ends in a softmax."""
+    """The loss "kl_divergence": sum(target * log(target / output)).
+
+    The output and y are (n, k) probabilities, so end the net with a softmax.
+
+    >>> net = jn.Net(2, [jn.Activation("softmax")], loss="kl_divergence")
+    >>> round(net.mean_loss([[0, 0]], [[0.9, 0.1]]), 3)
+    0.368
+    """
 
     task, _target_range = "classes", (0, 1)
     _kernel = kernels.kl_divergence
 
 
 class MSE(Fixed, Loss):
-    """The mean of (output - target)²."""
+    """The usual loss for numbers, "mse": the mean of (output - target)². Both are (n, k).
+
+    >>> jn.Net(2, [], loss="mse").mean_loss([[1, 3]], [[0, 0]])
+    5.0
+    """
 
     _kernel = kernels.mse
 
 
 class HalfSquaredError(Fixed, Loss):
-    """ConvNetJS's regression loss: half the sum of (output - target)²."""
+    """ConvNetJS's regression loss, "half_squared_error": half the sum of (output - target)².
+
+    The output and y are (n, k).
+
+    >>> jn.Net(3, [], loss="half_squared_error").mean_loss([[1, 2, 3]], [[0, 0, 0]])
+    7.0
+    """
 
     _kernel = kernels.half_squared_error
 
 
 class MAE(Fixed, Loss):
-    """The mean of |output - target|."""
+    """A loss that outliers sway little, "mae": the mean of |output - target|. Both are (n, k).
+
+    >>> jn.Net(2, [], loss="mae").mean_loss([[1, -3]], [[0, 0]])
+    2.0
+    """
 
     _kernel = kernels.mae
 
 
 class Huber(Fixed, Loss):
-    """The mean of half the squared error, continued as a straight line beyond `delta`."""
+    """The loss "huber": the mean of half the squared error, continued straight beyond `delta`.
+
+    The output and y are (n, k).
+
+    >>> jn.Net(1, [], loss=jn.losses.Huber(delta=2)).mean_loss([[10]], [0])
+    18.0
+    """
 
     def __init__(self, *, delta: float = 1.0) -> None:
         self.delta = arguments.real(delta, "Huber: delta", above=0)
@@ -198,7 +269,15 @@ class Huber(Fixed, Loss):
 
 
 class Poisson(Fixed, Loss):
-    """The mean of rate - target * log(rate). The output is the rate; with `log_input`, its log."""
+    """The loss for counts, "poisson": the mean of rate - target * log(rate).
+
+    The output and y are (n, k). The output is the rate, which must be positive; with `log_input`,
+    it is the rate's logarithm.
+
+    >>> net = jn.Net(1, [], loss=jn.losses.Poisson(log_input=True))
+    >>> round(net.mean_loss([[1]], [2]), 3)  # e - 2
+    0.718
+    """
 
     _target_range = 0, np.inf
 
@@ -213,15 +292,24 @@ class Poisson(Fixed, Loss):
 
 
 class Cosine(Fixed, Loss):
-    """1 - the cosine of the angle between output and target."""
+    """The loss "cosine": 1 - the cosine of the angle between output and target. Both are (n, k).
+
+    >>> round(jn.Net(2, [], loss="cosine").mean_loss([[3, 4]], [[1, 0]]), 3)
+    0.4
+    """
 
     _kernel = kernels.cosine
 
 
 class GaussianNLL(Fixed, Loss):
-    """For a net that also says how sure it is: the mean of (log var + (mean - target)² / var) / 2.
+    """The loss for a net that also says how sure it is, "gaussian_nll".
 
-    For k targets, the net gives 2k channels: the means, and then the logarithms of the variances.
+    It is the mean of (log var + (mean - target)² / var) / 2. For y of (n, k), the output is
+    (n, 2k): the means, and then the logarithms of the variances.
+
+    >>> net = jn.Net(2, [], loss="gaussian_nll")
+    >>> round(net.mean_loss([[3, 0]], [1]), 3)  # a mean of 3 and a variance of 1
+    2.0
     """
 
     _kernel = kernels.gaussian_nll
@@ -234,9 +322,16 @@ class GaussianNLL(Fixed, Loss):
 
 
 class GaussianKL(Fixed, Loss):
-    """A VAE's KL term, on the input of its `GaussianSample`. It takes no target.
+    """A VAE's KL term, "gaussian_kl", on the input of its `GaussianSample`. It takes no target.
 
-    It is sum(mean² + var - 1 - log var) / 2: how far that Gaussian is from the standard one.
+    It is sum(mean² + var - 1 - log var) / 2: how far that Gaussian is from the standard one. The
+    output is (n, 2k): the means, and then the logarithms of the variances.
+
+    >>> image = jn.Input(64)
+    >>> gaussian = jn.Dense(2 * 3)(image)
+    >>> outputs = {"image": jn.Dense(64)(jn.GaussianSample()(gaussian)), "kl": gaussian}
+    >>> jn.Net.from_graph(image, outputs, loss={"image": "mse", "kl": "gaussian_kl"}).loss
+    {'image': MSE(), 'kl': GaussianKL()}
     """
 
     _kernel = kernels.gaussian_kl
@@ -246,18 +341,28 @@ class GaussianKL(Fixed, Loss):
 
 
 class CustomLoss(Loss):
-    """Subclass this and write `value` and `gradient`, in NumPy or with Numba functions.
+    """The base of your own losses: write `value` and `gradient`, in NumPy or with Numba functions.
 
-    Set the class attribute `task` to "classes" to get class labels as one-hot targets.
-    Override `target_shape` if the targets are not shaped like the output, or if there are none.
+    Both get float32 arrays with the batch on axis 0. Set the class attribute `task` to "classes" to
+    get class labels as one-hot targets. Override `target_shape` if the targets are not shaped like
+    the output, or if there are none.
+
+    >>> class Quartic(jn.CustomLoss):
+    ...     def value(self, output, target):
+    ...         return (output - target) ** 4
+    ...
+    ...     def gradient(self, output, target):
+    ...         return 4 * (output - target) ** 3
+    >>> round(jn.Net(1, [], loss=Quartic()).mean_loss([[3]], [1]), 3)
+    16.0
     """
 
     def value(self, output: Floats, target: Floats) -> ArrayLike:
-        """Return each sample's loss, `(n,)`, or terms shaped like `output` that sum to it."""
+        """Return each sample's loss on `target`, (n,), or its terms, shaped like `output`."""
         raise NotImplementedError(f"{type(self).__name__} must define value(output, target).")
 
     def gradient(self, output: Floats, target: Floats) -> ArrayLike:
-        """Return the gradient of each sample's own loss, shaped like `output`."""
+        """Return the gradient of each sample's own loss on `target`, shaped like `output`."""
         raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:

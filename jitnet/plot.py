@@ -32,7 +32,14 @@ PIXELS_PER_INCH, POINTS_PER_INCH, MOST_INCHES = 96, 72, 200
 def history(
     history: Mapping[str, Sequence[float]], metric: str = "loss", *, ax: Axes | None = None
 ) -> Axes:
-    """Plot a logged value by epoch, beside its "val_" twin if there is one."""
+    """Plot a logged value by epoch, beside its "val_" twin if there is one.
+
+    `history` is what `fit` returns, and `metric` is one of its names. It draws on the matplotlib
+    Axes `ax`, or on a new figure, and returns the Axes.
+
+    >>> ax = jn.plot.history({"loss": [0.9, 0.5, 0.3], "val_loss": [1.0, 0.7, 0.6]})
+    >>> ax.figure.savefig("loss.png")
+    """
     _require_kind(history, Mapping, "history takes what fit returns")
     names = [name for name in (metric, f"val_{metric}") if name in history]
     if not names:
@@ -49,7 +56,14 @@ def history(
 
 
 def confusion(evaluation: Evaluation, *, normalize: bool = False, ax: Axes | None = None) -> Axes:
-    """Show the confusion matrix, with the truth in rows: counts, or with `normalize` row shares."""
+    """Show the confusion matrix of an `evaluation`, with the truth in rows.
+
+    It shows counts, or with `normalize` each row's shares. It returns `ax`, or new Axes.
+
+    >>> evaluation = jn.Evaluation(["cat", "dog"])
+    >>> evaluation.add([0, 0, 1], [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8]])
+    >>> ax = jn.plot.confusion(evaluation, normalize=True)
+    """
     _require_kind(evaluation, Evaluation, "confusion takes a single-label classifier's Evaluation")
     counts = evaluation.confusion
     cells = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1) if normalize else counts
@@ -78,9 +92,14 @@ def roc(
     labels: Iterable[Hashable] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot the ROC curve of each of `labels` against the rest.
+    """Plot the ROC curve of each of `labels` against the rest, from a classifier's `evaluation`.
 
-    The default is the second of two classes, or else every class that has a curve.
+    The default is the second of two classes, or else every class that has a curve. It returns `ax`,
+    or new Axes.
+
+    >>> evaluation = jn.MultiLabelEvaluation(["beach", "dog"])
+    >>> evaluation.add([[1, 0], [0, 1], [1, 1]], [[0.9, 0.2], [0.5, 0.8], [0.4, 0.7]])
+    >>> ax = jn.plot.roc(evaluation, labels=["beach"])
     """
     _require_kind(
         evaluation, Evaluation | MultiLabelEvaluation, "roc takes a classifier's evaluation"
@@ -107,10 +126,14 @@ def roc(
 
 
 def filters(layer: Layer, *, ax: Axes | None = None) -> Axes:
-    """Show the weights of a Conv, or of a Dense on images, with red positive and blue negative.
+    """Show the weights of a `layer`, with red positive and blue negative.
 
-    Filters over three channels are shown in colour. Over any other number above one, each filter
-    is a row of tiles, one for each channel.
+    It must be a Conv, or a Dense on images. Filters over three channels are shown in colour. Over
+    any other number above one, each filter is a row of tiles, one for each channel. It returns
+    `ax`, or new Axes.
+
+    >>> net = jn.Net((28, 28, 1), [jn.Conv(16, 5), jn.Dense(10)])
+    >>> ax = jn.plot.filters(net.layers[0])
     """
     _require_kind(layer, Conv | Dense, "filters takes a Conv or a Dense, such as net.layers[0]")
     if len(layer.input_shape) < 3:
@@ -133,9 +156,14 @@ def filters(layer: Layer, *, ax: Axes | None = None) -> Axes:
 
 
 def activations(net: Net, x: ArrayLike, layer: int, *, ax: Axes | None = None) -> Axes:
-    """Show the output of `net.layers[layer]` for one sample: a tile for each channel, or bars.
+    """Show a layer's output for one sample, `x`: a tile for each channel, or bars.
 
-    A sequence is one picture, with a row for each feature.
+    `layer` is an index into the `net`'s layers. A sequence is one picture, with a row for each
+    feature. It returns `ax`, or new Axes.
+
+    >>> net = jn.Net(4, [jn.Dense(8), jn.Dense(3)])
+    >>> jn.plot.activations(net, np.ones(4), -1).get_title()
+    'Dense (layer 1)'
     """
     _require_kind(net, Net, "activations takes a Net")
     layer = arguments.whole(layer, "layer", least=-len(net.layers), most=len(net.layers) - 1)
@@ -163,7 +191,15 @@ def activations(net: Net, x: ArrayLike, layer: int, *, ax: Axes | None = None) -
 def decision_boundary(
     net: Net, x: ArrayLike, y: ArrayLike, *, resolution: int = 200, ax: Axes | None = None
 ) -> Axes:
-    """Colour the plane by the class that a net of two inputs gives it, under the points x."""
+    """Colour the plane by the class that a `net` of two inputs gives it, under some points.
+
+    The points `x` are (n, 2), and `y` is their (n,) labels or one-hot rows. The plane is a grid
+    with `resolution` cells along each side. It returns `ax`, or new Axes.
+
+    >>> x = np.random.default_rng(0).normal(size=(50, 2))
+    >>> net = jn.Net(2, [jn.Dense(2)], loss="cross_entropy")
+    >>> ax = jn.plot.decision_boundary(net, x, x.argmax(axis=1))
+    """
     _require_kind(net, Net, "decision_boundary takes a Net")
     if net._plain_shape != (2,) or len(net.output_shape) != 1:
         raise ValueError(
@@ -194,9 +230,13 @@ def decision_boundary(
 
 
 def graph(net: Net, *, ax: Axes | None = None) -> Axes:
-    """Draw a net's inputs, calls of layers and outputs as boxes, with their shapes.
+    """Draw a `net`'s inputs, calls of layers and outputs as boxes, with their shapes.
 
-    A new figure is as large as the net needs. On `ax`, the text is scaled to fit.
+    A new figure is as large as the net needs. On `ax`, the text is scaled to fit. It returns the
+    Axes.
+
+    >>> x = jn.Input(16)
+    >>> ax = jn.plot.graph(jn.Net.from_graph(x, jn.Add()(x, jn.Dense(16)(x))))
     """
     _require_kind(net, Net, "graph takes a Net")
     boxes, arrows, width, height = diagram.diagram_of(net._wiring, net._uses)

@@ -28,7 +28,12 @@ def _eased(start: float, end: float, progress: float) -> float:
 
 
 class Step(Fixed):
-    """lr * gamma ** (step // every)."""
+    """A learning rate that falls in stairs: `lr` * `gamma` ** (step // `every`).
+
+    >>> optimizer = jn.SGD(jn.schedules.Step(0.1, 100, gamma=0.5))
+    >>> [optimizer.lr(step) for step in (0, 99, 100, 200)]
+    [0.1, 0.1, 0.05, 0.025]
+    """
 
     def __init__(self, lr: float, every: int, *, gamma: float = 0.1) -> None:
         self.lr = real(lr, "Step: lr", least=0)
@@ -36,22 +41,32 @@ class Step(Fixed):
         self.gamma = real(gamma, "Step: gamma", least=0)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         return self.lr * self.gamma ** (step // self.every)
 
 
 class Exponential(Fixed):
-    """lr * gamma ** step."""
+    """A learning rate that starts at `lr`, and is multiplied by `gamma` after every step.
+
+    >>> round(jn.SGD(jn.schedules.Exponential(0.1, 0.999)).lr(1000), 3)
+    0.037
+    """
 
     def __init__(self, lr: float, gamma: float) -> None:
         self.lr = real(lr, "Exponential: lr", least=0)
         self.gamma = real(gamma, "Exponential: gamma", least=0)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         return self.lr * self.gamma**step
 
 
 class Inverse(Fixed):
-    """lr / (1 + gamma * step) ** power."""
+    """A learning rate that falls ever more slowly: `lr` / (1 + `gamma` * step) ** `power`.
+
+    >>> jn.SGD(jn.schedules.Inverse(0.1, 0.01)).lr(100)
+    0.05
+    """
 
     def __init__(self, lr: float, gamma: float, *, power: float = 1.0) -> None:
         self.lr = real(lr, "Inverse: lr", least=0)
@@ -59,11 +74,17 @@ class Inverse(Fixed):
         self.power = real(power, "Inverse: power", least=0)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         return self.lr / math.pow(1 + self.gamma * step, self.power)
 
 
 class Polynomial(Fixed):
-    """From lr to `end` as (1 - step / steps) ** power, and then `end`."""
+    """A learning rate that goes from `lr` to `end` as (1 - step / `steps`) ** `power`, and stays.
+
+    >>> optimizer = jn.SGD(jn.schedules.Polynomial(0.1, 1000))
+    >>> [optimizer.lr(step) for step in (0, 500, 1000, 2000)]
+    [0.1, 0.05, 0.0, 0.0]
+    """
 
     def __init__(self, lr: float, steps: int, *, power: float = 1.0, end: float = 0.0) -> None:
         self.lr = real(lr, "Polynomial: lr", least=0)
@@ -72,11 +93,17 @@ class Polynomial(Fixed):
         self.end = real(end, "Polynomial: end", least=0)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         return self.end + (self.lr - self.end) * math.pow(max(1 - step / self.steps, 0), self.power)
 
 
 class Cosine(Fixed):
-    """From lr to `end` along half a cosine, and then `end`."""
+    """A learning rate that goes from `lr` to `end` along half a cosine of `steps`, and stays there.
+
+    >>> optimizer = jn.Adam(jn.schedules.Cosine(0.01, 1000, end=0.002))
+    >>> [round(optimizer.lr(step), 4) for step in (0, 500, 1000)]
+    [0.01, 0.006, 0.002]
+    """
 
     def __init__(self, lr: float, steps: int, *, end: float = 0.0) -> None:
         self.lr = real(lr, "Cosine: lr", least=0)
@@ -84,13 +111,19 @@ class Cosine(Fixed):
         self.end = real(end, "Cosine: end", least=0)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         return _eased(self.lr, self.end, step / self.steps)
 
 
 class OneCycle(Fixed):
-    """From lr / 25 up to lr over the share `rise` of the steps, then down to lr / 250,000.
+    """A learning rate that rises from lr / 25 to `lr`, and then falls to lr / 250,000.
 
-    These are the rates of PyTorch's `OneCycleLR`. The momentum stays as it is.
+    The cycle lasts `steps`, and the rise takes the share `rise` of them. These are the rates of
+    PyTorch's `OneCycleLR`. The momentum stays as it is.
+
+    >>> optimizer = jn.Adam(jn.schedules.OneCycle(0.01, 1000))
+    >>> [round(optimizer.lr(step), 4) for step in (0, 299, 999)]
+    [0.0004, 0.01, 0.0]
     """
 
     def __init__(self, lr: float, steps: int, *, rise: float = 0.3) -> None:
@@ -99,6 +132,7 @@ class OneCycle(Fixed):
         self.rise = real(rise, "OneCycle: rise", least=0, below=1)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         peak = max(self.rise * self.steps - 1, 0)
         if step < peak:
             return _eased(self.lr / 25, self.lr, step / peak)
@@ -107,12 +141,20 @@ class OneCycle(Fixed):
 
 
 class WarmUp(Fixed):
-    """A straight rise over `steps`, and then `lr`: a number, or a schedule that starts there."""
+    """A learning rate that rises in a straight line over `steps`, and then is `lr`.
+
+    That is a number, or a schedule whose own steps start when the rise ends.
+
+    >>> optimizer = jn.AdamW(jn.schedules.WarmUp(jn.schedules.Cosine(0.01, 900), 100))
+    >>> [round(optimizer.lr(step), 4) for step in (0, 49, 100, 550)]
+    [0.0001, 0.005, 0.01, 0.005]
+    """
 
     def __init__(self, lr: Rate, steps: int) -> None:
         self.lr = checked_rate(lr, "WarmUp: lr")
         self.steps = whole(steps, "WarmUp: steps", most=MOST_STEPS)
 
     def __call__(self, step: int) -> float:
+        """Return the rate at this `step`, counted from 0."""
         rate = self.lr(max(step - self.steps, 0)) if callable(self.lr) else self.lr
         return rate * min((step + 1) / self.steps, 1)

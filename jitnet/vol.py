@@ -24,7 +24,7 @@ _SHOWN_CHANNELS = 10
 
 
 class Vol:
-    """`n` volumes, each `sx` wide, `sy` high and `depth` deep, one after another.
+    """A batch of values and their gradients: `n` volumes, `sx` wide, `sy` high and `depth` deep.
 
     Element (x, y, d) of the first is `w[((sx * y) + x) * depth + d]`, so `w` is a C-order
     `(n, sy, sx, depth)` array. `dw` holds the gradients in the same layout, and `params` is a dict
@@ -35,6 +35,11 @@ class Vol:
     - `fill`, the fourth argument, which is always a constant;
     - a copy of `data`, flat or shaped as `(n, sy, sx, depth)`;
     - normal noise of deviation `std`, drawn from `seed`.
+
+    >>> vol = jn.Vol(2, 1, 3)
+    >>> vol.set(1, 0, 2, 7.0)
+    >>> print(vol.shape, vol.w)
+    (1, 1, 2, 3) [0. 0. 0. 0. 0. 7.]
     """
 
     __slots__ = ("__weakref__", "_array_shape", "_dw", "_shape", "_w", "params")
@@ -82,7 +87,7 @@ class Vol:
 
     @classmethod
     def from_array(cls, array: ArrayLike) -> Vol:
-        """Make a Vol of `(depth,)`, `(n, depth)`, `(sy, sx, depth)` or `(n, sy, sx, depth)`.
+        """Make a Vol of an `array`: (depth,), (n, depth), (sy, sx, depth) or (n, sy, sx, depth).
 
         It shares the memory of a writable C-order float32 array, and copies any other.
         """
@@ -102,7 +107,7 @@ class Vol:
         return cls._over(w.reshape(-1), None, shape, values.shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        """View the values as `(n, sy, sx, depth)`."""
+        """View the values as `(n, sy, sx, depth)`. `dtype` and `copy` are as in `np.array`."""
         view = self._w.reshape(self._shape)
         if dtype is None or np.dtype(dtype) == view.dtype:
             return view.copy() if copy else view
@@ -171,60 +176,60 @@ class Vol:
     # Single elements
 
     def index(self, x: int, y: int, d: int, *, sample: int = 0) -> int:
-        """Return the position of element (x, y, d) in `w` and `dw`."""
+        """Return where column `x`, row `y` and channel `d` of a `sample` lie in `w` and `dw`."""
         n, sy, sx, depth = self._shape
         x, y, d = _position(x, sx, "x"), _position(y, sy, "y"), _position(d, depth, "d")
         sample_start = _position(sample, n, "sample") * sy * sx * depth
         return sample_start + ((sx * y) + x) * depth + d
 
     def get(self, x: int, y: int, d: int, *, sample: int = 0) -> float:
-        """Return one value."""
+        """Return the value at (`x`, `y`, `d`) of a `sample`."""
         return float(self._w[self.index(x, y, d, sample=sample)])
 
     def set(self, x: int, y: int, d: int, value: float, *, sample: int = 0) -> None:
-        """Overwrite one value."""
+        """Overwrite the value at (`x`, `y`, `d`) of a `sample` with `value`."""
         self._w[self.index(x, y, d, sample=sample)] = _number(value, "value")
 
     def add_at(self, x: int, y: int, d: int, value: float, *, sample: int = 0) -> None:
-        """Add to one value."""
+        """Add `value` to the value at (`x`, `y`, `d`) of a `sample`."""
         self._w[self.index(x, y, d, sample=sample)] += _number(value, "value")
 
     def get_grad(self, x: int, y: int, d: int, *, sample: int = 0) -> float:
-        """Return one gradient."""
+        """Return the gradient at (`x`, `y`, `d`) of a `sample`."""
         return float(self.dw[self.index(x, y, d, sample=sample)])
 
     def set_grad(self, x: int, y: int, d: int, value: float, *, sample: int = 0) -> None:
-        """Overwrite one gradient."""
+        """Overwrite the gradient at (`x`, `y`, `d`) of a `sample` with `value`."""
         self.dw[self.index(x, y, d, sample=sample)] = _number(value, "value")
 
     def add_grad(self, x: int, y: int, d: int, value: float, *, sample: int = 0) -> None:
-        """Add to one gradient."""
+        """Add `value` to the gradient at (`x`, `y`, `d`) of a `sample`."""
         self.dw[self.index(x, y, d, sample=sample)] += _number(value, "value")
 
     # All the values, in place
 
     def add(self, c: float) -> None:
-        """w += c"""
+        """Add the number `c` to every value."""
         self._w += _number(c, "c")
 
     def mul(self, c: float) -> None:
-        """w *= c"""
+        """Multiply every value by the number `c`."""
         self._w *= _number(c, "c")
 
     def set_const(self, c: float) -> None:
-        """w = c"""
+        """Set every value to the number `c`."""
         self._w[:] = _number(c, "c")
 
     def set_from(self, v: Vol) -> None:
-        """w = v.w"""
+        """Copy in the values of `v`, a Vol of the same shape."""
         self._w[:] = self._values_of_like(v)
 
     def add_from(self, v: Vol) -> None:
-        """w += v.w"""
+        """Add the values of `v`, a Vol of the same shape."""
         self._w += self._values_of_like(v)
 
     def add_from_scaled(self, v: Vol, a: float) -> None:
-        """w += a * v.w"""
+        """Add the number `a` times the values of `v`, a Vol of the same shape."""
         self._w += _number(a, "a") * self._values_of_like(v)
 
     def _values_of_like(self, other: Vol) -> Floats:
@@ -262,7 +267,7 @@ class Vol:
 
     @classmethod
     def from_json(cls, json: Mapping[str, Any]) -> Vol:
-        """Read a dict from `to_json` or from ConvNetJS's `Vol.toJSON`."""
+        """Make a Vol of `json`, a dict from `to_json` or from ConvNetJS's `Vol.toJSON`."""
         if not isinstance(json, Mapping):
             raise TypeError(f"Vol.from_json: expected a dict, got {type(json).__name__}.")
         for key in ("sx", "sy", "depth", "w"):

@@ -18,14 +18,20 @@ class CodedRows(np.ndarray[Any, np.dtype[np.float32]]):
 
 
 class Table(Input):
-    """An input that learns its columns from a pandas or Polars frame, or a dict of columns.
+    """An input that learns its columns from a `frame`: pandas, Polars, or a dict of columns.
 
     Numbers are standardised, and a missing one becomes the mean and sets a flag. Text, categories
     and booleans get an embedding each, with one slot for the missing, the rare and the unseen.
     `categorical` names columns of numbers that are codes. A value is rare if it is in fewer than
     `min_count` rows: by default 5, or fewer in a frame of under 400 rows.
 
-        net = jn.Net(jn.Table(frame), [jn.Dense(64, activation="relu"), jn.Dense(1)], loss="mse")
+    The net's x is then such a frame, or one dict of values. Your layers get each row as a flat
+    sample.
+
+    >>> frame = {"age": [39, 52, None, 23], "job": ["cook", "nurse", "cook", None]}
+    >>> net = jn.Net(jn.Table(frame), [jn.Dense(8, activation="relu"), jn.Dense(1)], loss="mse")
+    >>> net.predict(frame).shape, net.predict({"age": 30, "job": "pilot"}).shape
+    ((4, 1), (1,))
     """
 
     def __init__(

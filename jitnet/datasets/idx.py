@@ -22,9 +22,14 @@ _CHUNK_BYTES = 1 << 20
 
 
 def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
-    """Read an IDX file, plain or gzipped, as a writable array of its own shape and type.
+    """Read the IDX file at `path`, plain or gzipped, as a writable array of its own shape and type.
 
     A file that is damaged, of another format, or over 8 GiB unpacked is a FormatError.
+
+    >>> from pathlib import Path
+    >>> _ = Path("labels.idx").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 3, 5, 0, 4]))
+    >>> jn.datasets.read_idx("labels.idx")
+    array([5, 0, 4], dtype=uint8)
     """
     name = os.fspath(path)
     with open(name, "rb") as file:

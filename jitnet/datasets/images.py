@@ -36,8 +36,12 @@ def digits() -> tuple[Labelled, Labelled]:
     Images are uint8 `(n, 8, 8)` with values from 0 to 16, and labels are int64. Every fifth image
     of each digit is in the test set.
 
-    The data is the test part of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
-    C. Kaynak (1998), UCI Machine Learning Repository, under CC BY 4.0, here repacked as IDX.
+    The data is the test part of "Optical Recognition of Handwritten Digits" by E. Alpaydin and C.
+    Kaynak (1998), UCI Machine Learning Repository, under CC BY 4.0, here repacked as IDX.
+
+    >>> (x, y), (x_test, y_test) = jn.datasets.digits()
+    >>> x.shape, y_test.shape
+    ((1438, 8, 8), (359,))
     """
     folder = resources.files("jitnet.datasets")
     x, y = _read_pair(folder / "digits-images.idx.gz", folder / "digits-labels.idx.gz", side=8)
@@ -55,6 +59,8 @@ def fashion_mnist(root: str | os.PathLike[str] | None = None) -> tuple[Labelled,
     ones (31 MB in all) are downloaded to `root` or the cache, and verified.
 
     The data is by Han Xiao, Kashif Rasul and Roland Vollgraf of Zalando (2017), MIT licence.
+
+    >>> (x, y), (x_test, y_test) = jn.datasets.fashion_mnist()  # doctest: +SKIP
     """
     train_images, train_labels, test_images, test_labels = (
         _fashion_file(name, root) for name in FASHION_CHECKSUMS

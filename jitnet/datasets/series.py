@@ -20,13 +20,15 @@ def windows(
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return x, every `stride`th run of `steps` steps, and y, the value `horizon` steps after each.
 
-    `series` is (length,) or (length, features), and x is (n, steps) or (n, steps, features).
-    y is taken from `targets`, which is as long as the series, or else from the series itself. With
+    `series` is (length,) or (length, features), and x is (n, steps) or (n, steps, features). y is
+    taken from `targets`, which is as long as the series, or else from the series itself. With
     `every_step`, y has such a value for each step of x, as a language model needs.
 
     Both are read-only views, and `fit` trains on them without a copy for each window.
 
-        x, y = jn.datasets.windows(readings, 96, horizon=6, targets=readings[:, 0])
+    >>> x, y = jn.datasets.windows(np.arange(6), 3, horizon=2)
+    >>> x.tolist(), y.tolist()
+    ([[0, 1, 2], [1, 2, 3]], [4, 5])
     """
     steps, stride = arguments.whole(steps, "steps"), arguments.whole(stride, "stride")
     horizon = arguments.whole(horizon, "horizon", least=0)

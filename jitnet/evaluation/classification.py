@@ -112,7 +112,8 @@ class ClassificationReport(Report):
     def average(self, kind: Average) -> Averaged:
         """Average precision, recall and F1 over the classes.
 
-        "macro" weighs classes equally, "weighted" by their support, and "micro" pools the counts.
+        The `kind` "macro" weighs classes equally, "weighted" by their support, and "micro" pools
+        the counts.
         """
         if kind not in _AVERAGES:
             raise ValueError(f"Expected an average out of {_AVERAGES}, got {kind!r}.")
@@ -127,24 +128,34 @@ class ClassificationReport(Report):
     # From scores. `label` is a member of `classes`, and a yes-or-no problem needs none.
 
     def roc_curve(self, label: Hashable = None) -> RocCurve:
-        """Return the false and true positive rates of a class, and their thresholds."""
+        """Return the false and true positive rates of the class `label`, and their thresholds.
+
+        A yes-or-no problem needs no label.
+        """
         return curves.roc_curve(*self._kept(self._column(label)))
 
     def pr_curve(self, label: Hashable = None) -> PrCurve:
-        """Return the precision and recall of a class, and their thresholds."""
+        """Return the precision and recall of the class `label`, and their thresholds.
+
+        A yes-or-no problem needs no label.
+        """
         return curves.pr_curve(*self._kept(self._column(label)))
 
     def roc_auc(self, label: Hashable = None) -> float:
-        """Return the area under a class's ROC curve, or the mean over classes that have one.
+        """Return the area under the ROC curve of the class `label`.
 
-        A class has none (NaN) if no row, or every row, belongs to it.
+        Without a label, it is that of yes in a yes-or-no problem, or else the mean over classes
+        that have one. A class has none (NaN) if no row, or every row, belongs to it.
         """
         areas = [curves.roc_area(curves.roc_curve(*self._kept(c))) for c in self._columns(label)]
         defined = [area for area in areas if not math.isnan(area)]
         return float(np.mean(defined)) if defined else math.nan
 
     def average_precision(self, label: Hashable = None) -> float:
-        """Return the area under a class's precision-recall curve, or the macro average."""
+        """Return the area under the precision-recall curve of the class `label`.
+
+        Without a label, it is that of yes in a yes-or-no problem, or else the macro average.
+        """
         areas = [curves.pr_area(curves.pr_curve(*self._kept(c))) for c in self._columns(label)]
         return float(np.mean(areas))
 

@@ -19,8 +19,14 @@ _WIDEST_PRINTED_CONFUSION = 20
 class Evaluation(ClassificationReport):
     """A confusion matrix and the metrics of a classifier, over any number of batches.
 
-    `classes` lists the labels in the order of the score columns. Curves and their areas need every
-    score; with `curves=False` none is kept. The matrix is built only when `confusion` is read.
+    `Net.evaluate` returns one, or `add` fills your own, and `print` shows its report. `classes`
+    lists the labels in the order of the score columns. Curves and their areas need every score;
+    without `curves`, none is kept. The matrix is built only when `confusion` is read.
+
+    >>> evaluation = jn.Evaluation(["cat", "dog"])
+    >>> evaluation.add([0, 0, 1, 1], [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.3, 0.7]])
+    >>> evaluation.accuracy, evaluation.roc_auc(), evaluation.confusion.tolist()
+    (0.75, 1.0, [[1, 1], [0, 2]])
     """
 
     def __init__(self, classes: Iterable[Hashable], *, curves: bool = True) -> None:
@@ -35,9 +41,9 @@ class Evaluation(ClassificationReport):
             self._cells = Counter({int(at): int(matrix.flat[at]) for at in np.flatnonzero(matrix)})
 
     def add(self, truth_indices: ArrayLike, scores: ArrayLike) -> None:
-        """Count a batch: `(n,)` positions in `classes`, and `(n, k)` probabilities or raw scores.
+        """Count a batch. The prediction is the highest score, and the first of equals.
 
-        The prediction is the highest score, and the first of equals.
+        `truth_indices` is (n,) positions in `classes`. `scores` is (n, k), probabilities or raw.
         """
         k = len(self.classes)
         source, scores = scores, as_numeric(scores, "scores")

@@ -16,7 +16,12 @@ class MultiLabelEvaluation(ClassificationReport):
     """The metrics of independent yes-or-no outputs, over any number of batches.
 
     `labels` names the columns, and is kept as `classes`. Curves and their areas need every
-    probability; with `curves=False` none is kept, and memory does not grow with the rows.
+    probability; without `curves`, none is kept, and memory does not grow with the rows.
+
+    >>> evaluation = jn.MultiLabelEvaluation(["beach", "dog"])
+    >>> evaluation.add([[1, 0], [1, 1]], [[0.9, 0.2], [0.4, 0.8]])
+    >>> evaluation.accuracy, evaluation.per_class.recall.tolist()
+    (0.5, [0.5, 1.0])
     """
 
     def __init__(self, labels: Iterable[Hashable], *, curves: bool = True) -> None:
@@ -25,7 +30,10 @@ class MultiLabelEvaluation(ClassificationReport):
         self._exact_rows = 0
 
     def add(self, truth_rows: ArrayLike, probabilities: ArrayLike) -> None:
-        """Count a batch. Both are `(n, k)` from 0 to 1, and above 0.5 means yes."""
+        """Count a batch of `truth_rows` and their predicted `probabilities`.
+
+        Both are (n, k), from 0 to 1, and above 0.5 means yes.
+        """
         truth = self._checked(truth_rows, "truth_rows") > _THRESHOLD
         probabilities = self._checked(probabilities, "probabilities")
         if len(truth) != len(probabilities):

@@ -23,7 +23,13 @@ class PerColumn(NamedTuple):
 
 
 class RegressionEvaluation(Report):
-    """MSE, MAE, RMSE and R² of each output, over any number of batches, in constant memory."""
+    """MSE, MAE, RMSE and R² of each output, over any number of batches, in constant memory.
+
+    >>> evaluation = jn.RegressionEvaluation()
+    >>> evaluation.add([0, 2, 4], [0, 2, 6])
+    >>> round(evaluation.mae, 3), evaluation.r2
+    (0.667, 0.5)
+    """
 
     def __init__(self) -> None:
         self._start(np.zeros(0))
@@ -38,7 +44,7 @@ class RegressionEvaluation(Report):
         self._absolute_error = np.zeros_like(origin)
 
     def add(self, targets: ArrayLike, predictions: ArrayLike) -> None:
-        """Count a batch. Both are `(n, k)`, or `(n,)` for one output, or images."""
+        """Count a batch of `targets` and `predictions`. Both are (n,), (n, k) or images."""
         targets, predictions = self._checked(targets, predictions)
         n = len(targets)
         if n == 0:

@@ -13,13 +13,20 @@ from jitnet.training.trainer import Trainer
 
 
 class Checkpoint(Callback):
-    """Keeps the Trainer of the "latest" or the "best" epoch in a `.safetensors` file.
+    """A callback that saves the Trainer at `path`, a `.safetensors` file, for `load_trainer`.
 
-    The latest is written after `every` epochs, and when `fit` ends. The best is judged by
-    `monitor` and `mode`, as in `EarlyStopping`; a resumed run has to beat the file's best.
+    `keep` says which epoch the file holds. The "latest" is written after `every` epochs, and when
+    `fit` ends. The "best" is judged by `monitor` and `mode`, as in `EarlyStopping`; a resumed run
+    has to beat the file's best.
 
     While another program keeps the file from being replaced, the Trainer waits in a spare file
     beside it, which a warning names.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam())
+    >>> checkpoint = jn.Checkpoint("run.safetensors", every=2)
+    >>> history = trainer.fit(np.eye(4), np.ones(4), epochs=3, callbacks=[checkpoint])
+    >>> jn.load_trainer("run.safetensors").epochs
+    3
     """
 
     _spare: str | None = None

@@ -23,9 +23,15 @@ EXPORTERS: dict[str, Callable[[Net], bytes]] = {
 
 
 def save(net_or_trainer: Net | Trainer, path: Path) -> None:
-    """Write a `.safetensors` (native), `.json` (ConvNetJS) or `.onnx` file, by the path's suffix.
+    """Write a Net or a Trainer, `net_or_trainer`, to a file.
 
+    The suffix of `path` picks the format: `.safetensors` (native), `.json` (ConvNetJS) or `.onnx`.
     Only a native file holds a Trainer's state. If saving fails, an old file stays whole.
+
+    >>> net = jn.Net(4, [jn.Dense(3)], loss="cross_entropy")
+    >>> jn.save(net, "model.safetensors")
+    >>> np.array_equal(jn.load("model.safetensors").params, net.params)
+    True
     """
     model = net_or_trainer
     if not isinstance(model, Net | Trainer):
@@ -50,12 +56,18 @@ def load(
     head: bool = True,
     token_types: bool | None = None,
 ) -> Net:
-    """Return the Net in a native, ONNX, DL4J or ConvNetJS file, or in a Hugging Face folder.
+    """Return the Net at `path`: a native, ONNX, DL4J or ConvNetJS file, or a Hugging Face folder.
 
-    `input_shape` settles sides that an ONNX or DL4J file leaves free; for several inputs, it is a
-    dict. `custom` maps names to your own classes and functions. Nothing in a file is ever executed.
-    Without its `head`, a Hugging Face model gives its hidden states. With `token_types`, it takes
-    "ids" and "types", as pairs of sentences need; by default, those with a head for pairs do.
+    - `input_shape` settles sides that an ONNX or DL4J file leaves free. For several inputs, it is a
+      dict.
+    - `custom` maps names to your own classes and functions. Nothing in a file is ever executed.
+    - Without its `head`, a Hugging Face model gives its hidden states.
+    - With `token_types`, such a model takes "ids" and "types", as pairs of sentences need. By
+      default, those with a head for pairs do.
+
+    >>> jn.save(jn.Net(4, [jn.Dense(3)], loss="cross_entropy"), "model.safetensors")
+    >>> jn.load("model.safetensors")
+    Net((4,), [Dense(3)], loss=CrossEntropy())
     """
     shape = _checked_shapes(input_shape)
     supplied = _checked_custom(custom)
@@ -90,7 +102,15 @@ def load(
 def load_trainer(
     path: Path, *, custom: Mapping[str, Any] | None = None, comm: Any = None
 ) -> Trainer:
-    """Return the Trainer in a native file, which goes on exactly as the saved one would have."""
+    """Return the Trainer in a native file, which goes on exactly as the saved one would have.
+
+    `path` and `custom` are as in `load`. A file holds no MPI communicator, so give it as `comm`.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam(0.01))
+    >>> jn.save(trainer, "run.safetensors")
+    >>> jn.load_trainer("run.safetensors").optimizer
+    Adam(lr=0.01)
+    """
     supplied = _checked_custom(custom)
     with opened(path) as (kind, file):
         if kind != "native":

@@ -36,7 +36,16 @@ def checked_activation(name: str | None, owner: str) -> str | None:
 
 
 class Activation(Fixed, Layer):
-    """A function of each value, or a softmax over channels. `alpha` is for leaky_relu and elu."""
+    """A function of each value, or a softmax over the channels. The shape is kept.
+
+    `name` is one of these, which a layer's `activation=` takes too: abs, cube, elu, erf, exp, gelu,
+    gelu_tanh, hardsigmoid, hardswish, hardtanh, identity, leaky_relu, log, log_softmax, mish, relu,
+    relu6, selu, sigmoid, silu, softmax, softplus, softsign, sqrt and tanh. `alpha` scales the
+    negative side of leaky_relu (by default 0.01) or of elu (by default 1).
+
+    >>> print(jn.Net(2, [jn.Activation("leaky_relu", alpha=0.25)]).predict([-2, 3]))
+    [-0.5  3. ]
+    """
 
     def __init__(self, name: str, *, alpha: float | None = None) -> None:
         self.name = arguments.choice(name, "Activation: name", NAMES)
@@ -76,7 +85,13 @@ def activated(tracer: Tracer, x: int, name: str | None) -> int:
 
 
 class Clip(Fixed, Layer):
-    """Holds each value between `low` and `high`. None is no limit."""
+    """Holds each value between two limits. The shape is kept.
+
+    `low` and `high` are the limits, and None is no limit.
+
+    >>> print(jn.Net(3, [jn.Clip(0, 1)]).predict([-2, 0.5, 3]))
+    [0.  0.5 1. ]
+    """
 
     _traits = Traits(backward_reads="x", elementwise=True)
 
@@ -99,7 +114,11 @@ class Clip(Fixed, Layer):
 
 
 class PReLU(Fixed, Layer):
-    """A leaky ReLU that learns `params["slope"]`, one for each channel."""
+    """A leaky ReLU that learns a slope for each channel. The shape is kept.
+
+    >>> print(jn.PReLU().build((8, 8, 3)).params["slope"])
+    [0.25 0.25 0.25]
+    """
 
     _traits = Traits(backward_reads="x", elementwise=True)
 
@@ -115,7 +134,13 @@ class PReLU(Fixed, Layer):
 
 
 class Maxout(Fixed, Layer):
-    """The largest of each `group` of neighbouring channels. Leftover channels are dropped."""
+    """The largest of each `group` of neighbouring channels.
+
+    A sample of (..., channels) becomes (..., channels // group). Leftover channels are dropped.
+
+    >>> jn.Net(10, [jn.Dense(12), jn.Maxout(3)]).output_shape
+    (4,)
+    """
 
     _traits = Traits(backward_reads="")
 
@@ -135,7 +160,13 @@ class Maxout(Fixed, Layer):
 
 
 class Dropout(Fixed, Layer):
-    """In training, zero values with probability `rate` and scale the rest by 1 / (1 - rate)."""
+    """Zeroes values at random in training, and otherwise does nothing. The shape is kept.
+
+    `rate` is the chance that a value is zeroed. The rest are scaled by 1 / (1 - rate).
+
+    >>> jn.Net(20, [jn.Dense(64, activation="relu"), jn.Dropout(0.5), jn.Dense(2)]).output_shape
+    (2,)
+    """
 
     def __init__(self, rate: float) -> None:
         self.rate = arguments.real(rate, "Dropout: rate", least=0, below=1)

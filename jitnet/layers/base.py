@@ -31,8 +31,17 @@ FOREIGN_SETTINGS = "requires_grad", "requires_grad_", "frozen"  # other librarie
 class Layer(Configured):
     """The base of all layers. To write one of your own, subclass `CustomLayer`.
 
+    A layer gets its arrays from a `Net`, or from `build`. Its shapes are those of one sample:
+    (features,), (height, width, channels), or for a sequence (steps, features), where steps is None
+    if it varies. The last axis is called the channels in all three.
+
     With `trainable = False`, a layer and all that it contains stop learning. `lr_multiplier` scales
     its learning rate, and `penalty_multiplier` its L1, L2 and weight decay.
+
+    >>> layer = jn.Net(4, [jn.Dense(8), jn.Dense(1)]).layers[0]
+    >>> layer.input_shape, layer.output_shape, list(layer.params)
+    ((4,), (8,), ['W', 'b'])
+    >>> layer.trainable = False
     """
 
     trainable: bool = True
@@ -86,15 +95,20 @@ class Layer(Configured):
     # Public
 
     def __call__(self, *values: Value) -> Value:
-        """Record a step of a graph, for `Net.from_graph`. Called again, a layer shares weights."""
+        """Record a step of a graph, for `Net.from_graph`, and return the value that it gives.
+
+        `values` are Inputs, or other layers' results. Called again, a layer shares its weights.
+        """
         return result_of(self, values)
 
     @property
     def input_shape(self) -> Shape:
+        """The shape of one sample of the input, once the layer is built."""
         return self._built_specs()[0].described()
 
     @property
     def output_shape(self) -> Shape:
+        """The shape of one sample of the output, once the layer is built."""
         return self._built_specs()[-1].described()
 
     @property
@@ -104,6 +118,7 @@ class Layer(Configured):
 
     @property
     def grads(self) -> Views:
+        """The gradients from the last backward pass, named and shaped as `params` are."""
         return self._named(lambda layer: Views.over(layer._grads, layer._param_shapes))
 
     @property
@@ -112,7 +127,10 @@ class Layer(Configured):
         return self._named(lambda layer: Views.over(layer._state, layer._state_shapes))
 
     def build(self: LayerT, input_shape: int | Shape | Input, seed: int | None = None) -> LayerT:
-        """Give the layer fresh parameters for samples of this shape, and return it."""
+        """Give the layer fresh parameters, for use without a Net, and return it.
+
+        `input_shape` is the shape of one sample, or an `Input`. `seed` decides the first weights.
+        """
         kind = type(self).__name__
         if self._owned:
             raise ValueError(f"{kind} is part of a Net or of another layer, which has built it.")
@@ -124,7 +142,15 @@ class Layer(Configured):
         return self
 
     def forward(self, vol: Vol, train: bool = False) -> Vol:
-        """Return a new Vol of this layer's output for the samples in `vol`."""
+        """Return a new Vol of the output for the samples in `vol`, in training mode if `train`.
+
+        >>> layer, x = jn.Dense(1, init=3.0).build(2), jn.Vol(1, 1, 2, fill=1)
+        >>> y = layer.forward(x)
+        >>> y.dw = [1]
+        >>> layer.backward()
+        >>> print(y.w, x.dw)
+        [6.] [3. 3.]
+        """
         kind, spec = type(self).__name__, self._built_specs()[0]
         if not isinstance(vol, Vol):
             raise TypeError(f"{kind}.forward takes a Vol, got {type(vol).__name__}.")

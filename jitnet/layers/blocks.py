@@ -12,13 +12,23 @@ from jitnet.support import old_paths
 
 
 class Block(Container):
-    """A row of layers as one layer. Called on several values in turn, it shares its weights."""
+    """A row of `layers` as one layer, which has the first's input and the last's output.
+
+    Called on several values in turn, it shares its weights.
+
+    >>> tower = jn.Block([jn.Dense(16, activation="relu"), jn.Dense(4)])
+    >>> a, b = jn.Input(10), jn.Input(10)
+    >>> net = jn.Net.from_graph({"a": a, "b": b}, jn.Dot()(tower(a), tower(b)))
+    >>> list(tower.params)
+    ['layers.0.W', 'layers.0.b', 'layers.1.W', 'layers.1.b']
+    """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         (self._main,) = self._adopt(as_layers(layers, "Block: layers"))
 
     @property
     def layers(self) -> list[Layer]:
+        """The layers that it contains, in order."""
         return list(self._main)
 
     @property
@@ -33,7 +43,15 @@ class Block(Container):
 
 
 class Residual(Container):
-    """activation(layers(x) + shortcut(x)). Without a shortcut, x itself is added."""
+    """A skip connection: activation(layers(x) + shortcut(x)).
+
+    `layers` and `shortcut` are lists of layers, which must give the same shape. Without a shortcut,
+    x itself is added. `activation` is a name that `Activation` takes.
+
+    >>> block = jn.Residual([jn.Conv(16, 3, pad="same")], shortcut=[jn.Conv(16, 1)])
+    >>> block.build((8, 8, 3)).output_shape
+    (8, 8, 16)
+    """
 
     def __init__(
         self,
@@ -49,10 +67,12 @@ class Residual(Container):
 
     @property
     def layers(self) -> list[Layer]:
+        """The layers of the main path, in order."""
         return list(self._main)
 
     @property
     def shortcut(self) -> list[Layer]:
+        """The layers of the shortcut, in order. There are none if x itself is added."""
         return list(self._side)
 
     def config(self) -> dict[str, Any]:

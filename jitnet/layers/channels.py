@@ -21,7 +21,13 @@ def sliced(plan: Plan, y: Signal, x: Signal, first: int) -> None:
 
 
 class Slice(Fixed, Layer):
-    """Channels `start` up to `stop`, as in `x[..., start:stop]`. Either may be negative or None."""
+    """Some of the channels, as in `x[..., start:stop]`. The other axes are kept.
+
+    `start` is the first channel and `stop` is one past the last. Either may be negative or None.
+
+    >>> jn.Slice(1, None).build((8, 8, 4)).output_shape
+    (8, 8, 3)
+    """
 
     _traits = Traits(backward_reads="")
 
@@ -44,7 +50,11 @@ class Slice(Fixed, Layer):
 
 
 class Normalize(Fixed, Layer):
-    """Scales the channels of each pixel, or the units of each sample, to a length of 1."""
+    """Scales the channels of each pixel, step or flat sample to a length of 1. The shape is kept.
+
+    >>> print(jn.Net(2, [jn.Normalize()]).predict([3, 4]).round(3))
+    [0.6 0.8]
+    """
 
     _traits = Traits(backward_reads="y", elementwise=True)
 
@@ -67,8 +77,13 @@ def gaussian_depth(depth: int) -> int:
 class GaussianSample(Fixed, Layer):
     """In training, a draw from a Gaussian; otherwise its mean. It is the middle of a VAE.
 
-    Of 2k channels, the first k are the means and the rest the logarithms of the variances.
-    The loss "gaussian_kl" on that same value keeps the Gaussian near the standard one.
+    Of 2k channels, the first k are the means and the rest the logarithms of the variances, and the
+    output has k. The loss "gaussian_kl" on that same input keeps the Gaussian near the standard
+    one.
+
+    >>> gaussian = jn.Dense(2 * 3)(jn.Input(64))
+    >>> jn.GaussianSample()(gaussian).shape
+    (3,)
     """
 
     _traits = Traits(backward_reads="x")

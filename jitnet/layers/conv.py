@@ -14,7 +14,19 @@ from jitnet.support import Margins, Pair, Shape, arguments
 
 
 class Conv(Weighted):
-    """2-D convolution. `params["W"]` is (size_y, size_x, input channels / groups, filters)."""
+    """2-D convolution, from (height, width, channels) to (new height, new width, `filters`).
+
+    The window has `size` taps that are `dilation` apart, and moves by `stride`. Each is a number or
+    (vertical, horizontal). `pad` is a border of zeros, given as to `Pad`, or "valid" for none, or
+    "same" for ceil(side / stride) outputs. With `groups`, each filter sees only its own group of
+    the channels. `activation`, `init` and `bias` are as in `Dense`.
+
+    `params["W"]` is (size_y, size_x, channels / groups, filters).
+
+    >>> layer = jn.Conv(16, 3, stride=2, pad="same", activation="relu").build((28, 28, 1))
+    >>> layer.output_shape, layer.params["W"].shape
+    ((14, 14, 16), (3, 3, 1, 16))
+    """
 
     def __init__(
         self,

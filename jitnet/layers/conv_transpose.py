@@ -17,10 +17,17 @@ from jitnet.support import Margins, Pair, Shape, arguments
 
 
 class ConvTranspose(Weighted):
-    """2-D transposed convolution. `params["W"]` is (size_y, size_x, filters, input channels).
+    """2-D transposed convolution, from (height, width, channels) to an image of `filters` channels.
 
-    Each pixel stamps a window onto a canvas, `stride` apart, and overlaps add up. `output_pad`
-    extends the canvas below and on the right, and `pad` is then cut off its edges.
+    Each pixel stamps a window of `size` onto a canvas, `stride` apart, and overlaps add up.
+    `output_pad` extends the canvas below and on the right, and `pad` is then cut off its edges. So
+    a side becomes (side - 1) * stride + size + output_pad - 2 * pad, or with "same" for pad, side *
+    stride. `activation`, `init` and `bias` are as in `Dense`.
+
+    `params["W"]` is (size_y, size_x, filters, channels).
+
+    >>> jn.ConvTranspose(8, 4, stride=2, pad=1).build((7, 7, 16)).output_shape
+    (14, 14, 8)
     """
 
     def __init__(

@@ -21,34 +21,49 @@ def read_only(array: Floats) -> Floats:
 
 
 class CustomLayer(Layer):
-    """Subclass this and write `output` and `gradient`, in NumPy or with Numba functions.
+    """The base of your own layers: write `output` and `gradient`, in NumPy or with Numba functions.
 
-    Arrays are float32, with the batch on axis 0; of sequences, each step is a row. Keep each
-    constructor argument in an attribute of the same name, so that the layer can be printed and
-    saved. A parameter named "W" is penalised.
+    Arrays are float32, with the batch on axis 0; of sequences, each step is a row. Override `setup`
+    to declare parameters or another output shape. Keep each constructor argument in an attribute of
+    the same name, so that the layer can be printed and saved. A parameter named "W" is penalised.
+
+    >>> class Square(jn.CustomLayer):
+    ...     def output(self, x, train):
+    ...         return x * x
+    ...
+    ...     def gradient(self, x, y, dy):
+    ...         return 2 * x * dy
+    >>> print(jn.Net(2, [Square()]).predict([2, 3]))
+    [4. 9.]
     """
 
     _once_pickled = ()
     _draft: dict[str, dict[str, Declared]] | None = None  # what `setup` has declared so far
 
     def setup(self, input_shape: Shape, rng: np.random.Generator) -> int | Shape:
-        """Call `add_param` and `add_state` as needed, and return the shape of one output."""
+        """Call `add_param` and `add_state` as needed, and return the shape of one output.
+
+        `input_shape` is that of one sample. Draw any random first values from `rng`.
+        """
         return input_shape
 
     def output(self, x: Floats, train: bool) -> ArrayLike:
-        """Return y for a batch."""
+        """Return y, (n, *output_shape), for the batch `x`. `train` is true in training."""
         raise NotImplementedError(f"{type(self).__name__} must define output(x, train).")
 
     def gradient(self, x: Floats, y: Floats, dy: Floats) -> ArrayLike:
-        """Return dx, and set each of `self.grads`, given the gradient dy of the output."""
+        """Return dx, shaped like `x`, and set each of `self.grads`, summed over the batch.
+
+        `y` is the output for that x, and `dy` is its gradient.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define gradient(x, y, dy).")
 
     def add_param(self, name: str, values: ArrayLike) -> None:
-        """Declare `params[name]` and `grads[name]`, from within `setup`."""
+        """Declare `params[name]`, which starts as `values`, and its gradient, within `setup`."""
         self._declare("params", name, values)
 
     def add_state(self, name: str, values: ArrayLike) -> None:
-        """Declare `state[name]`, which is saved but not trained, from within `setup`."""
+        """Declare `state[name]`, saved but not trained, with its first `values`, within `setup`."""
         self._declare("state", name, values)
 
     def _declare(self, kind: str, name: str, values: ArrayLike) -> None:

@@ -10,7 +10,19 @@ from jitnet.support import arguments
 
 
 class Dense(Weighted):
-    """activation(X W + b), on the flattened input. `params["W"]` is (inputs, units)."""
+    """A fully connected layer: activation(X W + b), on the flattened input.
+
+    A sample of any shape becomes (`units`,), and so does each step of a sequence. `activation` is a
+    name that `Activation` takes, or None. Without `bias` there is no b.
+
+    `init` gives the first weights. It is "he", "xavier" or "lecun", which may end in "_normal" or
+    "_uniform"; a constant; or a `function(shape, rng)`. The default is "he" with an activation of
+    the ReLU family, and otherwise "xavier".
+
+    >>> layer = jn.Dense(32, activation="relu").build((8, 8, 1))
+    >>> layer.output_shape, layer.params["W"].shape, layer.params["b"].shape
+    ((32,), (64, 32), (32,))
+    """
 
     _traits = Traits(backward_reads="x", takes_floor=True, takes_sparse=True)
 

@@ -25,7 +25,12 @@ def draw_small(table: Floats, rng: np.random.Generator) -> None:
 class Embedding(Fixed, Layer):
     """A learned row of `width` numbers for each id of an `Input(ids=...)`.
 
-    `params["W"]` is (ids, width). Without `init`, it starts as noise of deviation 0.05.
+    An id becomes (width,), and a sequence of them (steps, width). `params["W"]` is (ids, width).
+    `init` is as in `Dense`; without it, the rows start as noise of deviation 0.05.
+
+    >>> layer = jn.Embedding(16).build(jn.Input(ids=1000, steps=20))
+    >>> layer.output_shape, layer.params["W"].shape
+    ((20, 16), (1000, 16))
     """
 
     _traits = Traits(backward_reads="x", takes_ids=True)
@@ -53,7 +58,15 @@ class Embedding(Fixed, Layer):
 
 
 class Unembedding(Fixed, Layer):
-    """A score for each id: X Wᵀ, where W is the very table of an `embedding` before it."""
+    """A score for each id: X Wᵀ, where W is the very table of an `embedding` before it.
+
+    A sample or step of (width,) becomes (ids,). The layer has no weights of its own.
+
+    >>> words = jn.Embedding(16)
+    >>> layers = [words, jn.GRU(16, sequences=True), jn.Unembedding(words)]
+    >>> jn.Net(jn.Input(ids=1000, sequence=True), layers).output_shape
+    (None, 1000)
+    """
 
     def __init__(self, embedding: Embedding) -> None:
         if not isinstance(embedding, Embedding):

@@ -34,9 +34,13 @@ def _checked_indices(given: ArrayLike) -> NDArray[np.int32]:
 
 
 class Gather(Fixed, Layer):
-    """y.flat[i] = x.flat[indices.flat[i]] in each sample or step. An index of -1 gives 0.
+    """Rearranges the values of each sample or step: y.flat[i] = x.flat[indices.flat[i]].
 
-    `indices` has the output's shape, (k,) or (height, width, channels). They may repeat.
+    `indices` has the output's shape, (k,) or (height, width, channels). They may repeat, and an
+    index of -1 gives 0.
+
+    >>> print(jn.Net(3, [jn.Gather([2, 0, 0, -1])]).predict([10, 20, 30]))
+    [30. 10. 10.  0.]
     """
 
     _traits = Traits(backward_reads="")

@@ -84,7 +84,12 @@ class Merge(Fixed, Layer):
 
 
 class Add(Merge):
-    """The sum of two or more values: `jn.Add()(a, b)`. A flat one is added to every pixel."""
+    """The sum of two or more values of one shape. A flat one is added to every pixel or step.
+
+    >>> x = jn.Input(16)
+    >>> jn.Add()(x, jn.Dense(16)(x)).shape
+    (16,)
+    """
 
     _traits = Traits(backward_reads="", elementwise=True, takes_floor=True)
     _sign = 1.0
@@ -98,13 +103,24 @@ class Add(Merge):
 
 
 class Subtract(Add):
-    """The first value less the second: `jn.Subtract()(a, b)`. Either may be flat."""
+    """The first value less the second, of the same shape. A flat one serves every pixel or step.
+
+    >>> series = jn.Input(3, steps=96)
+    >>> jn.Subtract()(series, jn.SequencePool("mean")(series)).shape
+    (96, 3)
+    """
 
     _input_counts, _sign = (2, 2), -1.0
 
 
 class Multiply(Merge):
-    """The product of two or more values, element by element. A flat one scales every pixel."""
+    """The product of two or more values of one shape. A flat one scales every pixel or step.
+
+    >>> image = jn.Input((8, 8, 16))
+    >>> gates = jn.Dense(16, activation="sigmoid")(jn.GlobalAvgPool()(image))
+    >>> jn.Multiply()(image, gates).shape
+    (8, 8, 16)
+    """
 
     _traits = Traits(backward_reads="x")
 
@@ -117,7 +133,12 @@ class Multiply(Merge):
 
 
 class Divide(Merge):
-    """The first value over the second: `jn.Divide()(a, b)`. Either may be flat."""
+    """The first value over the second, of the same shape. A flat one serves every pixel or step.
+
+    >>> image = jn.Input((8, 8, 3))
+    >>> jn.Divide()(image, jn.GlobalMaxPool()(image)).shape
+    (8, 8, 3)
+    """
 
     _input_counts, _traits = (2, 2), Traits(backward_reads="x")
 
@@ -131,7 +152,14 @@ class Divide(Merge):
 
 
 class Maximum(Merge):
-    """The largest of two or more values, element by element. Of equal ones, the first wins."""
+    """The largest of two or more values of one shape, element by element.
+
+    A flat one serves every pixel or step. Of equal ones, the first wins and gets the gradient.
+
+    >>> x = jn.Input(10)
+    >>> jn.Maximum()(jn.Dense(4)(x), jn.Dense(4)(x)).shape
+    (4,)
+    """
 
     _traits = Traits(backward_reads="x")
 
@@ -144,7 +172,13 @@ class Maximum(Merge):
 
 
 class Dot(Merge):
-    """The dot product of two values' channels, as one channel. With `normalize`, their cosine."""
+    """The dot product of two values' channels, or with `normalize` their cosine.
+
+    Two of (..., channels) become one of (..., 1). A flat one serves every pixel or step.
+
+    >>> jn.Dot(normalize=True)(jn.Input(16), jn.Input(16)).shape
+    (1,)
+    """
 
     _input_counts, _traits = (2, 2), Traits(backward_reads="x")
 
@@ -168,7 +202,13 @@ class Dot(Merge):
 
 
 class Concat(Merge):
-    """The channels of several values, side by side. A flat one is joined to every pixel."""
+    """The channels of several values, side by side.
+
+    Their other axes must match, except that a flat value is joined to every pixel or step.
+
+    >>> jn.Concat()(jn.Input((8, 8, 3)), jn.Input((8, 8, 4)), jn.Input(2)).shape
+    (8, 8, 9)
+    """
 
     _input_counts, _traits = (1, math.inf), Traits(backward_reads="")
 

@@ -28,8 +28,13 @@ def _gamma_and_beta(depth: int) -> dict[str, Declared]:
 class BatchNorm(Fixed, Layer):
     """Normalises each channel by the batch's statistics in training, and otherwise by `state`.
 
-    A batch with only one value for each channel has no variance: it is normalised by the stored
-    statistics, and leaves them alone.
+    The shape is kept. Each training batch moves the stored mean and variance the share `momentum`
+    of the way to its own. `eps` is added to the variance. A batch with only one value for each
+    channel has no variance: it is normalised by the stored statistics, and leaves them alone.
+
+    >>> layer = jn.BatchNorm().build((8, 8, 16))
+    >>> list(layer.params), list(layer.state), layer.state["mean"].shape
+    (['gamma', 'beta'], ['mean', 'var'], (16,))
     """
 
     _traits = Traits(backward_reads="x", elementwise=True, takes_floor=True)
@@ -78,7 +83,13 @@ class BatchNorm(Fixed, Layer):
 
 
 class LayerNorm(Fixed, Layer):
-    """Normalises the channels of each pixel, or the units of each sample. `bias` is its beta."""
+    """Normalises the channels of each pixel, step or flat sample. The shape is kept.
+
+    `eps` is added to the variance. It learns a scale, "gamma", and with `bias` a shift, "beta".
+
+    >>> jn.LayerNorm().build(jn.Input(64, sequence=True)).params["gamma"].shape
+    (64,)
+    """
 
     _traits = Traits(backward_reads="x", elementwise=True)
 
@@ -87,7 +98,10 @@ class LayerNorm(Fixed, Layer):
         self.bias = arguments.flag(bias, "LayerNorm: bias")
 
     def config(self) -> dict[str, Any]:
-        """The usual one names no bias, so that the first release can open its files."""
+        """Return the keyword arguments that construct a like layer.
+
+        The usual one names no bias, so that the first release can open its files.
+        """
         return {k: v for k, v in super().config().items() if (k, v) != ("bias", True)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -107,7 +121,13 @@ class LayerNorm(Fixed, Layer):
 
 
 class RMSNorm(Fixed, Layer):
-    """Divides the channels of each pixel by their root mean square. `eps` defaults as PyTorch's."""
+    """Divides the channels of each pixel, step or flat sample by their root mean square.
+
+    The shape is kept. `eps` is added to the mean square, and defaults as PyTorch's does.
+
+    >>> print(jn.RMSNorm().build(4).params["gamma"])  # the scale that it learns
+    [1. 1. 1. 1.]
+    """
 
     _traits = Traits(backward_reads="x", elementwise=True)
 
@@ -127,7 +147,13 @@ class RMSNorm(Fixed, Layer):
 
 
 class GroupNorm(Fixed, Layer):
-    """Normalises each of a sample's `groups` of neighbouring channels, over all its pixels."""
+    """Normalises each of a sample's `groups` of neighbouring channels, over all its pixels.
+
+    The shape is kept, and groups must divide the channels. `eps` is added to the variance.
+
+    >>> jn.GroupNorm(4).build((8, 8, 32)).params["gamma"].shape  # a scale for each channel
+    (32,)
+    """
 
     _traits = Traits(backward_reads="x", elementwise=True, takes_floor=True)
 
@@ -155,7 +181,14 @@ class GroupNorm(Fixed, Layer):
 
 
 class LRN(Fixed, Layer):
-    """x / (k + alpha * mean of x² over `size` neighbouring channels) ** beta."""
+    """Local response normalisation, as in AlexNet. The shape is kept.
+
+    It gives x / (`k` + `alpha` * m) ** `beta`, where m is the mean of x² over `size` neighbouring
+    channels.
+
+    >>> jn.Net((32, 32, 3), [jn.Conv(16, 5, activation="relu"), jn.LRN(5, k=2)]).output_shape
+    (28, 28, 16)
+    """
 
     def __init__(
         self, size: int, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0

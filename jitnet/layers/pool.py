@@ -43,7 +43,14 @@ def max_pool(plan: Plan, y: Signal, x: Signal, window: Window) -> Floats:
 
 
 class MaxPool(Pool):
-    """The largest value of each window. The stride defaults to the size; padding is ignored."""
+    """The largest value of each window of an image, (height, width, channels), in each channel.
+
+    The window's `size` and `stride` are each a number or (vertical, horizontal), and the stride
+    defaults to the size. `pad` is as in `Conv`, but padding never wins.
+
+    >>> jn.MaxPool(2).build((28, 28, 8)).output_shape
+    (14, 14, 8)
+    """
 
     _traits = Traits(backward_reads="", takes_floor=True)
 
@@ -65,18 +72,32 @@ class Average(Layer):
 
 
 class AvgPool(Pool, Average):
-    """The mean of each window. The stride defaults to the size; padding is not counted."""
+    """The mean of each window of an image, (height, width, channels), in each channel.
+
+    `size`, `stride` and `pad` place the windows as in `MaxPool`. Padding is not counted.
+
+    >>> jn.AvgPool(3, stride=2, pad="same").build((28, 28, 8)).output_shape
+    (14, 14, 8)
+    """
 
 
 class GlobalAvgPool(Fixed, Average):
-    """The mean of each channel over the whole image."""
+    """The mean of each channel over a whole image: (height, width, channels) to (channels,).
+
+    >>> jn.GlobalAvgPool().build((7, 7, 64)).output_shape
+    (64,)
+    """
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(require_image(x.shape)[2]))
 
 
 class GlobalMaxPool(Fixed, Layer):
-    """The largest value of each channel over the whole image."""
+    """The largest value of each channel of an image: (height, width, channels) to (channels,).
+
+    >>> jn.Net((28, 28, 1), [jn.Conv(32, 3), jn.GlobalMaxPool()]).output_shape
+    (32,)
+    """
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(require_image(x.shape)[2]))

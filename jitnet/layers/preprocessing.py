@@ -42,7 +42,13 @@ def _scale(plan: Plan, y: Signal, x: Signal, table: Floats) -> None:
 
 
 class Rescale(Fixed, Layer):
-    """x * scale + offset. Each is one number, or one for each channel."""
+    """Scales and shifts by constants: x * `scale` + `offset`. The shape is kept.
+
+    Each is one number, or one for each channel.
+
+    >>> print(jn.Net(3, [jn.Rescale(1 / 8, -1)]).predict([0, 8, 16]))
+    [-1.  0.  1.]
+    """
 
     _traits = SCALING
 
@@ -62,9 +68,16 @@ class Rescale(Fixed, Layer):
 
 
 class Standardize(Fixed, Layer):
-    """(x - mean) / std, for each channel. Without values, it learns them at the first `fit`.
+    """Standardises each channel: (x - `mean`) / `std`. The shape is kept.
 
-    The values in use are `state["mean"]` and `state["std"]`. Until they are learned, std is 0.
+    Each is one number, or one for each channel. Without them, the layer learns them at the first
+    `fit`. The values in use are `state["mean"]` and `state["std"]`. Until they are learned, std is
+    0.
+
+    >>> net = jn.Net(1, [jn.Standardize(), jn.Dense(1)], loss="mse")
+    >>> history = jn.Trainer(net, jn.Adam()).fit(np.array([10, 30]), np.array([0, 1]))
+    >>> print(net.layers[0].state["mean"], net.layers[0].state["std"])
+    [20.] [10.]
     """
 
     _traits = SCALING

@@ -66,19 +66,36 @@ class Border(Fixed, Layer):
 
 
 class Pad(Border):
-    """A border of zeros: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
+    """Puts a border of zeros around an image, (height, width, channels).
+
+    `cells` is its width: a number, (vertical, horizontal) or ((top, bottom), (left, right)).
+
+    >>> jn.Pad(2).build((28, 28, 1)).output_shape
+    (32, 32, 1)
+    """
 
 
 class Crop(Border):
-    """Cuts off a border: a number, (vertical, horizontal) or ((top, bottom), (left, right))."""
+    """Cuts a border off an image, (height, width, channels).
+
+    `cells` is its width: a number, (vertical, horizontal) or ((top, bottom), (left, right)).
+
+    >>> jn.Crop(((4, 0), (1, 1))).build((32, 32, 3)).output_shape
+    (28, 30, 3)
+    """
 
     _crops = True
 
 
 class Upsample(Fixed, Layer):
-    """Makes an image `factor` times as large, by repeating pixels or by blending neighbours.
+    """Makes an image, (height, width, channels), `factor` times as high and as wide.
 
-    With `align_corners`, a bilinear output's corner pixels are the input's.
+    The factor is a whole number or (vertical, horizontal). The `mode` "nearest" repeats pixels, and
+    "bilinear" blends neighbours. With `align_corners`, a bilinear output's corner pixels are the
+    input's.
+
+    >>> jn.Upsample(2, mode="bilinear").build((7, 7, 8)).output_shape
+    (14, 14, 8)
     """
 
     _traits = Traits(backward_reads="")
@@ -91,7 +108,10 @@ class Upsample(Fixed, Layer):
             raise ValueError('Upsample: align_corners needs mode="bilinear".')
 
     def config(self) -> dict[str, Any]:
-        """A nearest one names no mode, so that the first release can open its files."""
+        """Return the keyword arguments that construct a like layer.
+
+        A nearest one names no mode, so that the first release can open its files.
+        """
         unsaid = NEAREST if self.mode == "nearest" else {}
         return {name: value for name, value in super().config().items() if name not in unsaid}
 
@@ -117,7 +137,11 @@ class Upsample(Fixed, Layer):
 
 
 class Reshape(Fixed, Layer):
-    """The same values in the same order, as a size or as (height, width, channels)."""
+    """The same values in the same order, in another `shape`: a size or (height, width, channels).
+
+    >>> jn.Net(10, [jn.Dense(7 * 7 * 8), jn.Reshape((7, 7, 8))]).output_shape
+    (7, 7, 8)
+    """
 
     _traits = Traits(is_view=True)
 
@@ -131,7 +155,13 @@ class Reshape(Fixed, Layer):
 
 
 class Flatten(Fixed, Layer):
-    """The same values in the same order, as one row. A sequence must have a fixed length."""
+    """The same values in the same order, as one row. A sequence must have a fixed length.
+
+    `Dense` flattens an image by itself, but without this it acts on each step of a sequence.
+
+    >>> jn.Flatten().build(jn.Input(3, steps=96)).output_shape
+    (288,)
+    """
 
     _traits = Traits(is_view=True)
 

@@ -38,10 +38,12 @@ class Input(Fixed, Value):
     such an id; with `steps`, it has exactly that many. The id `pad` stands for nothing: at either
     end of a sequence it is padding, and its row in an embedding never learns.
 
-        image = jn.Input((28, 28, 1))                     # x is (n, 28, 28, 1)
-        user = jn.Input(ids=1000)                         # x is (n,)
-        series = jn.Input(3, steps=96)                    # x is (n, 96, 3)
-        text = jn.Input(ids=5000, sequence=True, pad=0)   # x is (n, steps), or a list of lists
+    >>> image = jn.Input((28, 28, 1))  # x is (n, 28, 28, 1)
+    >>> user = jn.Input(ids=1000)  # x is (n,)
+    >>> series = jn.Input(3, steps=96)  # x is (n, 96, 3)
+    >>> text = jn.Input(ids=5000, sequence=True, pad=0)  # x is (n, steps), or a list of lists
+    >>> series.shape, jn.Embedding(16)(text).shape
+    ((96, 3), (None, 16))
     """
 
     def __init__(

@@ -29,10 +29,15 @@ def generate(
 ) -> Ints:
     """Return `steps` ids that follow the ids of the `prompt`, each drawn from the net's prediction.
 
-    A `temperature` below 1 favours the likely ones, and 0 takes the likeliest. `top_k` draws from
-    only so many. Once the text outgrows the net's `Positions`, the net sees only its end.
+    The `predictor`'s net takes a sequence of ids, and scores each id as the next. The prompt is
+    (t,), and the result is (steps,). A `temperature` below 1 favours the likely ids, and 0 takes
+    the likeliest. `top_k` draws from only so many, and `seed` makes the draws repeatable. Once the
+    text outgrows the net's `Positions`, the net sees only its end.
 
-        ids = jn.generate(jn.Predictor(net), [12, 40, 7], 200, temperature=0.8, seed=0)
+    >>> layers = [jn.Embedding(8), jn.GRU(8, sequences=True), jn.Dense(65)]
+    >>> net = jn.Net(jn.Input(ids=65, sequence=True), layers, loss="cross_entropy")
+    >>> jn.generate(jn.Predictor(net), [12, 40, 7], 20, temperature=0.8, seed=0).shape
+    (20,)
     """
     if not isinstance(predictor, Predictor):
         raise TypeError(f"generate takes a jn.Predictor(net), got {type(predictor).__name__}.")

@@ -11,12 +11,22 @@ from jitnet.runtime import Floats
 
 
 class Gradient(tuple[Views, ...]):
-    """`gradient[i]["W"]` is layer i's part of `gradient.flat`: they are one memory."""
+    """A net's gradient by layer, as `Net.gradient_and_score` returns it.
+
+    `gradient[i]["W"]` is layer i's part of `gradient.flat`, which is laid out as `net.params` is.
+    They are one memory.
+
+    >>> net = jn.Net(4, [jn.Dense(1)], loss="mse")
+    >>> gradient, score = net.gradient_and_score(np.eye(4), np.ones(4))
+    >>> gradient[0]["W"].shape, gradient.flat.shape
+    ((4, 1), (5,))
+    """
 
     flat: Floats
 
     @classmethod
     def over(cls, flat: Floats, layers: Sequence[Layer]) -> "Gradient":
+        """Return views of the vector `flat`, shaped as the parameters of these `layers` are."""
         shapes = [{name: view.shape for name, view in layer.params.items()} for layer in layers]
         ends = np.cumsum([sum(part._params.size for part in layer._walk()) for layer in layers])
         gradient = cls(map(Views.over, np.split(flat, ends.astype(np.int64)), shapes))

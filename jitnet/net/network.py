@@ -47,14 +47,24 @@ __all__ = ["Net"]
 
 
 class Net(Serving):
-    """Layers in a row, built for samples of `input_shape`, and the loss that trains them.
+    """A neural network: `layers` in a row, and the loss that trains them.
 
-    An `Input` or a `Table` may stand for the shape. For forks and merges, see `Net.from_graph`.
-    `classes` are the labels that the outputs stand for. `seed` drives the first weights, shuffling,
-    dropout and augmentation. A free layer is adopted; one that another Net owns is copied.
-    Layers that have weights "keep" them, or start "fresh", as `weights` says.
-    With `winograd=False`, convolutions are slower, and no output feels a pixel outside its window.
-    `metadata` is a dict of your own data, such as a vocabulary, that is saved with the net.
+    - `input_shape` is the shape of one sample: a number of features, (height, width) or
+      (height, width, channels). An `Input` or a `Table` may stand for it.
+    - `loss` is a name, such as "cross_entropy" or "mse", or an object from `jitnet.losses`.
+    - `classes` are the labels that the outputs stand for, in order.
+    - `seed` drives the first weights, shuffling, dropout and augmentation.
+    - `weights` says whether layers that have weights "keep" them or start "fresh". A free layer is
+      adopted; one that another Net owns is copied.
+    - Without `winograd`, convolutions are slower, and no output feels a pixel outside its window.
+
+    A `Trainer` trains it. For forks and merges, see `Net.from_graph`. The attribute `metadata` is a
+    dict of your own data, such as a vocabulary, that is saved with the net.
+
+    >>> layers = [jn.Conv(8, 3, activation="relu"), jn.MaxPool(2), jn.Dense(10)]
+    >>> net = jn.Net((28, 28, 1), layers, loss="cross_entropy", seed=0)
+    >>> net.output_shape, net.params.size
+    ((10,), 13610)
     """
 
     _winograd, _is_trained = True, False
@@ -88,12 +98,16 @@ class Net(Serving):
     ) -> "Net":
         """Make a net of the layers that were called between `inputs` and `outputs`.
 
-        Each is one value, or a dict of them by name. `loss` is one for all outputs, or a dict; an
-        output without one is only predicted. The net's loss is their sum, times `loss_weights`.
+        Each is one value, or a dict of them by name, and then the net takes or gives such dicts.
+        `loss` is one for all outputs, or a dict; an output without one is only predicted. The net's
+        loss is their sum, each times its entry in `loss_weights`. `classes`, by name if the outputs
+        have names, `seed`, `weights` and `winograd` are as in `Net`.
 
-            user, film = jn.Input(ids=900), jn.Input(ids=1700)
-            rating = jn.Dot()(jn.Embedding(16)(user), jn.Embedding(16)(film))
-            net = jn.Net.from_graph({"user": user, "film": film}, rating, loss="mse")
+        >>> user, film = jn.Input(ids=900), jn.Input(ids=1700)
+        >>> rating = jn.Dot()(jn.Embedding(16)(user), jn.Embedding(16)(film))
+        >>> net = jn.Net.from_graph({"user": user, "film": film}, rating, loss="mse")
+        >>> net.predict({"user": [3, 3], "film": [10, 11]}).shape
+        (2, 1)
         """
         wiring, numbers = graph_wiring(inputs, outputs)
         net = cls._wired(wiring, loss, loss_weights, classes, seed, weights, winograd)
@@ -215,11 +229,12 @@ class Net(Serving):
 
     @property
     def input_shape(self) -> Any:
-        """The shape of one sample. Like all that follows, it is a dict if there are names."""
+        """The shape of one sample, or a dict of them if the inputs have names."""
         return self._signature.for_inputs({n: x.shape for n, x in self._wiring.inputs.items()})
 
     @property
     def output_shape(self) -> Any:
+        """The shape of one sample's output, or a dict of them if the outputs have names."""
         heads = self._signature.heads
         return self._signature.for_outputs(
             {name: head.spec.described() for name, head in heads.items()}
@@ -232,6 +247,7 @@ class Net(Serving):
 
     @property
     def outputs(self) -> Any:
+        """The value that the net ends in, or a dict of them. Further layers may be called on it."""
         numbers = self._wiring.outputs
         return self._signature.for_outputs({name: self._values[n] for name, n in numbers.items()})
 
@@ -243,16 +259,19 @@ class Net(Serving):
 
     @property
     def loss(self) -> Any:
+        """The loss object, a dict of them if the outputs have names, or None."""
         losses = {name: head.loss for name, head in self._signature.scored.items()}
         return self._signature.for_outputs(losses) if losses else None
 
     @property
     def loss_weights(self) -> Any:
+        """The factor of each loss in the total, in the form that `loss` has."""
         weights = {name: head.weight for name, head in self._signature.scored.items()}
         return self._signature.for_outputs(weights) if weights else None
 
     @property
     def seed(self) -> int:
+        """The seed that it was given, or else the one that it drew."""
         return self._seed
 
     @property
@@ -267,6 +286,7 @@ class Net(Serving):
 
     @property
     def classes(self) -> Any:
+        """The labels that the outputs stand for, or None. A `fit` on text labels sets them."""
         return self._classes_by_output()
 
     @classes.setter
@@ -321,11 +341,16 @@ class Net(Serving):
         return f"<Net of {self.inputs} through {calls} to {dict(wiring.outputs)}, loss={self.loss}>"
 
     def subnet(self, inputs: Any, outputs: Any) -> "Net":
-        """Return a copy of the part of this net between some values, such as its decoder.
+        """Return a copy of the part of this net from `inputs` to `outputs`, such as its decoder.
 
-        A value may be one that the net was made of, the name of an input or output, or one of
+        Each may be a value that the net was made of, the name of an input or output, or one of
         `layers`, which stands for its result. Several go in a dict by name. An output of this net
         keeps its loss and classes, and in a dict its loss weight.
+
+        >>> net = jn.Net(64, [jn.Dense(2), jn.Dense(64)], loss="mse")
+        >>> decoder = net.subnet(net.layers[0], net.outputs)
+        >>> decoder.input_shape, decoder.output_shape
+        ((2,), (64,))
         """
         starts, ends = self._own_values(inputs, "inputs"), self._own_values(outputs, "outputs")
         wiring, _ = graph_wiring(starts, ends, cuts=True)
@@ -362,7 +387,10 @@ class Net(Serving):
         return results[0]
 
     def copy_from(self, other: "Net", *, tau: float = 1.0) -> None:
-        """Move weights and state the share `tau` of the way to those of a like net."""
+        """Copy the weights and state of `other`, a net with the same layers.
+
+        A `tau` below 1 moves them only that share of the way.
+        """
         if not isinstance(other, Net):
             raise TypeError(f"copy_from takes a Net, got {type(other).__name__}.")
         tau = arguments.real(tau, "tau", least=0, most=1)
@@ -382,7 +410,10 @@ class Net(Serving):
     # Using it
 
     def mean_loss(self, x: Any, y: Any) -> float:
-        """Return the mean loss, without any penalty. Several losses are weighted and added."""
+        """Return the mean loss on the samples `x` and their targets `y`, without any penalty.
+
+        Several losses are weighted and added.
+        """
         self._require_loss()
         batch = checked_batch(self._signature, x, y)
         return scoring.Scores(self._signature.heads).add(self._inference, [batch]).loss
@@ -390,7 +421,12 @@ class Net(Serving):
     def evaluate(self, x: Any, y: Any = None, *, mask: Any = None) -> Any:
         """Return an `Evaluation`, a `MultiLabelEvaluation` or a `RegressionEvaluation`.
 
-        Without y, x is an iterable of batches, as in `fit`. What `mask` sets to 0 is left out.
+        `x` is (n, *input_shape), and `y` has its labels or targets. Without y, x is an iterable of
+        batches, as in `Trainer.fit`. What `mask` sets to 0 is left out. Named outputs give a dict.
+
+        >>> net = jn.Net(2, [], loss="cross_entropy")  # with no layers, x is the scores
+        >>> net.evaluate([[2, 0], [0, 2], [2, 0], [0, 2]], [0, 1, 1, 1]).accuracy
+        0.75
         """
         signature, inference, scores = self._signature, self._inference, None
         if not signature.scored:
@@ -413,7 +449,10 @@ class Net(Serving):
         return signature.for_outputs(scores.evaluations)
 
     def activations(self, x: Any) -> list[Floats]:
-        """Return the output of every call of a layer, in order and out of training mode."""
+        """Return the output of every call of a layer, in order and out of training mode.
+
+        `x` is a batch, or one sample, and then the outputs have no batch axis.
+        """
         xs, single = self._finite_inputs(x)
         graph = self._graph.giving({number: use.output for number, use in enumerate(self._uses)})
         passes = PlainPasses(graph, PlainKey.of(xs, False), new_clock())
@@ -427,7 +466,14 @@ class Net(Serving):
     # Backpropagation, one pass at a time
 
     def forward(self, x: Any, train: bool = False) -> Any:
-        """Return the last layer's output as a Vol. If x is a Vol, `backward` fills its `dw`."""
+        """Return the last layer's output as a Vol, and keep what `backward` needs.
+
+        `x` is as in `predict`, and if it is a Vol, `backward` fills its `dw`. `train` turns on
+        dropout and batch statistics. The loss's softmax or sigmoid is not added.
+
+        >>> jn.Net(4, [jn.Dense(3)]).forward(np.ones((5, 4)), train=True).to_array().shape
+        (5, 3)
+        """
         xs, single = self._finite_inputs(x)
         if type(x) is not np.ndarray:
             given = x if isinstance(x, Mapping) and not is_sparse(x) else dict.fromkeys(xs, x)
@@ -448,10 +494,15 @@ class Net(Serving):
             return self._tape.forward(xs, train, single)
 
     def backward(self, y: Any = None, *, grad: Any = None, accumulate: bool = False) -> float:
-        """Fill `grads` for the last `forward`, and return the mean loss on the targets y.
+        """Fill `grads` for the last `forward`, and return the mean loss on the targets `y`.
 
-        With `grad`, your own gradient of the output, no loss is involved, and 0 is returned.
-        With `accumulate`, the gradient is added to what `grads` holds.
+        With `grad`, your own gradient of the output and shaped like it, no loss is involved, and 0
+        is returned. With `accumulate`, the gradient is added to what `grads` holds.
+
+        >>> net = jn.Net(2, [jn.Dense(1, init=1.0)], loss="mse")
+        >>> output = net.forward([[1, 2]])
+        >>> net.backward([0]), net.grads.tolist()
+        (9.0, [6.0, 12.0, 6.0])
         """
         if (y is None) == (grad is None) and (y is not None or takes_targets(self._signature)):
             raise ValueError("backward takes either the targets y or grad=, the output's gradient.")
@@ -480,7 +531,11 @@ class Net(Serving):
     def gradient_and_score(
         self, x: Any, y: Any, *, l1: float = 0, l2: float = 0, train: bool = False
     ) -> tuple[Gradient, float]:
-        """Return the score, which is the mean loss plus the penalty, and a copy of its gradient."""
+        """Return a copy of the score's gradient, and the score: the mean loss plus the penalty.
+
+        It runs `forward` on `x` and `train`, and `backward` on `y`. `l1` and `l2` are the strengths
+        of the penalty, as in `Trainer`.
+        """
         l1, l2 = arguments.real(l1, "l1", least=0), arguments.real(l2, "l2", least=0)
         with kept_finite([self._state] if train else [], "Net"):
             self.forward(x, train)

@@ -17,9 +17,14 @@ __all__ = ["Predictor"]
 
 
 class Predictor(Serving):
-    """Predicts what the net does now, whatever later happens to it. Safe on many threads at once.
+    """A snapshot of a `net` for serving, which is safe on many threads at once.
 
-    Batch norms are folded into the weights before them, and weights are prepared only once.
+    It predicts what the net does now, whatever later happens to it, and takes and gives the same
+    shapes. Batch norms are folded into the weights before them, and weights are prepared only once.
+
+    >>> predictor = jn.Predictor(jn.Net(4, [jn.Dense(3)], loss="cross_entropy"))
+    >>> predictor.predict(np.ones((5, 4))).shape
+    (5, 3)
     """
 
     def __init__(self, net: Net) -> None:
@@ -44,6 +49,10 @@ class Predictor(Serving):
 
         Attention keeps every step, so such a session has room for only `most_steps`: by default as
         many as the net's `Positions` has, or else 4,096.
+
+        >>> net = jn.Net(jn.Input(3, sequence=True), [jn.GRU(8, sequences=True)])
+        >>> jn.Predictor(net).session().feed(np.ones((5, 3))).shape
+        (5, 8)
         """
         return Session(self._streaming, most_steps)
 
@@ -52,7 +61,10 @@ class Predictor(Serving):
         return Streaming(self._inference, self._signature)
 
     def warm(self) -> "Predictor":
-        """Compile, or load, all that any request can need, so that none has to wait for it."""
+        """Compile, or load, all that any request can need, so that none has to wait for it.
+
+        It returns the Predictor, so a server can start with `jn.Predictor(net).warm()`.
+        """
         self._inference.warm()
         if not self._signature.timing:  # it takes no sequence
             return self

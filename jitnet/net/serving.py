@@ -32,8 +32,13 @@ class Serving:
     def predict(self, x: Any) -> Any:
         """Return probabilities under the two cross-entropies, and otherwise the last output.
 
-        x is a batch, or one sample. Named inputs are given as a dict, and named outputs come so.
-        An output for each step is a list if x is one, and holds zeros where x has padding.
+        `x` is a batch, (n, *input_shape), which gives (n, *output_shape), or one sample without the
+        batch axis. Named inputs are given as a dict, and named outputs come so. An output for each
+        step is a list if x is one, and holds zeros where x has padding.
+
+        >>> net = jn.Net(4, [jn.Dense(3)], loss="cross_entropy")
+        >>> net.predict(np.ones((5, 4))).shape, net.predict(np.ones(4)).shape
+        ((5, 3), (3,))
         """
         if self._plain_shape and type(x) is np.ndarray:
             samples, single = as_samples(x, self._plain_shape)
@@ -45,7 +50,12 @@ class Serving:
     def classify(self, x: Any) -> Any:
         """Return each sample's most likely label: a member of `classes`, or else an index.
 
-        Of several outputs, those that a loss trains to give numbers are left out.
+        `x` is as in `predict`, and a batch gives (n,) labels, or one for each pixel or step. Of
+        several outputs, those that a loss trains to give numbers are left out.
+
+        >>> net = jn.Net(2, [], loss="cross_entropy", classes=["cat", "dog"])
+        >>> net.classify([[0, 3], [2, 1]]).tolist()
+        ['dog', 'cat']
         """
         (by_name, as_given), labels, heads = self._outputs(x), {}, self._signature.heads
         for name, head in heads.items():

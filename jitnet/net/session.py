@@ -84,6 +84,12 @@ class Session:
 
     Any number of sessions may share a Predictor, and each is for one thread at a time.
     `copy.copy(session)` goes on from the same steps on its own, as a beam search needs.
+
+    >>> session = jn.Predictor(jn.Net(jn.Input(3, sequence=True), [jn.GRU(8)])).session()
+    >>> for reading in np.ones((5, 3)):
+    ...     state = session.feed([reading])
+    >>> session.steps, state.shape
+    (5, (8,))
     """
 
     def __init__(self, streaming: Streaming, most_steps: int | None) -> None:
@@ -110,7 +116,7 @@ class Session:
         return self._steps
 
     def feed(self, steps: Any) -> Any:
-        """Take the stream's next steps, `(t, ...)`, and return what `predict` would give for them.
+        """Take the stream's next `steps`, (t, ...), and return what `predict` would give for them.
 
         A net that gives one row for a whole sequence gives that row so far.
         """

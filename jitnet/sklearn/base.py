@@ -91,7 +91,8 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
     ) -> Any:
         """Train for up to `max_iter` epochs, and return the estimator.
 
-        `X_val` and `y_val` give the validation curves. Under `early_stopping`, they are used
+        `X` is (n, features), `y` is (n,) or (n, k), and `sample_weight`, (n,), weighs each row's
+        loss. `X_val` and `y_val` give the validation curves. Under `early_stopping`, they are used
         instead of a `validation_fraction` of X.
         """
         with self._unchanged_on_error():

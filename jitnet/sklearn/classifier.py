@@ -28,17 +28,37 @@ def _gives_probabilities(classifier: "NetClassifier") -> bool:
 class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
     """A neural-network classifier, with the parameters and attributes of `MLPClassifier`.
 
+    X is (n, features), and y is (n,) labels or (n, k) 0s and 1s. These are as in scikit-learn:
+
+    - `hidden_layer_sizes` and `activation` make the hidden layers, and `alpha` is the L2 penalty.
+    - `solver` is "adam", "sgd" or "lbfgs". `max_iter` limits its epochs or iterations, and
+      `max_fun` limits how often "lbfgs" works out the loss.
+    - A step takes `batch_size` rows, in a new order each epoch if `shuffle`, and the first rate is
+      `learning_rate_init`.
+    - "sgd" has `momentum`, which looks ahead if `nesterovs_momentum`. Its `learning_rate` is
+      "constant", "adaptive", or "invscaling" with the exponent `power_t`.
+    - `beta_1`, `beta_2` and `epsilon` are Adam's betas and eps.
+    - Training ends after `n_iter_no_change` epochs that gain less than `tol`. With
+      `early_stopping`, the gain is in the score on a held-out `validation_fraction` of X.
+    - `random_state` seeds it, `verbose` prints progress, and with `warm_start` a `fit` goes on from
+      the last.
+
     It adds these:
 
-    - `loss`: "log_loss", "hinge", "squared_hinge", or an object from `jitnet.losses`.
-    - `class_weight`: a dict from label to weight, or "balanced".
+    - `loss` is "log_loss", "hinge", "squared_hinge", or an object from `jitnet.losses`.
+    - `class_weight` is a dict from label to weight, or "balanced".
     - X may be a frame with text, categories and gaps, which a `jitnet.Table` then reads.
-    - `categorical`: the names or positions of columns of codes. Any list, even an empty one,
+    - `categorical` lists the names or positions of columns of codes. Any list, even an empty one,
       has a Table read X.
-    - `dropout`: the share of each hidden layer's outputs that training drops.
-    - `layers`: jitnet layers in place of the hidden ones. The output layer is added to them.
-    - `weights`: whether `layers` that have weights "keep" them or start "fresh".
-    - `net_`, after `fit`: the `jitnet.Net`, which knows the labels and can be saved alone.
+    - `dropout` is the share of each hidden layer's outputs that training drops.
+    - `layers` are jitnet layers in place of the hidden ones. The output layer is added to them.
+    - `weights` says whether `layers` that have weights "keep" them or start "fresh".
+    - `net_`, after `fit`, is the `jitnet.Net`, which knows the labels and can be saved alone.
+
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["same", "other", "other", "same"]
+    >>> model = jn.sklearn.NetClassifier(32, learning_rate_init=0.05, random_state=0).fit(X, y)
+    >>> model.predict([[1, 0], [1, 1]]).tolist()
+    ['other', 'same']
     """
 
     loss: str | Loss = "log_loss"
@@ -58,7 +78,10 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> Any:
-        """Train for one epoch on these rows. The first call must name all the `classes`."""
+        """Train for one epoch on `X`, `y` and `sample_weight`, which are as in `fit`.
+
+        The first call must name all the `classes`.
+        """
         if self.class_weight == "balanced":
             raise ValueError('partial_fit sees too few rows for "balanced"; give the weights.')
         if not self.__sklearn_is_fitted__():
@@ -69,13 +92,13 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
         return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: Any) -> Array:
-        """Return each row's label, or for multi-label targets a row of 0s and 1s."""
+        """Return the label of each row of `X`, or for multi-label targets a row of 0s and 1s."""
         decisions = self._decisions(self._outputs(X))
         return decisions if self._multilabel else np.asarray(self.classes_[decisions])
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Doubles:
-        """Return the logarithm of `predict_proba`, finite even where that rounds to 0."""
+        """Return the logarithm of `predict_proba` for `X`, finite even where that rounds to 0."""
         z = self._outputs(X)
         if self._multilabel:
             return np.asarray(log_expit(z))
@@ -86,12 +109,12 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Doubles:
-        """Return a probability for each of `classes_`."""
+        """Return (n, k) probabilities: one for each row of `X` and each of `classes_`."""
         return np.asarray(np.exp(self.predict_log_proba(X)))
 
     @available_if(lambda self: not _gives_probabilities(self))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Doubles:
-        """Return a score for each of `classes_`, or of two classes the second's lead."""
+        """Return (n, k) scores for the rows of `X`, or of two classes the second's lead, (n,)."""
         z = self._outputs(X)
         if self._multilabel or len(self.classes_) > 2:
             return z

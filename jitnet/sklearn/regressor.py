@@ -22,16 +22,24 @@ from jitnet.sklearn.rows import Rows
 class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
     """A neural-network regressor, with the parameters and attributes of `MLPRegressor`.
 
-    It adds these:
+    X is (n, features), or a frame with text, categories and gaps, and y is (n,) or (n, k). `loss`
+    is "squared_error", "poisson", "absolute_error", "huber", or an object from `jitnet.losses`.
+    After `fit`, `net_` is the `jitnet.Net`. Under "poisson" it gives the logarithm of the rate.
 
-    - `loss` may also be "absolute_error", "huber", or an object from `jitnet.losses`.
-    - X may be a frame with text, categories and gaps, which a `jitnet.Table` then reads.
-    - `categorical`: the names or positions of columns of codes. Any list, even an empty one,
-      has a Table read X.
-    - `dropout`: the share of each hidden layer's outputs that training drops.
-    - `layers`: jitnet layers in place of the hidden ones. The output layer is added to them.
-    - `weights`: whether `layers` that have weights "keep" them or start "fresh".
-    - `net_`, after `fit`: the `jitnet.Net`. Under "poisson" it gives the logarithm of the rate.
+    The other parameters are explained in `NetClassifier`:
+
+    - `hidden_layer_sizes`, `activation`, `dropout`, `layers`, `weights` and `categorical` make the
+      net.
+    - `solver`, `alpha`, `batch_size`, `shuffle`, `learning_rate`, `learning_rate_init`, `power_t`,
+      `momentum`, `nesterovs_momentum`, `beta_1`, `beta_2` and `epsilon` decide each step.
+    - `max_iter`, `max_fun`, `tol`, `n_iter_no_change`, `early_stopping` and `validation_fraction`
+      decide when training ends.
+    - `random_state`, `warm_start` and `verbose` seed it, resume it and have it print.
+
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> model = jn.sklearn.NetRegressor(32, learning_rate_init=0.05, random_state=0)
+    >>> model.fit(X, X[:, 0] * X[:, 1]).score(X, X[:, 0] * X[:, 1]) > 0.9
+    True
     """
 
     loss: str | Loss = "squared_error"
@@ -45,11 +53,11 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
 
     @available_if(has_epochs)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
-        """Train for one epoch on these rows."""
+        """Train for one epoch on `X`, `y` and `sample_weight`, which are as in `fit`."""
         return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Doubles:
-        """Return `(n,)` values for one target, and `(n, k)` for several."""
+        """Return the values for the rows of `X`: (n,) for one target, and (n, k) for several."""
         values = self._values(self._outputs(X))
         return values[:, 0] if self.n_outputs_ == 1 else values
 

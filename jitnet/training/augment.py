@@ -16,12 +16,17 @@ from jitnet.support import Fixed, Pair, Shape, arguments
 class Augment(Fixed):
     """What `Trainer(augment=...)` does to each training image, anew at every step.
 
-    `crop`: images may be larger than the net's input, and a random window is taken. Validation
-    images get their middle taken.
-    `shift`: the window moves by up to this many pixels, and zeros fill what it uncovers.
-    `flip`: half the images are mirrored left to right.
+    - With `crop`, images may be larger than the net's input, and a random window is taken.
+      Validation images get their middle taken.
+    - `shift` moves the window by up to this many pixels, or (vertical, horizontal). Zeros fill what
+      it uncovers.
+    - With `flip`, half the images are mirrored left to right.
 
     Targets that are images move with the input, and uncovered pixels count for nothing.
+
+    >>> net = jn.Net((28, 28, 1), [jn.Conv(8, 3), jn.Dense(10)], loss="cross_entropy")
+    >>> jn.Trainer(net, jn.Adam(), augment=jn.Augment(shift=2, flip=True)).augment
+    Augment(shift=2, flip=True)
     """
 
     def __init__(self, *, crop: bool = False, shift: Pair = 0, flip: bool = False) -> None:

@@ -34,23 +34,40 @@ LOWER_IS_BETTER = {"loss", "error", "mse", "mae", "rmse"}
 
 
 class Callback(Configured):
-    """Override what you need. Any of these may call `trainer.stop()`."""
+    """The base of code that `fit` calls as it goes. Override the methods that you need.
+
+    Any of them may call `trainer.stop()`. To act only after each epoch, a plain
+    `function(trainer, logs)` serves as well.
+
+    >>> class Report(jn.Callback):
+    ...     def on_epoch_end(self, trainer, logs):
+    ...         print(trainer.epochs, list(logs))
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam())
+    >>> history = trainer.fit(np.eye(4), np.ones(4), callbacks=[Report()])
+    1 ['loss', 'lr']
+    """
 
     def _judges_weights_by(self, default: str) -> str | None:
         """If this keeps the weights of its best epoch, return the name that decides which."""
         return None
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
-        pass
+        """Called before the first step of each `fit`, with its `trainer`."""
 
     def on_step_end(self, trainer: "Trainer", score: float) -> None:
-        """Overriding this brings Python back between steps, which slows a tiny net."""
+        """Called after each of the `trainer`'s steps, whose mean loss plus penalty was `score`.
+
+        Overriding this brings Python back between steps, which slows a tiny net.
+        """
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
-        """What you add to `logs` is seen by later callbacks, and goes into the history."""
+        """Called after each of the `trainer`'s epochs, with a dict of its `logs`, such as "loss".
+
+        What you add to the logs is seen by later callbacks, and goes into the history.
+        """
 
     def on_fit_end(self, trainer: "Trainer") -> None:
-        """Called unless `fit` ends with an exception."""
+        """Called when the `trainer`'s `fit` ends, unless it ends with an exception."""
 
     def _on_pause(self, trainer: "Trainer") -> None:
         """Called whenever Python has its turn, about ten times a second."""
@@ -93,10 +110,23 @@ class Watch:
 
 
 class EarlyStopping(Callback):
-    """Stops after `patience` epochs with no gain, at a `target`, or after `time_limit` seconds.
+    """A callback that stops `fit` when it no longer gains, reaches a target, or runs out of time.
 
-    `mode` is "min" or "max", and by default follows the name of the `monitor`. With `restore_best`,
-    the net ends with the weights and state of its best epoch, even if `fit` used all its epochs.
+    - `monitor` is the logged name to follow: by default "val_loss", or else "loss".
+    - `mode` says whether "min" or "max" is better, and by default follows that name.
+    - `patience` is how many epochs may pass with no gain above `min_delta`, or None for no limit.
+    - `target` is a value that is good enough, and `time_limit` is in seconds.
+    - With `restore_best`, the net ends with the weights and state of its best epoch, even if `fit`
+      used all its epochs.
+
+    Afterwards `best_epoch` is an index into the history, and `reason` is "patience", "target" or
+    "time_limit", or None if it did not stop the fit.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse", seed=0), jn.Adam(0.1))
+    >>> stop = jn.EarlyStopping(target=0.1)
+    >>> history = trainer.fit(np.eye(4), np.ones(4), epochs=1000, callbacks=[stop])
+    >>> stop.reason
+    'target'
     """
 
     def __init__(
@@ -121,6 +151,7 @@ class EarlyStopping(Callback):
 
     @property
     def best(self) -> float:
+        """The best value of the `monitor` so far."""
         return self._watch.best
 
     def _judges_weights_by(self, default: str) -> str | None:
@@ -159,7 +190,17 @@ class EarlyStopping(Callback):
 
 
 class ReduceOnPlateau(Callback):
-    """Multiplies the learning rate by `factor` after each `patience` epochs with no gain."""
+    """A callback that multiplies the learning rate by `factor` when training stalls.
+
+    It does so after each `patience` epochs with no gain, down to `min_lr`. `monitor`, `mode` and
+    `min_delta` say what a gain is, as in `EarlyStopping`. The rate must be a number, not a
+    schedule.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse", seed=0), jn.Adam(0.01))
+    >>> halve = jn.ReduceOnPlateau(factor=0.5, patience=2, min_delta=1)
+    >>> trainer.fit(np.eye(4), np.ones(4), epochs=4, callbacks=[halve])["lr"]
+    [0.01, 0.01, 0.01, 0.005]
+    """
 
     def __init__(
         self,
@@ -197,7 +238,15 @@ class ReduceOnPlateau(Callback):
 
 
 class CSVLogger(Callback):
-    """Adds a row of each epoch's logs to a CSV file. A log that exists is continued."""
+    """A callback that adds a row of each epoch's logs to the CSV file at `path`.
+
+    A log that exists is continued, and any other file is refused.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam())
+    >>> history = trainer.fit(np.eye(4), np.ones(4), callbacks=[jn.CSVLogger("log.csv")])
+    >>> list(jn.datasets.read_table("log.csv", label=None)[0])
+    ['epoch', 'loss', 'lr']
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)

@@ -11,10 +11,16 @@ from jitnet.support.extras import require
 
 
 class History(dict[str, list[float]]):
-    """One value for each epoch under "loss" and "lr", and "val_loss" and "val_accuracy" if any.
+    """What `fit` returns: a dict of lists, with one value for each epoch.
 
-    "loss" is the mean over the epoch's rows, each as its step met it, without the penalty.
-    With several outputs it is their weighted sum, and each has its own, such as "digit_loss".
+    It has "loss" and "lr", and with validation data "val_loss" and metrics such as "val_accuracy".
+    "loss" is the mean over the epoch's rows, each as its step met it, without the penalty. With
+    several outputs it is their weighted sum, and each has its own, such as "digit_loss".
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam(), batch_size=2)
+    >>> history = trainer.fit(np.eye(4), np.ones(4), epochs=3)
+    >>> len(history["loss"]), history.scores.shape
+    (3, (6,))
     """
 
     def __init__(self) -> None:

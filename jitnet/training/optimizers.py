@@ -55,7 +55,17 @@ class Optimizer(Configured):
 
 
 class SGD(Optimizer):
-    """Gradient descent, with momentum if asked."""
+    """Gradient descent, with momentum if asked.
+
+    `lr` is the learning rate: a number, or a function of the step, as in `jitnet.schedules`.
+    `momentum` is the share of the last direction that is added to the gradient. `weight_decay`
+    times each trainable parameter is added to its gradient. All may be changed between steps.
+
+    >>> net = jn.Net(1, [jn.Dense(1, init=1.0, bias=False)], loss="mse")
+    >>> score = jn.Trainer(net, jn.SGD(0.125)).step([[1]], [0])  # the gradient is 2
+    >>> print(net.params)
+    [0.75]
+    """
 
     _rule = updates.SGD
 
@@ -69,7 +79,14 @@ class SGD(Optimizer):
 
 
 class Nesterov(SGD):
-    """Momentum that looks ahead: PyTorch's `SGD(nesterov=True)`, and DL4J's `Nesterovs`."""
+    """Momentum that looks ahead: PyTorch's `SGD(nesterov=True)`, and DL4J's `Nesterovs`.
+
+    `lr`, `momentum` and `weight_decay` are as in `SGD`.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Nesterov(0.01))
+    >>> trainer.optimizer.momentum
+    0.9
+    """
 
     _rule = updates.NESTEROV
 
@@ -80,7 +97,17 @@ class Nesterov(SGD):
 
 
 class Adam(Optimizer):
-    """The mean gradient, over the root of the mean squared gradient."""
+    """The usual optimizer: the mean gradient, over the root of the mean squared gradient.
+
+    `lr` is the learning rate: a number, or a function of the step, as in `jitnet.schedules`.
+    `betas` are the shares of those two running means that each step keeps, and `eps` is added to
+    the root. `weight_decay` times each trainable parameter is added to its gradient.
+
+    >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam(0.01))
+    >>> trainer.optimizer.lr /= 2  # any setting may be changed between steps
+    >>> trainer.optimizer
+    Adam(lr=0.005)
+    """
 
     _rule = updates.ADAM
 
@@ -99,7 +126,14 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam, with a weight decay that bypasses the moments."""
+    """Adam, with a weight decay that bypasses the running means.
+
+    Each step shrinks every trainable parameter by the share `lr` * `weight_decay`. `betas` and
+    `eps` are as in `Adam`.
+
+    >>> jn.AdamW(jn.schedules.Cosine(0.003, 1000), weight_decay=0.1)
+    AdamW(lr=Cosine(0.003, 1000), weight_decay=0.1)
+    """
 
     _decoupled = True
 
@@ -115,7 +149,14 @@ class AdamW(Adam):
 
 
 class Adamax(Adam):
-    """Adam, with the largest recent gradient in the place of the root mean square."""
+    """Adam, with the largest recent gradient in the place of the root mean square.
+
+    Each step keeps the second of `betas` as a share of that maximum. `lr`, `eps` and `weight_decay`
+    are as in `Adam`.
+
+    >>> jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adamax()).optimizer.lr
+    0.002
+    """
 
     _rule = updates.ADAMAX
 
@@ -131,7 +172,14 @@ class Adamax(Adam):
 
 
 class NAdam(Adam):
-    """Adam with Nesterov's momentum."""
+    """Adam with Nesterov's momentum.
+
+    The momentum rises from half the first of `betas` to all of it, the sooner the larger
+    `momentum_decay` is. `lr`, `eps` and `weight_decay` are as in `Adam`.
+
+    >>> jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.NAdam(0.01)).optimizer
+    NAdam(lr=0.01)
+    """
 
     _rule = updates.NADAM
 
@@ -152,7 +200,14 @@ class NAdam(Adam):
 
 
 class Adagrad(Optimizer):
-    """The gradient, over the root of the sum of all squared gradients so far."""
+    """An optimizer that divides the gradient by the root of the sum of all its squares so far.
+
+    `eps` is added to that root. The rate `lr` is divided by 1 + step * `lr_decay`, and
+    `weight_decay` is as in `SGD`.
+
+    >>> jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adagrad(0.1)).optimizer
+    Adagrad(lr=0.1)
+    """
 
     _rule = updates.ADAGRAD
 
@@ -171,7 +226,14 @@ class Adagrad(Optimizer):
 
 
 class Adadelta(Optimizer):
-    """The gradient, scaled by the size of recent steps over that of recent gradients."""
+    """An optimizer that scales by the size of recent steps over that of recent gradients.
+
+    The sizes are roots of running mean squares plus `eps`, and each step keeps the share `rho` of
+    those means. `lr` and `weight_decay` are as in `SGD`.
+
+    >>> jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adadelta(rho=0.95)).optimizer
+    Adadelta(rho=0.95)
+    """
 
     _rule = updates.ADADELTA
 
@@ -185,7 +247,14 @@ class Adadelta(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """The gradient, over the root of the mean squared gradient. ConvNetJS calls it windowgrad."""
+    """An optimizer that divides the gradient by the root of its mean square.
+
+    Each step keeps the share `alpha` of that running mean, and `eps` is added to the root. `lr`,
+    `momentum` and `weight_decay` are as in `SGD`. ConvNetJS calls it windowgrad.
+
+    >>> jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.RMSprop(0.001)).optimizer
+    RMSprop(lr=0.001)
+    """
 
     _rule = updates.RMSPROP
 

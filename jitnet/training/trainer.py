@@ -60,13 +60,24 @@ SET_ELSEWHERE = {
 
 
 class Trainer:
-    """Trains a net. The keyword settings are attributes, and may be changed between steps.
+    """Trains a `net` with an `optimizer`, such as `jn.Adam()`.
 
-    The penalty is `l1 * sum(|W|) + l2 / 2 * sum(W²)`, on weights only. Under the "standard"
-    `convention` a step is: mean gradient, penalty, clipping, the optimizer's rule. Under
-    "dl4j-0.9" it is: summed gradient, clipping, rule, penalty, and division by the rows.
+    The other arguments are also attributes, and may be changed between steps.
 
-    With `comm`, an mpi4py communicator, its ranks share each batch and train one model.
+    - `batch_size` is the number of rows in a step of `fit`.
+    - `l1` and `l2` add the penalty `l1 * sum(|W|) + l2 / 2 * sum(W²)`, on weights only.
+    - `clip_value` limits each element of the gradient, and `clip_norm` then limits its length.
+    - `augment` is an `Augment`, which changes training images at random.
+    - `convention` is the order of a step. "standard" is: mean gradient, penalty, clipping, the
+      optimizer's rule. "dl4j-0.9" is: summed gradient, clipping, rule, penalty, and division by the
+      rows.
+    - `comm` is an mpi4py communicator, whose ranks then share each batch and train one model.
+
+    >>> (x, y), (x_test, y_test) = jn.datasets.digits()
+    >>> net = jn.Net(64, [jn.Rescale(1 / 16), jn.Dense(10)], loss="cross_entropy", seed=0)
+    >>> history = jn.Trainer(net, jn.Adam(0.01), l2=1e-4).fit(x, y, epochs=20)
+    >>> net.evaluate(x_test, y_test).accuracy > 0.9
+    True
     """
 
     batch_size = Setting[int]()
@@ -135,10 +146,12 @@ class Trainer:
 
     @property
     def net(self) -> Net:
+        """The net that it trains."""
         return self._learner.net
 
     @property
     def optimizer(self) -> Optimizer:
+        """The optimizer, whose settings, such as `lr`, may be changed between steps."""
         return self._learner.optimizer
 
     @property
@@ -186,16 +199,28 @@ class Trainer:
         progress: bool | None = None,
         metrics: Iterable[str] = (),
     ) -> History:
-        """Train for some more epochs, and return their history.
+        """Train for some more `epochs`, and return their `History`.
 
-        Without y, x is a re-iterable of batches, each `(x, y)`, `(x, y, sample_weight)` or
-        `(x, y, sample_weight, mask)`. `class_weight` maps labels to weights, or is "balanced".
-        For named inputs and outputs, each of these is a dict by name. If no loss takes a target,
-        y is None.
+        - `x` is (n, *input_shape), and `y` is (n,) labels or (n, *output_shape) targets. If no loss
+          takes a target, y is None. Otherwise, without y, x is a re-iterable of batches, each
+          `(x, y)`, `(x, y, sample_weight)` or `(x, y, sample_weight, mask)`.
+        - `validation` is scored after each epoch. It is one such batch, a re-iterable of them, or
+          the fraction of x to hold out.
+        - `metrics`, such as "auc", are measured on it, and logged as "val_auc".
+        - `shuffle` puts the rows in a new order for each epoch. Without it, a fraction holds out
+          the last rows.
+        - `sample_weight`, (n,), multiplies each sample's loss. So does `class_weight`, which maps
+          labels to weights or is "balanced".
+        - `mask`, shaped like the outputs, multiplies each one's term of the loss.
+        - `callbacks` lists `Callback` objects, or functions of (trainer, logs).
+        - `progress` shows a bar. It is by default on in a terminal or a notebook.
 
-        `validation` is one such batch, a re-iterable of them, or the fraction of x to hold out.
-        `metrics`, such as "auc", are measured on it, and logged as "val_auc".
-        `progress` is by default on in a terminal or a notebook.
+        For named inputs and outputs, x, y, the weights and the mask are dicts by name.
+
+        >>> x = np.random.default_rng(0).normal(size=(100, 4))
+        >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam())
+        >>> list(trainer.fit(x, x.sum(axis=1), epochs=5, validation=0.2, metrics=["r2"]))
+        ['loss', 'val_loss', 'val_r2', 'lr']
         """
         kind = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
         with self._ranks or contextlib.nullcontext(), self._free_lock():
@@ -215,7 +240,15 @@ class Trainer:
         return self.history
 
     def step(self, x: Any, y: Any, *, sample_weight: Any = None, mask: Any = None) -> float:
-        """Make one update on this batch, and return its score from before the update."""
+        """Make one update on this batch, and return its mean loss plus penalty from before it.
+
+        `x`, `y`, `sample_weight` and `mask` are as in `fit`. All their rows make one batch,
+        whatever the `batch_size`.
+
+        >>> trainer = jn.Trainer(jn.Net(1, [jn.Dense(1, init=0.0)], loss="mse"), jn.SGD(0.125))
+        >>> [trainer.step([[1]], [2]) for _ in range(3)]
+        [4.0, 1.0, 0.25]
+        """
         learner, shortcut = self._learner, self._shortcut
         if self._ranks:
             with self._ranks, self._free_lock():
@@ -239,6 +272,12 @@ class Trainer:
 
         The penalty, clipping and the optimizer's rule apply as in `step`, and the net needs no
         loss. Under MPI, the update follows the mean of all ranks' gradients.
+
+        >>> net = jn.Net(2, [jn.Dense(1, init=1.0, bias=False)])
+        >>> net.grads = [1, -1]
+        >>> jn.Trainer(net, jn.SGD(0.5)).apply_gradients()
+        >>> print(net.params)
+        [0.5 1.5]
         """
         with self._ranks or contextlib.nullcontext(), self._free_lock():
             if self._ranks:

@@ -37,17 +37,24 @@ def read_csv(
     skip_lines: int = 0,
     text_labels: bool = False,
 ) -> tuple[NDArray[np.float32], Any]:
-    """Read a table as `(x, y)`, where `x` is float32 with a column per feature.
+    """Read the table of numbers at `path` as `(x, y)`, where x is float32, (n, features).
 
-    `label` is a column's name, in any letter case, or its index from 0; by default the last. `y`
-    is then `(n,)`: int64 if every label is whole, else float32, or text. A list of columns gives
-    numbers of shape `(n, k)`, and None gives None. `drop` leaves columns out.
-    Features of TRUE and FALSE become 1 and 0. The file may be gzipped.
+    `label` is a column's name, in any letter case, or its index from 0; by default the last. y is
+    then `(n,)`: int64 if every label is whole, else float32, or text. A list of columns gives
+    numbers of shape `(n, k)`, and None gives None. `drop` leaves columns out. Features of TRUE and
+    FALSE become 1 and 0. The file may be gzipped.
 
-    The header, titles above it, the delimiter, the decimal mark and the encoding are found from
-    the file. A bad cell, a ragged row or an ambiguity is a FormatError with the line and column,
-    and the other options settle ambiguities. `text_labels=True` takes every label as written,
-    even one that looks like a number or a missing value.
+    The file shows whether it has a `header`, and its `delimiter`, `decimal` mark and `encoding`.
+    Titles above the header are found too, or `skip_lines` says how many lines to pass over. A bad
+    cell, a ragged row or an ambiguity is a FormatError with the line and column, and these options
+    settle ambiguities. With `text_labels`, every label is taken as written, even one that looks
+    like a number or a missing value.
+
+    >>> with open("fruit.csv", "w") as file:
+    ...     print("mass;width;kind", "150;7,5;apple", "120;3,5;banana", sep="\\n", file=file)
+    >>> x, y = jn.datasets.read_csv("fruit.csv", label="kind")
+    >>> x.tolist(), y.tolist()
+    ([[150.0, 7.5], [120.0, 3.5]], ['apple', 'banana'])
     """
     _check_options(header, delimiter, decimal, skip_lines)
     labels, dropped = _as_columns(label, "label"), _as_columns(drop, "drop")
@@ -83,15 +90,22 @@ def read_table(
     text_labels: bool = False,
     text_columns: Column | Sequence[Column] = (),
 ) -> tuple[dict[str, NDArray[Any]], Any]:
-    """Read a table with text and gaps as `(columns, y)`, where `columns` maps names to arrays.
+    """Read a table with text and gaps as `(columns, y)`, where columns maps names to (n,) arrays.
 
     Numbers are float64 with NaN for gaps, or int64 if they are whole and complete. Text is an
-    object array with None for gaps, as are codes that would lose digits as numbers, such as 007.
-    A gap is an empty cell, ?, NA, N/A, #N/A, NaN or null, in any letter case.
+    object array with None for gaps, as are codes that would lose digits as numbers, such as 007. A
+    gap is an empty cell, ?, NA, N/A, #N/A, NaN or null, in any letter case.
 
     `names` names every column of the file, the label too. A file without them or a header has
     column_0, column_1 and so on. `text_columns` are taken as written, with only empty cells as
-    gaps. `y` and the other options are those of `read_csv`.
+    gaps. y is as in `read_csv`, and so are `path`, `label`, `drop`, `header`, `delimiter`,
+    `decimal`, `encoding`, `skip_lines` and `text_labels`.
+
+    >>> with open("people.csv", "w") as file:
+    ...     print("age,job,paid", "39,cook,1", ",nurse,0", "52,?,1", sep="\\n", file=file)
+    >>> columns, y = jn.datasets.read_table("people.csv", label="paid")
+    >>> columns["age"].tolist(), columns["job"].tolist()
+    ([39.0, nan, 52.0], ['cook', 'nurse', None])
     """
     _check_options(header, delimiter, decimal, skip_lines)
     _check_names(names)

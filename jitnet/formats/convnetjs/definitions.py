@@ -17,9 +17,15 @@ RELU_BIAS = 0.1
 
 
 def from_defs(defs: Iterable[Mapping[str, Any]], *, seed: int | None = None) -> Net:
-    """Build an untrained Net from dicts such as `{"type": "fc", "num_neurons": 20}`.
+    """Build an untrained Net from `defs`, the list of dicts that ConvNetJS's `makeLayers` takes.
 
-    The defaults and the first weights follow ConvNetJS. Dropout is jitnet's, correctly scaled.
+    The defaults and the first weights follow ConvNetJS, and `seed` is the Net's. Dropout is
+    jitnet's, correctly scaled.
+
+    >>> defs = [{"type": "input", "out_depth": 2}, {"type": "softmax", "num_classes": 3}]
+    >>> net = jn.formats.convnetjs.from_defs(defs, seed=0)
+    >>> net.input_shape, net.output_shape, net.loss
+    ((2,), (3,), CrossEntropy())
     """
     given = _as_records(defs)
     with blaming("definition 0"):

@@ -20,7 +20,15 @@ OUTPUT_SIDES = "out_sy", "out_sx", "out_depth"
 
 
 def load_ensemble(path: Path) -> list[Net]:
-    """Return the nets of a MagicNet file, best first. MagicNet predicts the mean of theirs."""
+    """Return the nets of the MagicNet file at `path`, best first.
+
+    MagicNet predicts the mean of their predictions. A file of one net gives a list of one.
+
+    >>> jn.save(jn.Net(2, [jn.Dense(3)], loss="cross_entropy"), "nets.json")
+    >>> nets = jn.formats.convnetjs.load_ensemble("nets.json")
+    >>> np.mean([net.predict(np.ones((5, 2))) for net in nets], axis=0).shape
+    (5, 3)
+    """
     notes: list[str] = []
     with opened(path) as (kind, file):
         if kind != "convnetjs":

@@ -58,9 +58,15 @@ class Mixing(Layer):
 class Attention(Container):
     """Multi-head attention, with its projections "query", "key", "value" and "output".
 
-    On one sequence, each step attends to all, or if `causal` only to itself and earlier ones.
-    Called on two, the first attends to the second. The output is as wide as the first.
-    `rotary` turns queries and keys by their places. `dropout` drops attention weights.
+    On one sequence, (steps, width), each step attends to all, or if `causal` only to itself and
+    earlier ones. Called on two, the first attends to the second. The output is shaped as the first.
+    The number of `heads` must divide the width. `rotary` turns queries and keys by their places,
+    and needs an even width for each head. `dropout` is the rate at which attention weights are
+    dropped. Without `bias`, the projections have none.
+
+    >>> layer = jn.Attention(4, causal=True).build(jn.Input(32, sequence=True))
+    >>> layer.output_shape, layer.params["query.W"].shape
+    ((None, 32), (32, 32))
     """
 
     _input_counts = 1, 2
@@ -110,16 +116,20 @@ def _checked_rates(dropout: Any) -> Rates:
 
 
 class TransformerBlock(Container):
-    """Attention and then two dense layers, each with a layer norm and added to its own input.
+    """Attention and then two dense layers, each part with a layer norm and added to its own input.
 
-    `hidden` is the width between the dense layers, by default four times the input's. The norms
-    come before each part, or without `norm_first` after each sum, and `eps` is theirs.
+    A sequence keeps its shape, (steps, width). `heads`, `causal` and `rotary` are as in
+    `Attention`. `hidden` is the width between the dense layers, by default four times the input's,
+    and `activation` acts there. The norms come before each part, or without `norm_first` after each
+    sum, and `eps` is theirs. Without `bias`, no part has one.
+
     `dropout` is one rate for the four places where PyTorch has it, or a rate for each: attention's
     weights, attention's output, the first dense layer's output and the second's.
 
-        blocks = [jn.TransformerBlock(4, causal=True) for _ in range(4)]
-        layers = [jn.Embedding(128), jn.Positions(64), *blocks, jn.LayerNorm(), jn.Dense(65)]
-        net = jn.Net(jn.Input(ids=65, sequence=True), layers, loss="cross_entropy")
+    >>> blocks = [jn.TransformerBlock(4, causal=True) for _ in range(2)]
+    >>> layers = [jn.Embedding(32), jn.Positions(64), *blocks, jn.LayerNorm(), jn.Dense(65)]
+    >>> jn.Net(jn.Input(ids=65, sequence=True), layers, loss="cross_entropy").output_shape
+    (None, 65)
     """
 
     def __init__(

@@ -12,10 +12,17 @@ from jitnet.support import Pair, arguments
 
 
 class Conv1D(Weighted):
-    """Convolution along a sequence. `params["W"]` is (size, features / groups, filters).
+    """Convolution along a sequence, from (steps, features) to (new steps, `filters`).
 
-    `pad` is the steps of zeros at each end, (before, after), or "same". With "causal" they all come
-    before, so that no output depends on a later step.
+    `pad` is the steps of zeros at each end, (before, after), "valid" or "same". With "causal" they
+    all come before, so that no output depends on a later step. `size`, `stride`, `dilation` and
+    `groups` mean what they do in `Conv`, on one axis. `activation`, `init` and `bias` are as in
+    `Dense`.
+
+    `params["W"]` is (size, features / groups, filters).
+
+    >>> jn.Conv1D(16, 3, dilation=2, pad="causal").build(jn.Input(3, steps=96)).output_shape
+    (96, 16)
     """
 
     def __init__(

@@ -52,19 +52,39 @@ class Pool1D(Fixed, Layer):
 
 
 class MaxPool1D(Pool1D):
-    """The largest value in each window. The stride defaults to the size; padding is ignored."""
+    """The largest value of each feature in each window of a sequence, (steps, features).
+
+    A window has `size` steps and moves by `stride`, which defaults to the size. `pad` is the steps
+    added at each end, (before, after), "valid" or "same". Padding never wins.
+
+    >>> jn.MaxPool1D(2).build(jn.Input(8, steps=96)).output_shape
+    (48, 8)
+    """
 
     _how = MAX
 
 
 class AvgPool1D(Pool1D):
-    """The mean of each window. The stride defaults to the size; padding is not counted."""
+    """The mean of each feature in each window of a sequence, (steps, features).
+
+    `size`, `stride` and `pad` place the windows as in `MaxPool1D`. Padding is not counted.
+
+    >>> jn.AvgPool1D(24, stride=1).build(jn.Input(3, steps=96)).output_shape
+    (73, 3)
+    """
 
     _how = MEAN
 
 
 class SequencePool(Fixed, Layer):
-    """One row for a sequence: the "mean", "sum", "max", "first" or "last" of its real steps."""
+    """One row for a whole sequence: (steps, features) to (features,).
+
+    `how` takes the "mean", "sum", "max", "first" or "last" of the steps that are not padding.
+
+    >>> text = jn.Input(ids=5000, sequence=True, pad=0)
+    >>> jn.Net(text, [jn.Embedding(16), jn.SequencePool("mean")]).output_shape
+    (16,)
+    """
 
     _traits = Traits(backward_reads="")
 

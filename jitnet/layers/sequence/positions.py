@@ -40,9 +40,13 @@ def _waves(plan: Plan, x: Signal, width: int, in_halves: bool) -> Floats:
 
 
 class Positions(Fixed, Layer):
-    """Adds a vector to each step that says which place it has, of at most `steps`.
+    """Adds a vector to each step that says which place it has. The shape is kept.
 
-    They are `params["W"]`, (steps, width), or unless `learned`, fixed sines and cosines.
+    `steps` is the most that a sequence may have. The vectors are `params["W"]`, (steps, width), or
+    unless `learned`, fixed sines and cosines.
+
+    >>> jn.Positions(64).build(jn.Input(32, sequence=True)).params["W"].shape
+    (64, 32)
     """
 
     def __init__(self, steps: int, *, learned: bool = True) -> None:

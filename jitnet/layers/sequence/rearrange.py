@@ -11,7 +11,11 @@ from jitnet.support import Fixed, Pair, arguments
 
 
 class AsSequence(Fixed, Layer):
-    """The same values in the same order, as steps of `features`. It undoes `Flatten`."""
+    """The same values in the same order, as a sequence of (steps, `features`). It undoes `Flatten`.
+
+    >>> jn.AsSequence(16).build((7, 7, 16)).output_shape  # a step for each pixel
+    (49, 16)
+    """
 
     _traits = Traits(is_view=True)
 
@@ -63,7 +67,13 @@ class Ends(Fixed, Layer):
 
 
 class Pad1D(Ends):
-    """Steps of zeros at each end of a sequence's real steps: a number, or (before, after)."""
+    """Adds steps of zeros at each end of a sequence, (steps, features), next to its real steps.
+
+    `steps` says how many: a number, or (before, after).
+
+    >>> jn.Pad1D((4, 0)).build(jn.Input(3, steps=96)).output_shape
+    (100, 3)
+    """
 
     @property
     def _slide(self) -> Slide:
@@ -75,7 +85,13 @@ class Pad1D(Ends):
 
 
 class Crop1D(Ends):
-    """Cuts real steps off each end of a sequence: a number, or (before, after)."""
+    """Cuts real steps off each end of a sequence, (steps, features).
+
+    `steps` says how many: a number, or (before, after).
+
+    >>> jn.Crop1D(8).build(jn.Input(3, steps=96)).output_shape
+    (80, 3)
+    """
 
     @property
     def _slide(self) -> Slide:
@@ -92,7 +108,12 @@ class Crop1D(Ends):
 
 
 class Reverse(Fixed, Layer):
-    """Each sequence's real steps, from the last to the first."""
+    """Each sequence's real steps, from the last to the first. The shape is kept.
+
+    >>> net = jn.Net(jn.Input(1, steps=3), [jn.Reverse()])
+    >>> net.predict(np.array([[[1], [2], [3]]])).tolist()
+    [[[3.0], [2.0], [1.0]]]
+    """
 
     _traits = Traits(backward_reads="", looks_ahead=True)
 

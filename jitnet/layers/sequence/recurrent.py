@@ -80,10 +80,17 @@ class Recurrent(Fixed, Layer):
 
 
 class RNN(Recurrent):
-    """The plain recurrent layer: h = activation(x W + b + h U), with any but softmax.
+    """The plain recurrent layer: h = activation(x W + b + h U), where h has `units` values.
 
-    It gives the last state or, with `sequences`, the state at every step. `bidirectional` also
-    reads from the end, and joins the two. Called on a second value, it starts from that state.
+    A sequence, (steps, features), gives the last h, (units,), or with `sequences` every step's,
+    (steps, units). `bidirectional` also reads from the end, and joins the two, which doubles the
+    width. Called on a second value, the layer starts from that h, and not from zeros.
+
+    `activation` is any but the softmaxes. `init` is as in `Dense`; without it, W and U start
+    uniform within 1 / √units of 0.
+
+    >>> jn.RNN(16, sequences=True).build(jn.Input(3, steps=96)).output_shape
+    (96, 16)
     """
 
     def __init__(
@@ -104,14 +111,19 @@ class RNN(Recurrent):
 
 
 class LSTM(Recurrent):
-    """Long short-term memory. Its gates are in the order input, forget, cell, output.
+    """Long short-term memory, whose output h and cell c each have `units` values.
 
-    It gives the last h or, with `sequences`, h at every step. `bidirectional` also reads from the
-    end, and joins the two. Called on further values, it starts from that h, and that c.
-    `activation` serves both the candidate and the output. With `peepholes`, the input, forget and
-    output gates also see c, times their parts of `params["P"]`; the output gate sees the new c.
+    (steps, features) becomes (units,); `sequences`, `bidirectional` and `init` are as in `RNN`.
+    Called on further values, it starts from that h, and that c. `activation` serves both the
+    candidate and the output, and `gate_activation` is "sigmoid" or "hardsigmoid". With `peepholes`,
+    the input, forget and output gates also see c, times their parts of `params["P"]`; the output
+    gate sees the new c.
 
-        jn.Net(jn.Input(12, sequence=True), [jn.LSTM(64), jn.Dense(9)], loss="cross_entropy")
+    The columns of "W" and "U" are in the order input, forget, cell, output.
+
+    >>> layer = jn.LSTM(64).build(jn.Input(12, sequence=True))
+    >>> layer.output_shape, layer.params["W"].shape, layer.params["U"].shape
+    ((64,), (12, 256), (64, 256))
     """
 
     _input_counts = 1, 3
@@ -147,11 +159,14 @@ class LSTM(Recurrent):
 
 
 class GRU(Recurrent):
-    """The gated recurrent unit. Its gates are in the order reset, update, candidate.
+    """The gated recurrent unit, whose state h has `units` values.
 
-    It gives the last state or, with `sequences`, the state at every step. `bidirectional` also
-    reads from the end, and joins the two. Called on a second value, it starts from that state.
-    The reset gate scales h U + c, as in PyTorch, or without `reset_after`, h itself.
+    (steps, features) becomes (units,); `sequences`, `bidirectional` and `init` are as in `RNN`.
+    Called on a second value, it starts from that h. The reset gate scales h U + c, as in PyTorch,
+    or without `reset_after`, h itself. The gates are in the order reset, update, candidate.
+
+    >>> jn.GRU(32, bidirectional=True).build(jn.Input(12, sequence=True)).output_shape
+    (64,)
     """
 
     def __init__(
