@@ -57,10 +57,10 @@ def pool_pass(visit: Visit) -> PoolPass:
                 sample, out_y = divmod(out_row, window.out_height)
                 if is_backward and out_y == 0:
                     clear(x, input_at(window, sample, 0, 0), input_at(window, sample + 1, 0, 0))
-                for channel in range(0, window.depth, LANES):
-                    down, count = window.width * window.depth, window.depth - channel
-                    for out_x in range(window.out_width):
-                        top, left, rows, columns = covered(window, out_y, out_x)
+                for out_x in range(window.out_width):
+                    top, left, rows, columns = covered(window, out_y, out_x)
+                    for channel in range(0, window.depth, LANES):
+                        down, count = window.width * window.depth, window.depth - channel
                         y_at = output_at(window, sample, out_y, out_x) + channel
                         x_at = input_at(window, sample, top, left) + channel
                         if rows == columns == 2 and count >= LANES:  # the usual case, unrolled

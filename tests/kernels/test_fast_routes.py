@@ -178,3 +178,13 @@ def test_winograd_with_its_points_shared_out(seed, rows, shape, filters, size):
     net = random_net(shape, [jn.Conv(shape[2], 1), jn.Conv(filters, size, pad="same")], seed)
     with forcing(winograd=True), mock.patch.object(Winograd, "_shares_points", True):
         assert_like_plain(net, rows, "winograd_products")
+
+
+@given(seeds, small, st.tuples(sides, sides, depths), depths, st.sampled_from(["same", 2]))
+def test_winograd_on_small_tiles(seed, rows, shape, filters, pad):
+    net = random_net(shape, [jn.Conv(filters, 3, pad=pad, activation="relu")], seed)
+    x = 3 + np.random.default_rng(seed).normal(size=(rows, *shape))
+    forced = mock.patch.multiple(Winograd, _shares_points=True, _takes_small_tiles=True)
+    with forcing(winograd=True), forced:
+        served = jn.Predictor(net).predict(x)
+    assert_close(served, net.activations(x)[0])

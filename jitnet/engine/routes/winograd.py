@@ -1,22 +1,53 @@
 """The Winograd route of a convolution."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 from jitnet.engine import Cost, Plan, Signal
 from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
+from jitnet.kernels.fast import winograd_small as small
 from jitnet.kernels.fast.packed import STRIP
 from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample, whole_vectors
 from jitnet.kernels.fast.winograd_transforms import POINTS
 from jitnet.kernels.math import MOST_ADDITIONS
-from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
+from jitnet.kernels.window import Window
+from jitnet.runtime import NOTHING, Chunks, Floats, Kernel, ceil_div, cut
 from jitnet.runtime.simd import LANES
 
 TRANSFORM_CYCLES = 110  # for one vector of channels of one tile
 FETCH_CYCLES = 3  # for one vector of U from beyond the L2 cache
 FEWEST_TILES = 24  # in a chunk, so that U is worth fetching
 FEWEST_CHUNKS = 4
+HANDFUL = 8  # up to this many tiles, reading a large U takes over twice as long as using it
+
+
+class Tiling(NamedTuple):
+    """The passes that differ with the size of a tile."""
+
+    points: int
+    tiles_per_sample: Callable[[Window], int]
+    filters: Kernel[...]
+    inputs: Kernel[...]
+    outputs: Kernel[...]
+
+
+LARGE_TILES = Tiling(
+    POINTS,
+    tiles_per_sample,
+    kernels.winograd_filters,
+    kernels.winograd_inputs,
+    kernels.winograd_outputs,
+)
+SMALL_TILES = Tiling(
+    small.POINTS,
+    small.tiles_per_sample,
+    small.winograd_small_filters,
+    small.winograd_small_inputs,
+    small.winograd_small_outputs,
+)
 
 
 class Winograd:
@@ -93,26 +124,33 @@ class Winograd:
         is_large = POINTS * window.depth * window.out_depth > 8 * CACHED_FLOATS
         return is_large and self.plan.rows * self.tiles < FEWEST_CHUNKS * FEWEST_TILES
 
+    @property
+    def _takes_small_tiles(self) -> bool:
+        is_served = self.plan.prepared.fixed and self.job.window.size_y == 3
+        return is_served and self._shares_points and self.plan.rows * self.tiles <= HANDFUL
+
     def forward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, _), chunks = self.plan, self.job, self._forward_chunks()
         strip = STRIP if plan.prepared.fixed else whole_vectors(window.out_depth)
-        size = POINTS * kernels.strip_plane_size(window, strip)
-        self.u = plan.prepare(kernels.winograd_filters, size, w, window, strip, self._by_channel())
+        tiling = SMALL_TILES if self._takes_small_tiles else LARGE_TILES
+        size = tiling.points * kernels.strip_plane_size(window, strip)
+        self.u = plan.prepare(tiling.filters, size, w, window, strip, self._by_channel())
         if self._shares_points:
-            self._forward_by_points(x, z, strip)
+            self._forward_by_points(x, z, strip, tiling)
             return
         settings = z.floor, window, strip, self._batch(chunks), chunks
         v, m = self._scratch(chunks)
         plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, b, *settings))
 
-    def _forward_by_points(self, x: Signal, z: Signal, strip: int) -> None:
-        plan, window, tiles = self.plan, self.job.window, self.plan.rows * self.tiles
-        v, m = (plan.unchunked(POINTS * plane_size(tiles, width)) for width in (x.depth, z.depth))
-        by_tile, by_point = cut(tiles, ceil_div(tiles, FEWEST_CHUNKS)), cut(POINTS, 3)
+    def _forward_by_points(self, x: Signal, z: Signal, strip: int, tiling: Tiling) -> None:
+        plan, window = self.plan, self.job.window
+        tiles, points = plan.rows * tiling.tiles_per_sample(window), tiling.points
+        v, m = (plan.unchunked(points * plane_size(tiles, width)) for width in (x.depth, z.depth))
+        by_tile, by_point = cut(tiles, ceil_div(tiles, FEWEST_CHUNKS)), cut(points, points // 12)
         plan.forward(
-            kernels.winograd_inputs.bind(v, x.w, window, by_tile),
+            tiling.inputs.bind(v, x.w, window, by_tile),
             kernels.winograd_products.bind(m, v, self.u, window, strip, tiles, by_point),
-            kernels.winograd_outputs.bind(z.w, m, self.job.b, z.floor, window, by_tile),
+            tiling.outputs.bind(z.w, m, self.job.b, z.floor, window, by_tile),
         )
 
     def backward(self, x: Signal, z: Signal) -> None:

@@ -21,6 +21,7 @@ from jitnet.kernels.fast.winograd_transforms import (
     POINTS,
     SIDE,
     Grid,
+    GridTransform,
     filter_to_points,
     input_to_points,
     output_gradient_to_points,
@@ -40,7 +41,7 @@ from jitnet.kernels.math import (
     transposed,
 )
 from jitnet.kernels.window import Window, input_at, output_at
-from jitnet.runtime import Chunks, Floats, ceil_div, inline, njit, prange, share, span
+from jitnet.runtime import Chunks, Floats, Kernel, ceil_div, inline, njit, prange, share, span
 from jitnet.runtime.simd import LANES
 
 # Where things are
@@ -121,22 +122,27 @@ def strip_plane_size(window: Window, strip: int) -> int:
     return plane_size(window.depth, ceil_div(window.out_depth, strip) * strip)
 
 
-@njit(parallel=True)
-def winograd_filters(u: Floats, w: Floats, window: Window, strip: int, chunks: Chunks) -> None:
-    """U = G w Gᵀ, overwritten, in strips of so many filters. Items are input channels."""
-    for chunk in prange(chunks.first, chunks.last):
-        step, size = strip_plane_size(window, strip), window.size_y
-        start, stop = span(chunks, chunk, 1)
-        for channel in range(start, stop):
-            for left in range(0, window.out_depth, strip):
-                points = Grid(
-                    u, left * window.depth + channel * strip, SIDE * step, step, SIDE, SIDE
-                )
-                taps, count = (
-                    taps_of(w[left:], window, channel),
-                    min(strip, window.out_depth - left),
-                )
-                filter_to_points(points, taps, size, count, w[:0], NO_FLOOR)
+def filter_pass(
+    to_points: GridTransform, side: int
+) -> Kernel[[Floats, Floats, Window, int, Chunks]]:
+    @njit(parallel=True, variant=f"{side}x{side}")
+    def winograd_filters(u: Floats, w: Floats, window: Window, strip: int, chunks: Chunks) -> None:
+        """U = G w Gᵀ, overwritten, in strips of so many filters. Items are input channels."""
+        for chunk in prange(chunks.first, chunks.last):
+            step = strip_plane_size(window, strip)
+            start, stop = span(chunks, chunk, 1)
+            for channel in range(start, stop):
+                for left in range(0, window.out_depth, strip):
+                    at = left * window.depth + channel * strip
+                    points = Grid(u, at, side * step, step, side, side)
+                    taps = taps_of(w[left:], window, channel)
+                    count = min(strip, window.out_depth - left)
+                    to_points(points, taps, window.size_y, count, w[:0], NO_FLOOR)
+
+    return winograd_filters
+
+
+winograd_filters = filter_pass(filter_to_points, SIDE)
 
 
 @njit()

@@ -134,12 +134,16 @@ def load_line(values: Floats, at: int, step: int, cells: int, count: int) -> Lin
     )
 
 
+GridTransform: TypeAlias = Kernel[[Grid, Grid, int, int, Floats, float]]
+
+
 def both_ways(
-    transform: Callable[[Line, int], Line], *, to_points: bool, whole: bool = False
-) -> Kernel[[Grid, Grid, int, int, Floats, float]]:
+    transform: Callable[[Line, int], Line], side: int, *, to_points: bool, whole: bool = False
+) -> GridTransform:
     """Make the kernel that applies a transform down the columns of a grid, and then along its rows.
 
-    `whole` is for the input's tiles, which always have 6x6 cells. They overlap, so are added to.
+    `whole` is for the input's tiles, which always have `side` cells each way. They overlap, so
+    are added to.
     """
 
     @njit(variant=transform.__name__)
@@ -147,10 +151,10 @@ def both_ways(
         target: Grid, source: Grid, terms: int, depth: int, bias: Floats, floor: float
     ) -> None:
         square = new_square()
-        # Points are always 6x6 whole vectors. Saying so lets the compiler drop their edge cases.
-        rows, columns = (source.rows, source.columns) if to_points and not whole else (SIDE, SIDE)
+        # Points are always a square of whole vectors. Saying so lets the compiler drop edge cases.
+        rows, columns = (source.rows, source.columns) if to_points and not whole else (side, side)
         out_rows, out_columns = (
-            (SIDE, SIDE) if to_points or whole else (target.rows, target.columns)
+            (side, side) if to_points or whole else (target.rows, target.columns)
         )
         for channel in range(0, depth, LANES):
             left = depth - channel
@@ -158,7 +162,7 @@ def both_ways(
             for column in range(columns):
                 at = source.at + column * source.across + channel
                 line = transform(load_line(source.values, at, source.down, rows, count), terms)
-                for row in range(SIDE):
+                for row in range(side):
                     store(square, (row * SIDE + column) * LANES, line[row])
             shift = load(bias, channel, left) if bias.size else splat(0)
             for row in range(out_rows):
@@ -166,7 +170,7 @@ def both_ways(
                     load_line(square, row * SIDE * LANES, LANES, columns, LANES), terms
                 )
                 at = target.at + row * target.down + channel
-                for column in range(SIDE):
+                for column in range(side):
                     if column < out_columns:
                         vector = line[column]
                         if whole and not to_points:
@@ -179,9 +183,9 @@ def both_ways(
     return transform_grid
 
 
-input_to_points = both_ways(spread, to_points=True, whole=True)
-filter_to_points = both_ways(evaluate_filter, to_points=True)
-points_to_output = both_ways(evaluate_transposed, to_points=False)
-output_gradient_to_points = both_ways(evaluate, to_points=True)
-points_to_input_gradient = both_ways(spread_transposed, to_points=False, whole=True)
-points_to_filter_gradient = both_ways(evaluate_filter_transposed, to_points=False)
+input_to_points = both_ways(spread, SIDE, to_points=True, whole=True)
+filter_to_points = both_ways(evaluate_filter, SIDE, to_points=True)
+points_to_output = both_ways(evaluate_transposed, SIDE, to_points=False)
+output_gradient_to_points = both_ways(evaluate, SIDE, to_points=True)
+points_to_input_gradient = both_ways(spread_transposed, SIDE, to_points=False, whole=True)
+points_to_filter_gradient = both_ways(evaluate_filter_transposed, SIDE, to_points=False)

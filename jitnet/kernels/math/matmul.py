@@ -74,6 +74,7 @@ class Panel(NamedTuple):
     step: int
     column: int
     width: int
+    ahead: int  # where the next panel starts, if it is to be fetched meanwhile; or else `at`
 
 
 def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Finish]]:
@@ -83,7 +84,9 @@ def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Finish]]:
     def multiply_panel(block: RowBlock, panel: Panel, finish: Finish) -> None:
         """The loop in which nearly all of the time is spent."""
         c, c_rows, a, a_rows, a_columns, rows, terms = block
-        b, b_start, b_step, column, width = panel
+        b, b_start, b_step, column, width, ahead = panel
+        # Between them, the tiles fetch the whole of the next panel.
+        ahead_step = 0 if ahead == b_start else ceil_div(b_step, ceil_div(rows, height))
         for row in range(0, rows, height):
             if terms >= 64 and row + height <= rows:  # long enough for C to arrive meanwhile
                 for i in range(height):
@@ -93,7 +96,9 @@ def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Finish]]:
             b_at = b_start
             for term in range(terms):
                 tile = add_outer(tile, a, a_rows, row, a_columns[term], b, b_at)
-                b_at += b_step
+                if vectors == 2:  # the width of a packed strip
+                    prefetch(b, ahead)
+                b_at, ahead = b_at + b_step, ahead + ahead_step
             store_tile(tile, c, c_rows, row, rows, column, width, finish.add, finish.floor)
 
     return multiply_panel
@@ -113,7 +118,7 @@ def pack_panel(packed: Floats, b: Matrix, at: int, terms: int, width: int, step:
     if column_step == 1:
         for term in range(terms):
             for ahead in (width + LANES, 2 * width - 1):  # the next panel's part of this row
-                prefetch(values, min(at + term * row_step + ahead, values.size - 1))
+                prefetch(values, at + term * row_step + ahead)
             for column in range(0, WIDEST_PANEL, LANES):
                 if column < width:
                     vector = load(values, at + term * row_step + column, width - column)
@@ -162,15 +167,18 @@ def multiply_block(
     column = left
     while column < right:
         width, at = next_panel_width(right - column), b_at + column * b.columns.step
+        ahead = at
         if b.columns.run < b.columns.count:  # it is packed, in strips of one panel each
             width, at = min(right - column, b.columns.run), b_at + column * b.rows.count
+            next_block = b_at + left * b.rows.count + block.terms * b.rows.step
+            ahead = at + width * b.rows.count if column + width < right else next_block
         padded = ceil_div(width, LANES) * LANES
         readable = at + (block.terms - 1) * b.rows.step + padded <= b.values.size
         if compact and readable and b.columns.step == 1:
-            panel = Panel(b.values, at, b.rows.step, column, width)
+            panel = Panel(b.values, at, b.rows.step, column, width, ahead)
         else:
             pack_panel(packed, b, at, block.terms, width, padded)
-            panel = Panel(packed, 0, padded, column, width)
+            panel = Panel(packed, 0, padded, column, width, 0)
 
         for lane in range(0, width, LANES):
             store(bias, lane, 0)

@@ -87,7 +87,6 @@ def multiply_panels(
         while column < columns:
             width = next_panel_width(columns - column)
             step = ceil_div(width, LANES) * LANES
-            multiply_tiles(
-                block, Panel(panels, column * terms + first * step, step, column, width), finish
-            )
+            at = column * terms + first * step
+            multiply_tiles(block, Panel(panels, at, step, column, width, at), finish)
             column += width

@@ -68,14 +68,15 @@ def atomic_load(array: Ints, at: int) -> int:
 
 
 def _emit_prefetch(builder: ir.IRBuilder, array: Operand, at: Operand) -> None:
-    pointer = builder.bitcast(array.pointer(at.integer), cgutils.voidptr_t)
+    cell = builder.gep(array.pointer(INT64(0)), [at.integer])
+    pointer = builder.bitcast(cell, cgutils.voidptr_t)
     for_reading, into_l1, data = INT32(0), INT32(3), INT32(1)
     call_named(builder, "llvm.prefetch.p0", VOID, pointer, for_reading, into_l1, data)
 
 
 @primitive(types.none, _emit_prefetch)
 def prefetch(array: Floats, at: int) -> None:
-    """Start fetching an element that will soon be needed."""
+    """Start fetching an element that will soon be needed. It may lie outside the array."""
 
 
 def _emit_pause(builder: ir.IRBuilder) -> None:
