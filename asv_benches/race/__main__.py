@@ -86,6 +86,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     for name, summary in FIGURES.items():
         commands.add_parser(name, help=summary, description=summary)
+    summary = "train on every workload, predict, models and language, with the ratios drawn"
+    command = commands.add_parser("chart", help=summary, description=summary)
+    command.add_argument("file", type=Path, metavar="FILE.svg")
     return parser
 
 
@@ -120,8 +123,11 @@ def chosen_workloads(args: argparse.Namespace) -> dict[str, Workload | Graph]:
     }
 
 
-def run_race(args: argparse.Namespace) -> None:
-    """Race and report. Fail if jitnet ever did, or if a contender finished nothing it tried."""
+def run_race(args: argparse.Namespace) -> dict[str, float]:
+    """Race, report, and return the ratios.
+
+    Fail if jitnet ever did, or if a contender finished nothing it tried.
+    """
     works, contenders = chosen_workloads(args), args.contenders
     if not any(isinstance(work, SequenceNet) and work.compiled for work in works.values()):
         contenders = [name for name in contenders if name != "compiled"]
@@ -136,13 +142,38 @@ def run_race(args: argparse.Namespace) -> None:
     finished = {name for result in results.values() for name in result.times}
     if "jitnet" in failed or failed - finished:
         raise SystemExit(1)
+    return report.ratios_of(results)
+
+
+def run_figure(name: str) -> dict[str, float] | None:
+    return import_module(f".figures.{name.replace('-', '_')}", __package__).report()
+
+
+def run_chart(parser: argparse.ArgumentParser, path: Path) -> None:
+    from . import chart
+
+    if path.suffix != ".svg" or not path.parent.is_dir():
+        parser.error(f"the chart needs an .svg file in a folder that exists, not {path}")
+    races = [parser.parse_args(words) for words in (["train", *TRAINED, "--peak"], ["predict"])]
+    for fault in filter(None, map(find_fault, races)):
+        parser.error(fault)
+    trained, served = map(run_race, races)
+    served = {name.replace("/", ", batch "): ratio for name, ratio in served.items()}
+    served |= run_figure("models") | run_figure("language")
+    panels = {
+        "Training, against PyTorch and JAX": trained,
+        "Serving, against ONNX Runtime, OpenVINO and PyTorch": served,
+    }
+    chart.draw(path, panels)
 
 
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
     if args.command in FIGURES:
-        import_module(f".figures.{args.command.replace('-', '_')}", __package__).report()
+        run_figure(args.command)
+    elif args.command == "chart":
+        run_chart(parser, args.file)
     elif fault := find_fault(args):
         parser.error(fault)
     else:

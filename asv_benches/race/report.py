@@ -46,9 +46,12 @@ def print_table(
         print("so a route that needs fewer can pass 100%.")
 
 
+def ratios_of(results: dict[str, Result]) -> dict[str, float]:
+    return {name: ratio for name, result in results.items() if (ratio := result.ratio())}
+
+
 def print_summary(results: dict[str, Result]) -> None:
-    ratios = {name: ratio for name, result in results.items() if (ratio := result.ratio())}
-    if ratios:
+    if ratios := ratios_of(results):
         worst = min(ratios, key=ratios.__getitem__)
         print(
             f"\nRatios of {len(ratios)} of {len(results)} workloads: "

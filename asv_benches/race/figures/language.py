@@ -80,8 +80,11 @@ RACES: dict[str, tuple[str, Callable[[], float], Callable[[], float]]] = {
 }
 
 
-def report() -> None:
+def report() -> dict[str, float]:
+    ratios = {}
     for name, (peer, *pair) in RACES.items():
         rounds = [[in_fresh_process(each) for each in pair] for _ in range(ROUNDS)]
         theirs, ours = np.min(rounds, axis=0) / 1000
-        print(f"{name}: {peer} {theirs:.1f} ms, jitnet {ours:.1f} ms, ratio {theirs / ours:.2f}")
+        ratios[name] = theirs / ours
+        print(f"{name}: {peer} {theirs:.1f} ms, jitnet {ours:.1f} ms, ratio {ratios[name]:.2f}")
+    return ratios

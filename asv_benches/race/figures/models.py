@@ -78,7 +78,7 @@ def timed(contender: Callable[..., float], jobs: list[tuple]) -> list[float]:
     return [contender(*job) for job in jobs]
 
 
-def report() -> None:
+def report() -> dict[str, float]:
     contenders = {"onnxruntime": with_onnxruntime, "openvino": with_openvino, "jitnet": with_jitnet}
     contenders = {name: each for name, each in contenders.items() if find_spec(name)}
     with TemporaryDirectory() as folder:
@@ -93,3 +93,4 @@ def report() -> None:
     headers = "model", *(f"{name} us" for name in contenders), "ratio"
     print(tabulate(rows, headers, floatfmt=("", *[".0f"] * len(contenders), ".2f")))
     print(f"\nThe ratios' geometric mean is {statistics.geometric_mean(r[-1] for r in rows):.2f}.")
+    return {row[0]: row[-1] for row in rows}
