@@ -19,6 +19,7 @@ from jitnet.runtime import ceil_div
 K = TypeVar("K", bound=Hashable)
 # This much stays in the caches anyway, and taking turns would only pass lines between cores.
 UNSHARED_FLOATS = 1 << 19
+PAGE_FLOATS, STAGGER_FLOATS = 1024, 21 * LINE_FLOATS
 
 
 class Life(NamedTuple):
@@ -35,13 +36,20 @@ class Place(NamedTuple):
     per_member: int = 0
 
 
+def _room_for(size: int) -> int:
+    """Stagger large buffers: a load waits for a recent store to the same place in another page."""
+    if size < 4 * PAGE_FLOATS:
+        return ceil_div(size, LINE_FLOATS) * LINE_FLOATS
+    return ceil_div(size, PAGE_FLOATS) * PAGE_FLOATS + STAGGER_FLOATS
+
+
 def packed(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
     """Give each the lowest offset that is free all its life. Return those, and the size in all."""
     offsets, total = {}, 0
     taken: list[tuple[int, int, int]] = []  # start, stop and last use, by start
     for key, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].size)):
         taken = [each for each in taken if each[2] >= life.first]
-        at, size = 0, ceil_div(life.size, LINE_FLOATS) * LINE_FLOATS
+        at, size = 0, _room_for(life.size)
         for start, stop, _ in taken:
             if start - at >= size:
                 break
