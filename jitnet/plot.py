@@ -242,10 +242,8 @@ def graph(net: Net, *, ax: Axes | None = None) -> Axes:
     boxes, arrows, width, height = diagram.diagram_of(net._wiring, net._uses)
     if ax is None:
         inches = min(1 / PIXELS_PER_INCH, MOST_INCHES / max(width, height))
-        figure = require("matplotlib.pyplot", "plot").figure(
-            figsize=(width * inches, height * inches)
-        )
-        ax = figure.add_axes((0, 0, 1, 1))
+        pyplot = require("matplotlib.pyplot", "plot")
+        ax = pyplot.figure(figsize=(width * inches, height * inches)).add_axes((0, 0, 1, 1))
     ax = _axes(ax)
     from matplotlib import patches, path, rcParams
 

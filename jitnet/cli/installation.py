@@ -47,9 +47,8 @@ def warmup(models: Sequence[str], *, all_builds: bool) -> None:
         for module in cache.modules():
             importlib.import_module(module)  # which enters its kernels in KERNELS
         pooled = all_builds and not target.BOUNDS_CHECKED  # which runs serial builds only
-        build_all(
-            [*KERNELS, *(k.symbol_of(True) for k in KERNELS.values() if pooled and k.parallel)]
-        )
+        parallel = [k.symbol_of(True) for k in KERNELS.values() if pooled and k.parallel]
+        build_all([*KERNELS, *parallel])
     print(f"{len(BUILDS)} kernel builds for this CPU ({target.CODE_CPU}) are in {cache.folder()}")
 
 

@@ -76,12 +76,11 @@ class Batch(NamedTuple):
     def by_step(self) -> "Batch":
         """Return the columns of a head that gives a sequence, with a row for each step."""
         columns = {c._replace(is_steps=False): a.packed()[0] for c, a in self.items() if c.is_steps}
-        for column, weights in ((c, a) for c, a in self.items() if c.role == "sample_weights"):
-            own, by_step = (
-                column._replace(role="weights"),
-                np.repeat(weights, self.arrays[0].lengths),
-            )
-            columns[own] = by_step * columns.get(own, np.ones(1)).ravel()
+        for column, array in self.items():
+            if column.role == "sample_weights":
+                weights = column._replace(role="weights")
+                repeated = np.repeat(array, self.arrays[0].lengths)
+                columns[weights] = repeated * columns.get(weights, np.ones(1)).ravel()
         return batch_of(columns)
 
     def columns_for(self, rows: int) -> tuple[Column, ...]:

@@ -62,13 +62,8 @@ def _text_classes_by_step(
 def with_columns_of(signature: Signature, x: object) -> Signature:
     """Only the columns of a frame that is one input go by position, so only they must be kept."""
     first, *others = signature.inputs.values()
-    if (
-        signature.columns
-        or others
-        or signature.names_inputs
-        or isinstance(first, Table)
-        or first.sequence
-    ):
+    goes_by_name = others or signature.names_inputs or isinstance(first, Table)
+    if signature.columns or goes_by_name or first.sequence:
         return signature
     return signature._replace(columns=column_names(x))
 

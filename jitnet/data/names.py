@@ -9,7 +9,7 @@ from jitnet.data.table import sources
 from jitnet.data.table_input import Table
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.support import blaming
-from jitnet.support.arrays import is_sparse
+from jitnet.support.arrays import is_pandas, is_sparse
 
 
 def label_of(what: str, name: str) -> str:
@@ -64,7 +64,7 @@ def _is_one_table(inputs: Mapping[str, Any], x: Any) -> bool:
     """Tell records, or a dict of columns, from a dict of inputs."""
     tables = {name: each for name, each in inputs.items() if isinstance(each, Table)}
     if not isinstance(x, Mapping):
-        return bool(tables) and (isinstance(x, list | tuple) or hasattr(type(x), "iloc"))
+        return bool(tables) and (isinstance(x, list | tuple) or is_pandas(x))
     columns = {column for table in tables.values() for column in table.columns}
     return columns.issuperset(tables.keys() & x.keys()) and not columns.isdisjoint(map(str, x))
 

@@ -11,7 +11,7 @@ from jitnet.engine.program import run_on_crew
 from jitnet.kernels.step.batches import probe_finite
 from jitnet.runtime import cut
 from jitnet.support import Shape, as_numeric, require_finite
-from jitnet.support.arrays import REAL_KINDS
+from jitnet.support.arrays import REAL_KINDS, is_pandas
 
 Array: TypeAlias = NDArray[Any]
 PROBED_FLOATS = 1 << 18
@@ -30,7 +30,7 @@ def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
     """Return x with the batch on axis 0, and whether it came as one sample without that axis."""
     if type(x) is not np.ndarray or x.dtype.kind not in REAL_KINDS:
         samples, single = as_samples(as_numeric(x, name), shape, name)
-        if hasattr(type(x), "iloc") or hasattr(x, "columns"):
+        if is_pandas(x) or hasattr(x, "columns"):
             require_finite(samples, name, source=x)  # now, while the columns have their names
         return samples, single
     if x.ndim and serves_for(x.shape[1:], shape) and not x.shape == shape == (1, 1, 1):
@@ -96,7 +96,7 @@ def require_columns(x: Any, expected: tuple[str, ...] | None, name: str = "x") -
     if not expected:
         return
     # A Series is one row of a frame, except to a net with one input, for which it is the column.
-    is_row = hasattr(type(x), "iloc") and x.shape == (len(expected),) and len(expected) > 1
+    is_row = is_pandas(x) and x.shape == (len(expected),) and len(expected) > 1
     given = _names(x.index) if is_row else column_names(x)
     if given is None or given == expected:
         return

@@ -220,9 +220,8 @@ def _check_values(labels: Array, depth: int, loss: Loss, y: object) -> None:
             _refuse(block, block % 1 != 0, f"whole numbers under {kind}", y, start)
         if loss.task == "classes":
             sums = block.reshape(len(block), -1, depth).sum(axis=2, dtype=np.float64)
-            _refuse(
-                sums, abs(sums - 1) > 0.02, "probabilities that sum to 1", None, start, "sums to"
-            )
+            wrong = abs(sums - 1) > 0.02
+            _refuse(sums, wrong, "probabilities that sum to 1", None, start, verb="sums to")
 
 
 def as_labels(outputs: Array, threshold: float, classes: Classes | None) -> Array:

@@ -9,7 +9,7 @@ from jitnet.data.batch import Column, flat
 from jitnet.data.heads import Head
 from jitnet.data.samples import Array
 from jitnet.data.sequences import axes_of, naming_steps, per_step
-from jitnet.data.targets import as_label_array, as_targets
+from jitnet.data.targets import Targets, as_label_array, as_targets
 from jitnet.data.weights import Balanced, as_factors, as_mask, class_weights, combined
 from jitnet.graph import Spec
 from jitnet.runtime import NOTHING
@@ -35,10 +35,7 @@ def truth_columns(
     else:
         counted, by_pixel = as_mask(mask, rows, single, shape)
         targets = as_targets(y, rows, single, shape, head.loss, head.classes, counted)
-        column = (
-            Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
-        )
-        columns[column] = targets.values
+        columns[_column_of(targets, name, shape)] = targets.values
         if by_pixel:
             weights = combined(weights, counted[..., 0])
         elif counted.size:
@@ -85,12 +82,11 @@ def step_truth_columns(
         class_weight = Balanced(covered(own.spans[:, 0], own.lengths))
     with naming_steps(steps, "y"):
         found = _columns_of_steps(name, head, steps.values, weights, counted, class_weight)
-    return {
-        column._replace(is_steps=True): Ragged(
-            flat(values, np.float32).reshape(len(values), -1), steps.spans
-        )
-        for column, values in found.items()
-    } | columns
+    of_steps = {}
+    for column, values in found.items():
+        entries = flat(values, np.float32).reshape(len(values), -1)
+        of_steps[column._replace(is_steps=True)] = Ragged(entries, steps.spans)
+    return of_steps | columns
 
 
 def _columns_of_steps(
@@ -108,12 +104,15 @@ def _columns_of_steps(
         if y.dtype.kind == "f":  # a masked NaN gives way to a harmless target
             y = np.where(mask.reshape(y.shape), y, np.nan)
     targets = as_targets(y, len(y), False, shape, head.loss, head.classes, mask)
-    column = Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
     if class_weight is not None:
         weights = combined(weights, class_weights(class_weight, targets, mask, head))
     if weights.size:
         columns[Column("weights", name, ())] = weights
-    return {column: targets.values} | columns
+    return {_column_of(targets, name, shape): targets.values} | columns
+
+
+def _column_of(targets: Targets, name: str, shape: Shape) -> Column:
+    return Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
 
 
 def _is_by_step(sample_weight: Any, single: bool) -> bool:

@@ -10,6 +10,7 @@ from jitnet.data.samples import Array, serves_for
 from jitnet.data.targets import BLOCK_ROWS, Targets, class_count
 from jitnet.runtime import NOTHING, Ints
 from jitnet.support import Shape, arguments, as_numeric, cell_name, require_finite
+from jitnet.support.arrays import is_pandas
 
 
 def as_factors(values: object, name: str, rows: int, single: bool, *shapes: Shape) -> Array:
@@ -71,7 +72,7 @@ def class_weights(given: Any, targets: Targets, mask: Array, head: Head) -> Arra
         raise ValueError("class_weight needs one class for each sample; use sample_weight or mask.")
     labels = classes or tuple(range(class_count((depth,))))
 
-    if hasattr(type(given), "iloc"):  # a Series, as from value_counts, goes by its labels
+    if is_pandas(given):  # a Series, as from value_counts, goes by its labels
         given = given.to_dict()
     if isinstance(given, str):
         arguments.choice(given, "class_weight", ["balanced"])
@@ -101,9 +102,7 @@ def class_weights(given: Any, targets: Targets, mask: Array, head: Head) -> Arra
 
 def _class_counts(targets: Targets, mask: Array, depth: int) -> Array:
     """Count each class's pixels, but for those that the mask leaves out altogether."""
-    values = (
-        targets.values.reshape(-1) if targets.are_indices else targets.values.reshape(-1, depth)
-    )
+    values = targets.values.reshape((-1,) if targets.are_indices else (-1, depth))
     if mask.size:
         values = values[mask.reshape(len(values), -1).any(axis=1)]
     if targets.are_indices:

@@ -5,12 +5,12 @@ import hashlib
 import http.client
 import urllib.request
 import uuid
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm.auto import tqdm
 
+from jitnet.datasets.gzipped import GZIP_ERRORS
 from jitnet.errors import FormatError
 
 MAX_BYTES = 256 << 20
@@ -64,7 +64,7 @@ def _verify(path: Path, sha256: str) -> None:
         with gzip.open(path) as unpacked:
             while unpacked.tell() <= MAX_BYTES and (chunk := unpacked.read(_CHUNK_BYTES)):
                 digest.update(chunk)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except GZIP_ERRORS as error:
         raise FormatError(
             f"it is damaged or cut short, so has no valid checksum ({error})"
         ) from None

@@ -1,23 +1,21 @@
 """IDX, the format of MNIST: two zero bytes, a type, a count of axes, their sizes, the values."""
 
-import gzip
 import math
 import os
 import struct
-import zlib
 from io import BufferedIOBase, BufferedReader
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jitnet.datasets.gzipped import GZIP_ERRORS, unpacked
 from jitnet.errors import FormatError
 
 MAX_BYTES = 8 << 30
 MAX_AXES = 8
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -38,11 +36,8 @@ def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
 
 def read_open_idx(file: BufferedReader, name: str) -> NDArray[Any]:
     try:
-        if file.peek(2).startswith(_GZIP_MAGIC):
-            with gzip.GzipFile(fileobj=file) as unpacked:
-                return _read_array(unpacked)
-        return _read_array(file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        return _read_array(unpacked(file))
+    except GZIP_ERRORS as error:
         raise FormatError(f"{name}: the gzip data is damaged or cut short ({error}).") from None
     except FormatError as error:
         raise FormatError(f"{name}: {error}") from None

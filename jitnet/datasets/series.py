@@ -33,17 +33,17 @@ def windows(
     steps, stride = arguments.whole(steps, "steps"), arguments.whole(stride, "stride")
     horizon = arguments.whole(horizon, "horizon", least=0)
     values = as_numeric(series, "series")
-    aims = values if targets is None else np.asarray(targets)
+    y_series = values if targets is None else np.asarray(targets)
     if values.ndim not in (1, 2):
         raise ValueError(f"series must be (length,) or (length, features), got {values.shape}.")
-    if aims.shape[:1] != values.shape[:1]:
-        raise ValueError(f"series has {len(values)} steps, but targets has shape {aims.shape}.")
+    if y_series.shape[:1] != values.shape[:1]:
+        raise ValueError(f"series has {len(values)} steps, but targets has shape {y_series.shape}.")
     if len(values) < steps + horizon:
         raise ValueError(
             f"series has {len(values)} steps, but a window and its target need {steps + horizon}."
         )
     x, y = (
         np.moveaxis(sliding_window_view(part, steps, axis=0), -1, 1)[::stride]
-        for part in (values[: len(values) - horizon], aims[horizon:])
+        for part in (values[: len(values) - horizon], y_series[horizon:])
     )
     return x, y if arguments.flag(every_step, "every_step") else y[:, -1]

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.evaluation import curves
-from jitnet.evaluation.curves import Doubles, PrCurve, RocCurve
+from jitnet.evaluation.curves import PrCurve, RocCurve
 from jitnet.evaluation.report import PrintedTable, Report
+from jitnet.runtime import Doubles
 
 Counts = NDArray[np.int64]
 Average = Literal["macro", "micro", "weighted"]

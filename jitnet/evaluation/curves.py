@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Doubles = NDArray[np.float64]
+from jitnet.runtime import Doubles
 
 
 class RocCurve(NamedTuple):

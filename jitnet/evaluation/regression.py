@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.evaluation.curves import Doubles
 from jitnet.evaluation.report import PrintedTable, Report
+from jitnet.runtime import Doubles
 from jitnet.support import as_numeric, require_finite
 
 _PRINTED_COLUMNS = 20
@@ -137,11 +137,10 @@ class RegressionEvaluation(Report):
         k = len(self._origin)
         if k == 1:
             return []
+        printed = np.transpose(self.per_column)[:_PRINTED_COLUMNS]
         rows = [
             [column, f"{mse:.5g}", f"{mae:.5g}", f"{rmse:.5g}", f"{r2:.4f}"]
-            for column, (mse, mae, rmse, r2) in enumerate(
-                np.transpose(self.per_column)[:_PRINTED_COLUMNS]
-            )
+            for column, (mse, mae, rmse, r2) in enumerate(printed)
         ]
         parts: list[str | PrintedTable] = [
             PrintedTable(["column", "MSE", "MAE", "RMSE", "R2"], rows)

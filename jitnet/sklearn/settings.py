@@ -2,7 +2,6 @@
 
 import copy
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
@@ -18,6 +17,7 @@ from jitnet.layers.rows import as_layers, wants_fresh_weights
 from jitnet.losses import Loss
 from jitnet.net import Net
 from jitnet.support.arguments import choice, flag, real, whole
+from jitnet.support.configured import without_addresses
 from jitnet.training.optimizers import SGD, Adam, Nesterov, Optimizer
 
 SEEDS = 2**31 - 1
@@ -104,7 +104,7 @@ class Settings:
         described = f"{[*self._hidden_layers(), Dense(outputs)]} under {loss}"
         if self.categorical is not None:
             described += f", with categorical={np.array(self.categorical, object).tolist()}"
-        return re.sub(r" at 0x\w+", "", described)
+        return without_addresses(described)
 
     def _new_net(self, inputs: int | Table, outputs: int, loss: Loss) -> Net:
         rng = check_random_state(self.random_state)
@@ -122,7 +122,8 @@ class Settings:
         self, inputs: int, outputs: int, rng: np.random.RandomState
     ) -> list[dict[str, Any]]:
         """Draw Glorot's uniform weights and biases, the very ones that scikit-learn would."""
-        gain, drawn = 2 if self.activation in ("logistic", "sigmoid") else 6, []
+        gain = 2 if self.activation in ("logistic", "sigmoid") else 6
+        drawn = []
         for shape in pairwise([inputs, *self._hidden_sizes(), outputs]):
             bound = math.sqrt(gain / sum(shape))
             weights = rng.uniform(-bound, bound, shape)

@@ -25,6 +25,7 @@ _OTHER_KINDS = {
 }
 _BLOCK_CELLS, _FEW_CELLS = 1 << 17, 1 << 13
 MOST_IDS = 1 << 24  # beyond which float32 cannot tell whole numbers apart
+LARGEST_EXACT_INTEGER = 1 << 53  # the same, for float64
 
 
 def as_numeric(x: object, name: str) -> NDArray[Any]:
@@ -62,7 +63,7 @@ def as_numeric(x: object, name: str) -> NDArray[Any]:
 def cell_name(where: Sequence[Any], source: Any, first_row: int = 0) -> str:
     """Name a cell's row for an error, and its column if the array's `source` is a DataFrame."""
     # A Series of numbers has a second axis only where it is taken as one row.
-    is_row = hasattr(type(source), "iloc") and source.ndim == 1 and source.dtype != object
+    is_row = is_pandas(source) and source.ndim == 1 and source.dtype != object
     labels = source.index if is_row else getattr(source, "columns", None)
     columns = [] if labels is None else list(labels)
     named = len(where) > 1 and where[1] < len(columns)
@@ -127,9 +128,14 @@ def is_sparse(x: object) -> bool:
     return hasattr(type(x), "tocsr")
 
 
+def is_pandas(x: object) -> bool:
+    """Tell a DataFrame or a Series, without importing pandas."""
+    return hasattr(type(x), "iloc")
+
+
 def _is_mixed_numeric_frame(x: Any) -> bool:
     """Tell a DataFrame of numbers that NumPy would turn into slow Python objects."""
-    if not (hasattr(type(x), "iloc") and x.ndim == 2):
+    if not (is_pandas(x) and x.ndim == 2):
         return False
     dtypes = set(x.dtypes)
     if not all(dtype.kind in REAL_KINDS for dtype in dtypes):

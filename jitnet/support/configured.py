@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from typing import Any
 
 PAIRS = "size", "stride", "pad", "output_pad", "dilation", "factor", "cells", "shift", "steps"
@@ -46,6 +47,11 @@ class Fixed(Configured):
             kind = type(self).__name__
             raise AttributeError(f"{kind}.{name} cannot be changed; make a new {kind}.")
         super().__setattr__(name, value)
+
+
+def without_addresses(text: str) -> str:
+    """Make a repr the same in every process: a function prints with its address."""
+    return re.sub(r" at 0x\w+", "", text)
 
 
 def _shortest(value: Any, name: str) -> Any:

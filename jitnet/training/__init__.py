@@ -1,1 +1,1 @@
-"""The trainer and what it works with: optimizers, schedules, callbacks and batches."""
+"""The trainer and what it works with: optimizers, callbacks, validation and MPI."""

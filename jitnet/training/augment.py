@@ -66,7 +66,7 @@ class Augment(Fixed):
 
     def _wire_truth(self, plan: Plan, truth: Truth, source: Shape, spec: Spec) -> Truth:
         """`source` is the height and width of the targets, and `spec` is as they must end up."""
-        targets, by_index, weights, mask, by_pixel = truth[:5]
+        weights, mask, by_pixel = truth.weights, truth.mask, truth.by_pixel
         if any(self.shift) and not by_pixel:
             by_sample, weights = weights, plan.buffer(source[0] * source[1])
             if not by_sample.size:
@@ -75,8 +75,9 @@ class Augment(Fixed):
             sizes = source[0] * source[1], 1, plan.samples
             plan.forward(spread_forward.bind(weights, by_sample, *sizes))
             by_pixel = True
+        depth = 1 if truth.by_index else spec.depth
         return truth._replace(
-            targets=self._moved(plan, targets, source, spec, 1 if by_index else spec.depth),
+            targets=self._moved(plan, truth.targets, source, spec, depth),
             weights=self._moved(plan, weights, source, spec, 1) if by_pixel else weights,
             mask=self._moved(plan, mask, source, spec, spec.depth) if mask.size else mask,
             by_pixel=by_pixel,
@@ -87,10 +88,9 @@ def middles(data: Batch, signature: Signature) -> Batch:
     """Return the data as inference takes it: of each image that training crops, its middle."""
     columns = {}
     for column, array in data.items():
-        is_input, source = column.role == "x", column.shape
-        shape = (
-            signature.inputs[column.name]._spec if is_input else signature.heads[column.name].spec
-        ).shape
+        name, source = column.name, column.shape
+        spec = signature.inputs[name]._spec if column.role == "x" else signature.heads[name].spec
+        shape = spec.shape
         if len(shape) == 3 and len(source) > 1 and source[:2] != shape[:2]:
             top, left = (source[0] - shape[0]) // 2, (source[1] - shape[1]) // 2
             array = array.reshape(-1, *source)[:, top : top + shape[0], left : left + shape[1]]

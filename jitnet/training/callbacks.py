@@ -315,14 +315,13 @@ class EpochFunction(Callback):
 
 
 def as_callbacks(callbacks: Any) -> list[Callback]:
-    given = (
-        [callbacks] if isinstance(callbacks, Callback) or callable(callbacks) else callbacks or ()
-    )
-    row = []
-    for number, callback in enumerate(given):
+    if isinstance(callbacks, Callback) or callable(callbacks):
+        callbacks = [callbacks]
+    checked = []
+    for number, callback in enumerate(callbacks or ()):
         if isinstance(callback, type) or not (isinstance(callback, Callback) or callable(callback)):
             raise TypeError(
                 f"callback {number} must be a Callback or a function, got {callback!r}."
             )
-        row.append(callback if isinstance(callback, Callback) else EpochFunction(callback))
-    return row
+        checked.append(callback if isinstance(callback, Callback) else EpochFunction(callback))
+    return checked

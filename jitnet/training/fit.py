@@ -49,21 +49,27 @@ class Fit:
         self.sums = np.zeros(learner.update.record.shape[1])  # of the steps' records, by row
 
     def on_arrays(
-        self, x: object, y: object, *factors: object, validation: object, shuffle: bool
+        self,
+        x: object,
+        y: object,
+        sample_weight: object,
+        mask: object,
+        class_weight: object,
+        validation: object,
+        shuffle: bool,
     ) -> None:
-        """`factors` are the sample weights, the mask and the class weights."""
         net, learner = self.net, self.learner
         signature = learned_from(net._signature, x, y, learner.source_shape)
-        checked = functools.partial(learner.checked, x, y, *factors[:2], signature=signature)
+        checked = functools.partial(learner.checked, x, y, sample_weight, mask, signature=signature)
         if isinstance(validation, Real):
             data = checked()
             kept, held_out = self._split(data.rows, validation, shuffle)
             validation = data.take(held_out)
-            if factors[2] is not None:  # class weights are for training alone
-                data = checked(balanced_on(kept, factors[2]))
+            if class_weight is not None:  # class weights are for training alone
+                data = checked(balanced_on(kept, class_weight))
             data = data.take(kept)
         else:
-            data = checked(factors[2])
+            data = checked(class_weight)
         self._check_arrays(data, shuffle)
         self._check_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
@@ -117,7 +123,8 @@ class Fit:
         """One process has nothing more to check."""
 
     def _checked_batch(self, batch: tuple[Any, ...], class_weight: object) -> Batch:
-        return self.learner.checked(*(*batch, None, None)[:4], class_weight)
+        x, y, sample_weight, mask = (*batch, None, None)[:4]
+        return self.learner.checked(x, y, sample_weight, mask, class_weight)
 
     def _split(self, rows: int, fraction: Real, shuffle: bool) -> tuple[Ints | slice, Ints | slice]:
         """Return the rows to train on and those to hold out, which are the same in every fit."""
@@ -144,9 +151,8 @@ class Fit:
         graph = self.net._graph
         for _, node in graph.steps:
             if isinstance(node.op, Standardize) and not node.op._is_learned:
-                before = Inference(
-                    graph.giving({0: node.inputs[0]}), {}, winograd=self.net.winograd
-                )
+                up_to_node = graph.giving({0: node.inputs[0]})
+                before = Inference(up_to_node, {}, winograd=self.net.winograd)
                 inputs = middles(data, self.net._signature).inputs()
                 node.op._learn(slab.outputs[0] for slab in before.slabs(inputs))
 
@@ -183,10 +189,8 @@ class Fit:
                 size = min(batch_size, left)
                 # Asked for anew, since callbacks may change the settings.
                 step = learner.program_for(columns_for(size), size, size)
-                most, report = (
-                    1 if self.step_callbacks else left // size,
-                    functools.partial(self._record, size),
-                )
+                most = 1 if self.step_callbacks else left // size
+                report = functools.partial(self._record, size)
                 self._pause(learner.run(step, block, block_order, start, most, report))
                 if learner.is_stopping:
                     return
@@ -194,9 +198,8 @@ class Fit:
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         for data in batches:
             step = self.learner.program_for(data.columns_for(data.rows), data.rows, data.rows)
-            self._pause(
-                self.learner.step(step, data.arrays, functools.partial(self._record, data.rows))
-            )
+            report = functools.partial(self._record, data.rows)
+            self._pause(self.learner.step(step, data.arrays, report))
             if self.learner.is_stopping:
                 return
 
@@ -217,10 +220,12 @@ class Fit:
         learner, lr = self.learner, self.learner.optimizer.lr
         learner.epochs += 1
         self.epoch += 1
-        signature, (loss, _, *by_head) = self.net._signature, (self.sums / self.rows).tolist()
+        signature = self.net._signature
+        loss, _score, *by_head = (self.sums / self.rows).tolist()
         names = [signature.logged_as(name, "loss") for name in signature.scored]
         logs = EpochLogs({"loss": loss}, self._loss_now)
-        logs.update(zip(names, by_head, strict=True) if len(signature.heads) > 1 else ())
+        if len(signature.heads) > 1:
+            logs.update(zip(names, by_head, strict=True))
         logs.update(self._validate(), lr=float(lr(learner.steps - 1) if callable(lr) else lr))
         learner.history._add_epoch(logs)
         for callback in self.callbacks:

@@ -22,7 +22,7 @@ from jitnet.training.settings import StepSettings
 from jitnet.training.step_program import LoneUpdate, StepKey, StepProgram, scored_graph
 from jitnet.training.update import Update, UpdateSettings
 
-Report = Callable[[Doubles], None]  # is given a row for each step: its losses and its score
+Report = Callable[[Doubles], None]  # is given each step's row of `Update.record`
 
 
 class Learner:
@@ -112,10 +112,10 @@ class Learner:
 
     def apply_gradients(self) -> None:
         """Take one step from the net's gradient as it stands."""
-        key = self.settings.batch_size, self.settings.clip_norm is not None
-        self._take_up_settings(key[0], frozenset())
-        step = self._lone_updates.get(key, partial(LoneUpdate, self.net, self.update))
-        self._run(step, 1, 0, 0, None)
+        rows, clips_norm = self.settings.batch_size, self.settings.clip_norm is not None
+        self._take_up_settings(rows, idle=frozenset())
+        new_update = partial(LoneUpdate, self.net, self.update)
+        self._run(self._lone_updates.get((rows, clips_norm), new_update), 1, 0, 0, None)
 
     def _run(
         self,

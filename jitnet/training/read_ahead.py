@@ -13,15 +13,15 @@ POLL_SECONDS = 0.05
 END = object()
 
 
-def _kept(part: Any) -> Any:
+def _copied(part: Any) -> Any:
     """Copy an array or a tensor: a loader may fill the same one again for its next batch."""
     if isinstance(part, list) and part and hasattr(part[0], "shape"):  # of sequences
-        return list(map(_kept, part))
+        return list(map(_copied, part))
     if isinstance(part, Mapping):
-        return {name: _kept(each) for name, each in part.items()}
-    return (
-        part.clone() if hasattr(part, "clone") else part.copy() if hasattr(part, "copy") else part
-    )
+        return {name: _copied(each) for name, each in part.items()}
+    if hasattr(part, "clone"):
+        return part.clone()
+    return part.copy() if hasattr(part, "copy") else part
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
             for number, batch in enumerate(batches):
                 if stopped.is_set():
                     return
-                ready.put(tuple(map(_kept, as_parts(batch, number))))
+                ready.put(tuple(map(_copied, as_parts(batch, number))))
                 if stopped.is_set():
                     return
             ready.put(END)

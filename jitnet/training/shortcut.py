@@ -27,9 +27,12 @@ class Shortcut:
             return
         if x.shape != checked.arrays[0].shape:
             return
-        unbounded, self._depth = net.loss._target_range == (-np.inf, np.inf), net.output_shape[-1]
-        if y.dtype.kind in "iu" if checked.columns[1].role == "labels" else unbounded:
-            self._kind, self.columns = kind, checked.columns
+        if checked.columns[1].role == "labels":
+            is_quick_to_check = y.dtype.kind in "iu"
+        else:
+            is_quick_to_check = net.loss._target_range == (-np.inf, np.inf)
+        if is_quick_to_check:
+            self._kind, self.columns, self._depth = kind, checked.columns, net.output_shape[-1]
 
     def admits(self, x: Any, y: Any) -> bool:
         if not self.columns or _kind_of(x, y) != self._kind:

@@ -52,7 +52,7 @@ def scored_graph(net: Net) -> Graph:
 def _update_spans(net: Net, rows: int) -> Chunks:
     """Cut by the whole batch, so that processes which share it all round alike."""
     costs = [cost.times(USUAL_STEPS) if cost.along else cost for cost in costs_of(net._graph)]
-    return Cuts(rows, costs, True).flat(net._params.size, streams=2)
+    return Cuts(rows, costs, gradients=True).flat(net._params.size, streams=2)
 
 
 class StepProgram:
@@ -60,10 +60,9 @@ class StepProgram:
         self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
     ) -> None:
         self.seconds: float | None = None  # what one step took, when last timed
-        costs, mode = costs_of(net._graph), Mode(True, True, True, key.winograd)
-        plan = Plan(
-            costs, key.own_rows or 1, update.clock, mode, prepared, capacities_of(key.columns)
-        )
+        mode = Mode(train=True, gradients=True, fast=True, winograd=key.winograd)
+        costs, capacities = costs_of(net._graph), capacities_of(key.columns)
+        plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared, capacities)
         self.feed = Feed(plan, key.columns)
         gradient, losses = self._gradient(net, key, plan)
         ending = update.actions(losses, key.rows, _update_spans(net, key.rows), key.clips_norm)

@@ -222,17 +222,14 @@ class Trainer:
         >>> list(trainer.fit(x, x.sum(axis=1), epochs=5, validation=0.2, metrics=["r2"]))
         ['loss', 'val_loss', 'val_r2', 'lr']
         """
-        kind = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
+        new_fit = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
         with self._ranks or contextlib.nullcontext(), self._free_lock():
             self.net._require_loss()
-            epochs, names = (
-                arguments.whole(epochs, "epochs", least=0),
-                as_metrics(metrics, validation is not None or bool(self._ranks)),
-            )
-            run = kind(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
+            epochs = arguments.whole(epochs, "epochs", least=0)
+            names = as_metrics(metrics, validation is not None or bool(self._ranks))
+            run = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
             if y is not None or is_data_without_targets(self.net._signature, x):
-                factors = sample_weight, mask, class_weight
-                run.on_arrays(x, y, *factors, validation=validation, shuffle=bool(shuffle))
+                run.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
             elif sample_weight is not None or mask is not None:
                 raise ValueError("Without y, sample_weight and mask belong in each batch.")
             else:

@@ -28,7 +28,8 @@ class UpdateSettings(NamedTuple):
 class Update:
     """All of a Trainer's programs end in this.
 
-    Step i of a run reads `rates[i]`, and writes its losses and its score to `record[i]`.
+    Step i of a run reads `rates[i]`, and writes to `record[i]` its loss, its score, and then each
+    head's loss.
     """
 
     def __init__(self, net: Net, rule: updates.Rule, clock: Ints) -> None:
@@ -66,16 +67,17 @@ class Update:
         if settings == self._adopted:
             return
         self._values[:] = (*settings.shaping, *settings.hyper)
-        if self._adopted is None or settings[2:] != self._adopted[2:]:
+        last = self._adopted
+        if last is None or (settings.layers, settings.idle) != (last.layers, last.idle):
             arrays = self._net._parameters.segments
             learn = [a.trainable and n not in settings.idle for n, a in enumerate(arrays)]
             if not any(learn):
                 raise ValueError("There is nothing to train: no trainable layer has parameters.")
             self.resume(int(self.clock[STEP]), self.missed_steps)
             for number, array in enumerate(arrays):
-                start, stop, trainable, factors = *array[:2], learn[number], array.factors
+                start, stop, trainable = array.start, array.stop, learn[number]
                 self._bounds[number, [START, STOP]] = start, stop if trainable else start
-                self._factors[number], self._frozen[number] = factors, not trainable
+                self._factors[number], self._frozen[number] = array.factors, not trainable
                 if not trainable:
                     self._net._grads[start:stop] = 0  # no pass will write them
         self._adopted = settings
@@ -85,18 +87,13 @@ class Update:
         penalties, squares = np.zeros(spans.last), np.zeros(spans.last if clips_norm else 0)
         gradient = net._grads, self._bounds.ravel(), self._factors.ravel()
         moved = net._params, self.moments[0], self.moments[-1], self._saved.ravel(), penalties
-        measure = updates.gradient_squares.bind(
-            squares, net._params, *gradient, self._values, spans
+        values = self._values
+        measure = updates.gradient_squares.bind(squares, net._params, *gradient, values, spans)
+        move = self._rule.update.bind(*moved, *gradient, squares, self.rates, clock, values, spans)
+        finish = updates.finish_step.bind(
+            self.record.ravel(), clock, losses, self._loss_weights, penalties, net._state, rows
         )
-        return [
-            *[measure] * clips_norm,
-            self._rule.update.bind(
-                *moved, *gradient, squares, self.rates, clock, self._values, spans
-            ),
-            updates.finish_step.bind(
-                self.record.ravel(), clock, losses, self._loss_weights, penalties, net._state, rows
-            ),
-        ]
+        return [measure, move, finish] if clips_norm else [move, finish]
 
     def undo(self) -> None:
         """Put back the parameters and moments from before the last run's first update."""

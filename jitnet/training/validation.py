@@ -55,8 +55,9 @@ class Validation:
                         data = checked(*parts)
                     yield data
 
-        for _ in read() if isinstance(given, tuple | list) else ():
-            pass  # these are at hand, so a bad one need not wait for an epoch
+        if isinstance(given, tuple | list):
+            for _ in read():
+                pass  # these are at hand, so a bad one need not wait for an epoch
         return cls(read)
 
     def ask_for(self, metrics: list[str], signature: Signature) -> None:
@@ -86,8 +87,8 @@ def logs_of(scores: Scores, signature: Signature, metrics: list[str]) -> dict[st
     if not scores.rows:
         raise ValueError("No data came: validation has no batches this time.")
     logs = {"loss": scores.loss}
-    for name, loss in scores.losses.items() if len(signature.heads) > 1 else ():
-        logs[signature.logged_as(name, "loss")] = loss
+    if len(signature.heads) > 1:
+        logs |= {signature.logged_as(name, "loss"): loss for name, loss in scores.losses.items()}
     for name, evaluation in scores.evaluations.items():
         for metric in ("accuracy", *metrics):
             if metric in METRICS[type(evaluation)]:

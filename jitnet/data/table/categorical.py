@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from jitnet.data.table.cells import Cells, Place, as_list, value_of
 from jitnet.support.arguments import LARGEST_FLOAT, flag
+from jitnet.support.arrays import LARGEST_EXACT_INTEGER, MOST_IDS
 
 Category: TypeAlias = str | int | float
 
 UNKNOWN = 0  # the slot of the missing, the rare and the unseen
-MAX_SLOTS = 2**24  # Ids travel as float32.
+MAX_SLOTS = MOST_IDS
 
-_LARGEST_EXACT_INTEGER = 2**53
 _TRUTH_VALUES = {"false": 0, "true": 1}
 _NUMERAL = re.compile(r"([+-]?[0-9]{1,100})(\.[0-9]*)?")
 
@@ -135,7 +135,7 @@ def _category_of(cell: Any) -> Category | None:
     value = value_of(cell)
     if not isinstance(value, float):
         return int(value) if isinstance(value, bool) else value
-    if abs(value) >= _LARGEST_EXACT_INTEGER:
+    if abs(value) >= LARGEST_EXACT_INTEGER:
         raise ValueError(
             "is a float too large to keep a code's last digits; give the column as integers "
             "(pandas's Int64 allows gaps) or as text"

@@ -8,7 +8,7 @@ import numpy as np
 
 from jitnet.data.samples import require_rows
 from jitnet.data.table.cells import Cells
-from jitnet.support.arrays import REAL_KINDS
+from jitnet.support.arrays import REAL_KINDS, is_pandas
 
 Names = tuple[str, ...]
 
@@ -31,7 +31,7 @@ def single_row(x: Any, names: Names, table: str) -> list[Any] | None:
     if isinstance(x, Mapping):
         cells = _pick_from_mapping(x, names, table)
         return None if all(map(_is_column, cells)) else cells
-    if _is_pandas(x) and x.ndim == 1:
+    if is_pandas(x) and x.ndim == 1:
         cells = x.tolist()
         return [cells[position] for position in _positions(x.index, names, table)]
     return None
@@ -115,7 +115,7 @@ def _positions(labels: Iterable[Any], names: Names, owner: str) -> list[int]:
 
 def _cells(column: Any) -> Cells:
     """Give plain numbers as an array, and all else as a list, in which no integer is rounded."""
-    if _is_pandas(column):
+    if is_pandas(column):
         is_numpy = isinstance(column.dtype, np.dtype)
         column = column.to_numpy() if is_numpy else _pandas_objects(column)
     elif hasattr(type(column), "null_count"):  # Polars
@@ -143,11 +143,11 @@ def _pandas_objects(column: Any) -> Any:
 
 def is_declared_categorical(column: Any) -> bool:
     """Spot pandas's category dtype, which may hold numbers. Those of Polars hold only text."""
-    return _is_pandas(column) and column.dtype.name == "category"
+    return is_pandas(column) and column.dtype.name == "category"
 
 
 def declared_categorical(x: Any) -> set[str]:
-    columns = x.items() if isinstance(x, Mapping) or _is_pandas(x) else ()
+    columns = x.items() if isinstance(x, Mapping) or is_pandas(x) else ()
     return {str(label) for label, column in columns if is_declared_categorical(column)}
 
 
@@ -158,10 +158,6 @@ def _require_records(records: Any, table: str) -> None:
             f"{table}: row {row} must be a dict from columns' names to values, "
             f"got {reprlib.repr(records[row])}."
         )
-
-
-def _is_pandas(x: object) -> bool:
-    return hasattr(type(x), "iloc")
 
 
 def _is_frame(x: object) -> bool:

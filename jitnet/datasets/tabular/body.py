@@ -14,9 +14,9 @@ from jitnet.datasets.tabular.columns import Roles, holds_text
 from jitnet.datasets.tabular.layout import MISSING_VALUES, TableLayout, folded
 from jitnet.datasets.tabular.text import CsvText, Row
 from jitnet.errors import FormatError
+from jitnet.support.arrays import LARGEST_EXACT_INTEGER
 
 MAX_LABEL_CHARACTERS = 256
-LARGEST_EXACT_INTEGER = 2**53
 
 _BLOCK_CELLS = 1 << 12
 _UNLIKELY_CLASSES = MISSING_VALUES | {"grand total", "total", "totals"}
@@ -100,9 +100,8 @@ class Body:
             raise self._error(cause, row, len(row.cells))
         for column in (*range(start), *range(stop, len(row.cells))):
             if cell := row.cells[column].strip():
-                cause = (
-                    f"{reprlib.repr(cell)} is outside the table's columns, {start + 1} to {stop}"
-                )
+                shown = reprlib.repr(cell)
+                cause = f"{shown} is outside the table's columns, {start + 1} to {stop}"
                 raise self._error(cause, row, column)
 
     def _numbers(self, rows: list[Row]) -> NDArray[np.float64]:

@@ -67,13 +67,11 @@ def question_first_row(text: CsvText, layout: TableLayout, roles: Roles) -> None
     """Refuse a first row of numbers that is likely headings, and warn of one that may be."""
     line = layout.sample[0].line
     cause = "may be a header or data; pass header=True or False"
-    if _has_numbered_headings(layout, roles) or any(
-        _has_label_heading(layout, column) for column in roles.labels
-    ):
+    label_is_heading = any(_has_label_heading(layout, column) for column in roles.labels)
+    if label_is_heading or _has_numbered_headings(layout, roles):
         raise text.error(f"this {cause}", line)
-    if _steps_evenly(layout, roles) and any(
-        _starts_with_lone_word(layout, c) for c in roles.labels
-    ):
+    label_is_lone_word = any(_starts_with_lone_word(layout, column) for column in roles.labels)
+    if label_is_lone_word and _steps_evenly(layout, roles):
         text.doubt(f"line {line} {cause}")
 
 

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.datasets.tabular import numerals
-from jitnet.datasets.tabular.body import LARGEST_EXACT_INTEGER, Body
+from jitnet.datasets.tabular.body import Body
 from jitnet.datasets.tabular.columns import Roles
 from jitnet.datasets.tabular.layout import TableLayout, is_gap
 from jitnet.datasets.tabular.text import CsvText, Row
 from jitnet.errors import FormatError
+from jitnet.support.arrays import LARGEST_EXACT_INTEGER
 
 _SEPARATOR = "\0"  # No file that has one gets this far.
 _LEADING_ZERO = re.compile(r"0[0-9]+")
@@ -23,7 +24,7 @@ _LONG_INTEGER = re.compile(r"[+-]?[0-9]{16,}")
 
 
 class MixedBody(Body):
-    """`read` gives the labels as ever, and `read_columns` gives the features."""
+    """`read` gives the labels, and `read_columns` gives the features."""
 
     def __init__(
         self, text: CsvText, layout: TableLayout, roles: Roles, decimal: str | None, **labels: bool
@@ -66,9 +67,8 @@ class MixedBody(Body):
 
         if any(map(_LEADING_ZERO.fullmatch, filled)):
             return _as_text(cells, gaps)
-        if any(
-            abs(float(c)) >= LARGEST_EXACT_INTEGER for c in filter(_LONG_INTEGER.fullmatch, filled)
-        ):
+        long_integers = filter(_LONG_INTEGER.fullmatch, filled)
+        if any(abs(float(cell)) >= LARGEST_EXACT_INTEGER for cell in long_integers):
             with suppress(ValueError, OverflowError):
                 return np.fromiter(map(int, cells), np.int64, len(cells))
             return _as_text(cells, gaps)

@@ -2,15 +2,14 @@
 
 import codecs
 import csv
-import gzip
 import io
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from jitnet.datasets.gzipped import GZIP_ERRORS, unpacked
 from jitnet.datasets.tabular.numerals import is_number
 from jitnet.errors import FormatError
 
@@ -25,7 +24,6 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -118,12 +116,12 @@ class CsvText:
         data = io.BytesIO()
         with open(self.path, "rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe, which is counted as it comes
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
+            stream = unpacked(file)
             try:
                 while max(size, data.tell()) <= MAX_BYTES:
                     if not data.write(stream.read(_CHUNK_BYTES)):
                         return data.getvalue()
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            except GZIP_ERRORS as error:
                 raise self.error(f"the gzip data is damaged or cut short ({error})") from None
         raise self.error(f"the file is over the limit of {MAX_BYTES >> 30} GiB")
 

@@ -1,6 +1,5 @@
 """Keeping the ranks alike: their settings, their models and their data."""
 
-import re
 import zlib
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from jitnet.data import Array, Batch
 from jitnet.data.table_input import Table
 from jitnet.layers import Gather
+from jitnet.support.configured import without_addresses
 from jitnet.training.learner import Learner
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
 
@@ -25,10 +25,7 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
     gathers = [part for part in net._parts if isinstance(part, Gather)]
     settings["indices' checksums"] = [digest(gather.indices) for gather in gathers]
     settings["layer settings"] = learner.layer_settings()
-    # A function prints with its address, which is each process's own.
-    texts = {
-        name: re.sub(" at 0x\\w+", "", repr(fact)) for name, fact in (settings | facts).items()
-    }
+    texts = {name: without_addresses(repr(fact)) for name, fact in (settings | facts).items()}
     progress = net.seed, learner.steps, learner.epochs
     answers = ranks.exchange(purpose, (texts, progress, digest(net._params, net._state)))
 

@@ -20,7 +20,9 @@ RUN_OUT = -1  # in place of a number of rows, from a rank whose batches have end
 class SharedFit(Fit):
     def __init__(self, ranks: Ranks, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.ranks, self.wants_progress = ranks, self.wants_progress if ranks.rank == 0 else False
+        self.ranks = ranks
+        if ranks.rank != 0:
+            self.wants_progress = False
         self.facts: dict[str, object] = {"epochs": self.epochs, "x and y": "its own batches"}
         self.facts["metrics"] = self.metrics
 
@@ -87,9 +89,8 @@ class SharedFit(Fit):
         if self.metrics and not any(marks):
             raise Disagreement(NO_VALIDATION)
         if self.validation and isinstance(data, Batch) and len(set(marks)) == 1:
-            self.validation.source = data.take(
-                shares(0, data.rows, self.ranks.size)[self.ranks.rank]
-            )
+            own = shares(0, data.rows, self.ranks.size)[self.ranks.rank]
+            self.validation.source = data.take(own)
 
     def _validate(self) -> dict[str, float]:
         signature = self.net._signature
