@@ -58,11 +58,18 @@ class Balanced(NamedTuple):
     rows: Ints | slice
 
 
+def asks_for_balance(given: Any) -> bool:
+    """Tell whether a `class_weight`, which may go by output, holds a "balanced"."""
+    if isinstance(given, Mapping):
+        return any(map(asks_for_balance, given.values()))
+    return isinstance(given, str) and given == "balanced"
+
+
 def balanced_on(rows: Ints | slice, given: Any) -> Any:
     """Have each "balanced" in a `class_weight`, which may go by output, count only these rows."""
     if isinstance(given, Mapping):
         return {name: balanced_on(rows, each) for name, each in given.items()}
-    return Balanced(rows) if isinstance(given, str) and given == "balanced" else given
+    return Balanced(rows) if asks_for_balance(given) else given
 
 
 def class_weights(given: Any, targets: Targets, mask: Array, head: Head) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitnet.data import IN_TURN, Batch, Signature
 from jitnet.data.checks import is_batches, learned_from, with_columns_of
-from jitnet.data.weights import balanced_on
+from jitnet.data.weights import asks_for_balance, balanced_on
 from jitnet.layers import Standardize
 from jitnet.net.inference import Inference
 from jitnet.net.scoring import Scores
@@ -88,7 +88,7 @@ class Fit:
                 "No data would come after the first epoch: a generator can be read only once. "
                 "Pass a list, or an object whose __iter__ starts again."
             )
-        if isinstance(class_weight, str):
+        if asks_for_balance(class_weight):
             raise ValueError("class_weight can be balanced only for arrays; give the weights.")
         if isinstance(validation, Real):
             raise ValueError("validation can be a fraction only of arrays; give its own batches.")

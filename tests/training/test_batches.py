@@ -122,3 +122,11 @@ def test_no_data_is_explained():
 def test_a_bad_batch_is_named(x, message):
     with pytest.raises((TypeError, ValueError), match=message):
         new_trainer().fit(x)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"kind": "balanced"}])
+def test_classes_are_never_balanced_batch_by_batch(class_weight):
+    x = jn.Input(X.shape[1])
+    net = jn.Net.from_graph(x, {"kind": jn.Dense(3)(x)}, loss="cross_entropy")
+    with pytest.raises(ValueError, match="balanced only for arrays"):
+        jn.Trainer(net, jn.SGD()).fit([(X, {"kind": Y})], class_weight=class_weight)
