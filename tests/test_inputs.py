@@ -231,6 +231,16 @@ def test_text_labels_set_sorted_classes_at_the_first_fit():
         trainer.fit(x, y)
 
 
+@pytest.mark.parametrize(
+    "y", [["a", "b", 3], ["a", "b", b"c"], [b"a", b"b", 3], [b"a", b"b", np.nan]], ids=repr
+)
+def test_a_stray_among_text_labels_never_becomes_a_class(y):
+    net = jn.Net(1, [jn.Dense(2)], loss="cross_entropy")
+    with pytest.raises(ValueError, match=f"y: row 2 holds {y[2]!r}; expected"):
+        jn.Trainer(net, jn.SGD()).fit([1, 2, 3], y)
+    assert net.classes is None
+
+
 @pytest.mark.parametrize("loss", ["binary_cross_entropy", "hinge"])
 def test_one_output_serves_for_two_classes(loss):
     net = jn.Net(1, [], loss=loss, classes=["no", "yes"])

@@ -50,7 +50,7 @@ def checked_classes(classes: Iterable[Hashable] | None, shape: Shape) -> Classes
 def as_label_array(y: Any, name: str = "y") -> Array:
     if isinstance(y, np.ma.MaskedArray) or y is None:
         return as_numeric(y, name)  # raises, naming the cause
-    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+    if isinstance(y, list | tuple) and any(isinstance(label, str | bytes) for label in y):
         return np.array(y, object)  # NumPy would turn a stray number or NaN into text
     try:
         labels = np.asarray(y)
@@ -77,8 +77,9 @@ def text_classes(y: object, shape: Shape) -> Classes | None:
     if not _is_text(labels):
         return None
     distinct = {label for label in set(labels.ravel().tolist()) if not _is_missing(label)}
-    if not all(isinstance(label, str | bytes) for label in distinct):
-        fine = np.vectorize(lambda label: isinstance(label, str) or _is_missing(label))(labels)
+    kind = str if any(isinstance(label, str) for label in distinct) else bytes
+    if not all(isinstance(label, kind) for label in distinct):
+        fine = np.vectorize(lambda label: isinstance(label, kind) or _is_missing(label))(labels)
         _refuse(labels, ~fine, "text, like the other labels", y)
     return checked_classes(sorted(distinct), shape)
 
