@@ -2,14 +2,13 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitnet.data.table_input import Table
-from jitnet.errors import DivergenceError
+from jitnet.errors import DivergenceError, warn
 from jitnet.graph import as_image
 from jitnet.graph.timing import Timing
 from jitnet.layers import (
@@ -112,8 +111,7 @@ def check_gradients(
                 )
             worst, any_resolved = max(worst, error), any_resolved or abs(fine.value) > fine.noise
     if not any_resolved:
-        message = "These gradients are too small to tell from rounding, so nothing was checked."
-        warnings.warn(message, stacklevel=2)
+        warn("These gradients are too small to tell from rounding, so nothing was checked.")
     return worst
 
 
@@ -160,9 +158,8 @@ def _own_inputs(net: Net, x: Any, rng: np.random.Generator) -> dict[str, Any]:
             values = np.array(samples, np.float32).reshape(-1, *as_image(inputs[name].shape))
             xs[name] = Vol.from_array(values)
         elif inputs[name].sequence and np.ptp(samples.lengths) == 0:
-            xs[name] = Vol.from_array(
-                samples.packed()[0].reshape(len(samples), 1, samples.lengths[0], -1)
-            )
+            entries, _ = samples.packed()
+            xs[name] = Vol.from_array(entries.reshape(len(samples), 1, samples.lengths[0], -1))
     return xs
 
 

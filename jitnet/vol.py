@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from jitnet.errors import warn
+from jitnet.runtime import Floats
 from jitnet.support import as_numeric
 from jitnet.support.tables import html_table
 
 __all__ = ["Vol"]
 
-Floats = NDArray[np.float32]
-Shape = tuple[int, int, int, int]
+VolShape = tuple[int, int, int, int]  # (n, sy, sx, depth)
 
 _SHOWN_ROWS = 12
 _SHOWN_CHANNELS = 10
@@ -67,7 +67,7 @@ class Vol:
             w = _noise(math.prod(shape), std, seed)
         else:
             w = np.full(math.prod(shape), constant, np.float32)
-        self._shape: Shape = shape
+        self._shape: VolShape = shape
         self._array_shape: tuple[int, ...] | None = None
         self._w: Floats = w
         self._dw: Floats | None = None
@@ -75,7 +75,11 @@ class Vol:
 
     @classmethod
     def _over(
-        cls, w: Floats, dw: Floats | None, shape: Shape, array_shape: tuple[int, ...] | None = None
+        cls,
+        w: Floats,
+        dw: Floats | None,
+        shape: VolShape,
+        array_shape: tuple[int, ...] | None = None,
     ) -> Vol:
         """Wrap flat buffers of shape `(n, sy, sx, depth)`, with no check and no copy."""
         vol = cls.__new__(cls)
@@ -127,7 +131,7 @@ class Vol:
         return getattr(self, "_array_shape", None) or usual  # an old pickle lacks it
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> VolShape:
         """`(n, sy, sx, depth)`."""
         return self._shape
 
@@ -312,7 +316,7 @@ def _integer(value: Any, name: str) -> int:
     return operator.index(value)
 
 
-def _checked_shape(n: int, sy: int, sx: int, depth: int) -> Shape:
+def _checked_shape(n: int, sy: int, sx: int, depth: int) -> VolShape:
     shape = _integer(n, "n"), _integer(sy, "sy"), _integer(sx, "sx"), _integer(depth, "depth")
     for name, size in zip(("n", "sy", "sx", "depth"), shape, strict=True):
         if size < 1:
@@ -343,7 +347,7 @@ def _number(value: float, name: str) -> np.float32:
     return np.float32(_to_float32(array, name).item())
 
 
-def _flat_values(values: ArrayLike, shape: Shape, name: str) -> Floats:
+def _flat_values(values: ArrayLike, shape: VolShape, name: str) -> Floats:
     """Flatten values that are flat, a row per sample, or of `shape` but for axes of length 1.
 
     Any other shape of the right size most likely has its axes in another order.
@@ -376,9 +380,8 @@ def _json_values(w: object, size: int) -> list[Any]:
     if not isinstance(w, list):
         raise TypeError(f"Vol.from_json: w is a {type(w).__name__}, not a list or a dict.")
     if nulls := sum(value is None for value in w):
-        warnings.warn(
+        warn(
             f"Vol.from_json: read {nulls} null values as 0, as ConvNetJS does. "
-            "JavaScript writes null for NaN and infinity.",
-            stacklevel=3,
+            "JavaScript writes null for NaN and infinity."
         )
     return [0.0 if value is None else value for value in w]

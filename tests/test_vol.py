@@ -224,6 +224,13 @@ def test_json_as_javascript_writes_it():
     assert vol.w.tolist() == [1, 2.5, 0]
 
 
+def test_a_null_within_params_warns_at_the_callers_line():
+    one = {"sx": 1, "sy": 1, "depth": 1, "w": [1]}
+    with pytest.warns(UserWarning, match="1 null") as caught:
+        Vol.from_json(one | {"params": {"bias": one | {"w": [None]}}})
+    assert caught[0].filename == __file__
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
