@@ -113,16 +113,10 @@ class Loss(Configured):
         ]
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
-        (kernel, option), (targets, by_index, weights, mask, by_pixel, gain) = (
-            self._pass(),
-            truth[:6],
-        )
-        few = (
-            plan.fast
-            and not mask.size
-            and few_classes.applies(plan.samples.size, z.pixels, z.depth)
-        )
-        if few and kernel is kernels.cross_entropy:
+        kernel, option = self._pass()
+        targets, by_index, weights, mask, by_pixel, gain = truth[:6]
+        few = plan.fast and few_classes.applies(plan.samples.size, z.pixels, z.depth)
+        if few and not mask.size and kernel is kernels.cross_entropy:
             kernel = few_classes.few_cross_entropy
         dz = plan.buffer(z.size) if z.dw is None else z.dw
         form = by_index, by_pixel, gain, z.depth - self._target_shape(z.shape)[-1]

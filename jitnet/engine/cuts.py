@@ -6,6 +6,7 @@ Work is counted in floating-point operations. A core does about 100,000 in a mic
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jitnet.engine.buffers import LINE_FLOATS
 from jitnet.graph import Spec
 from jitnet.runtime import Chunks, Ints, LiveChunks, ceil_div, cut
 
@@ -38,18 +39,19 @@ class Cost(NamedTuple):
         return product + ELEMENT_WORK * self.outputs * samples
 
 
-def _power_of_two(amount: float) -> int:
+def power_of_two(amount: float) -> int:
+    """Round down to a power of two, but not below 1."""
     return 1 << max(int(amount).bit_length() - 1, 0)
 
 
 def _task_count(work: float) -> int:
     most = min(max(work / LARGE_TASK_WORK, USUAL_TASKS), MOST_TASKS)
-    return _power_of_two(min(work / TASK_WORK, most))
+    return power_of_two(min(work / TASK_WORK, most))
 
 
 def _part_count(work: float) -> int:
     """Parts of one product are larger than other tasks, since each fetches its operands anew."""
-    return max(min(_task_count(work), _power_of_two(work / (2 * TASK_WORK))), 2)
+    return max(min(_task_count(work), power_of_two(work / (2 * TASK_WORK))), 2)
 
 
 def _even_size(total: int, blocks: int) -> int:
@@ -71,17 +73,19 @@ class Cuts:
         serial: bool | None = None,
     ) -> None:
         work = sum(cost.work(rows) for cost in costs) * (3 if gradients else 1)
-        # A step must be larger: its threads also hand each other gradients and weights.
-        self.serial = work < SERIAL_WORK * (2 if gradients else 1) if serial is None else serial
-        self.rows, self.count, blocks = rows, count, 1
+        if serial is None:
+            # A step must be larger: its threads also hand each other gradients and weights.
+            serial = work < SERIAL_WORK * (2 if gradients else 1)
+        self.rows, self.count, self.serial = rows, count, serial
+        blocks = 1
         if costs and not self.serial:
             blocks = max(_task_count(work), 2)
             if not gradients:  # nothing is kept by chunk, so chunks may be as small as the cache
                 widest = max(cost.outputs for cost in costs)
-                blocks = max(blocks, _power_of_two(rows * widest / CACHED_FLOATS))
+                blocks = max(blocks, power_of_two(rows * widest / CACHED_FLOATS))
             heaviest = max(costs, key=lambda cost: cost.work(rows))
             if heaviest.weights:
-                blocks = min(blocks, _power_of_two(rows * heaviest.pixels / PRODUCT_ROWS))
+                blocks = min(blocks, power_of_two(rows * heaviest.pixels / PRODUCT_ROWS))
         self.samples = self.evenly(blocks)
 
     def evenly(self, blocks: int, parts: int = 1) -> Chunks:
@@ -113,7 +117,7 @@ class Cuts:
         chunks = self.product(cost)
         if chunks.parts == 1:
             return chunks
-        blocks = max(_power_of_two(self.rows * cost.pixels / PRODUCT_ROWS), 2)
+        blocks = max(power_of_two(self.rows * cost.pixels / PRODUCT_ROWS), 2)
         return self.evenly(min(blocks, chunks.last))
 
     def weight_gradient(self, cost: Cost) -> Chunks:
@@ -124,21 +128,21 @@ class Cuts:
         if self.serial or (tall and not is_steps) or cost.weights * blocks <= 2 * SPAN_FLOATS:
             return self.samples
         tasks = _part_count(cost.work(self.rows))
-        parts = min(tasks, _power_of_two(cost.weights / 2048))
+        parts = min(tasks, power_of_two(cost.weights / 2048))
         if is_steps:  # there are so many that each copy of dW can serve far more
-            blocks = _power_of_two(min(self.rows / PARTIAL_STEPS, PARTIAL_FLOATS / cost.weights))
+            blocks = power_of_two(min(self.rows / PARTIAL_STEPS, PARTIAL_FLOATS / cost.weights))
             if blocks > 1:
                 return self.evenly(min(blocks, tasks), min(parts, max(tasks // (2 * blocks), 1)))
         return self.evenly(tasks // parts, parts)
 
     def in_blocks(self, most: float) -> Chunks:
         """Cut the samples into fewer, larger blocks than usual."""
-        return self.evenly(min(_power_of_two(most), MOST_TASKS))
+        return self.evenly(min(power_of_two(most), MOST_TASKS))
 
     @staticmethod
     def parts(most: float, blocks: int) -> int:
         """Return how many parts to cut each of a few blocks into, so that two threads have work."""
-        return max(_power_of_two(min(most, USUAL_TASKS / blocks)), 2 // blocks)
+        return max(power_of_two(min(most, USUAL_TASKS / blocks)), 2 // blocks)
 
     def items(self, count: int, each: Cost) -> Chunks:
         """Cut some other list than the samples, such as a layer's filters."""
@@ -146,5 +150,5 @@ class Cuts:
 
     def flat(self, size: int, streams: int = 1) -> Chunks:
         """Cut a pass over a flat buffer, which reads `streams` values for each element."""
-        blocks = 1 if self.serial else min(_power_of_two(size * streams / SPAN_FLOATS), MOST_TASKS)
-        return cut(size, max(ceil_div(size, blocks * 16) * 16, 16))
+        blocks = 1 if self.serial else min(power_of_two(size * streams / SPAN_FLOATS), MOST_TASKS)
+        return cut(size, max(ceil_div(size, blocks * LINE_FLOATS), 1) * LINE_FLOATS)

@@ -19,7 +19,6 @@ from jitnet.engine.timeline import Timeline, capacity_of, costs_by_sample
 from jitnet.graph import Spec
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR, sum_partials
-from jitnet.kernels.math.spans import clear_all
 from jitnet.kernels.sequence.steps import Slide, slide_starts
 from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel, cut
 from jitnet.runtime.clock import TAKEN
@@ -100,14 +99,10 @@ class Plan:
         self._weight_gradients: list[Call] = []
         self._partial_sums: list[Call] = []
         self._further_uses: dict[int, list[Call]] = {}
-        self._streams = self._floats = 0
+        self._streams = 0
+        self.floats = 0  # how much has been allocated
         # Where gradients start that something adds to, after their own pass has written them.
         self.disturbed: set[int] = set()
-
-    @property
-    def floats(self) -> int:
-        """How much has been allocated."""
-        return self._floats
 
     # Rows
 
@@ -133,11 +128,9 @@ class Plan:
 
     def starts_of(self, spec: Spec) -> Ints:
         """Return where each sample's rows start. A value that is no sequence has one for each."""
-        return (
-            self.timeline(spec).starts
-            if spec.steps
-            else np.arange(self.batch.rows + 1, dtype=np.int64)
-        )
+        if spec.steps:
+            return self.timeline(spec).starts
+        return np.arange(self.batch.rows + 1, dtype=np.int64)
 
     @property
     def aligned_cuts(self) -> list[Chunks]:
@@ -160,8 +153,8 @@ class Plan:
 
     def allocate(self, size: int, chunks: Chunks | None = None) -> Floats:
         """Return a new buffer's values: zeros that last or, given its chunks, transient ones."""
-        self._floats += size
-        require_memory(self._floats, f"The buffers for a batch of {self.rows}")
+        self.floats += size
+        require_memory(self.floats, f"The buffers for a batch of {self.rows}")
         return np.asarray(Buffer(size, chunks))
 
     def scratch(self, size: int, chunks: Chunks) -> Floats:
@@ -250,9 +243,6 @@ class Plan:
         """Return what counts this run's steps, if only this node writes `grads`, or else 0."""
         is_alone = self.fast and address(self.grads) not in self.disturbed
         return self.clock[TAKEN : TAKEN + 1] if is_alone else np.zeros(1, np.int64)
-
-    def clearing(self, values: Floats) -> Call:
-        return clear_all.bind(values)
 
     def new_stream(self) -> int:
         """Return the number of a random stream that nothing else uses. 0 is augmentation's."""

@@ -31,9 +31,8 @@ def stages_of(actions: Sequence[Any], *aligned: Chunks) -> list[Stage]:
     def continues(before: Stage, stage: Stage) -> bool:
         if len(before) > 1 or len(stage) > 1:
             return False
-        last, first = (
-            call.arguments.get("chunks") for call in (before[0].calls[-1], stage[0].calls[0])
-        )
+        last = before[0].calls[-1].arguments.get("chunks")
+        first = stage[0].calls[0].arguments.get("chunks")
         by_sample = last is first and any(first is chunks for chunks in aligned)
         return by_sample or before[0].chunks == stage[0].chunks == 1
 

@@ -68,7 +68,9 @@ class PlainPasses:
         self.outputs, self._values, self._gradients = {}, {}, {}
         for name, y in lower(graph, plan, self.inputs).items():
             plan.over(y.spec)
-            self.outputs[name] = y = y._replace(dw=plan.buffer(y.size)) if y.dw is None else y
+            if y.dw is None:
+                y = y._replace(dw=plan.buffer(y.size))
+            self.outputs[name] = y
             self._values[name] = plan.expose(y.w, y.shape)
             self._gradients[name] = plan.expose(y.gradient, y.shape)
         plan.over(None)
@@ -85,9 +87,8 @@ class PlainPasses:
     def _input(self, spec: Spec, capacity: int, gradient: bool) -> Signal:
         plan = self.plan
         if capacity and not spec.steps:
-            return Signal(
-                spec, plan.allocate(2 * capacity), None, sparse=plan.indices(plan.rows + 1)
-            )
+            entries, starts = plan.allocate(2 * capacity), plan.indices(plan.rows + 1)
+            return Signal(spec, entries, None, sparse=starts)
         return plan.signal(spec, gradient and not spec.ids)
 
     def forward(self, xs: Mapping[str, Samples]) -> None:

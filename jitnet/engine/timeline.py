@@ -31,9 +31,7 @@ def capacity_of(spec: Spec, rows: int, capacities: Mapping[str, int]) -> int:
 
 
 def costs_by_sample(costs: Sequence[Cost], rows: int, capacities: Mapping[str, int]) -> list[Cost]:
-    return [
-        cost.times(ceil_div(capacity_of(cost.along, rows, capacities), rows))
-        if cost.along
-        else cost
-        for cost in costs
-    ]
+    def steps_each(spec: Spec) -> int:
+        return ceil_div(capacity_of(spec, rows, capacities), rows)
+
+    return [cost.times(steps_each(cost.along)) if cost.along else cost for cost in costs]

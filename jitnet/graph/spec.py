@@ -40,11 +40,9 @@ class Spec(NamedTuple):
 
     def described(self) -> tuple[Any, ...]:
         """Return the shape of one sample as users see it: None stands for any number of steps."""
-        return (
-            (None if self.steps == VARYING else self.steps, *self.shape)
-            if self.steps
-            else self.shape
-        )
+        if not self.steps:
+            return self.shape
+        return None if self.steps == VARYING else self.steps, *self.shape
 
 
 def as_image(shape: Shape) -> tuple[int, int, int]:

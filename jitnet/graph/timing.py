@@ -44,7 +44,8 @@ class Timing:
         self._most: dict[tuple[Spec, int], str] = {}
         self._equal: dict[tuple[Spec, Spec], str] = {}
         for _, node in graph.steps:
-            read, traits = [s.shaped() for s in graph.specs_into(node) if s.steps], node.op._traits
+            traits = node.op._traits
+            read = [spec.shaped() for spec in graph.specs_into(node) if spec.steps]
             if len(node.spec.timeline) > 1:
                 self._slid.setdefault(node.spec.shaped(), node.label)
             if traits.most_steps:

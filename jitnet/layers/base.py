@@ -182,8 +182,7 @@ class Layer(Configured):
         elif name in ("lr_multiplier", "penalty_multiplier"):
             value = arguments.real(value, f"{type(self).__name__}.{name}", least=0)
         elif name in FOREIGN_SETTINGS and name not in constructor_defaults(type(self)):
-            message = f"{type(self).__name__}.{name} changes nothing; set trainable instead."
-            warn(message)
+            warn(f"{type(self).__name__}.{name} changes nothing; set trainable instead.")
         if name in SETTINGS and any(getattr(ref(), name, value) != value for ref in self._copies):
             warn(
                 f"A newer net has a copy of this {type(self).__name__}, which {name} does not "

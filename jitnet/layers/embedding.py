@@ -7,6 +7,7 @@ import numpy as np
 from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.engine.routes import dense, tables
 from jitnet.graph import Spec
+from jitnet.kernels.math.spans import clear_all
 from jitnet.layers import initializers
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
@@ -106,4 +107,4 @@ class TableProduct:
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         dense.transposed_product(plan, x, y, self.embedding._params)
         if plan.learning and (pad := self.ids.pad) is not None:
-            plan.conversions.append(plan.clearing(plan.grads[pad * x.size : (pad + 1) * x.size]))
+            plan.conversions.append(clear_all.bind(plan.grads[pad * x.size : (pad + 1) * x.size]))

@@ -32,12 +32,8 @@ class Spread(Layer):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if y.spec.steps:  # it is a sum over the steps, run backwards
-            summing = (
-                plan.starts_of(y.spec),
-                plan.starts_of(x.spec),
-                Pooling(SUM, x.depth),
-                plan.batch.samples,
-            )
+            starts = plan.starts_of(y.spec), plan.starts_of(x.spec)
+            summing = *starts, Pooling(SUM, x.depth), plan.batch.samples
             plan.forward(pool_steps_backward.bind(y.w, x.w, NOTHING, *summing))
             if x.dw is not None:
                 plan.backward(pool_steps_forward.bind(x.dw, NOTHING, y.gradient, *summing))
@@ -66,10 +62,8 @@ class Merge(Fixed, Layer):
     @staticmethod
     def _spread(tracer: Tracer, xs: tuple[int, ...]) -> list[int]:
         specs = [tracer.spec(x) for x in xs]
-        largest, spread = (
-            max(specs, key=lambda spec: (spec.pixels, abs(spec.steps), len(spec.shape))),
-            [],
-        )
+        largest = max(specs, key=lambda spec: (spec.pixels, abs(spec.steps), len(spec.shape)))
+        spread = []
         for x, spec in zip(xs, specs, strict=True):
             if spec.steps and (largest.pixels > 1 or 0 < spec.steps != largest.steps > 0):
                 raise ValueError(f"it cannot join {largest.described()} and {spec.described()}.")

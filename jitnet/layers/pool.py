@@ -62,7 +62,7 @@ class Average(Layer):
     _traits = Traits(backward_reads="", takes_floor=True)
 
     def _slide(self, shape: Shape) -> tuple[Window, Margins]:
-        return slide(shape, require_image(shape)[:2], (1, 1), ((0, 0), (0, 0)))
+        raise NotImplementedError
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         geometry = self._slide(x.shape)[0], plan.samples
@@ -87,6 +87,9 @@ class GlobalAvgPool(Fixed, Average):
     >>> jn.GlobalAvgPool().build((7, 7, 64)).output_shape
     (64,)
     """
+
+    def _slide(self, shape: Shape) -> tuple[Window, Margins]:
+        return slide(shape, require_image(shape)[:2], (1, 1), ((0, 0), (0, 0)))
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(require_image(x.shape)[2]))

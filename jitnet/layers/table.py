@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
+from jitnet.kernels.math.spans import clear_all
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.channels import Slice, sliced
@@ -31,7 +32,7 @@ class IdColumn(Layer):
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         sliced(plan, y, x._replace(dw=None), self.column)
         if x.dw is not None:
-            plan.backward(plan.clearing(x.dw))
+            plan.backward(clear_all.bind(x.dw))
 
 
 class TableEmbedding(Container):

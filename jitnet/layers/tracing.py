@@ -65,9 +65,8 @@ class Tracer:
         """Add the nodes of a user's layer, or of one inside it that takes `sizes` from there."""
         fewest, most = layer._input_counts
         if not fewest <= len(xs) <= most:
-            wanted = f"{fewest}" + (
-                "" if most == fewest else " or more" if most > 9 else f" to {most}"
-            )
+            up_to = " or more" if most == math.inf else f" to {most}"
+            wanted = f"{fewest}" if most == fewest else f"{fewest}{up_to}"
             advice = "; call it on values, and use Net.from_graph" if len(xs) == 1 else ""
             raise ValueError(f"it takes {wanted} input{'s' * (most > 1)}, got {len(xs)}{advice}.")
         self._owners = owners = (*self._owners, layer)
@@ -150,7 +149,8 @@ class Parameters:
             start = at
             for array in use.layout.params.values():
                 stop = at + math.prod(array.shape)
-                self.segments.append(Segment(at, at := stop, array.penalised, use.owners))
+                self.segments.append(Segment(at, stop, array.penalised, use.owners))
+                at = stop
             own, state = slice(start, at), slice(state_at, state_at + size_of(use.layout.state))
             with blaming(use.label):
                 use.layer._move_into(use, self.values[own], self.grads[own], self.state[state], rng)

@@ -15,17 +15,12 @@ from jitnet.data.sequences import naming_steps, per_step
 from jitnet.engine.tape import PlainPasses, PlainRun
 from jitnet.graph import OUTPUT
 from jitnet.losses import Truth
-from jitnet.net.rewrites import BeforeLink
+from jitnet.net.rewrites import scored_output
 from jitnet.support import as_numeric, require_finite
 from jitnet.support.arrays import are_indices
 from jitnet.support.ragged import Ragged
 
 LONE_LABELS = (Column("labels", OUTPUT, ()),)
-
-
-def scored_output(passes: PlainPasses, name: str) -> Hashable:
-    """Name the value that a head's loss reads: the one before its link, if it ends in that."""
-    return before if (before := BeforeLink(name)) in passes.outputs else name
 
 
 class PlainLosses:
@@ -39,7 +34,7 @@ class PlainLosses:
         self._targets = []
         for column, head, losses in zip(columns, heads, self._losses, strict=True):
             assert head.loss is not None
-            z = passes.outputs[scored_output(passes, column.name)]
+            z = passes.outputs[scored_output(passes.outputs, column.name)]
             plan.over(z.spec)
             self._targets.append(np.zeros(plan.rows * column.width, np.float32))
             steps = plan.starts_of(z.spec)[-1:], plan.batch.rows
@@ -67,9 +62,9 @@ def _as_lone_labels(signature: Signature, rows: int, y: Any) -> Batch | None:
 
 def start_from_losses(passes: PlainPasses, signature: Signature, y: object, single: bool) -> float:
     """Return the mean loss."""
-    columns, arrays = _as_lone_labels(signature, passes.plan.batch.rows, y) or truth_batch(
-        signature, passes.plan.batch.rows, passes.sequences, single, y
-    )
+    rows = passes.plan.batch.rows
+    labels = _as_lone_labels(signature, rows, y)
+    columns, arrays = labels or truth_batch(signature, rows, passes.sequences, single, y)
     if not (losses := passes.losses.get(columns)):
         losses = passes.losses[columns] = PlainLosses(passes, signature, columns)
     if len(passes.outputs) > len(columns):

@@ -178,10 +178,8 @@ def _lanes(boxes: list[Box], rows: list[int]) -> dict[tuple[int, int], float]:
 def _arrows(boxes: list[Box], lanes: dict[tuple[int, int], float]) -> list[Arrow]:
     def beside(box: Box, toward: list[float]) -> list[float]:
         """Space the ends of arrows along a box, in the order of where they lead."""
-        order, step = (
-            sorted(range(len(toward)), key=toward.__getitem__),
-            box.width / (len(toward) + 1),
-        )
+        order = sorted(range(len(toward)), key=toward.__getitem__)
+        step = box.width / (len(toward) + 1)
         return [box.left + step * (1 + order.index(n)) for n in range(len(toward))]
 
     starts = [

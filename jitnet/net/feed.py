@@ -51,9 +51,8 @@ class Feed:
         if column.is_sparse:
             starts = self._plan.indices(self._plan.rows + 1)
             self._find_starts(column, starts, column.capacity, 0)
-            return Signal(
-                spec, self._gathered_ragged(column, starts, column.capacity), None, sparse=starts
-            )
+            entries = self._gathered_ragged(column, starts, column.capacity)
+            return Signal(spec, entries, None, sparse=starts)
         return Signal(spec._replace(shape=column.shape), self._gathered(column), None)
 
     def truth(self, name: str, head: Head) -> Truth:
@@ -68,9 +67,9 @@ class Feed:
             )
             by_sample = self._gathered(self.column("sample_weights", name))
             return Truth(targets, bool(labels), by_sample, mask, False, head.weight, step_weights)
-        targets, *factors = map(self._gathered, columns)
+        targets, row_weights, mask = map(self._gathered, columns)
         by_pixel = bool(weights and weights.shape)
-        return Truth(targets, bool(labels), factors[0], factors[1], by_pixel, head.weight)
+        return Truth(targets, bool(labels), row_weights, mask, by_pixel, head.weight)
 
     def _source(self, column: Column) -> Any:
         number = self.columns.index(column)

@@ -45,9 +45,8 @@ def generate(
     temperature = arguments.real(temperature, "temperature", least=0)
     top_k = None if top_k is None else arguments.whole(top_k, "top_k")
     rng, graph = np.random.default_rng(arguments.seed(seed, "seed")), predictor._inference.graph
-    (first, *others), (last, *more) = (
-        [graph.nodes[n] for n in ends.values()] for ends in (graph.inputs, graph.outputs)
-    )
+    first, *others = (graph.nodes[n] for n in graph.inputs.values())
+    last, *more = (graph.nodes[n] for n in graph.outputs.values())
     if others or more or not first.spec.steps or last.spec.shape != (first.spec.ids,):
         raise ValueError(
             "generate needs a net from one sequence of ids to a score for each of them."

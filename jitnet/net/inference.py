@@ -33,9 +33,9 @@ class Inference:
             graph = with_link(graph, name, head.link)
         self.graph, self._fewest_rows = graph, fewest_rows
         self._model = Model(graph, heads, costs, mode, prepared or Prepared())
+        specs = {name: graph.nodes[n].spec for name, n in graph.inputs.items()}
         self._inputs = tuple(
-            Column("x", name, spec.shape, is_steps=bool(spec.steps))
-            for name, spec in ((name, graph.nodes[n].spec) for name, n in graph.inputs.items())
+            Column("x", name, spec.shape, is_steps=bool(spec.steps)) for name, spec in specs.items()
         )
         self._slab = SlabSize.of(self._inputs, costs)
         # Where no length varies, each output has a fixed number of rows for each sample.
@@ -66,20 +66,24 @@ class Inference:
 
     def slabs(self, batch: Batch) -> Iterator[Slab]:
         """A sequence's outputs have a row for each step. Its losses are summed by sample."""
+
+        def program_key(placed: tuple[int, Batch]) -> tuple[int, tuple[Column, ...]]:
+            _, part = placed
+            return part.rows, part.columns_for(rounded_up(part.rows))
+
         parts = ((span.start, batch.take(span)) for span in self._slab.spans(batch))
-        for key, alike in itertools.groupby(
-            parts, lambda p: (p[1].rows, p[1].columns_for(rounded_up(p[1].rows)))
-        ):
+        for key, alike in itertools.groupby(parts, program_key):
             workspace, program = self._take(*key)
             for start, part in alike:
                 program.run(part.arrays, start)
-                outputs = {
-                    name: values[: self._rows_in(name, part)]
-                    for name, values in zip(self.graph.outputs, program.outputs, strict=True)
-                }
                 losses = {name: values[: part.rows] for name, values in program.losses.items()}
-                yield Slab(start, part, outputs, losses)
+                yield Slab(part, self._filled_outputs(program, part), losses)
             self._idle.append(workspace)
+
+    def _filled_outputs(self, program: SlabProgram, batch: Batch) -> dict[Hashable, Floats]:
+        """View the rows that a program, which may have room for more, has given for a batch."""
+        pairs = zip(self.graph.outputs, program.outputs, strict=True)
+        return {name: values[: self._rows_in(name, batch)] for name, values in pairs}
 
     def _rows_in(self, output: Hashable, batch: Batch) -> int:
         spec = self.graph.nodes[self.graph.outputs[output]].spec
@@ -99,8 +103,7 @@ class Inference:
         workspace, program = self._take(1, batch.columns_for(1), room)
         program.go_on_from(memories, fed)
         program.run(batch.arrays, 0)
-        pairs = zip(self.graph.outputs, program.outputs, strict=True)
-        outputs = {name: values[: self._rows_in(name, batch)].copy() for name, values in pairs}
+        outputs = {name: y.copy() for name, y in self._filled_outputs(program, batch).items()}
         self._idle.append(workspace)
         return outputs
 

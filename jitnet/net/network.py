@@ -32,7 +32,7 @@ from jitnet.net import backward, diagram, scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.outputs import with_classes, with_losses
-from jitnet.net.rewrites import with_outputs_before_links
+from jitnet.net.rewrites import scored_output, with_outputs_before_links
 from jitnet.net.serving import Serving
 from jitnet.net.summary import summary_table
 from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
@@ -184,14 +184,8 @@ class Net(Serving):
     def __getstate__(self) -> dict[str, Any]:
         """Keep the arguments, and leave out all that is made of them."""
         made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
-        made |= {
-            "_inference",
-            "_training_lock",
-            "_signature",
-            "_plain_shape",
-            "_values",
-            "_numbers",
-        }
+        made |= {"_inference", "_training_lock", "_signature", "_plain_shape"}
+        made |= {"_values", "_numbers"}
         return {name: value for name, value in vars(self).items() if name not in made} | {
             "_wiring": tuple(self._wiring),
             "_heads": (self.loss, self.loss_weights, self.classes),
@@ -394,18 +388,18 @@ class Net(Serving):
         if not isinstance(other, Net):
             raise TypeError(f"copy_from takes a Net, got {type(other).__name__}.")
         tau = arguments.real(tau, "tau", least=0, most=1)
-        ours, theirs = (
-            [
-                (type(part).__name__, part._param_shapes, part._state_shapes)
-                for part in net._parts
-                if part._param_shapes or part._state_shapes
-            ]
-            for net in (self, other)
-        )
+        ours, theirs = self._array_shapes(), other._array_shapes()
         if ours != theirs:
             raise ValueError(f"copy_from needs a like net: this has {ours}, the other {theirs}.")
         for target, source in ((self._params, other._params), (self._state, other._state)):
             target[:] = source if tau == 1 else target + tau * (source - target)
+
+    def _array_shapes(self) -> list[tuple[str, Mapping[str, Shape], Mapping[str, Shape]]]:
+        return [
+            (type(part).__name__, part._param_shapes, part._state_shapes)
+            for part in self._parts
+            if part._param_shapes or part._state_shapes
+        ]
 
     # Using it
 
@@ -514,7 +508,7 @@ class Net(Serving):
             passes.set_gradients(backward.checked_gradients(passes, signature, grad, self._single))
         for name in signature.heads:
             # A merged activation's output shows the gradient of its input.
-            shown = backward.scored_output(passes, name) if grad is None else name
+            shown = scored_output(passes.outputs, name) if grad is None else name
             outputs[name].dw[:] = passes.as_vol_holds(shown, passes.gradients[shown]).ravel()
         earlier = self._grads.copy() if accumulate else None
         passes.backward()

@@ -1,6 +1,6 @@
 """Changes to a graph that leave its results as they are, to rounding."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,11 @@ def with_outputs_before_links(graph: Graph, heads: Mapping[str, Head]) -> Graph:
     return graph
 
 
+def scored_output(outputs: Container[Hashable], name: str) -> Hashable:
+    """Name the output that a head's loss reads: the one before its link, if it ends in that."""
+    return before if (before := BeforeLink(name)) in outputs else name
+
+
 def with_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
     """Have an output end in its loss's softmax or sigmoid, once."""
     if link is None or before_link(graph, name, link) is not graph:
@@ -82,9 +87,8 @@ def with_pools_fused(graph: Graph) -> Graph:
                 break
             last = reader
         if pool:
-            fused[last] = node._replace(
-                op=ConvPool(node.op, pool, relu), spec=graph.nodes[last].spec
-            )
+            op = ConvPool(node.op, pool, relu)
+            fused[last] = node._replace(op=op, spec=graph.nodes[last].spec)
     return graph.replacing(fused)
 
 

@@ -22,10 +22,9 @@ class Serving:
 
     def _adopt(self, signature: Signature) -> None:
         first, *others = signature.inputs.values()
-        is_plain = type(first) is Input and not (
-            first.ids or first.sequence or others or signature.names_outputs
-        )
-        is_plain &= not any(head.spec.steps for head in signature.heads.values())
+        takes_numbers = type(first) is Input and not (first.ids or first.sequence)
+        gives_steps = any(head.spec.steps for head in signature.heads.values())
+        is_plain = takes_numbers and not (others or signature.names_outputs or gives_steps)
         # One array in and one out is the usual request, and each microsecond of Python shows.
         self._signature, self._plain_shape = signature, first.shape if is_plain else None
 
@@ -57,7 +56,8 @@ class Serving:
         >>> net.classify([[0, 3], [2, 1]]).tolist()
         ['dog', 'cat']
         """
-        (by_name, as_given), labels, heads = self._outputs(x), {}, self._signature.heads
+        by_name, as_given = self._outputs(x)
+        labels, heads = {}, self._signature.heads
         for name, head in heads.items():
             if len(heads) > 1 and head.loss and head.loss.task == "values" and not head.classes:
                 continue

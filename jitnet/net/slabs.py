@@ -9,9 +9,10 @@ from jitnet.data import Array, Batch, Column, Head
 from jitnet.data.batch import capacities_of
 from jitnet.data.names import label_of
 from jitnet.engine import Cost, MemoryBlock, Mode, Plan, Prepared, Program, lower
+from jitnet.engine.cuts import power_of_two
 from jitnet.graph import Graph
 from jitnet.net.feed import Feed
-from jitnet.net.rewrites import BeforeLink, with_outputs_before_links, with_pools_fused
+from jitnet.net.rewrites import scored_output, with_outputs_before_links, with_pools_fused
 from jitnet.runtime import Floats
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.support import require_finite
@@ -56,13 +57,12 @@ class SlabSize(NamedTuple):
 
 
 def _how_many_fit(widths: Iterable[int]) -> int:
-    return 1 << max((SLAB_FLOATS // max(sum(widths), 1)).bit_length() - 1, 0)
+    return power_of_two(SLAB_FLOATS // max(sum(widths), 1))
 
 
 class Slab(NamedTuple):
     """Some rows of a batch, and their results by head. These are good until the next slab."""
 
-    start: int
     batch: Batch
     outputs: dict[Hashable, Floats]
     losses: dict[str, Floats]
@@ -100,7 +100,7 @@ class SlabProgram:
         self.losses = {name: plan.allocate(rows) for name in scored}
         for name, head in scored.items():
             assert head.loss is not None
-            z = signals.get(BeforeLink(name), signals[name])
+            z = signals[scored_output(signals, name)]
             plan.forward(*head.loss._actions(plan, self.losses[name], z, feed.truth(name, head)))
         self.outputs = []  # a sequence has a row for each step
         for output in map(signals.__getitem__, model.graph.outputs):

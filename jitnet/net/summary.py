@@ -1,5 +1,6 @@
 """A net as a table of its layers."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from jitnet.data.table_input import Table
@@ -12,9 +13,10 @@ Row = Sequence[object]
 
 def value_names(wiring: Wiring) -> list[str]:
     """Name the inputs, and then each call by its layer's number, with a ' for each earlier one."""
-    names, calls = list(wiring.inputs), dict[int, int]()
+    names, calls = list(wiring.inputs), Counter[int]()
     for number, *_ in wiring.calls:
-        repeats = calls[number] = calls.get(number, -1) + 1
+        repeats = calls[number]
+        calls[number] += 1
         names.append(str(number) + ("'" * repeats if repeats < 4 else f"'{repeats}"))
     return names
 
@@ -24,15 +26,15 @@ def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
     names = value_names(wiring)
     rows: list[Row] = [(name, each.shape, "", "") for name, each in wiring.inputs.items()]
     for path, (_, *sources), use in zip(names[len(rows) :], wiring.calls, uses, strict=True):
-        repeats = "'" in path
+        is_repeat = "'" in path
         own, *inner = _rows_of(path, use.layer, "")
         reads = ", ".join(names[source] for source in sources)
-        rows.append((own[0], use.result.described(), "shared" if repeats else own[2], reads))
+        rows.append((own[0], use.result.described(), "shared" if is_repeat else own[2], reads))
         table = wiring.inputs.get(reads)
         if isinstance(table, Table) and sources[0] < len(wiring.inputs):
             columns = zip(inner, table._coding.categorical, strict=False)
             inner = [(f"{row[0]} of {column.name!r}", *row[1:]) for row, column in columns]
-        rows += [] if repeats else inner
+        rows += [] if is_repeat else inner
     if wiring.names_outputs:
         rows += [(f"output {name}", "", "", names[n]) for name, n in wiring.outputs.items()]
     total = sum(part._params.size for layer in wiring.layers for part in layer._walk())

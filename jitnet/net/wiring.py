@@ -91,14 +91,15 @@ def graph_wiring(
         if value not in needed:
             raise ValueError(f"{_described('input', name, inputs)} reaches no output.")
 
-    return Wiring(
+    wiring = Wiring(
         {name: v if isinstance(v, Input) else input_of(v._spec) for name, v in starts.items()},
         tuple(layer for _, layer in layers.values()),
         tuple(calls),
         {name: numbers[value] for name, value in ends.items()},
         isinstance(inputs, Mapping),
         isinstance(outputs, Mapping),
-    ), numbers
+    )
+    return wiring, numbers
 
 
 def _described(kind: str, name: str, given: Any) -> str:

@@ -21,8 +21,9 @@ def wire(
         for memory, new in ((keys, k.w), (values, v.w)):
             plan.forward(remember_steps.bind(memory, key_starts, new, starts, plan.fed, k.depth))
 
-    most_keys, stream = k.spec.steps if k.spec.steps > 0 else key_room, rate and plan.new_stream()
-    heads = Heads(count, q.depth // count, causal, rate, int(stream), most_keys)
+    most_keys = k.spec.steps if k.spec.steps > 0 else key_room
+    stream = plan.new_stream() if rate else 0
+    heads = Heads(count, q.depth // count, causal, rate, stream, most_keys)
     inputs, size = (q.w, keys, values, starts, key_starts, plan.clock, heads), block_size(heads)
     chunks, in_parts = _cuts(plan, heads, ceil_div(key_room, plan.batch.rows))
     arguments = y.w, plan.scratch(size, in_parts), *inputs, in_parts

@@ -17,9 +17,8 @@ class Route:
     ) -> None:
         products = (x.dw is not None) + plan.learning  # of the backward pass
         if pool is not None:  # outputs that no window of the pool covers are not computed
-            job = job._replace(
-                window=job.window._replace(out_height=pool.height, out_width=pool.width)
-            )
+            covered = job.window._replace(out_height=pool.height, out_width=pool.width)
+            job = job._replace(window=covered)
         allowed = plan.fast and plan.winograd and Winograd.fits(job)
         winograd = Winograd(job, plan) if allowed else None
         if winograd and winograd.cycles(1, backward=False) > 0.9 * direct.cycles(job, plan, 1):

@@ -35,20 +35,14 @@ def wire(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, slide: Slide, g
         chunks = _own_cut(written.cuts, WINDOWS)
         rest = b, floor, read.starts, written.starts, slide, how, chunks
         if by_winograd:
-            size = SIDE * how.depth * how.filters
-            both = plan.prepare(
-                fast.winograd1d_filters, size * (1 + plan.gradients), w, slide.size, filters
-            )
+            size, ways = SIDE * how.depth * how.filters, 1 + plan.gradients
+            both = plan.prepare(fast.winograd1d_filters, size * ways, w, slide.size, filters)
             u = both[size:] if how.is_inverse else both[:size]
-            return fast.winograd1d_forward.bind(
-                y, plan.scratch(fast.scratch_size(how), chunks), x, u, *rest
-            )
+            scratch = plan.scratch(fast.scratch_size(how), chunks)
+            return fast.winograd1d_forward.bind(y, scratch, x, u, *rest)
         windows = plan.scratch(WINDOWS * slide.size * how.depth, chunks)
-        w = (
-            plan.prepare(kernels.flip_filters, w.size, w, slide.size, filters)
-            if how.is_inverse
-            else w
-        )
+        if how.is_inverse:
+            w = plan.prepare(kernels.flip_filters, w.size, w, slide.size, filters)
         return kernels.conv1d_forward.bind(y, windows, x, history, w, *rest)
 
     plan.forward(convolve(z.w, x.w, w, b, z.floor, filters))

@@ -1,6 +1,6 @@
 """The buffers and calls of a recurrent layer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,6 +13,12 @@ from jitnet.kernels.sequence.variants import peepholes_backward
 from jitnet.runtime import NOTHING, Chunks, Floats, Ints, ceil_div, cut
 
 FEWEST_ROWS, MOST_ROWS = 8, 32  # of a chunk, which share each reading of U
+
+
+def _h_and_c(buffers: Iterable[Floats | None]) -> list[Floats]:
+    """The kernels take two first states. One that is missing is empty."""
+    given = [NOTHING if each is None else each for each in buffers]
+    return given + [NOTHING] * (2 - len(given))
 
 
 class Recurrence:
@@ -47,10 +53,9 @@ class Recurrence:
         plan.over(x.spec)
         z = plan.signal(x.spec.shaped(self.width), y.dw is not None and not plan.fast)
         before, kept = plan.buffer(depth), plan.buffer(self.cell.keeps * depth)
-        panels = plan.prepare(
-            kernels.pack_recurrent, walk.ways * kernels.way_size(walk), self.u, walk
-        )
-        first_h, first_c = [*(state.w for state in states), NOTHING, NOTHING][:2]
+        packed_size = walk.ways * kernels.way_size(walk)
+        panels = plan.prepare(kernels.pack_recurrent, packed_size, self.u, walk)
+        first_h, first_c = _h_and_c(state.w for state in states)
         dense.forward(plan, x, z, self.w, self.b)
         outputs = y.w, z.w, before, kept, *self._scratch(), plan.remembered(2 * walk.units)
         inputs = first_h, first_c, self.u, self.p, panels, self.c, self.starts, plan.fed
@@ -70,11 +75,7 @@ class Recurrence:
             if self.p.size:
                 dp, sizes = plan.partials(self.p_grads, plan.samples), (walk.units, walk.ways)
                 plan.backward(peepholes_backward.bind(dp, z.gradient, kept, *sizes, plan.samples))
-        dfirst = [
-            *(NOTHING if state.dw is None else state.dw for state in states),
-            NOTHING,
-            NOTHING,
-        ]
-        gradients = z.gradient, dproduct, *dfirst[:2], *self._scratch()
+        dfirst = _h_and_c(state.dw for state in states)
+        gradients = z.gradient, dproduct, *dfirst, *self._scratch()
         kept_values = y.gradient, z.w, before, kept, self.u, self.p, panels, self.starts
         plan.backward(self.cell.backward.bind(*gradients, *kept_values, walk, self.chunks))

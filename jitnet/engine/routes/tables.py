@@ -24,15 +24,9 @@ def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -
     plan.forward(embedding_forward.bind(y.w, ids, table, y.size, plan.samples))
     if plan.learning:
         scratch, chunks = by_rows(plan, table.size // y.size, y.size, plan.rows)
-        arguments = (
-            plan.grads,
-            *scratch,
-            y.gradient,
-            ids,
-            plan.undisturbed_steps(),
-            NONE if pad is None else pad,
-        )
-        plan.weight_gradient(embedding_backward.bind(*arguments, plan.samples, chunks))
+        outputs = plan.grads, *scratch
+        inputs = y.gradient, ids, plan.undisturbed_steps(), NONE if pad is None else pad
+        plan.weight_gradient(embedding_backward.bind(*outputs, *inputs, plan.samples, chunks))
 
 
 def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
@@ -41,13 +35,6 @@ def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> No
     plan.forward(sparse.sparse_forward.bind(z.w, *rows, w, b, z.floor, z.size, plan.samples))
     if plan.learning:
         scratch, chunks = by_rows(plan, x.size, z.size, x.w.size // 2)
-        arguments = (
-            plan.grads,
-            *scratch,
-            z.gradient,
-            *rows,
-            plan.undisturbed_steps(),
-            z.size,
-            chunks,
-        )
-        plan.weight_gradient(sparse.sparse_backward_weights.bind(*arguments))
+        outputs = plan.grads, *scratch
+        inputs = z.gradient, *rows, plan.undisturbed_steps()
+        plan.weight_gradient(sparse.sparse_backward_weights.bind(*outputs, *inputs, z.size, chunks))

@@ -34,9 +34,8 @@ def _band(window: Window, pool: Window) -> int:
 
 def spare_rows(window: Window) -> int:
     """Return the rows to add below the input, so that no vector runs into the next sample."""
-    return (
-        ceil_div(LANES, window.width * window.depth) if window.size_x * window.depth % LANES else 0
-    )
+    overruns = window.size_x * window.depth % LANES != 0
+    return ceil_div(LANES, window.width * window.depth) if overruns else 0
 
 
 def _vectors(window: Window) -> int:

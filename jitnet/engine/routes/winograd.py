@@ -88,9 +88,8 @@ class Winograd:
     def _batch(self, chunks: Chunks) -> int:
         """Return how many tiles to take at a time: what fits the cache, but enough to pay for U."""
         window = self.job.window
-        most = max(
-            2 * CACHED_FLOATS // (POINTS * (window.depth + window.out_depth)), 2 * FEWEST_TILES
-        )
+        in_cache = 2 * CACHED_FLOATS // (POINTS * (window.depth + window.out_depth))
+        most = max(in_cache, 2 * FEWEST_TILES)
         tiles = ceil_div(chunks.size * self.tiles, chunks.parts)
         return ceil_div(tiles, 12 * max(round(tiles / most), 1)) * 12  # whole register tiles
 
@@ -160,11 +159,8 @@ class Winograd:
             total = plan.allocate(self.u.size)
             du = plan.partials(total, chunks)
             db = plan.partials(grads[w.size :], chunks) if b.size else NOTHING
-            plan.conversions.append(
-                kernels.winograd_filter_gradient.bind(
-                    grads[: w.size], total, window, self._by_channel()
-                )
-            )
+            arguments = grads[: w.size], total, window, self._by_channel()
+            plan.conversions.append(kernels.winograd_filter_gradient.bind(*arguments))
         outputs = NOTHING if x.dw is None else x.dw, du, db, *self._scratch(chunks)
         settings = window, self._batch(chunks), chunks
         plan.backward(kernels.winograd_backward.bind(*outputs, z.gradient, x.w, self.u, *settings))

@@ -46,12 +46,12 @@ class Recurrent(Fixed, Layer):
         return Traits(backward_reads="x", looks_ahead=self.bidirectional)
 
     @property
-    def _walk_of(self) -> Walk:
+    def _geometry(self) -> Walk:
         return Walk(self.units, self._cell.gates, 1 + self.bidirectional, self.sequences)
 
     def _layout(self, x: Spec, *states: Spec) -> Layout:
         require_sequence(x)
-        units, gates, ways, _ = self._walk_of
+        units, gates, ways, _ = self._geometry
         state = Spec((ways * units,))
         if wrong := [each.described() for each in states if each != state]:
             raise ValueError(
@@ -76,7 +76,7 @@ class Recurrent(Fixed, Layer):
         return Cost(self._param_shapes["b"][0], 1, self._params.size)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal, *states: Signal) -> None:
-        Recurrence(plan, self._cell, self._walk_of, self._params, x).wire(y, states)
+        Recurrence(plan, self._cell, self._geometry, self._params, x).wire(y, states)
 
 
 class RNN(Recurrent):
@@ -154,7 +154,7 @@ class LSTM(Recurrent):
         layout = super()._layout(x, *states)
         if not self.peepholes:
             return layout
-        p = Declared((self._walk_of.ways * PEEPHOLES * self.units,), penalised=True)
+        p = Declared((self._geometry.ways * PEEPHOLES * self.units,), penalised=True)
         return Layout(layout.output, {**layout.params, "P": p})
 
 

@@ -8,15 +8,15 @@ from jitnet.support import Pair, arguments
 def require_sequence(x: Spec) -> None:
     if x.steps:
         return
-    steps, features = (x.shape[0], x.size // x.shape[0]) if len(x.shape) == 3 else (0, x.size)
-    if steps:
+    if len(x.shape) == 3:
+        steps, features = x.shape[0], x.size // x.shape[0]
         raise ValueError(
             f"its input is an image of shape {x.shape}, and not a sequence. For {steps} steps of "
             f"{features} features, start the net with jn.Input({features}, steps={steps}), "
             f"or add AsSequence({features})."
         )
     raise ValueError(
-        f"its input is one row of {features} values, and not a sequence. Start the net with "
+        f"its input is one row of {x.size} values, and not a sequence. Start the net with "
         "jn.Input(..., sequence=True), and give a recurrent layer before this one sequences=True."
     )
 
