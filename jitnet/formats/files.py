@@ -93,7 +93,7 @@ def load(
                 net = archive.read(file, shape, notes)
             case "convnetjs":
                 net = convnetjs_reader.read(file.read(), notes)
-        if kind in ("native", "convnetjs") and shape not in (None, net.input_shape):
+        if kind in ("native", "convnetjs") and shape not in (None, _as_checked(net.input_shape)):
             raise ValueError(f"its net takes {net.input_shape}, but input_shape is {shape}.")
     warn_of(notes, path)
     return net
@@ -127,6 +127,13 @@ def _checked_shapes(given: Any) -> Any:
             name: arguments.shape(each, f"input_shape[{name!r}]") for name, each in given.items()
         }
     return None if given is None else arguments.shape(given, "input_shape")
+
+
+def _as_checked(own: Any) -> Any:
+    """Checking adds a channel to any two sides, so also to a sequence's (steps, features)."""
+    if isinstance(own, Mapping):
+        return {name: _as_checked(each) for name, each in own.items()}
+    return (*own, 1) if len(own) == 2 else own
 
 
 def _checked_custom(custom: Any) -> Mapping[str, Any]:

@@ -24,6 +24,16 @@ def test_load_goes_by_content_and_takes_a_trainers_net(tmp_path, suffix):
         jn.load(renamed, input_shape=3)
 
 
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_net_of_fixed_steps_takes_its_own_input_shape(path, is_named):
+    x = jn.Input(2, steps=3)
+    jn.save(jn.Net.from_graph({"x": x} if is_named else x, jn.Dense(1)(x)), path)
+    right, wrong = ({"x": shape} if is_named else shape for shape in [(3, 2), (4, 2)])
+    assert jn.load(path, input_shape=right).input_shape == right
+    with pytest.raises(jn.FormatError, match=r"takes .*\(3, 2\)"):
+        jn.load(path, input_shape=wrong)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
