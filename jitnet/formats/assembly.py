@@ -47,7 +47,7 @@ class GraphAssembly:
         return net
 
 
-class Assembly:
+class RowAssembly:
     """Collects a row of layers, each checked as it comes. None is built until all have passed."""
 
     def __init__(self, input_shape: Shape, stored: int) -> None:

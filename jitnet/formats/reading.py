@@ -4,7 +4,7 @@ import io
 import json
 import os
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeAlias
 
@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from jitnet.errors import FormatError, warn
 from jitnet.formats import limits
-from jitnet.formats.sniffing import HEAD_BYTES, Format, format_of
+from jitnet.formats.sniffing import HEAD_BYTES, FileFormat, format_of
 from jitnet.runtime import Floats
+from jitnet.support import Shape
 
 Path: TypeAlias = str | os.PathLike[str]
 Record: TypeAlias = dict[str, Any]
+Shapes: TypeAlias = Shape | Mapping[str, Shape] | None  # `load`'s input_shape
 
 REQUIRED: Any = object()
 KINDS: dict[type, str] = {
@@ -46,7 +48,7 @@ def refusing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[tuple[Format, BinaryIO]]:
+def opened(path: Path) -> Iterator[tuple[FileFormat, BinaryIO]]:
     """Yield a model's format and its file. What is then found wrong becomes a FormatError."""
     name = as_path(path)
     with refusing(name), open(name, "rb") as file:
@@ -60,6 +62,21 @@ def warn_of(notes: list[str], path: Path) -> None:
     """Tell the user what a reader had to make of a file."""
     for note in dict.fromkeys(notes):
         warn(f"{as_path(path)}: {note}")
+
+
+def shapes_by_name(
+    shapes: Shapes, names: list[str], unread: Collection[str] = ()
+) -> Mapping[str, Shape]:
+    """Return `input_shape` as a dict for these inputs. It may name an `unread` one too."""
+    if shapes is None:
+        return {}
+    if not isinstance(shapes, Mapping):
+        if len(names) > 1:
+            raise ValueError(f"it has the inputs {names}, so input_shape must be a dict by name.")
+        return {names[0]: shapes}
+    if strays := [name for name in shapes if name not in names and name not in unread]:
+        raise ValueError(f"input_shape names {strays[0]!r}, but its inputs are {names}.")
+    return shapes
 
 
 def as_weights(values: ArrayLike) -> Floats:
@@ -118,3 +135,10 @@ def field(record: Any, name: str, kind: type, default: Any = REQUIRED) -> Any:
     if kind is not object and type(value) is not kind:
         raise ValueError(f"{name!r} must be {KINDS[kind]}, got {reprlib.repr(value)}.")
     return value
+
+
+def require_stated(record: Record, name: str, actual: int, optional: bool = False) -> None:
+    """Hold a size that a file states to the one that follows from its layers."""
+    stated = field(record, name, int, actual if optional else REQUIRED)
+    if stated != actual:
+        raise ValueError(f"its {name} is {stated}, but the net's shapes make it {actual}.")

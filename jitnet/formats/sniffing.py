@@ -4,7 +4,7 @@ import json
 import re
 from typing import Literal, TypeAlias
 
-Format: TypeAlias = Literal["native", "dl4j", "convnetjs", "onnx"]
+FileFormat: TypeAlias = Literal["native", "dl4j", "convnetjs", "onnx"]
 
 HEAD_BYTES = 4096
 PYTORCH = "a PyTorch file, which is never unpickled; export the model with torch.onnx.export"
@@ -19,7 +19,7 @@ OTHER_FORMATS = {
 }
 
 
-def format_of(content: bytes) -> Format:
+def format_of(content: bytes) -> FileFormat:
     """Return one of the formats that we read, or say what else this is."""
     head = content[:HEAD_BYTES]
     if not head:

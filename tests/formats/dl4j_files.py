@@ -91,13 +91,9 @@ class Model:
         entries = nets.dl4j_entries(configuration, self.stored)
         return nets.zipped(entries | {f"{name}.bin": entry for name, entry in more.items()})
 
-    def load(self, configuration, **more):
+    def load(self, configuration, input_shape=None, **more):
         self.path.write_bytes(self.content(configuration, **more))
-        return jn.load(self.path)
-
-    def read(self, configuration, shapes):
-        self.path.write_bytes(self.content(configuration))
-        return jn.load(self.path, input_shape=shapes)
+        return jn.load(self.path, input_shape=input_shape)
 
 
 def windows(x, size, ends, stride, filler=0.0):

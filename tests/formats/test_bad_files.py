@@ -229,27 +229,26 @@ def test_what_could_not_be_loaded_is_not_saved(path):
 # Each sample is a JSON document, and the function that makes a file of one.
 
 
+def sample_of(net, optimizer, **settings):
+    description, tensors = models.describe(jn.Trainer(net, optimizer, **settings))
+    return description, lambda document: nets.packed(document, tensors)
+
+
 def native_sample():
     optimizer = jn.Adam(jn.schedules.Cosine(0.1, 9))
-    description, tensors = models.describe(
-        jn.Trainer(nets.every_layer(), optimizer, augment=jn.Augment(flip=True))
-    )
-    return description, lambda document: nets.packed(document, tensors)
+    return sample_of(nets.every_layer(), optimizer, augment=jn.Augment(flip=True))
 
 
 def graph_sample():
-    description, tensors = models.describe(jn.Trainer(nets.every_graph_layer(), jn.Adam()))
-    return description, lambda document: nets.packed(document, tensors)
+    return sample_of(nets.every_graph_layer(), jn.Adam())
 
 
 def sequence_sample():
-    description, tensors = models.describe(jn.Trainer(nets.every_sequence_layer(), jn.Adam()))
-    return description, lambda document: nets.packed(document, tensors)
+    return sample_of(nets.every_sequence_layer(), jn.Adam())
 
 
 def table_sample():
-    description, tensors = models.describe(jn.Trainer(nets.on_a_table(), jn.SGD(0.1)))
-    return description, lambda document: nets.packed(document, tensors)
+    return sample_of(nets.on_a_table(), jn.SGD(0.1))
 
 
 def convnetjs_sample():

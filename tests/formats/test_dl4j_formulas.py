@@ -143,7 +143,7 @@ def test_1d_pools_and_their_zeros(model, rng, kind, size, stride, steps):
     pool = layer("Subsampling1DLayer", kernelSize=[size], stride=[stride], poolingType=kind)
     configuration = row([pool | {"convolutionMode": "Same"}, layer("Cropping1D", cropping=[0, 1])])
     y = taps.mean(3) if kind == "AVG" else taps.max(3)
-    assert_predicts(model.read(configuration, (steps, 3, 1)), x, y[..., :-1])
+    assert_predicts(model.load(configuration, (steps, 3, 1)), x, y[..., :-1])
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_batch_norm_and_lrn(model, rng, fields):
         layer("BatchNormalization", "Sigmoid", nin=5, nout=5, decay=0.8, **fields),
         layer("LocalResponseNormalization", n=4.0, k=2.0, alpha=0.1, beta=0.75),
     ]
-    net = model.read(row(layers), (2, 3, 5))
+    net = model.load(row(layers), (2, 3, 5))
     assert_predicts(net, x, h / (2 + 0.1 * sums) ** 0.75)
     assert net.layers[0].momentum == 0.2
 
@@ -253,7 +253,7 @@ def test_an_encoder_and_a_decoder(model, rng, path):
     configuration, y = encoder_and_decoder(model, **x)
     with pytest.raises(jn.FormatError, match=r"input_shape=\{'target': \(steps, features\)"):
         model.load(configuration)
-    jn.save(model.read(configuration, {"target": (3, 4, 1)}), path)
+    jn.save(model.load(configuration, {"target": (3, 4, 1)}), path)
     assert_predicts(jn.load(path), x, y)
 
 
@@ -305,9 +305,8 @@ def test_normalisers(model, rng, kind, prefix):
     else:
         layout, numbers = layout + "dd", [*numbers, -1, 3]
         h = (channels_last(x) - first) / np.maximum(second - first, 1e-5) * 4 - 1
-        y = (channels_last(model.lstm(np.moveaxis(h, -1, 1), 2)) + 1) / 4 * np.subtract(
-            high, low
-        ) + low
+        shares = (channels_last(model.lstm(np.moveaxis(h, -1, 1), 2)) + 1) / 4
+        y = shares * np.subtract(high, low) + low
     stored = normalizer(prefix + kind, layout, numbers, first, second, low, high)
     assert_predicts(model.load(row([LSTM]), normalizer=stored), x, np.moveaxis(y, -1, 1))
 
@@ -327,10 +326,8 @@ def test_normalisers_of_images(model, rng, by_pixel):
 
 
 def test_scaled_labels_never_gain_a_softmax(model):
-    model.stored, stored = (
-        [0] * 4,
-        normalizer("STANDARDIZE", ">?", [True], [0], [1], [1, 2], [2, 2]),
-    )
+    model.stored = [0] * 4
+    stored = normalizer("STANDARDIZE", ">?", [True], [0], [1], [1, 2], [2, 2])
     output = layer("OutputLayer", "Softmax", nin=1, nout=2, lossFn={"MCXENT": {}})
     with pytest.warns(UserWarning, match="no loss like cross_entropy on scaled labels"):
         assert model.load(row([output]), normalizer=stored).predict([[1]]).tolist() == [[2, 3]]

@@ -19,13 +19,16 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-def run(net, path, x):
+def session_of(net, path):
     jn.save(net, path)
     onnx.checker.check_model(str(path), full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-    (y,) = session.run(["output"], {"input": x})
+    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def run(net, path, x):
+    (y,) = session_of(net, path).run(["output"], {"input": x})
     loaded = jn.load(path)
     assert (loaded.input_shape, loaded.output_shape) == (net.input_shape, net.output_shape)
     np.testing.assert_allclose(loaded.predict(x), net.predict(x), 1e-5, 1e-5, strict=True)
@@ -46,12 +49,6 @@ def test_every_layer_gives_what_predict_does(path, rows):
     model = onnx.load(str(path))
     assert (model.ir_version, [opset.version for opset in model.opset_import]) == (8, [17])
     assert json.loads(model.metadata_props[0].value) == list(net.classes)
-
-
-def session_of(net, path):
-    jn.save(net, path)
-    onnx.checker.check_model(str(path), full_check=True)
-    return onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
 
 
 def test_a_graph_keeps_its_names_classes_and_metadata(path):

@@ -107,10 +107,8 @@ def assert_agrees(net, *batches, loaded=None):
     """ONNX Runtime gives what the net does, and so does the model once it is loaded again."""
     session, loaded = session_of(net), loaded or loaded_back(net)
     for x in batches:
-        found, expected = (
-            session.run(None, x if isinstance(x, dict) else {"input": x}),
-            net.predict(x),
-        )
+        found = session.run(None, x if isinstance(x, dict) else {"input": x})
+        expected = net.predict(x)
         expected = expected.values() if isinstance(expected, dict) else [expected]
         again = loaded.predict(x)
         again = again.values() if isinstance(again, dict) else [again]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.formats.assembly import Assembly
+from jitnet.formats.assembly import RowAssembly
 from jitnet.formats.convnetjs import layers
-from jitnet.formats.reading import Record, field
+from jitnet.formats.reading import REQUIRED, Record, field
 from jitnet.layers import Conv, Dense, Dropout, MaxPool
 from jitnet.net import Net
 from jitnet.support import Shape, arguments, blaming
@@ -31,7 +31,7 @@ def from_defs(defs: Iterable[Mapping[str, Any]], *, seed: int | None = None) -> 
     with blaming("definition 0"):
         if not given or given[0].get("type") != "input":
             raise ValueError('the first definition must have the type "input".')
-        assembly = Assembly(_input_shape(given[0]), sys.maxsize)
+        assembly = RowAssembly(_input_shape(given[0]), sys.maxsize)
     for number, definition in enumerate(given):
         with blaming(f"definition {number} ({definition.get('type')})"):
             specs = list(_expanded(definition))
@@ -51,14 +51,14 @@ def _as_records(defs: Any) -> list[Record]:
 
 
 def _input_shape(definition: Record) -> Shape:
-    def side(names: list[str], default: int | None) -> Any:
+    def side(names: list[str], default: Any = REQUIRED) -> Any:
         name = next((name for name in reversed(names) if name in definition), names[0])
-        return field(definition, name, int, default) if default else field(definition, name, int)
+        return field(definition, name, int, default)
 
     return layers.input_shape(
         side(["out_sy", "sy", "height"], 1),
         side(["out_sx", "sx", "width"], 1),
-        side(["out_depth", "depth"], None),
+        side(["out_depth", "depth"]),
     )
 
 
@@ -79,7 +79,7 @@ def _expanded(definition: Record) -> Iterator[Record]:
         yield {"type": "dropout", "drop_prob": definition["drop_prob"]}
 
 
-def _add(assembly: Assembly, spec: Record, is_last: bool) -> None:
+def _add(assembly: RowAssembly, spec: Record, is_last: bool) -> None:
     kind = spec["type"]
     if kind == "fc":
         count = "filters" if "filters" in spec and "num_neurons" not in spec else "num_neurons"
@@ -98,7 +98,7 @@ def _add(assembly: Assembly, spec: Record, is_last: bool) -> None:
         layers.add_plain(assembly, kind, spec, is_last)
 
 
-def _add_weighted(assembly: Assembly, layer: Conv | Dense, spec: Record) -> None:
+def _add_weighted(assembly: RowAssembly, layer: Conv | Dense, spec: Record) -> None:
     bias = field(spec, "bias_pref", float, RELU_BIAS if spec.get("activation") == "relu" else 0.0)
     layers.set_penalty(layer, spec)
     weights = assembly.add(layer)

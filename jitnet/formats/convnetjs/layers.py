@@ -1,6 +1,6 @@
 """ConvNetJS's layer types as ours: what its saved models and its definitions have in common."""
 
-from jitnet.formats.assembly import Assembly
+from jitnet.formats.assembly import RowAssembly
 from jitnet.formats.reading import Record, field
 from jitnet.graph import as_image
 from jitnet.layers import LRN, Activation, Conv, Dense, Maxout
@@ -25,7 +25,7 @@ def window(kind: str, spec: Record) -> tuple[tuple[int, int], int, int]:
     return size, stride, arguments.whole(field(spec, "pad", int, 0), "pad", least=0)
 
 
-def make_image(assembly: Assembly) -> None:
+def make_image(assembly: RowAssembly) -> None:
     """To ConvNetJS a flat signal is an image of one pixel."""
     assembly.reshape(as_image(assembly.shape))
 
@@ -35,7 +35,7 @@ def set_penalty(layer: Conv | Dense, spec: Record) -> None:
     layer.penalty_multiplier = arguments.real(multiplier, "l2_decay_mul", least=0)
 
 
-def add_plain(assembly: Assembly, kind: str, spec: Record, is_last: bool) -> None:
+def add_plain(assembly: RowAssembly, kind: str, spec: Record, is_last: bool) -> None:
     """Add a layer of one of the types that have no weights, window or dropout."""
     if kind in ACTIVATIONS:
         assembly.add(Activation(kind))

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from jitnet.formats import limits
-from jitnet.formats.assembly import Assembly
+from jitnet.formats.assembly import RowAssembly
 from jitnet.formats.convnetjs import layers
-from jitnet.formats.reading import Path, Record, as_weights, field, opened, parse_json, warn_of
+from jitnet.formats.reading import (
+    Path,
+    Record,
+    as_weights,
+    field,
+    opened,
+    parse_json,
+    require_stated,
+    warn_of,
+)
 from jitnet.graph import as_image
 from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
 from jitnet.net import Net
@@ -82,7 +91,7 @@ class Reader:
                 raise ValueError('the first layer must be of the type "input".')
             sy, sx = (field(specs[0], name, int, 1) for name in OUTPUT_SIDES[:2])
             shape = layers.input_shape(sy, sx, field(specs[0], "out_depth", int))
-            self._assembly = Assembly(shape, self._most_weights)
+            self._assembly = RowAssembly(shape, self._most_weights)
         self._centred = _has_centred_windows(specs)
         if self._centred:
             self._notes.append(
@@ -110,8 +119,8 @@ class Reader:
 
     def _add(self, kind: str, spec: Record, is_last: bool) -> None:
         assembly = self._assembly
-        _require_stated(spec, "in_depth", assembly.shape[-1])
-        _require_stated(spec, "num_inputs", math.prod(assembly.shape))
+        require_stated(spec, "in_depth", assembly.shape[-1], optional=True)
+        require_stated(spec, "num_inputs", math.prod(assembly.shape), optional=True)
         if kind == "fc":
             inputs = math.prod(assembly.shape)
             self._add_weighted(Dense(len(field(spec, "filters", list))), spec, (inputs,))
@@ -122,7 +131,7 @@ class Reader:
         else:
             layers.add_plain(assembly, kind, spec, is_last)
         for name, side in zip(OUTPUT_SIDES, as_image(assembly.shape), strict=True):
-            _require_stated(spec, name, side)
+            require_stated(spec, name, side, optional=True)
 
     def _add_dropout(self, spec: Record) -> None:
         """In prediction ConvNetJS multiplies by drop_prob, where 1 - drop_prob would be right."""
@@ -143,7 +152,7 @@ class Reader:
             usual = (side + 2 * before - reach) // stride + 1
             count = field(spec, name, int, usual)
             if not is_known_output(count, side, reach, stride, before):
-                _require_stated(spec, name, usual)
+                require_stated(spec, name, usual, optional=True)
             needed = max((count - 1) * stride + reach - side - before, 0)
             margins.append((before, before if count == usual else needed))
             outputs.append(count)
@@ -173,7 +182,7 @@ class Reader:
         """Read a Vol of this shape. Its `w` is a list, or an object that may have stray keys."""
         w, size = field(vol, "w", object), math.prod(shape)
         for name, side in zip(("sy", "sx", "depth"), as_image(shape), strict=True):
-            _require_stated(vol, name, side)
+            require_stated(vol, name, side, optional=True)
         if isinstance(w, dict) and str(size) not in w:
             w = [w[key] for key in map(str, range(min(size, len(w)))) if key in w]
         if not isinstance(w, list) or len(w) != size:
@@ -206,9 +215,3 @@ def _has_centred_windows(specs: list[Any]) -> bool:
                 side, count = field(before, name, int, 0), field(spec, name, int, None)
                 found |= count == side // stride != (side - reach) // stride + 1
     return found
-
-
-def _require_stated(spec: Record, name: str, actual: int) -> None:
-    stated = field(spec, name, int, actual)
-    if stated != actual:
-        raise ValueError(f"its {name} is {stated}, but the net's shapes make it {actual}.")

@@ -160,14 +160,15 @@ def _lrn(row: Writer, layer: layers.LRN) -> None:
     _add_spatial(row, Entry("lrn", as_image(row.output_shape), fields))
 
 
-def _activate(row: Writer, name: str | None, depth: int) -> None:
+def _activation(row: Writer, layer: layers.Activation) -> None:
+    name = layer.name
     if name in ACTIVATIONS:
         row.add(Entry(name, row.shape))
-    elif name == "softmax" and depth == math.prod(row.shape):
+    elif name == "softmax" and row.input_shape[-1] == math.prod(row.shape):
         _add_flat(row, "softmax")
     elif name == "softmax":
         raise ValueError("ConvNetJS cannot express a softmax for each pixel.")
-    elif name not in (None, "identity"):
+    elif name != "identity":
         raise ValueError(f"ConvNetJS cannot express {name}; it has {', '.join(ACTIVATIONS)}.")
 
 
@@ -228,7 +229,7 @@ LAYERS: dict[type, Callable[[Any, Any], None]] = {
     layers.MaxPool: _max_pool,
     layers.Maxout: _maxout,
     layers.LRN: _lrn,
-    layers.Activation: lambda row, layer: _activate(row, layer.name, row.input_shape[-1]),
+    layers.Activation: _activation,
     layers.Rescale: _rescale,
     layers.Standardize: _standardize,
     layers.BatchNorm: _batch_norm,

@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 from jitnet.formats import limits
 from jitnet.formats.dl4j import nd4j, normalizer
-from jitnet.formats.dl4j.network import Shapes, converted
-from jitnet.formats.reading import as_weights, parse_json
+from jitnet.formats.dl4j.network import converted
+from jitnet.formats.reading import Shapes, as_weights, parse_json
 from jitnet.formats.sniffing import PYTORCH
 from jitnet.net import Net
 from jitnet.support import blaming

@@ -10,7 +10,7 @@ from jitnet.formats.assembly import GraphAssembly, Weights
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.description import Node
 from jitnet.formats.limits import Survey
-from jitnet.formats.reading import Record, field
+from jitnet.formats.reading import Record, field, require_stated
 from jitnet.graph import Spec
 from jitnet.layers.values import Input, Value
 from jitnet.runtime import Floats, Ints
@@ -115,10 +115,9 @@ class Builder:
         """Add a layer and its activation, and return the dict for its weights too."""
         function, bias = _activation(node, x), field(node.spec, "hasBias", bool, True)
         is_own = function.alpha is None and function.name not in ("identity", "hardsigmoid")
-        y = self.add(
-            cls(outputs, activation=function.name if is_own else None, bias=bias, **options), x
-        )
-        return y if is_own else self.activation(node, y), self.weights(y)
+        layer = cls(outputs, activation=function.name if is_own else None, bias=bias, **options)
+        y = self.add(layer, x)
+        return (y if is_own else self.activation(node, y)), self.weights(y)
 
 
 def _activation(node: Node, x: Signal) -> layers.Activation:
@@ -129,6 +128,5 @@ def _activation(node: Node, x: Signal) -> layers.Activation:
 
 
 def stated_inputs(spec: Record, actual: int) -> int:
-    if (stated := field(spec, "nin", int)) != actual:
-        raise ValueError(f"its nin is {stated}, but the net's shapes make it {actual}.")
+    require_stated(spec, "nin", actual)
     return actual

@@ -103,9 +103,8 @@ def _before(node: Node, after: Need) -> Need:
             return Need("image", depth, sides, last)
         case "kerasflattenrnn":
             length = field(spec, "tsLength", int, 0)
-            return Need(
-                "sequence", field(spec, "depth", int, 0), ((length, length),) * (length > 0)
-            )
+            sides = ((length, length),) if length > 0 else ()
+            return Need("sequence", field(spec, "depth", int, 0), sides)
         case "globalpooling":
             axes = field(spec, "poolingDimensions", list, [])
             form = {1: "sequence", 2: "image"}.get(len(axes), "")

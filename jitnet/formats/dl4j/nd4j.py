@@ -48,25 +48,25 @@ def next_array(stream: IO[bytes], most_bytes: int) -> NDArray[Any]:
 
 def _buffer(stream: IO[bytes], types: dict[str, str], most_bytes: int) -> NDArray[Any]:
     count_bytes = _chosen(stream, COUNT_BYTES)
-    count = int.from_bytes(exactly(stream, count_bytes), "big")
+    count = int.from_bytes(read_exactly(stream, count_bytes), "big")
     dtype = np.dtype(_chosen(stream, types))
     if count * dtype.itemsize > min(most_bytes, limits.MOST_UNPACKED_BYTES):
         raise ValueError(f"it is truncated or damaged: it has no room for its {count:,} values.")
-    return np.frombuffer(exactly(stream, count * dtype.itemsize), dtype)
+    return np.frombuffer(read_exactly(stream, count * dtype.itemsize), dtype)
 
 
-def text(stream: IO[bytes]) -> str:
+def read_text(stream: IO[bytes]) -> str:
     """Read a Java string."""
-    return exactly(stream, int.from_bytes(exactly(stream, 2), "big")).decode("latin-1")
+    return read_exactly(stream, int.from_bytes(read_exactly(stream, 2), "big")).decode("latin-1")
 
 
 def _chosen(stream: IO[bytes], options: dict[str, Any]) -> Any:
-    if (name := text(stream)) not in options:
+    if (name := read_text(stream)) not in options:
         raise ValueError(f"it says {name[:20]!r} where an ND4J array has {' or '.join(options)}.")
     return options[name]
 
 
-def exactly(stream: IO[bytes], size: int) -> bytes:
+def read_exactly(stream: IO[bytes], size: int) -> bytes:
     content = stream.read(size)
     if len(content) < size:
         raise ValueError("it is truncated.")

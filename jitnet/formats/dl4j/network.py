@@ -2,18 +2,17 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from jitnet.formats.dl4j import kinds, normalizer, settings
 from jitnet.formats.dl4j.builder import Builder, Signal
 from jitnet.formats.dl4j.description import Node, described
 from jitnet.formats.dl4j.input_shape import Need, input_for, needs_of
 from jitnet.formats.dl4j.normalizer import Normalizer, Scaling
+from jitnet.formats.reading import Shapes, shapes_by_name
 from jitnet.net import Net
 from jitnet.runtime import Floats
-from jitnet.support import Shape, blaming
-
-Shapes: TypeAlias = Shape | Mapping[str, Shape] | None
+from jitnet.support import blaming
 
 
 def converted(
@@ -38,24 +37,18 @@ def converted(
     outputs = {name: b.in_order(signals[name]) for name in model.outputs}
     outputs = _normalised(b, outputs, scalings.labels, normalizer.restored)
 
-    ends = (_lone_or_named(each, "value") for each in (inputs, outputs))
+    starts, ends = _lone_or_named(inputs, "value"), _lone_or_named(outputs, "value")
     loss = _lone_or_named(outputs, "loss")
-    return b.assembly.net(next(ends), next(ends), weights.size, loss, seed=model.seed)
+    return b.assembly.net(starts, ends, weights.size, loss, seed=model.seed)
 
 
 def _inputs(
     b: Builder, names: list[str], needs: Mapping[Hashable, Need], shapes: Shapes
 ) -> dict[str, Signal]:
-    if not isinstance(shapes, Mapping):
-        if shapes is not None and len(names) > 1:
-            raise ValueError(f"it has the inputs {names}, so input_shape must be a dict by name.")
-        shapes = {} if shapes is None else {names[0]: shapes}
-    if strays := shapes.keys() - names:
-        raise ValueError(f"input_shape names {min(strays)!r}, but its inputs are {names}.")
-    inputs = {}
+    given, inputs = shapes_by_name(shapes, names), {}
     for name in names:
         argument = "{}" if len(names) == 1 else f"{{{name!r}: {{}}, ...}}"
-        value = input_for(needs[name], shapes.get(name), f"pass input_shape={argument}.")
+        value = input_for(needs[name], given.get(name), f"pass input_shape={argument}.")
         inputs[name] = b.input(name, value, needs[name].channels_last)
     return inputs
 

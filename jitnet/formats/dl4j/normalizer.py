@@ -34,7 +34,7 @@ class Normalizer(NamedTuple):
 
 def read(stream: IO[bytes], size: int) -> Normalizer:
     def numbers(layout: str) -> tuple[Any, ...]:
-        return struct.unpack(layout, nd4j.exactly(stream, struct.calcsize(layout)))
+        return struct.unpack(layout, nd4j.read_exactly(stream, struct.calcsize(layout)))
 
     def scaling(target: tuple[float, ...] | None) -> Scaling:
         origin, other = (as_weights(nd4j.next_array(stream, size)).ravel() for _ in range(2))
@@ -42,14 +42,13 @@ def read(stream: IO[bytes], size: int) -> Normalizer:
             raise ValueError(f"it pairs {origin.size:,} values with {other.size:,}.")
         if target is None:
             return Scaling(origin, np.maximum(other, LEAST_SPREAD), 0.0)
+        low, high = target
         spread = np.maximum(other.astype(np.float64) - origin, LEAST_SPREAD)
-        return Scaling(
-            origin, as_weights(spread / max(target[1] - target[0], LEAST_SPREAD)), target[0]
-        )
+        return Scaling(origin, as_weights(spread / max(high - low, LEAST_SPREAD)), low)
 
     if stream.read(len(HEADER)) != HEADER:
         raise ValueError(f"it is damaged, or a Java object as DL4J wrote before 0.9. {ADVICE}")
-    if (kind := nd4j.text(stream)) not in KINDS:
+    if (kind := nd4j.read_text(stream)) not in KINDS:
         raise ValueError(f"jitnet cannot read a normaliser of the kind {kind[:20]!r}. {ADVICE}")
     if kind == "IMAGE_MIN_MAX":
         low, high, brightest = numbers(">ddd")

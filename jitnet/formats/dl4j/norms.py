@@ -6,7 +6,7 @@ from jitnet import layers
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.builder import Builder, Signal
 from jitnet.formats.dl4j.description import Node
-from jitnet.formats.reading import as_weights, field
+from jitnet.formats.reading import as_weights, field, require_stated
 
 NOTICEABLE = 1e-4  # as a share of a variance
 
@@ -15,8 +15,7 @@ def batch_norm(b: Builder, node: Node, x: Signal) -> Signal:
     """DL4J ignores this layer's activation."""
     spec, depth = node.spec, x.spec.depth
     x.require(x.form, settings.channels_last(spec))
-    if (stated := field(spec, "nout", int)) != depth:
-        raise ValueError(f"its nout is {stated}, but the net's shapes make it {depth}.")
+    require_stated(spec, "nout", depth)
     is_locked = field(spec, "lockGammaBeta", bool, False)
     *learned, mean, variance = b.take(2 if is_locked else 4, depth)
     if is_locked:

@@ -83,9 +83,8 @@ def image_to_flat(b: Builder, node: Node, x: Signal) -> Signal:
 def flat_to_image(b: Builder, node: Node, x: Signal) -> Signal:
     channels_last = settings.channels_last(node.spec)
     if x.form == "flat":
-        return shaped(
-            b, x, arguments.shape(settings.image_shape(node.spec), "its image"), channels_last
-        )
+        image = arguments.shape(settings.image_shape(node.spec), "its image")
+        return shaped(b, x, image, channels_last)
     x.require("image")
     _require_stated_image(node, x)
     if flat_order(shape := x.spec.shape, x.channels_last) is not None:

@@ -28,18 +28,16 @@ def recurrent(b: Builder, node: Node, x: Signal) -> Signal:
     elif activation == "hardsigmoid":  # no weight comes between it and the memory
         raise ValueError("jitnet's LSTM has DL4J's hardsigmoid only for its gates.")
     else:
-        gate = (
-            _function(node, "gateActivationFn") if node.spec.get("gateActivationFn") else "sigmoid"
-        )
+        is_stated = node.spec.get("gateActivationFn")
+        gate = _function(node, "gateActivationFn") if is_stated else "sigmoid"
         layer = layers.LSTM(units, gate_activation=gate, peepholes=peepholes, **options)
         functions = [gate, gate, activation, gate]
     y = b.add(layer, b.dropout(node, x))
     scales = [HARD_SIGMOID_SCALE if name == "hardsigmoid" else 1.0 for name in functions]
     ways = [_direction(b, inputs, units, scales, peepholes) for _ in range(1 + bool(node.mode))]
     for name in ways[0]:
-        b.weights(y)[name] = as_weights(
-            np.concatenate([way[name] for way in ways], int(name == "W"))
-        )
+        axis = 1 if name == "W" else 0
+        b.weights(y)[name] = as_weights(np.concatenate([way[name] for way in ways], axis))
     return _joined(b, node.mode, y, units) if node.mode else y
 
 

@@ -11,12 +11,10 @@ from jitnet.formats.huggingface.families import FAMILIES
 from jitnet.formats.reading import field
 from jitnet.support import arguments
 
-BARE, SEQUENCE, TOKENS, ANSWERS = (
-    "Model",
-    "ForSequenceClassification",
-    "ForTokenClassification",
-    "ForQuestionAnswering",
-)
+BARE = "Model"
+SEQUENCE = "ForSequenceClassification"
+TOKENS = "ForTokenClassification"
+ANSWERS = "ForQuestionAnswering"
 STEM = re.compile("^(" + "|".join(family.stem for family in FAMILIES.values()) + ")")
 
 ACTIVATIONS = {
@@ -59,15 +57,12 @@ class Config:
         self.embedding_width = self._size("embedding_size") or self.width
         self.hidden = self._size("intermediate_size") or 4 * self.width
         self.blocks, self.heads = self._size("num_hidden_layers"), self._size("num_attention_heads")
-        self.places, self.types = (
-            self._size("max_position_embeddings"),
-            self._size("type_vocab_size"),
-        )
+        self.places = self._size("max_position_embeddings")
+        self.types = self._size("type_vocab_size")
         if self.width % self.heads:
             raise ValueError(f"its {self.heads} heads must divide its width, {self.width}.")
-        self.activation = ACTIVATIONS[
-            self._get("hidden_act", str, arguments.choice, known=ACTIVATIONS)
-        ]
+        function = self._get("hidden_act", str, arguments.choice, known=ACTIVATIONS)
+        self.activation = ACTIVATIONS[function]
         self.eps: float = self._get("layer_norm_eps", float, arguments.real, above=0)
         self.is_tied: bool = field(record, "tie_word_embeddings", bool, True)
         self.tokenizer_class: str = field(record, "tokenizer_class", str, "")

@@ -39,8 +39,7 @@ def folder_of(path: str) -> str | None:
 
 def _is_native(path: str) -> bool:
     with open(path, "rb") as file:
-        header = container.read_header(file, os.path.getsize(path))
-    return container.METADATA_KEY in field(header, "__metadata__", dict, {})
+        return container.is_native(container.read_header(file, os.path.getsize(path)))
 
 
 def has(folder: str, name: str) -> bool:

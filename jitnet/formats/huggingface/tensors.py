@@ -71,7 +71,7 @@ class Tensors:
             raise ValueError("it is not a safetensors file.")
         size = file.seek(0, os.SEEK_END)
         header, start = container.read_header(file, size), file.tell()
-        if container.METADATA_KEY in field(header, "__metadata__", dict, {}):
+        if container.is_native(header):
             raise ValueError("it is a native file of jitnet; load it by its own path.")
         header.pop("__metadata__", None)
         found = {name: Tensor(name, file, start, entry) for name, entry in header.items()}

@@ -148,6 +148,11 @@ def read_header(file: BinaryIO, size: int) -> Any:
     return parse_json(file.read(length), length)
 
 
+def is_native(header: Any) -> bool:
+    """Tell jitnet's own files from other safetensors files."""
+    return METADATA_KEY in field(header, "__metadata__", dict, {})
+
+
 def _description(header: Any) -> Any:
     text = field(field(header, "__metadata__", dict, {}), METADATA_KEY, str, None)
     if text is None:

@@ -102,9 +102,8 @@ class Encoder:
         else:
             _require_whole_config(value)
             record = {"custom": self._custom_name(cls, "class")}
-        if isinstance(value, Weighted | Recurrent | layers.Embedding) and callable(
-            config.get("init")
-        ):
+        takes_init = isinstance(value, Weighted | Recurrent | layers.Embedding)
+        if takes_init and callable(config.get("init")):
             config["init"] = None  # it has done its work: the weights are in the file
         record["config"] = {name: self.encode(item, name) for name, item in config.items()}
         if isinstance(value, layers.Layer):

@@ -111,9 +111,8 @@ def mobile_net(x, stem, wide, gate, narrow, head):
 @model(IMAGE, conv=nn.Conv2d(3, 8, 3), gate=nn.Linear(8, 8), where=nn.Conv2d(2, 1, 3, padding=1))
 def channel_and_place_gates(x, conv, gate, where):
     n, depth, _, _ = (x := conv(x)).shape
-    x = x * gate(F.adaptive_avg_pool2d(x, 1).view(n, depth)).sigmoid().view(
-        n, depth, 1, 1
-    ).expand_as(x)
+    shares = gate(F.adaptive_avg_pool2d(x, 1).view(n, depth)).sigmoid()
+    x = x * shares.view(n, depth, 1, 1).expand_as(x)
     return x * where(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)).sigmoid()
 
 
@@ -144,9 +143,8 @@ def conv_next(x, conv, norm, mix, gain):
 
 @model(IMAGE, fine=nn.Conv2d(12, 14, 1), coarse=nn.Conv2d(14, 14, 3, 2))
 def detector(x, fine, coarse):
-    x = (x - torch.tensor([0.4, 0.5, 0.6]).view(1, 3, 1, 1)) / torch.tensor([2.0, 3, 4]).view(
-        3, 1, 1
-    )
+    x = x - torch.tensor([0.4, 0.5, 0.6]).view(1, 3, 1, 1)
+    x = x / torch.tensor([2.0, 3, 4]).view(3, 1, 1)
     maps = [fine(torch.cat([x[..., a::2, b::2] for a in (0, 1) for b in (0, 1)], 1))]
     rows = []
     for stride, each in zip((2, 4), [*maps, coarse(maps[0])], strict=True):

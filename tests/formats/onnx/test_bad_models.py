@@ -57,7 +57,6 @@ def test_data_elsewhere_is_refused(tmp_path, way):
 def test_a_model_and_its_data_may_both_be_links_as_in_a_hubs_cache(tmp_path):
     blob = with_data_in(tmp_path / "blobs", "m.data")
     (blob.parent / "1f2e").write_bytes(WEIGHTS.tobytes())
-    (tmp_path / "m.onnx").symlink_to(blob)
     (snapshot := tmp_path / "snapshot").mkdir()
     (snapshot / "m.onnx").symlink_to(blob)
     (snapshot / "m.data").symlink_to(blob.parent / "1f2e")
@@ -136,11 +135,8 @@ def test_changed_bytes(path, sample, count):
 def change(graph, chance):
     """Give a node another input, operator or attribute, or a small constant another value."""
     number = chance.randrange(1, len(graph.node))
-    node, other, odd = (
-        graph.node[number],
-        graph.node[chance.randrange(number)],
-        [-2, -1, 0, 1, 2, 3, 2**31],
-    )
+    node, other = graph.node[number], graph.node[chance.randrange(number)]
+    odd = [-2, -1, 0, 1, 2, 3, 2**31]
     constants = [
         each
         for each in graph.initializer

@@ -1,5 +1,7 @@
 """Small models whose results are known, and the forms that other exporters than PyTorch's write."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -100,11 +102,8 @@ def test_both_forms_of_a_gru(model, form, expected):
 )
 def test_directions_first_states_and_activations(model, op, gates, activations, direction, steps):
     ways = 1 + (direction == "bidirectional")
-    options = (
-        f'hidden_size = 3, direction = "{direction}", activations = {activations * ways}'.replace(
-            "'", '"'
-        )
-    )
+    names = json.dumps(activations * ways)
+    options = f'hidden_size = 3, direction = "{direction}", activations = {names}'
     further, cell = (", h, p", ", c") if op == "LSTM" else ("", "")
     text = f"""(float[{steps}, N, 2] x, float[{ways}, N, 3] h) => (float[] y, float[] last) {{
         y, last = {op} <{options}> (x, w, r, b, "", h{further})
@@ -341,11 +340,8 @@ def test_a_result_that_depends_on_padding_is_refused(tmp_path):
     """Take each mask out of one of jitnet's own models in turn."""
     layers = [jn.Embedding(2), jn.Conv1D(2, 3, pad="same"), jn.Attention(1), jn.SequencePool("max")]
     net = jn.Net(jn.Input(ids=5, sequence=True, pad=0), layers, seed=0)
-    original, path, refused = (
-        peer.onnx.load_from_string(jn.formats.onnx.write(net)),
-        tmp_path / "m.onnx",
-        0,
-    )
+    original = peer.onnx.load_from_string(jn.formats.onnx.write(net))
+    path, refused = tmp_path / "m.onnx", 0
     for number in [n for n, node in enumerate(original.graph.node) if node.op_type == "Where"]:
         model = peer.onnx.load_from_string(original.SerializeToString())
         node = model.graph.node[number]

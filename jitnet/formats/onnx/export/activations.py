@@ -24,9 +24,10 @@ PLAIN_ACTIVATIONS = {
 }
 
 
-def _activate(writer: Writer, name: str | None, alpha: float | None = None) -> None:
+def _activation(writer: Writer, layer: layers.Activation) -> None:
+    name = layer.name
     if name in ("leaky_relu", "elu"):
-        alpha = ACTIVATIONS[name].alpha if alpha is None else alpha
+        alpha = ACTIVATIONS[name].alpha if layer.alpha is None else layer.alpha
         writer.apply("Elu" if name == "elu" else "LeakyRelu", alpha=alpha)
     elif name in PLAIN_ACTIVATIONS:
         writer.apply(PLAIN_ACTIVATIONS[name])
@@ -37,7 +38,7 @@ def _activate(writer: Writer, name: str | None, alpha: float | None = None) -> N
     elif name in ("softmax", "log_softmax"):
         writer.channels_last()
         writer.apply("Softmax" if name == "softmax" else "LogSoftmax", axis=-1)
-    elif name is not None:
+    else:
         x = writer.x
         _gate(writer, name)
         writer.apply("Mul", x)
@@ -89,7 +90,7 @@ def _standardize(writer: Writer, layer: layers.Standardize) -> None:
 
 
 LAYERS: Entries = {
-    layers.Activation: lambda writer, layer: _activate(writer, layer.name, layer.alpha),
+    layers.Activation: _activation,
     layers.Clip: _clip,
     layers.PReLU: _prelu,
     layers.Dropout: lambda writer, layer: None,

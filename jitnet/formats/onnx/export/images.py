@@ -35,9 +35,8 @@ def _conv_transpose(writer: Writer, layer: layers.ConvTranspose) -> None:
 
 def _pool(writer: Writer, layer: layers.MaxPool | layers.AvgPool) -> None:
     writer.channels_first()
-    writer.apply(
-        "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool", **_window(writer, layer)
-    )
+    operator = "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool"
+    writer.apply(operator, **_window(writer, layer))
 
 
 def _window(writer: Writer, layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, Any]:
@@ -45,13 +44,9 @@ def _window(writer: Writer, layer: layers.Conv | layers.MaxPool | layers.AvgPool
     return {"kernel_shape": layer.size, "strides": layer.stride, "pads": [top, left, bottom, right]}
 
 
-def _global_average(writer: Writer, layer: layers.GlobalAvgPool) -> None:
-    writer.apply("ReduceMean", axes=[2, 3] if writer.transposed else [1, 2], keepdims=0)
-    writer.transposed = False
-
-
-def _global_max(writer: Writer, layer: layers.GlobalMaxPool) -> None:
-    writer.apply("ReduceMax", axes=[2, 3] if writer.transposed else [1, 2], keepdims=0)
+def _global_pool(writer: Writer, layer: layers.GlobalAvgPool | layers.GlobalMaxPool) -> None:
+    operator = "ReduceMax" if isinstance(layer, layers.GlobalMaxPool) else "ReduceMean"
+    writer.apply(operator, axes=writer.side_axes, keepdims=0)
     writer.transposed = False
 
 
@@ -67,7 +62,7 @@ def _pad(writer: Writer, layer: layers.Pad) -> None:
 def _crop(writer: Writer, layer: layers.Crop) -> None:
     (top, bottom), (left, right) = layer.cells
     ends = [writer.input_shape[0] - bottom, writer.input_shape[1] - right]
-    writer.slice([2, 3] if writer.transposed else [1, 2], [top, left], ends)
+    writer.slice(writer.side_axes, [top, left], ends)
 
 
 def _upsample(writer: Writer, layer: layers.Upsample) -> None:
@@ -85,8 +80,8 @@ LAYERS: Entries = {
     layers.ConvTranspose: _conv_transpose,
     layers.MaxPool: _pool,
     layers.AvgPool: _pool,
-    layers.GlobalAvgPool: _global_average,
-    layers.GlobalMaxPool: _global_max,
+    layers.GlobalAvgPool: _global_pool,
+    layers.GlobalMaxPool: _global_pool,
     layers.Pad: _pad,
     layers.Crop: _crop,
     layers.Upsample: _upsample,

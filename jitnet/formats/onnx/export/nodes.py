@@ -32,5 +32,8 @@ class Nodes:
     def cast(self, x: str, dtype: type) -> str:
         return self.node("Cast", x, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def squeezed(self, x: str, *axes: int) -> str:
+        return self.node("Squeeze", x, self.integers(axes))
+
     def unsqueezed(self, x: str, *axes: int) -> str:
         return self.node("Unsqueeze", x, self.integers(axes))

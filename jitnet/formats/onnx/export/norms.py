@@ -16,12 +16,14 @@ def _batch_norm(writer: Writer, layer: layers.BatchNorm) -> None:
         writer.apply("BatchNormalization", *map(writer.constant, arrays), epsilon=layer.eps)
 
 
+def _centre(writer: Writer) -> None:
+    writer.apply("Sub", writer.node("ReduceMean", writer.x, axes=[-1]))
+
+
 def _layer_norm(writer: Writer, layer: layers.LayerNorm) -> None:
     """Centre first: ONNX Runtime 1.20 takes mean(x²) - mean(x)² for the variance, which cancels."""
     writer.channels_last()
-    x, mean = writer.x, writer.apply("ReduceMean", axes=[-1])
-    writer.x = x
-    writer.apply("Sub", mean)
+    _centre(writer)
     writer.apply(
         "LayerNormalization", *map(writer.constant, layer.params.values()), epsilon=layer.eps
     )
@@ -29,12 +31,9 @@ def _layer_norm(writer: Writer, layer: layers.LayerNorm) -> None:
 
 def _divide_by_rms(writer: Writer, eps: float) -> None:
     """Along the last axis. Opset 17 has neither RMSNormalization nor GroupNormalization."""
-    x = writer.x
-    writer.apply("Mul", x)
-    writer.apply("ReduceMean", axes=[-1])
-    writer.apply("Add", writer.constant(eps))
-    rms, writer.x = writer.apply("Sqrt"), x
-    writer.apply("Div", rms)
+    node, x = writer.node, writer.x
+    mean_square = node("ReduceMean", node("Mul", x, x), axes=[-1])
+    writer.apply("Div", node("Sqrt", node("Add", mean_square, writer.constant(eps))))
 
 
 def _rms_norm(writer: Writer, layer: layers.RMSNorm) -> None:
@@ -48,9 +47,7 @@ def _group_norm(writer: Writer, layer: layers.GroupNorm) -> None:
     *sides, depth = writer.input_shape
     writer.reshape((layer.groups, math.prod(writer.input_shape) // layer.groups))
     for _ in range(2):  # the second takes off what rounding left of a large mean
-        x, mean = writer.x, writer.apply("ReduceMean", axes=[-1])
-        writer.x = x
-        writer.apply("Sub", mean)
+        _centre(writer)
     _divide_by_rms(writer, layer.eps)
     writer.reshape((depth, *sides))
     writer.apply("Mul", writer.by_channel(layer.params["gamma"]))
@@ -71,10 +68,8 @@ def _lrn(writer: Writer, layer: layers.LRN) -> None:
 
 
 def _normalize(writer: Writer, layer: layers.Normalize) -> None:
-    x = writer.x
-    writer.apply("ReduceL2", axes=[writer.channel_axis])
-    length, writer.x = writer.apply("Max", writer.constant(SHORTEST)), x
-    writer.apply("Div", length)
+    length = writer.node("ReduceL2", writer.x, axes=[writer.channel_axis])
+    writer.apply("Div", writer.node("Max", length, writer.constant(SHORTEST)))
 
 
 LAYERS: Entries = {

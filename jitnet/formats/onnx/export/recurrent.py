@@ -29,8 +29,7 @@ def _recurrent(writer: Writer, layer: Recurrent, *states: Value) -> None:
     operator, ways, spec = type(layer).__name__, 1 + layer.bidirectional, writer.input_spec
     lengths = ""
     if writer.steps.is_padded(spec):
-        lengths = writer.node("Squeeze", writer.steps.lengths(spec), writer.integers([1]))
-        lengths = writer.cast(lengths, np.int32)
+        lengths = writer.cast(writer.squeezed(writer.steps.lengths(spec), 1), np.int32)
 
     def by_direction(state: Value) -> str:
         parted = writer.node("Reshape", state.name, writer.integers([-1, ways, layer.units]))

@@ -130,7 +130,7 @@ def _crop(writer: Writer, layer: layers.Crop1D) -> None:
 def _reverse(writer: Writer, layer: layers.Reverse) -> None:
     steps, spec = writer.steps, writer.input_spec
     if steps.is_padded(spec):
-        lengths = writer.node("Squeeze", steps.lengths(spec), writer.integers([1]))
+        lengths = writer.squeezed(steps.lengths(spec), 1)
         writer.apply("ReverseSequence", lengths, batch_axis=0, time_axis=1)
     else:
         starts, ends, axes, strides = map(writer.integers, ([-1], [-FURTHEST], [1], [-1]))

@@ -37,9 +37,9 @@ class Steps:
 
     def lengths(self, spec: Spec) -> str:
         """Return the number of real steps, as (batch, 1), or as (1,) if there is no padding."""
-        return (
-            self._slid(self._lengths, spec.timeline) if self.is_padded(spec) else self.total(spec)
-        )
+        if not self.is_padded(spec):
+            return self.total(spec)
+        return self._slid(self._lengths, spec.timeline)
 
     def _slid(self, counts: dict[tuple[Any, ...], str], timeline: tuple[Any, ...]) -> str:
         """Take a count through `output_steps` for each slide."""
@@ -51,8 +51,7 @@ class Steps:
         return counts[timeline]
 
     def up_to(self, count: str) -> str:
-        nodes = self._nodes
-        return nodes.node("Range", 0, nodes.node("Squeeze", count, nodes.integers([0])), 1)
+        return self._nodes.node("Range", 0, self._nodes.squeezed(count, 0), 1)
 
     def places(self, spec: Spec) -> str:
         """Return 0, 1, 2 and so on, as (steps,)."""

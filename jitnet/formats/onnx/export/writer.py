@@ -67,13 +67,16 @@ class Writer(Nodes):
     def channel_axis(self) -> int:
         return 1 if self.transposed else -1
 
+    @property
+    def side_axes(self) -> list[int]:
+        return [2, 3] if self.transposed else [1, 2]
+
     def by_channel(self, values: ArrayLike) -> str:
         return self.constant(np.reshape(values, (-1, 1, 1) if self.transposed else -1))
 
-    def apply(self, operator: str, *others: str, **attributes: Any) -> str:
-        """Replace the current value by `operator(x, *others)`, and return its name."""
+    def apply(self, operator: str, *others: str, **attributes: Any) -> None:
+        """Replace the current value by `operator(x, *others)`."""
         self.x = self.node(operator, self.x, *others, **attributes)
-        return self.x
 
     def reshape(self, shape: Shape) -> None:
         """Give each sample this shape, or each step if the layer gives a sequence."""

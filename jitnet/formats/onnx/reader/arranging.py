@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -125,7 +124,7 @@ def compacted(x: Tensor) -> Tensor:
 
 def each_number(x: Tensor, layer: layers.Layer) -> Tensor:
     x = compacted(x)
-    return replace(x, source=x.computed.then(layer), filling=None)
+    return x.with_source(x.computed.then(layer))
 
 
 def as_it_lies(x: Tensor, values: Cells) -> Cells:

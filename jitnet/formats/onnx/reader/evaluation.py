@@ -131,8 +131,8 @@ class Evaluation:
     def _check(self, node: Node, y: Tensor, dims: Dims | None) -> None:
         """Hold a result against the type and shape that ONNX infers for it."""
         is_new = all(y.source is not getattr(x, "source", None) for x in node.inputs)
-        is_whole = node.dtype is not None and node.dtype.kind in "iub"
-        if is_new and is_whole and isinstance(y.source, Source) and not y.source.spec.ids:
+        is_integer = node.dtype is not None and node.dtype.kind in "iub"
+        if is_new and is_integer and isinstance(y.source, Source) and not y.source.spec.ids:
             raise ValueError("it computes with whole numbers, and jitnet's layers do not.")
         if dims is None:
             return

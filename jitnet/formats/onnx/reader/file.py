@@ -91,9 +91,8 @@ class ModelFile:
                     each.type.tensor_type.ClearField("shape")
             return onnx.shape_inference.infer_shapes(model)
         except failures as error:
-            raise ValueError(
-                f"it is not a valid ONNX model: {' '.join(str(error).split())}"
-            ) from None
+            reason = " ".join(str(error).split())
+            raise ValueError(f"it is not a valid ONNX model: {reason}") from None
 
     def _declared(self, kind: Any) -> Declared:
         dims = [
@@ -119,9 +118,8 @@ class ModelFile:
         for node in map(self._node, graph.node):
             if node.op == "Constant" and len(node.attributes) == 1:
                 ((kind, value),) = node.attributes.items()
-                constants[node.output_names[0]] = np.asarray(
-                    value, np.float32 if "float" in kind else None
-                )
+                dtype = np.float32 if "float" in kind else None
+                constants[node.output_names[0]] = np.asarray(value, dtype)
             else:
                 nodes.append(node)
         inputs = [each.name for each in graph.input if each.name not in constants]

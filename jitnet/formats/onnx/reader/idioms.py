@@ -105,6 +105,5 @@ def scalar(value: Any) -> Any:
 
 def _is_near(number: float, wanted: float, dtype: Any) -> bool:
     """To the rounding of the model's own numbers."""
-    return number == wanted or abs(number - wanted) < abs(wanted) * (
-        1e-3 if dtype == np.float16 else 2e-7
-    )
+    rounding = 1e-3 if dtype == np.float16 else 2e-7
+    return number == wanted or abs(number - wanted) < abs(wanted) * rounding

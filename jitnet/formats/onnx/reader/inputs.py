@@ -1,29 +1,21 @@
-"""A model's inputs: which axis is the batch, which the channels, and which inputs are ids."""
+"""A model's inputs as a net's: batch first, channels last, and free sides settled."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.formats.onnx.reader.file import Body, Dims, ModelFile
-from jitnet.formats.onnx.reader.node import Node
+from jitnet.formats.onnx.reader.file import Dims, ModelFile
 from jitnet.formats.onnx.reader.sizes import BATCH, Mark, stand_in
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor, numbered
+from jitnet.formats.onnx.reader.usage import Usage, usage_of
+from jitnet.formats.reading import Shapes, shapes_by_name
 from jitnet.layers.values import Input
 from jitnet.support import Shape, blaming
 from jitnet.support.arrays import MOST_IDS
-
-# ruff: noqa: SIM905
-CHANNELS_FIRST = {
-    *"Conv ConvTranspose MaxPool AveragePool GlobalAveragePool GlobalMaxPool LRN".split(),
-    *"BatchNormalization InstanceNormalization GroupNormalization DepthToSpace".split(),
-    *"SpaceToDepth com.microsoft.FusedConv".split(),
-}
-RECURRENT = "RNN", "LSTM", "GRU"
-LOSE_THE_AXES = "Reshape", "Flatten", "Shape", "Size", "Gemm", "Einsum"
 
 
 class Unmoved(NamedTuple):
@@ -35,75 +27,7 @@ class Unmoved(NamedTuple):
         return "ids that are padded at either end"
 
 
-@dataclass
-class Usage:
-    """What the nodes that read an input take it for."""
-
-    batch: int | None = None
-    channels: int | None = None
-    is_told: bool = False  # by a window or a recurrent layer
-    ids: int = 0
-    pad: int | None = None
-
-
-def _usage(name: str, rank: int, body: Body) -> Usage:
-    """Follow an input's axes, in the model's order, to the nodes that give them a meaning."""
-    usage, are_ids = Usage(), {name}
-    axes_of: dict[str, list[int | None]] = {name: list(range(rank))}
-    for node in body.nodes:
-        known = [(n, axes_of[each]) for n, each in enumerate(node.input_names) if each in axes_of]
-        if not node.input_names:
-            continue
-        table = body.constants.get(node.input_names[0])
-        if node.op == "Gather" and table is not None and node.input_names[1] in are_ids:
-            usage.ids = max(usage.ids, len(np.atleast_1d(table)))
-        elif node.input_names[0] in are_ids and node.op != "Shape":
-            are_ids.update(node.output_names)
-        if not known or usage.is_told or node.op in LOSE_THE_AXES:
-            continue
-        number, axes = known[0]
-        if node.op in CHANNELS_FIRST and number == 0 and len(axes) > 1:
-            usage = replace(usage, batch=axes[0], channels=usage.channels or axes[1], is_told=True)
-        elif node.op in RECURRENT and len(axes) == 3:
-            batch = axes[0 if node.attributes.get("layout") else 1]
-            usage = replace(
-                usage, batch=batch, channels=axes[2] if rank == 3 else None, is_told=True
-            )
-        else:
-            if node.op == "MatMul" and number == 0 and rank == 3 and axes[-1:] == [2]:
-                usage.channels = 2  # whatever follows, such as Keras's layer norm by a pool
-            axes_of |= dict.fromkeys(node.output_names, _axes_after(node, number, axes, body))
-    return replace(usage, pad=_pad_of(name, body))
-
-
-def _axes_after(node: Node, number: int, axes: list[int | None], body: Body) -> list[int | None]:
-    first, last = (body.constants.get(node.input_names[n]) for n in (0, -1))
-    named = node.attributes.get("axes", [] if last is None else np.ravel(last).tolist())
-    if node.op == "Transpose":
-        order = node.attributes.get("perm", range(len(axes))[::-1])
-        return [axes[axis] for axis in order if 0 <= axis < len(axes)]
-    if node.op == "Unsqueeze":
-        rank, old = len(axes) + len(named), iter(axes)
-        return [None if {n, n - rank} & set(named) else next(old, None) for n in range(rank)]
-    if node.op == "Gather" and number == 1:
-        return [*axes, *[None] * (0 if first is None else first.ndim - 1)]
-    if node.op == "Gather":
-        named = [node.attributes.get("axis", 0)] if last is not None and not last.ndim else []
-    if node.op in ("Squeeze", "Gather") or node.attributes.get("keepdims") == 0:
-        return [axis for n, axis in enumerate(axes) if not {n, n - len(axes)} & set(named)]
-    return [*axes[:-1], None] if node.op == "MatMul" else axes
-
-
-def _pad_of(name: str, body: Body) -> int | None:
-    """jitnet's own models find their padding by comparing with its id, and move it at once."""
-    readers = {node.op: node for node in body.nodes if node.input_names[:1] == [name]}
-    if "Equal" not in readers or "GatherElements" not in readers:
-        return None
-    pad = body.constants.get(readers["Equal"].input_names[1])
-    return int(pad.item()) if pad is not None and pad.size == 1 else None
-
-
-class Layout(NamedTuple):
+class AxisOrder(NamedTuple):
     """How one of the model's arrays becomes one of the net's."""
 
     batch: int | None  # the axis that goes first, unless the model's array is one sample
@@ -121,30 +45,25 @@ def sample_shape(sides: Sequence[int], what: str, notes: list[str]) -> Shape:
 class Inputs:
     """Those that the model reads, by name: as the net's sources, and as the model's tensors."""
 
-    def __init__(self, file: ModelFile, shapes: Any, notes: list[str]) -> None:
+    def __init__(self, file: ModelFile, shapes: Shapes, notes: list[str]) -> None:
         read = {name for node in file.body.all_nodes() for name in node.input_names}
         names = [name for name in file.body.inputs if name in read or name in file.body.outputs]
         if not names:
             raise ValueError("it has no input that it reads.")
-        if shapes is not None and not isinstance(shapes, Mapping):
-            if len(names) > 1:
-                raise ValueError(f"input_shape must be a dict, by the names {names}.")
-            shapes = {names[0]: shapes}
-        if unknown := [name for name in shapes or () if name not in file.body.inputs]:
-            raise ValueError(f"input_shape names {unknown[0]!r}, but its inputs are {names}.")
+        given = shapes_by_name(shapes, names, unread=set(file.body.inputs) - read)
         self._notes, self._batch = notes, 0
         self.sources: dict[str, Source] = {}
         self.tensors: dict[str, Tensor] = {}
-        self.layouts: dict[str, Layout] = {}
+        self.layouts: dict[str, AxisOrder] = {}
         for name in names:
             with blaming(f"The input {name!r}"):
                 dtype, dims = file.declared[name]
                 if dims is None or dtype is None or dtype.kind in "Oc" or 0 in dims:
                     raise ValueError("it must be an array of numbers, and not an empty one.")
-                usage = _usage(name, len(dims), file.body)
+                usage = usage_of(name, len(dims), file.body)
                 if file.is_ours:
                     usage = replace(usage, batch=0, channels=len(dims) - 1)
-                self._add(name, dims, usage, (shapes or {}).get(name))
+                self._add(name, dims, usage, given.get(name))
         images = [each.order for each in self.layouts.values() if len(each.order) == 3]
         self.are_channels_last = bool(images) and images[0] == sorted(images[0])
         self.is_ours = file.is_ours  # and so its axes are in order already
@@ -190,7 +109,7 @@ class Inputs:
             source if usage.pad is None else Unmoved(source),
             channels,
         )
-        self.layouts[name] = Layout(batch, order)
+        self.layouts[name] = AxisOrder(batch, order)
 
     def _input(self, name: str, sides: Dims, usage: Usage) -> Input:
         steps = sides[0] if sides and isinstance(sides[0], int) else None

@@ -6,11 +6,11 @@ from jitnet.formats import limits
 from jitnet.formats.onnx.reader import operators  # noqa: F401  (fills the tables)
 from jitnet.formats.onnx.reader.evaluation import Evaluation
 from jitnet.formats.onnx.reader.file import ModelFile
-from jitnet.formats.onnx.reader.inputs import Inputs, Layout
+from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs
 from jitnet.formats.onnx.reader.outputs import Outputs
 from jitnet.formats.onnx.reader.source import assembled
 from jitnet.formats.onnx.reader.tensor import counting
-from jitnet.formats.reading import parse_json
+from jitnet.formats.reading import Shapes, parse_json
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
 
@@ -20,12 +20,11 @@ IMPLIED_WEIGHTS = 1 << 24
 
 class Reading(NamedTuple):
     net: Net
-    input_layouts: dict[str, Layout]
-    output_layouts: dict[str, Layout]
+    input_layouts: dict[str, AxisOrder]
+    output_layouts: dict[str, AxisOrder]
 
 
-def read(content: bytes, path: str, input_shape: Any, notes: list[str]) -> Reading:
-    """`input_shape` is None, a shape, or a dict of shapes by name."""
+def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Reading:
     file = ModelFile(content, path)
     try:
         inputs = Inputs(file, input_shape, notes)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jitnet.formats.onnx.reader.arranging import arranged
-from jitnet.formats.onnx.reader.inputs import Inputs, Layout, sample_shape
+from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, sample_shape
 from jitnet.formats.onnx.reader.operators.labels import Likeliest
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor
@@ -16,7 +16,7 @@ class Outputs:
 
     def __init__(self, tensors: dict[str, Any], inputs: Inputs, notes: list[str]) -> None:
         self.sources: dict[str, Source] = {}
-        self.layouts: dict[str, Layout] = {}
+        self.layouts: dict[str, AxisOrder] = {}
         self.classes: dict[str, Any] = {}
         for name, y in tensors.items():
             with blaming(f"The output {name!r}"):
@@ -54,7 +54,7 @@ def _by_sample(y: Tensor) -> Tensor:
     return y
 
 
-def _layout(y: Tensor, inputs: Inputs) -> Layout:
+def _layout(y: Tensor, inputs: Inputs) -> AxisOrder:
     """Put the steps first or the channels last. An image with no known channels is as the input."""
     marked = [mark.axis for mark in y.marks if mark.is_batch]
     lone = [axis for axis in marked or range(y.rank) if y.cells.shape[axis] == 1]
@@ -66,15 +66,15 @@ def _layout(y: Tensor, inputs: Inputs) -> Layout:
         )
     order, channels = [axis for axis in range(y.rank) if axis != batch], y.channels
     if inputs.is_ours:
-        return Layout(batch, order)
+        return AxisOrder(batch, order)
     if channels is None and len(order) == 3 and not inputs.are_channels_last:
         channels = order[0]
     if steps := y.steps:
-        return Layout(batch, sorted(order, key=lambda axis: axis != steps.axis))
-    return Layout(batch, sorted(order, key=lambda axis: axis == channels and len(order) < 4))
+        return AxisOrder(batch, sorted(order, key=lambda axis: axis != steps.axis))
+    return AxisOrder(batch, sorted(order, key=lambda axis: axis == channels and len(order) < 4))
 
 
-def _delivered(y: Tensor, layout: Layout, what: str, notes: list[str]) -> Source:
+def _delivered(y: Tensor, layout: AxisOrder, what: str, notes: list[str]) -> Source:
     """Return a result that holds y in this layout."""
     source = y.computed
     cells = y.cells.transpose([*{*range(y.rank)} - {*layout.order}, *layout.order])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jitnet.formats import limits
 from jitnet.kernels.sequence.steps import Slide, output_steps
 
-MOST_CELLS = 1 << 26  # of one value, each of which takes four bytes to follow
+MOST_NUMBERS = 1 << 26  # of one value, each of which takes four bytes to follow
 
 
 def stand_in(name: str) -> int:
@@ -39,7 +39,7 @@ def steps_after(slide: Slide, steps: int) -> int:
 
 def require_room(shape: Sequence[int]) -> None:
     cells = math.prod(max(int(side), 1) for side in shape)
-    limits.require_at_most(cells, MOST_CELLS, "numbers in one value")
+    limits.require_at_most(cells, MOST_NUMBERS, "numbers in one value")
 
 
 class Mark(NamedTuple):

@@ -101,6 +101,10 @@ class Tensor:
     def with_cells(self, cells: Cells) -> "Tensor":
         return replace(self, cells=np.asarray(cells, self.cells.dtype))
 
+    def with_source(self, source: Source) -> "Tensor":
+        """Return a like tensor of a new result, whose numbers lie just where this one's do."""
+        return replace(self, source=source, filling=None)
+
     def holding(self, source: Source, shape: Sequence[int] | None = None) -> "Tensor":
         """Return a like tensor of a new result, which lies in the order of this one's axes."""
         cells = numbered(self.cells.shape if shape is None else shape)
@@ -108,6 +112,9 @@ class Tensor:
 
     def transposed(self, order: Sequence[int]) -> "Tensor":
         return self._moved(self.cells.transpose(order), [self.axis(axis) for axis in order])
+
+    def last_two_swapped(self) -> "Tensor":
+        return self.transposed([*range(self.rank - 2), self.rank - 1, self.rank - 2])
 
     def unsqueezed(self, *axes: int) -> "Tensor":
         cells, old = np.expand_dims(self.cells, axes), iter(range(self.rank))
@@ -188,14 +195,17 @@ def aligned(*tensors: Tensor) -> list[Tensor]:
     """Give tensors one rank and one set of marks, so that NumPy can broadcast their cells."""
     rank = max(each.rank for each in tensors)
     ranked = [each.unsqueezed(*range(rank - each.rank)) for each in tensors]
-    by_weight = sorted(ranked, key=lambda t: not getattr(t.source, "varies", False))
+    varying_first = sorted(ranked, key=lambda t: not getattr(t.source, "varies", False))
     marks: list[Mark] = []
     for axis in range(rank):
-        if (lead := next((each for each in by_weight if each.marks_at(axis)), None)) is None:
+        if (lead := next((each for each in varying_first if each.marks_at(axis)), None)) is None:
             continue
         ranked = [marked_as(each, replace(lead, marks=(*lead.marks_at(axis),))) for each in ranked]
         marks += lead.marks_at(axis)
-        if any(each.shape[axis] != 1 and _run(each, axis) != _run(lead, axis) for each in ranked):
+        if any(
+            each.shape[axis] != 1 and _runs_over(each, axis) != _runs_over(lead, axis)
+            for each in ranked
+        ):
             lead.require_fixed(axis)
     if sum(mark.is_batch for mark in marks) > 1:
         raise ValueError("it mixes the samples of a batch, which no layer does.")
@@ -203,7 +213,7 @@ def aligned(*tensors: Tensor) -> list[Tensor]:
     return [replace(each, marks=tuple(marks)) for each in ranked]
 
 
-def _run(tensor: Tensor, axis: int) -> Any:
+def _runs_over(tensor: Tensor, axis: int) -> Any:
     """What an axis runs over. That two sequences are equally long is checked when the net runs."""
     return tensor.cells.shape[axis], [(m.is_batch, m.inside) for m in tensor.marks_at(axis)]
 

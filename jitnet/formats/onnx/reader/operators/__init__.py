@@ -1,6 +1,6 @@
 """What each operator and idiom becomes. Importing a module enters its functions in the tables."""
 
-from jitnet.formats.onnx.reader.operators import (
+from jitnet.formats.onnx.reader.operators import (  # noqa: F401
     activations,
     arithmetic,
     attention,
@@ -19,4 +19,3 @@ from jitnet.formats.onnx.reader.operators import (
     steps,
     windows,
 )
-# ruff: noqa: F401

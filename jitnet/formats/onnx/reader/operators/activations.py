@@ -92,7 +92,7 @@ def _spelled_prelu(x: Tensor, gains: Tensor) -> Tensor | None:
 def _leaking(x: Tensor, given: Tensor) -> Tensor:
     x, slopes = arithmetic.with_constant(x, given)
     slopes = np.broadcast_to(slopes, x.computed.spec.depth)
-    return replace(x, source=x.computed.then(layers.PReLU(), slope=slopes), filling=None)
+    return x.with_source(x.computed.then(layers.PReLU(), slope=slopes))
 
 
 @operator("Dropout")

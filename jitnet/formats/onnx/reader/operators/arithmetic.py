@@ -18,7 +18,7 @@ from jitnet.formats.onnx.reader.arranging import (
 from jitnet.formats.onnx.reader.idioms import scalar
 from jitnet.formats.onnx.reader.node import Node, numbers_of, operator
 from jitnet.formats.onnx.reader.operators.constants import fold
-from jitnet.formats.onnx.reader.operators.joining import weight_of
+from jitnet.formats.onnx.reader.operators.joining import bulk_of
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, broadcast, constant
 from jitnet.layers.weighted import Weighted
@@ -29,9 +29,9 @@ MOST_POWER = 16
 
 def merged(layer: layers.Layer, a: Tensor, b: Tensor) -> Tensor:
     """Apply a layer of two inputs number by number, with ONNX's broadcasting."""
-    near = max(a, b, key=weight_of).computed
+    near = max(a, b, key=bulk_of).computed
     a, b = broadcast(*(made_by_layers(x, near) if x.is_constant else x for x in (a, b)))
-    is_swapped = weight_of(b) > weight_of(a)
+    is_swapped = bulk_of(b) > bulk_of(a)
     lead, other = (compacted(b), a) if is_swapped else (compacted(a), b)
     sources = [lead.computed, beside(other.computed, as_it_lies(lead, other.cells))]
     if a.cells is b.cells and a.source is b.source:
@@ -54,10 +54,6 @@ def with_constant(x: Tensor, values: Tensor) -> tuple[Tensor, Cells]:
     return replace(x, source=x.computed.reshaped((numbers.size,))), numbers.ravel()
 
 
-def _giving(x: Tensor, source: Source) -> Tensor:
-    return replace(x, source=source, filling=None)
-
-
 def shifted(x: Tensor, offset: Tensor) -> Tensor:
     """Add a constant, as the bias of the layer before if that can take one."""
     x, numbers = with_constant(x, offset)
@@ -65,18 +61,18 @@ def shifted(x: Tensor, offset: Tensor) -> Tensor:
     before = source.inputs[0] if isinstance(source.maker, layers.Flatten) else source
     if before is not source and before.spec.steps and numbers.ndim:
         table = numbers.reshape(before.shape)
-        return _giving(x, before.then(layers.Positions(len(table)), W=table))
+        return x.with_source(before.then(layers.Positions(len(table)), W=table))
     name = "output.b" if isinstance(source.maker, layers.Attention) else "b"
     is_open = source.can_take_in(Weighted, layers.Attention) and source.maker.trainable
     is_bias = numbers.size == row.size and not offset.marks  # a first state is one for each sample
     if is_open and is_bias and not np.any(source.weights.get(name, 0)):
-        return _giving(x, source.amended({name: row}, bias=True))
+        return x.with_source(source.amended({name: row}, bias=True))
     if source.can_take_in(layers.LayerNorm, layers.GroupNorm) and "beta" not in source.weights:
         options = {"bias": True} if isinstance(source.maker, layers.LayerNorm) else {}
-        return _giving(x, source.amended({"beta": row}, **options))
+        return x.with_source(source.amended({"beta": row}, **options))
     if source.can_take_in(layers.Rescale) and not np.any(source.maker.offset):
-        return _giving(x, source.amended({}, offset=numbers))
-    return _giving(x, source.then(layers.Rescale(1, numbers))) if numbers.any() else x
+        return x.with_source(source.amended({}, offset=numbers))
+    return x.with_source(source.then(layers.Rescale(1, numbers))) if numbers.any() else x
 
 
 def scaled(x: Tensor, scale: Tensor) -> Tensor:
@@ -84,8 +80,8 @@ def scaled(x: Tensor, scale: Tensor) -> Tensor:
     x, numbers = with_constant(x, scale)
     source = x.computed
     if source.can_take_in(*NORMS) and not source.weights:
-        return _giving(x, source.amended({"gamma": np.broadcast_to(numbers, source.spec.depth)}))
-    return x if (numbers == 1).all() else _giving(x, source.then(layers.Rescale(numbers)))
+        return x.with_source(source.amended({"gamma": np.broadcast_to(numbers, source.spec.depth)}))
+    return x if (numbers == 1).all() else x.with_source(source.then(layers.Rescale(numbers)))
 
 
 def times(x: Tensor, factor: float) -> Tensor:
@@ -127,7 +123,7 @@ def divided(a: Tensor, b: Tensor) -> Tensor:
     shift = x.computed
     if shift.can_take_in(layers.Rescale) and shift.maker.scale == 1 and (std > 0).all():
         layer = layers.Standardize(mean=np.negative(shift.maker.offset), std=std)
-        return _giving(x, shift.inputs[0].then(layer))
+        return x.with_source(shift.inputs[0].then(layer))
     return scaled(x, replace(b, cells=1 / numbers_of(b.cells).astype(np.float64)))
 
 

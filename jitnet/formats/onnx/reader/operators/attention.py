@@ -72,9 +72,8 @@ def _product_under(softmax: Node, scores: Scores) -> Node | None:
         inputs = origin.inputs  # any scale that is known by now also shrinks this mask
         if origin.op == "Add":
             number = int(_is_mask(inputs[0]))
-            fits = scores.see_only(
-                inputs[1 - number], partial(_is_seen_when_added, scale=scores.scale)
-            )
+            is_seen = partial(_is_seen_when_added, scale=scores.scale)
+            fits = scores.see_only(inputs[1 - number], is_seen)
         elif origin.op == "Where":
             number = 2 if _is_mask(inputs[1]) else 1
             hides = (scalar(inputs[3 - number]) or 0) * scores.scale <= HIDING
@@ -102,14 +101,11 @@ def _projected(x: Tensor) -> Projected:
     cells = np.moveaxis(x.cells, -2, 0).reshape(x.cells.shape[-2], -1)
     made, depth = x.computed, x.computed.spec.depth
     by_step = cells[0] + depth * np.arange(len(cells))[:, None]
-    is_dense = (
-        type(made.maker) is layers.Dense and made.spec.steps and made.size == len(cells) * depth
-    )
-    if is_dense and cells.min() >= 0 and cells[0].max() < depth and np.array_equal(cells, by_step):
-        bias = made.weights.get("b")
-        return Projected(
-            made.inputs[0], made.weights["W"][:, cells[0]], None if bias is None else bias[cells[0]]
-        )
+    is_dense = type(made.maker) is layers.Dense and made.spec.steps
+    has_all_steps = made.size == len(cells) * depth and np.array_equal(cells, by_step)
+    if is_dense and has_all_steps and cells.min() >= 0 and cells[0].max() < depth:
+        weights, bias = made.weights["W"][:, cells[0]], made.weights.get("b")
+        return Projected(made.inputs[0], weights, None if bias is None else bias[cells[0]])
     require_room([cells.shape[1]] * 2)
     return Projected(as_sequence(x, cells), np.eye(cells.shape[1], dtype=np.float32), None)
 
@@ -153,13 +149,11 @@ def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
         )
     weights = {f"{name}.W": part.weights for name, part in parts.items()}
     biases = {f"{name}.b": part.bias for name, part in parts.items() if part.bias is not None}
-    layer = layers.Attention(
-        width // q.shape[-1], causal=scores.causal, rotary=rotary, bias=bool(biases)
-    )
+    weights |= biases | {"output.W": np.eye(width, dtype=np.float32)}
+    heads = width // q.shape[-1]
+    layer = layers.Attention(heads, causal=scores.causal, rotary=rotary, bias=bool(biases))
     inputs = [query.source] if is_self else [query.source, key.source]
-    source = Source(
-        layer, *inputs, weights=weights | biases | {"output.W": np.eye(width, dtype=np.float32)}
-    )
+    source = Source(layer, *inputs, weights=weights)
     steps_first = [q.rank - 2, *range(q.rank - 2), q.rank - 1]
     return q.transposed(steps_first).holding(source).transposed(np.argsort(steps_first).tolist())
 
@@ -179,7 +173,7 @@ def _spelled_out(softmax: Node, v: Tensor, **_: Tensor) -> Tensor | None:
         return None
     if softmax.attribute("axis") not in (-1, q.rank - 1):
         return None
-    return attended(q, k.transposed([*range(k.rank - 2), k.rank - 1, k.rank - 2]), v, scores)
+    return attended(q, k.last_two_swapped(), v, scores)
 
 
 @idiom(("LessOrEqual", "keys", "queries"))

@@ -95,9 +95,8 @@ def fold(op: str, *inputs: Tensor) -> Tensor:
         return replace(constant(np.array(results, object).reshape(arrays[0].shape)), marks=marks)
     arrays = [constant(array).cells for array in arrays]
     cells = np.asarray(FOLDS[op](*arrays))
-    return Tensor(
-        cells if cells.dtype == bool else cells.astype(arrays[op == "Where"].dtype), marks
-    )
+    dtype = arrays[1 if op == "Where" else 0].dtype
+    return Tensor(cells if cells.dtype == bool else cells.astype(dtype), marks)
 
 
 def _on_free_sizes(op: str, *terms: Any) -> Any:
@@ -170,17 +169,17 @@ def _cast(node: Node) -> Tensor:
     node.ignore(1, "to")
     if dtype is None:
         raise ValueError("its type is unknown.")
-    is_whole = dtype in (np.int32, np.int64)
+    is_integer = dtype in (np.int32, np.int64)
     if isinstance(x.source, Triangle):
         return replace(x, source=Triangle(x.source.values.astype(dtype)))
     if x.is_constant and x.cells.dtype == object and any(map(is_free, x.cells.flat)):
-        if not is_whole:
+        if not is_integer:
             raise ValueError(NEEDS_FIXED_SIZES)
         return x
     if x.is_constant:
         return replace(x, cells=x.cells.astype(dtype))
     if dtype.name in ("float16", "bfloat16", "float32", "float64") or (
-        is_whole and (not isinstance(x.source, Source) or x.source.spec.ids)
+        is_integer and (not isinstance(x.source, Source) or x.source.spec.ids)
     ):
         return x
     raise ValueError(f"it rounds to {dtype}, and jitnet's layers work on float32.")

@@ -16,23 +16,22 @@ from jitnet.formats.onnx.reader.tensor import Tensor, broadcast, marked_as, numb
 from jitnet.support import arguments
 
 
-def weight_of(x: Tensor) -> tuple[bool, int]:
-    """A merge keeps its heaviest input as it lies, and arranges the others to suit."""
+def bulk_of(x: Tensor) -> tuple[bool, int]:
+    """A merge keeps its bulkiest input as it lies, and arranges the others to suit."""
     return (False, 0) if x.is_constant else (x.computed.varies, x.computed.size)
 
 
 def _beside_each_other(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
     """Return the parts as tensors of one source, joined in its channels if that is their axis."""
-    lead = max(parts, key=weight_of)
+    lead = max(parts, key=bulk_of)
     order = memory_order(lead)
     if lead.cells.shape[axis] == lead.computed.spec.depth == 1:  # single channels, as of a colour
         order.sort(key=lambda each: each == axis)
     ordered = [made_by_layers(x, lead.computed) if x.is_constant else x for x in parts]
     ordered = [x.transposed(order) for x in ordered]
     first = picked(lead.computed, lead.cells.transpose(order))
-    outer = (
-        1 if first.varies else math.prod(lead.cells.shape[n] for n in order[: order.index(axis)])
-    )
+    outer_axes = [] if first.varies else order[: order.index(axis)]
+    outer = math.prod(lead.cells.shape[n] for n in outer_axes)
     sides = first.shape[:-1]
     if math.prod(sides) != outer:
         sides = (1, outer) if outer > 1 else ()
@@ -42,13 +41,11 @@ def _beside_each_other(parts: Sequence[Tensor], axis: int) -> list[Tensor]:
         else beside(x.computed, x.cells.reshape(*sides, -1))
         for given, x in zip(parts, ordered, strict=True)
     ]
-    joined = Source(layers.Concat(), *sources)
+    together = lead.with_source(Source(layers.Concat(), *sources))
     ends = np.cumsum([x.cells.size // outer for x in ordered])
     pieces = np.split(numbered((outer, ends[-1])), ends[:-1], axis=1)
     return [
-        replace(lead, source=joined, filling=None).with_cells(
-            piece.reshape(x.cells.shape).transpose(np.argsort(order))
-        )
+        together.with_cells(piece.reshape(x.cells.shape).transpose(np.argsort(order)))
         for x, piece in zip(ordered, pieces, strict=True)
     ]
 
@@ -59,7 +56,7 @@ def _places_of_marks(x: Tensor) -> list[tuple[int, bool, int]]:
 
 def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     """Concatenate. Parts of one source need no layer."""
-    lead = max(parts, key=weight_of)
+    lead = max(parts, key=bulk_of)
     parts = [marked_as(x, lead) for x in parts if x.cells.size] or [lead]
     require_room([sum(x.cells.size for x in parts)])
     for x in parts:
@@ -69,7 +66,7 @@ def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
     if any(x.source is not lead.source for x in parts):
         lead, *_ = parts = _beside_each_other(parts, axis)
     elif not lead.is_constant:
-        lead = replace(lead, source=lead.computed, filling=None)
+        lead = lead.with_source(lead.computed)
     return replace(lead, cells=np.concatenate([x.cells for x in parts], axis))
 
 

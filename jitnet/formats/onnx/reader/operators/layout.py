@@ -129,9 +129,8 @@ def _split_to_list(node: Node) -> list[Tensor]:
     x, axis, keeps = node[0], node[0].axis(node.attribute("axis")), node.attribute("keepdims")
     x.require_fixed(axis)
     given = None if node.optional(1) is None else node.constant(1).tolist()
-    pieces = _pieces(
-        x, axis, given if isinstance(given, list) else _even_sizes(x.shape[axis], given or 1)
-    )
+    sizes = given if isinstance(given, list) else _even_sizes(x.shape[axis], given or 1)
+    pieces = _pieces(x, axis, sizes)
     return pieces if keeps or given else [piece.squeezed(axis) for piece in pieces]
 
 

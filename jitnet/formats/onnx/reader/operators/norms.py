@@ -43,9 +43,7 @@ def standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
         group_of = group_of % depth // (depth // count)
         if (group_of == group_of[:, :1]).all():
             image = source.reshaped((1, *source.shape)) if len(source.shape) == 2 else source
-            return replace(
-                x, source=image.then(layers.GroupNorm(count, eps=_eps(eps))), filling=None
-            )
+            return x.with_source(image.then(layers.GroupNorm(count, eps=_eps(eps))))
     return by_rows(x, axes, layers.LayerNorm(eps=_eps(eps), bias=False))
 
 
@@ -88,9 +86,8 @@ def _group_norm(node: Node) -> Tensor:
     node.ignore("stash_type")
     parted = x.reshaped([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
     y = standardized(parted, list(range(2, parted.rank)), node.attribute("epsilon"))
-    return _scaled_and_shifted(
-        node, replace(y.reshaped(x.shape), channels=1), *range(1, x.rank - 1)
-    )
+    y = replace(y.reshaped(x.shape), channels=1)
+    return _scaled_and_shifted(node, y, *range(1, x.rank - 1))
 
 
 @idiom(("Reshape:last", ("InstanceNormalization", ("Reshape", "x", ...), ...), "shape"))

@@ -42,24 +42,18 @@ def _weighted(x: Tensor, matrix: Cells) -> Source:
     (width, units), source = matrix.shape, x.computed
     if x.cells.size == width and is_whole(x):  # reorder the weights, and not the data
         matrix = matrix[np.argsort(x.cells.ravel())]
-        source = (
-            source.reshaped((width,)) if source.spec.depth < width and source.spec.steps else source
-        )
+        if source.spec.depth < width and source.spec.steps:
+            source = source.reshaped((width,))
     else:
         source = picked(source, x.cells)
         if x.rank > 3 and x.cells.size > width and source.shape[2:] == (width,):
             return source.then(layers.Conv(units, 1, bias=False), W=matrix[None, None])
-        source = source.reshaped(
-            (width,) if source.size == width else (source.size // width, width)
-        )
+        shape = (width,) if source.size == width else (source.size // width, width)
+        source = source.reshaped(shape)
     is_open = source.can_take_in(layers.Attention) and "output.b" not in source.weights
     if is_open and units == width and np.array_equal(source.weights["output.W"], np.eye(width)):
         return source.amended({"output.W": matrix})
     return source.then(layers.Dense(units, bias=False), W=matrix)
-
-
-def _swapped(x: Tensor) -> Tensor:
-    return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:
@@ -86,7 +80,8 @@ def _matmul(node: Node) -> Tensor:
 
 @operator("Gemm")
 def gemm(node: Node) -> Tensor:
-    a, b = (_swapped(node[n]) if node.attribute(f"trans{'AB'[n]}") else node[n] for n in range(2))
+    a = node[0].last_two_swapped() if node.attribute("transA") else node[0]
+    b = node[1].last_two_swapped() if node.attribute("transB") else node[1]
     y, beta = matrix_product(a, times(b, node.attribute("alpha"))), node.attribute("beta")
     return y if (c := node.optional(2)) is None else added(y, times(c, beta))
 

@@ -33,7 +33,7 @@ MOST_UNROLLED_STEPS = 100
 
 
 @dataclass
-class Cell:
+class StepRule:
     """A node's arrays, each by direction and then by gate, in jitnet's order of the gates."""
 
     kind: str
@@ -46,7 +46,7 @@ class Cell:
     reset_after: bool
 
 
-def _cell(node: Node, ways: int) -> Cell:
+def _step_rule(node: Node, ways: int) -> StepRule:
     order, units = np.argsort(GATES[node.op]), node.weights(2).shape[-1]
     if node.attribute("hidden_size", units) != units:
         raise ValueError("its hidden_size is not that of its weights.")
@@ -61,7 +61,9 @@ def _cell(node: Node, ways: int) -> Cell:
     for array in (w, u, b, c):
         array[:, SQUASHED[node.op]] *= gain
     peepholes = None if peepholes is None else peepholes * gain
-    return Cell(node.op, w, u, b, c, peepholes, names, bool(node.attribute("linear_before_reset")))
+    return StepRule(
+        node.op, w, u, b, c, peepholes, names, bool(node.attribute("linear_before_reset"))
+    )
 
 
 def _activations(node: Node, ways: int) -> tuple[list[str], float]:
@@ -91,25 +93,25 @@ def _recurrent(node: Node) -> tuple[Tensor, ...]:
     direction = arguments.choice(
         node.attribute("direction"), "its direction", ["forward", "reverse", "bidirectional"]
     )
-    cell = _cell(node, 1 + (direction == "bidirectional"))
+    rule = _step_rule(node, 1 + (direction == "bidirectional"))
     x, *states = (node.optional(number) for number in (0, 5, 6))
     if is_batch_first := node.attribute("layout"):
         x, *states = (each and each.transposed([1, 0, 2]) for each in (x, *states))
     assert x is not None
-    x.require_fixed(2, *[0] * (not x.is_along_steps(0)))
-    if x.shape[2] != cell.w.shape[-1]:
+    x.require_fixed(*([2] if x.is_along_steps(0) else [0, 2]))
+    if x.shape[2] != rule.w.shape[-1]:
         raise ValueError(
-            f"its input has {x.shape[2]} features, and its weights {cell.w.shape[-1]}."
+            f"its input has {x.shape[2]} features, and its weights {rule.w.shape[-1]}."
         )
     _require_real_lengths(x, node.optional(4), direction == "forward" and not any(node.is_read[1:]))
     states = [None if s is None or (s.is_constant and not s.cells.any()) else s for s in states]
 
     x = _reversed(x) if direction == "reverse" else x
     is_plain = x.cells.shape[1] == 1 and not (x.steps and x.steps.axis == 1)
-    if is_plain and not any(node.is_read[2:]) and _options(cell) is not None:
-        y, *lasts = _as_layer(x, cell, states, node.is_read[0])
+    if is_plain and not any(node.is_read[2:]) and _options(rule) is not None:
+        y, *lasts = _as_layer(x, rule, states, node.is_read[0])
     else:
-        y, *lasts = _unrolled(x, cell, states)
+        y, *lasts = _unrolled(x, rule, states)
     y = _reversed(y) if y and direction == "reverse" else y
     if is_batch_first:
         return y and y.transposed([2, 0, 1, 3]), *(each.transposed([1, 0, 2]) for each in lasts)
@@ -131,36 +133,33 @@ def _require_real_lengths(x: Tensor, lengths: Tensor | None, ignores_the_end: bo
         )
 
 
-def _options(cell: Cell) -> dict[str, Any] | None:
+def _options(rule: StepRule) -> dict[str, Any] | None:
     """Return the layer's own arguments, or None if it has none for these activations."""
-    first, *others = cell.activations
-    if cell.kind == "RNN":
+    first, *others = rule.activations
+    if rule.kind == "RNN":
         return {"activation": first}
-    if cell.kind == "GRU":
-        return (
-            {"reset_after": cell.reset_after}
-            if cell.activations == USUAL_ACTIVATIONS["GRU"]
-            else None
-        )
+    if rule.kind == "GRU":
+        is_usual = rule.activations == USUAL_ACTIVATIONS["GRU"]
+        return {"reset_after": rule.reset_after} if is_usual else None
     if others[0] != others[1] or "sigmoid" not in first:
         return None
     return {
         "activation": others[0],
         "gate_activation": first,
-        "peepholes": cell.peepholes is not None,
+        "peepholes": rule.peepholes is not None,
     }
 
 
-def _as_layer(x: Tensor, cell: Cell, states: list[Tensor | None], sequences: bool) -> list[Any]:
+def _as_layer(x: Tensor, rule: StepRule, states: list[Tensor | None], sequences: bool) -> list[Any]:
     """Return any `sequences`, (steps, ways, batch, units), and the last (ways, batch, units)."""
-    ways, _, units, features = cell.w.shape
+    ways, _, units, features = rule.w.shape
     weights = {
-        "W": cell.w.reshape(-1, features).T,
-        "U": cell.u.reshape(ways, -1, units).swapaxes(1, 2).reshape(ways * units, -1),
-        "b": (cell.b if cell.reset_after else cell.b + cell.c).ravel(),
+        "W": rule.w.reshape(-1, features).T,
+        "U": rule.u.reshape(ways, -1, units).swapaxes(1, 2).reshape(ways * units, -1),
+        "b": (rule.b if rule.reset_after else rule.b + rule.c).ravel(),
     }
-    weights |= {"c": cell.c.ravel()} if cell.reset_after else {}
-    weights |= {} if cell.peepholes is None else {"P": cell.peepholes.ravel()}
+    weights |= {"c": rule.c.ravel()} if rule.reset_after else {}
+    weights |= {} if rule.peepholes is None else {"P": rule.peepholes.ravel()}
     sequence = as_sequence(x, x.cells[:, 0])
     last = replace(x.with_steps(None), cells=numbered((ways, 1, units)), channels=2, filling=None)
     while states and states[-1] is None:
@@ -168,10 +167,9 @@ def _as_layer(x: Tensor, cell: Cell, states: list[Tensor | None], sequences: boo
     starts = [
         _start(state or Tensor(np.zeros(last.cells.shape)), last, sequence) for state in states
     ]
-    options = {"sequences": sequences, "bidirectional": ways > 1} | (_options(cell) or {})
-    source = Source(
-        getattr(layers, cell.kind)(units, **options), sequence, *starts, weights=weights
-    )
+    options = {"sequences": sequences, "bidirectional": ways > 1} | (_options(rule) or {})
+    layer = getattr(layers, rule.kind)(units, **options)
+    source = Source(layer, sequence, *starts, weights=weights)
     if not sequences:
         return [None, replace(last, source=source)]
     y = replace(x.unsqueezed(1), channels=3).holding(source, (x.cells.shape[0], ways, 1, units))
@@ -198,29 +196,29 @@ def _end(y: Tensor, which: str) -> Tensor:
     return sliced(y, 0, *((0, 1) if which == "first" else (-1, None)))
 
 
-def _unrolled(x: Tensor, cell: Cell, states: list[Tensor | None]) -> list[Tensor]:
+def _unrolled(x: Tensor, rule: StepRule, states: list[Tensor | None]) -> list[Tensor]:
     """Write each step out in dense layers that share their weights."""
     if x.is_along_steps(0) or x.shape[0] > MOST_UNROLLED_STEPS:
         raise ValueError(
             "jitnet's layer gives no cell state, has few activations and takes one sequence from "
             f"each sample. Other uses need a fixed length of at most {MOST_UNROLLED_STEPS} steps."
         )
-    ways, _, units, _ = cell.w.shape
+    ways, _, units, _ = rule.w.shape
     results = []
     for way in range(ways):
         zeros = Tensor(np.zeros((ways, 1, units), np.float32))
         h, c = (sliced(each or zeros, 0, way, way + 1) for each in states)
         outputs: list[Tensor] = []
         for step in range(x.shape[0])[:: -1 if way else 1]:
-            h, c = _step(cell, way, sliced(x, 0, step, step + 1), h, c)
+            h, c = _step(rule, way, sliced(x, 0, step, step + 1), h, c)
             outputs.insert(0 if way else step, h)
         results.append((joined(outputs, 0).unsqueezed(1), h, c))
     ys, hs, cs = zip(*results, strict=True)
-    return [joined(ys, 1), joined(hs, 0), *([joined(cs, 0)] if cell.kind == "LSTM" else [])]
+    return [joined(ys, 1), joined(hs, 0), *([joined(cs, 0)] if rule.kind == "LSTM" else [])]
 
 
-def _step(cell: Cell, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    gate, *others = cell.activations
+def _step(rule: StepRule, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    gate, *others = rule.activations
 
     def linear(x: Tensor, w: Cells, b: Cells) -> list[Tensor]:
         """Return each gate's x W + b."""
@@ -228,23 +226,23 @@ def _step(cell: Cell, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor
         z = added(product(x, matrix), constant(b.ravel()))
         return [sliced(z, 2, at, at + units) for at in range(0, matrix.shape[1], units)]
 
-    xw, hu = linear(x, cell.w[way], cell.b[way]), linear(h, cell.u[way], cell.c[way])
+    xw, hu = linear(x, rule.w[way], rule.b[way]), linear(h, rule.u[way], rule.c[way])
     z = [added(*terms) for terms in zip(xw, hu, strict=True)]
-    if cell.kind == "RNN":
+    if rule.kind == "RNN":
         return activated(z[0], gate), c
-    if cell.kind == "GRU":
+    if rule.kind == "GRU":
         reset, update = activated(z[0], gate), activated(z[1], gate)
-        if cell.reset_after:
+        if rule.reset_after:
             recalled = multiplied(reset, hu[2])
         else:
-            (recalled,) = linear(multiplied(reset, h), cell.u[way, 2:], cell.c[way, 2:])
+            (recalled,) = linear(multiplied(reset, h), rule.u[way, 2:], rule.c[way, 2:])
         candidate = activated(added(xw[2], recalled), others[0])
         return added(candidate, multiplied(update, subtracted(h, candidate))), c
 
     def gated(number: int, peephole: int, c: Tensor) -> Tensor:
-        if cell.peepholes is None:
+        if rule.peepholes is None:
             return activated(z[number], gate)
-        seen = multiplied(c, constant(cell.peepholes[way, peephole]))
+        seen = multiplied(c, constant(rule.peepholes[way, peephole]))
         return activated(added(z[number], seen), gate)
 
     c = added(multiplied(gated(0, 0, c), activated(z[2], others[0])), multiplied(gated(1, 1, c), c))

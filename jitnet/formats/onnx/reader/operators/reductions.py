@@ -55,9 +55,9 @@ def _pooled(source: Source, cells: Cells, how: str) -> Source:
         return Source(layers.Dot(), *source.inputs)
     if how == "max" and (depth == 1 or source.varies):
         rows = picked(source, cells.transpose(0, 2, 1))
-        return (rows.reshaped((rows.size,)) if rows.spec.depth % count else rows).then(
-            layers.Maxout(count)
-        )
+        if rows.spec.depth % count:
+            rows = rows.reshaped((rows.size,))
+        return rows.then(layers.Maxout(count))
     if source.varies:
         sums = np.kron(np.eye(outer), np.kron(np.ones((count, 1)), np.eye(depth)))
         layer = layers.Dense(outer * depth, bias=False)

@@ -49,9 +49,8 @@ def _resize(node: Node) -> Tensor:
         return _resized(node, dict(zip(axes, scales, strict=True)), {}, grid, rounding)
     wanted = dict(zip(axes, sizes, strict=True))
     x.require_fixed(*(axis for axis, size in wanted.items() if size != x.shape[axis]))
-    return _resized(
-        node, {n: size / x.shape[n] for n, size in wanted.items()}, wanted, grid, rounding
-    )
+    implied = {axis: size / x.shape[axis] for axis, size in wanted.items()}
+    return _resized(node, implied, wanted, grid, rounding)
 
 
 def _resized(
@@ -68,10 +67,8 @@ def _resized(
         x, down, across = replace(x, channels=1), scales.get(2, 1), scales.get(3, 1)
         is_usual = grid in ("half_pixel", "pytorch_half_pixel", "align_corners")
         if mode == "linear" and is_usual and down % 1 == across % 1 == 0:
-            aligns = grid == "align_corners"
-            return over_image(
-                x, layers.Upsample((int(down), int(across)), mode="bilinear", align_corners=aligns)
-            )
+            factor, aligns = (int(down), int(across)), grid == "align_corners"
+            return over_image(x, layers.Upsample(factor, mode="bilinear", align_corners=aligns))
     for axis, scale in scales.items():
         side, exact = x.shape[axis], exacts[axis]
         if grid == "align_corners" and exact != int(exact):

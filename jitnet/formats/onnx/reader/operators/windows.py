@@ -55,9 +55,8 @@ def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
             spare = slide.stride if depends else (side - 1) % slide.stride + 1
             if reach_of(slide) - spare < -1 or (depends and auto_pad == "SAME_LOWER"):
                 raise ValueError("runtimes differ on its auto_pad at this stride; give it pads.")
-            before, after = (
-                (-1, -1) if depends else _halves(max(reach_of(slide) - spare, 0), auto_pad)
-            )
+            total = max(reach_of(slide) - spare, 0)
+            before, after = (-1, -1) if depends else _halves(total, auto_pad)
             slides[number] = slide._replace(before=before, after=after)
     return slides
 
@@ -118,9 +117,8 @@ def convolved(x: Tensor, slides: list[Slide], groups: int, w: Cells, b: Cells | 
     options: dict[str, Any] = {"groups": groups, "bias": b is not None}
     if (side := _steps_side(x, slides)) is not None:
         order = [0, 1, 3 - side, 2 + side]
-        x = x.transposed(order).reshaped(
-            [x.shape[0], x.shape[1] * x.shape[3 - side], x.shape[2 + side]]
-        )
+        batch, channels, across, length = (x := x.transposed(order)).shape
+        x = x.reshaped([batch, channels * across, length])
         w = w.transpose(order).reshape(len(w), -1, slides[side].size)
         return convolved(x, [slides[side]], groups, w, b).unsqueezed(3 - side)
     if len(slides) == 1:
@@ -147,7 +145,8 @@ def conv(node: Node) -> Tensor:
 
 def _zero_padded(x: Tensor, slides: list[Slide]) -> Tensor:
     for axis, slide in enumerate(slides, 2):
-        x.require_fixed(*[axis] * (slide.before < 0))
+        if slide.before < 0:
+            x.require_fixed(axis)
         x = padded(x, axis, slide.before, slide.after)
     return x
 
@@ -159,9 +158,8 @@ def _conv_transpose(node: Node) -> Tensor:
     slides, extras = _spreads(node, given_slides(node, w.shape[2:]))
     if x.shape[1] != len(w):
         raise ValueError("its weights do not fit its input's channels.")
-    if groups > 1 or any(
-        s.dilation > 1 or e >= s.stride for s, e in zip(slides, extras, strict=True)
-    ):
+    overshoots = any(extra >= slide.stride for slide, extra in zip(slides, extras, strict=True))
+    if groups > 1 or overshoots or any(slide.dilation > 1 for slide in slides):
         # It is a convolution by the mirrored filters, of the input with zeros between its pixels.
         for axis, (slide, extra) in enumerate(zip(slides, extras, strict=True), 2):
             require_room([length := (x.shape[axis] - 1) * slide.stride + 1])
