@@ -50,7 +50,7 @@ def checked_classes(classes: Iterable[Hashable] | None, shape: Shape) -> Classes
 def as_label_array(y: Any, name: str = "y") -> Array:
     if isinstance(y, np.ma.MaskedArray) or y is None:
         return as_numeric(y, name)  # raises, naming the cause
-    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+    if isinstance(y, list | tuple) and any(isinstance(label, str | bytes) for label in y):
         return np.array(y, object)  # NumPy would turn a stray number or NaN into text
     try:
         labels = np.asarray(y)
@@ -77,8 +77,9 @@ def text_classes(y: object, shape: Shape) -> Classes | None:
     if not _is_text(labels):
         return None
     distinct = {label for label in set(labels.ravel().tolist()) if not _is_missing(label)}
-    if not all(isinstance(label, str | bytes) for label in distinct):
-        fine = np.vectorize(lambda label: isinstance(label, str) or _is_missing(label))(labels)
+    kind = str if any(isinstance(label, str) for label in distinct) else bytes
+    if not all(isinstance(label, kind) for label in distinct):
+        fine = np.vectorize(lambda label: isinstance(label, kind) or _is_missing(label))(labels)
         _refuse(labels, ~fine, "text, like the other labels", y)
     return checked_classes(sorted(distinct), shape)
 
@@ -220,9 +221,8 @@ def _check_values(labels: Array, depth: int, loss: Loss, y: object) -> None:
             _refuse(block, block % 1 != 0, f"whole numbers under {kind}", y, start)
         if loss.task == "classes":
             sums = block.reshape(len(block), -1, depth).sum(axis=2, dtype=np.float64)
-            _refuse(
-                sums, abs(sums - 1) > 0.02, "probabilities that sum to 1", None, start, "sums to"
-            )
+            wrong = abs(sums - 1) > 0.02
+            _refuse(sums, wrong, "probabilities that sum to 1", None, start, verb="sums to")
 
 
 def as_labels(outputs: Array, threshold: float, classes: Classes | None) -> Array:
