@@ -1,9 +1,9 @@
 """The one place for compile options, caching and thread safety.
 
 A pass is written once, as a `prange` over chunks under `@njit(parallel=True)`, and has two builds.
-Calling it runs the parallel build. The serial build is the pass's worker: `fit` and `predict` hand
-it one chunk at a time, and it stands in whenever the thread pool is unsafe to enter. Annotations
-pin the signature, and nothing is compiled before it is first needed.
+Calling it runs the parallel build. `fit` and `predict` hand the serial build one chunk at a time,
+and it also stands in whenever the thread pool is unsafe to enter. Annotations pin the signature,
+and nothing is compiled before it is first needed.
 """
 
 import ctypes
@@ -23,9 +23,8 @@ from numba.core import types
 from numba.extending import register_jitable
 
 from jitnet.runtime.arrays import Ints
-from jitnet.runtime.native import backend, cache, compiler, linking, target, threads
+from jitnet.runtime.native import backend, cache, compiler, linking, supply, target, threads
 from jitnet.runtime.native.primitive import declare, define
-from jitnet.runtime.native.supply import gather
 from jitnet.runtime.native.words import Word, address, encode, numba_type
 from jitnet.runtime.native.workers import UNKNOWN_KERNEL
 
@@ -106,7 +105,7 @@ def build_all(symbols: Iterable[str]) -> None:
     """Load some builds, and all that they call. Those that the cache lacks are compiled at once."""
     if not (missing := [symbol for symbol in dict.fromkeys(symbols) if symbol not in BUILDS]):
         return
-    units = gather(missing, BUILDS, lambda symbol: _kernel_of(symbol).function.__module__, _compile)
+    units = supply.code_for(missing, BUILDS, _module_of, _compile)
     if any(symbol.endswith(PARALLEL) for symbol in missing):
         threads.launch_pool()  # whose symbols the code is linked to
     with compiler.borrow():
@@ -116,6 +115,10 @@ def build_all(symbols: Iterable[str]) -> None:
 
 def _kernel_of(symbol: str) -> Kernel[...]:
     return KERNELS[symbol.removesuffix(PARALLEL)]
+
+
+def _module_of(symbol: str) -> str:
+    return _kernel_of(symbol).function.__module__
 
 
 def _compile(symbol: str) -> linking.Unit:
@@ -190,9 +193,8 @@ class Calls:
             with np.errstate(all="ignore"):
                 for call in self._calls:
                     items = call.arguments.items()
-                    call.kernel.function(
-                        **{k: v.now() if hasattr(v, "now") else v for k, v in items}
-                    )
+                    current = {k: v.now() if hasattr(v, "now") else v for k, v in items}
+                    call.kernel.function(**current)
             return
         if self._widest == 1:
             self._make(self._readied(False))

@@ -1,10 +1,14 @@
 """Compiling in further processes, and doing without them."""
 
+import contextlib
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -14,7 +18,7 @@ from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import sum_partials
 from jitnet.runtime import cut, jit
 from jitnet.runtime.native import supply, target, workers
-from tests.robustness.processes import in_new_process, posix_only
+from tests.robustness.processes import ROOT, in_new_process, posix_only
 
 pytestmark = pytest.mark.skipif(target.JIT_DISABLED, reason="nothing is compiled")
 
@@ -106,6 +110,71 @@ def forked_beside_a_worker():
 def test_a_forked_child_has_workers_of_its_own(cold):
     before = "from jitnet.runtime.native import workers; workers.IDLE_SECONDS = 999"
     assert in_new_process(forked_beside_a_worker, before=before, env=cold) == (([6, 6], 0), True)
+
+
+def moving_between_compiles(folder):
+    os.chdir(folder)
+    workers.IDLE_SECONDS = 999
+    jit.build_all([add_forward.symbol])
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    return results(), os.listdir()
+
+
+def test_a_relative_cache_folder_stays_where_the_workers_write(cold, tmp_path):
+    env = cold | {"NUMBA_CACHE_DIR": "cache", "PYTHONPATH": ROOT}
+    assert in_new_process(moving_between_compiles, str(tmp_path), env=env) == (([6, 6], 0), [])
+
+
+def without_threads():
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    threading.Thread.start = refuse
+    return results(), children()
+
+
+def test_workers_end_at_once_if_no_thread_can_wait_to_end_them(cold):
+    assert in_new_process(without_threads, env=cold) == (([6, 6], 0), [])
+
+
+def asking_all_at_once(count):
+    """Every thread finds the cache empty, and only then does the first get its turn."""
+    sys.frozen = True
+    supply.WORKERS = workers.Workers()
+    at_hand, barrier = supply.WORKERS.at_hand, threading.Barrier(count)
+    compiled, compile_ = [], jit._compile
+    jit._compile = lambda symbol: compiled.append(symbol) or compile_(symbol)
+
+    @contextlib.contextmanager
+    def after_the_others():
+        barrier.wait()
+        with at_hand():
+            yield
+
+    supply.WORKERS.at_hand = after_the_others
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(jit.build_all, [[add_forward.symbol]] * count))
+    return compiled
+
+
+def test_threads_that_want_one_kernel_compile_it_once(cold):
+    assert in_new_process(asking_all_at_once, 4, env=cold) == [add_forward.symbol]
+
+
+def after_an_idle_worker_was_killed():
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as many command-line programs do
+    workers.IDLE_SECONDS = 999
+    jit.build_all([add_forward.symbol])
+    (worker,) = children()
+    worker.kill()
+    os.waitid(os.P_PID, worker.pid, os.WEXITED | os.WNOWAIT)
+    return results()
+
+
+@pytest.mark.skipif(not hasattr(os, "waitid"), reason="needs SIGPIPE and waitid")
+def test_a_worker_that_died_while_idle_is_given_nothing(cold):
+    assert in_new_process(after_an_idle_worker_was_killed, env=cold) == ([6, 6], 1)
 
 
 def test_cpus_of_one_level_get_the_same_code():

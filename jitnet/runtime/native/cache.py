@@ -83,7 +83,8 @@ def folder() -> Path:
     # Without a home, "~" would be a folder in the working one, which anybody may have filled.
     if not numba.config.CACHE_DIR and root.startswith("~"):
         root = Path(__file__).with_name("__pycache__")
-    return Path(root, "jitnet", "kernels", FINGERPRINT)
+    # Absolute, or after a `chdir` this process would look where its workers do not write.
+    return Path(root, "jitnet", "kernels", FINGERPRINT).absolute()
 
 
 def read(name: str) -> Any | None:

@@ -11,7 +11,7 @@ from jitnet.support.terminal import compile_progress
 POLL_SECONDS = 0.005
 
 
-def gather(
+def code_for(
     symbols: Iterable[str],
     loaded: Container[str],
     module_of: Callable[[str], str],
@@ -43,14 +43,20 @@ def gather(
     if not waiting:
         return units
 
-    cached = len(units)
     with WORKERS.at_hand(), compile_progress() as show:
+        # Another thread may have compiled some while this one waited for the workers.
+        for symbol in waiting.copy():
+            waiting.remove(symbol)
+            seen.remove(symbol)
+            want(symbol)
+        cached = len(units)
         while waiting or WORKERS.are_busy:
             # The latest first: callees lead to further ones, and no core should wait for those.
             while waiting and WORKERS.give(module_of(waiting[-1]), waiting[-1]):
                 show(waiting.pop(), len(units) - cached, len(seen) - cached)
             if not WORKERS.are_busy:
-                show(symbol := waiting.pop(), len(units) - cached, len(seen) - cached)
+                symbol = waiting.pop()
+                show(symbol, len(units) - cached, len(seen) - cached)
                 receive(symbol, compile_here(symbol))
                 continue
             time.sleep(POLL_SECONDS)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from jitnet.runtime.native import cache, host, threads
 
-MOST_WORKERS = 8  # each takes about 200 MB, and a net has few dozen kernels
+MOST_WORKERS = 8  # each takes about 200 MB, and a net has a few dozen kernels
 IDLE_SECONDS = 5.0  # one compile often follows another, and a worker takes a second to start
 UNKNOWN_KERNEL = 3  # the exit code of a worker that is sound, but lacks a kernel made at run time
 SCRIPT = "import sys; sys.path[:] = sys.argv[2:]; import jitnet.runtime.jit as j; j.serve()"
@@ -40,8 +40,9 @@ class Worker:
     def take(self, module: str, symbol: str) -> None:
         self.symbol = symbol
         assert self._process.stdin is not None
-        with contextlib.suppress(OSError):  # it has died, which `exit_code` will show
-            self._process.stdin.write(f"{module} {symbol}\n".encode())
+        if self.exit_code is None:  # a broken pipe would end a program that has SIGPIPE turned on
+            with contextlib.suppress(OSError):  # it has just died, which `exit_code` will show
+                self._process.stdin.write(f"{module} {symbol}\n".encode())
 
     @property
     def exit_code(self) -> int | None:
@@ -77,9 +78,15 @@ class Workers:
                 self.end()
                 raise
             if self._all:
-                self._timer = threading.Timer(IDLE_SECONDS, self.end)
-                self._timer.daemon = True
-                self._timer.start()
+                self._end_later()
+
+    def _end_later(self) -> None:
+        self._timer = threading.Timer(IDLE_SECONDS, self.end)
+        self._timer.daemon = True
+        try:
+            self._timer.start()
+        except RuntimeError:  # no more threads are allowed, or Python is exiting
+            self.end()
 
     def end(self) -> None:
         with self._lock:
@@ -95,11 +102,8 @@ class Workers:
         if not module.startswith(cache.PACKAGES):
             return False
         idle = next((worker for worker in self._all if worker.symbol is None), None)
-        if (
-            idle is None
-            and self._can_start
-            and len(self._all) < min(threads.available(), MOST_WORKERS)
-        ):
+        has_room = len(self._all) < min(threads.available(), MOST_WORKERS)
+        if idle is None and has_room and self._can_start:
             try:
                 with cache.draft():
                     self._all.append(idle := Worker())
