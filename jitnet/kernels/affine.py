@@ -19,10 +19,8 @@ def coefficients_size(depth: int) -> int:
 
 def constant_coefficients(scale: Floats, offset: Floats) -> Floats:
     table = np.zeros((SLOPE + 1, scale.size + LANES), np.float32)
-    table[SCALE], table[OFFSET] = (
-        np.resize(scale, table.shape[1]),
-        np.resize(offset, table.shape[1]),
-    )
+    table[SCALE] = np.resize(scale, table.shape[1])
+    table[OFFSET] = np.resize(offset, table.shape[1])
     return table.ravel()
 
 

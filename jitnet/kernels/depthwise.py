@@ -33,10 +33,8 @@ from jitnet.runtime.simd import LANES, at_least, load, splat, store
 
 BAND = 9
 RUN_FLOATS = 1024  # in each row under a run, which the L1 cache then keeps for all the channels
-new_offsets, new_registers = (
-    stack_array(np.int64, BAND),
-    stack_array(np.float32, (BAND + 1) * LANES),
-)
+new_offsets = stack_array(np.int64, BAND)
+new_registers = stack_array(np.float32, (BAND + 1) * LANES)
 
 
 class Arrays(NamedTuple):
@@ -85,11 +83,8 @@ def row_walk(at_pixel: AtPixel) -> Kernel[[Arrays, Window, int]]:
         held = new_registers()  # a weight or a gradient for each tap, and then the bias
         for tap in range(BAND):
             is_weight = tap < band.taps and not gives_weights
-            store(
-                held,
-                tap * LANES,
-                load(arrays.w, band.w_at[tap] + channel, count) if is_weight else splat(0),
-            )
+            weight = load(arrays.w, band.w_at[tap] + channel, count) if is_weight else splat(0)
+            store(held, tap * LANES, weight)
         store(held, BAND * LANES, load(arrays.b, channel, count) if arrays.b.size else splat(0))
         for pixel in range(band.pixels):
             x_at, z_at = channel + pixel * window.stride_x * window.depth, pixel * window.depth

@@ -75,7 +75,6 @@ def lrn_backward(
             for channel in range(0, depth, LANES):
                 at, count = pixel_at + channel, depth - channel
                 direct = load(dy, at, count) * exp(-beta * log(load(bases, at, count)))
-                through_bases = load(x, at, count) * neighbour_mean(
-                    lines, line + channel, size, count
-                )
+                value = load(x, at, count)
+                through_bases = value * neighbour_mean(lines, line + channel, size, count)
                 store(dx, at, direct - 2 * alpha * beta * through_bases, count)

@@ -20,7 +20,8 @@ from jitnet.runtime.jit import Ready, inline, njit
 from jitnet.runtime.native import host, threads
 from jitnet.runtime.native.machine import atomic_add, atomic_load, call_entry, pause, yield_core
 
-LINE = 8
+LINE = 8  # integers in a cache line
+# Places in the `notice`, through which a run is offered to the helpers.
 RUN = 0  # counts up as a run opens and as it closes, so is odd while one may be joined
 ENTRY, WORDS, WANTED = 1, 2, 3  # what to call, and how many helpers may
 JOINED = LINE  # how many helpers are inside the run

@@ -55,9 +55,8 @@ def softmax_of_samples(y: Floats, x: Floats, depth: int, start: int, stop: int) 
     for sample in range(start, stop, LANES):
         shrink = 1 / exponentiate(gaps, powers, x, sample, depth, stop - sample)
         for k in range(depth):
-            store_strided(
-                load(powers, k * LANES) * shrink, y, sample * depth + k, depth, stop - sample
-            )
+            probability = load(powers, k * LANES) * shrink
+            store_strided(probability, y, sample * depth + k, depth, stop - sample)
 
 
 @njit(parallel=True)

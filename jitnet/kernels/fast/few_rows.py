@@ -79,14 +79,10 @@ def few_rows_backward_input(
                 for unit in range(0, units, LANES):
                     n = units - unit
                     d = load(dz, sample * units + unit, n)
-                    di, dj = (
-                        di + d * load(w, i * units + unit, n),
-                        dj + d * load(w, j * units + unit, n),
-                    )
-                    dk, dm = (
-                        dk + d * load(w, k * units + unit, n),
-                        dm + d * load(w, m * units + unit, n),
-                    )
+                    di = di + d * load(w, i * units + unit, n)
+                    dj = dj + d * load(w, j * units + unit, n)
+                    dk = dk + d * load(w, k * units + unit, n)
+                    dm = dm + d * load(w, m * units + unit, n)
                 at = sample * inputs
                 dx[at + i], dx[at + j] = lane_sum(di), lane_sum(dj)
                 dx[at + k], dx[at + m] = lane_sum(dk), lane_sum(dm)

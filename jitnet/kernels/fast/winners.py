@@ -31,9 +31,7 @@ from jitnet.runtime.simd import LANES
 
 SHORT_STRIP, LONG_STRIP = 5, 10  # vectors of a filter that are held in registers
 LARGEST_BAND = 256
-APART = (
-    4  # winners are visited this far apart, so that one's stores do not hold up the next's loads
-)
+APART = 4  # winners are visited this far apart, so that one's stores do not delay the next's loads
 
 new_corners = stack_array(np.int64, LARGEST_BAND)
 new_vector = stack_array(np.float32, LANES)

@@ -161,10 +161,8 @@ def multiply_points(
 ) -> None:
     for point in range(start, stop):
         at, width = point * strip_plane_size(window, strip), whole_vectors(window.out_depth)
-        U, inputs = (
-            in_strips(u, at, window.depth, width, strip),
-            matrix_of(V, point, tiles, V.width),
-        )
+        U = in_strips(u, at, window.depth, width, strip)
+        inputs = matrix_of(V, point, tiles, V.width)
         multiply(matrix_of(M, point, tiles, width), inputs, U, overwriting(u), 0, 1)
 
 
@@ -285,16 +283,13 @@ def winograd_backward(
             for point in range(POINTS):
                 here = matrix_of(V, point, tiles, depth)
                 if du.size:
-                    sums, gradient = (
-                        matrix_of(dU, point, depth, width),
-                        matrix_of(dM, point, tiles, width),
-                    )
+                    sums = matrix_of(dU, point, depth, width)
+                    gradient = matrix_of(dM, point, tiles, width)
                     multiply(sums, transposed(here), gradient, adding(du, origin > start), 0, 1)
                 if dx.size:  # dV takes the place of V
                     weights = transposed(matrix_of(U, point, depth, filters))
-                    multiply(
-                        here, matrix_of(dM, point, tiles, filters), weights, overwriting(v), 0, 1
-                    )
+                    gradient = matrix_of(dM, point, tiles, filters)
+                    multiply(here, gradient, weights, overwriting(v), 0, 1)
             for tile in range(tiles if dx.size else 0):
                 inputs, _ = tile_grids(dx, dz, window, origin + tile)
                 points_to_input_gradient(inputs, row_of(V, tile), SIDE, depth, x[:0], NO_FLOOR)

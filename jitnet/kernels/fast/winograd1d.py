@@ -137,9 +137,8 @@ def convolve_steps(
         for point in range(SIDE):
             M = row_major(m, point * plane_size(width), tiles, width, width)
             V = row_major(v, point * plane_size(depth), tiles, depth, depth)
-            multiply(
-                M, V, row_major(u, point * depth * width, depth, width, width), overwriting(m), 0, 1
-            )
+            U = row_major(u, point * depth * width, depth, width, width)
+            multiply(M, V, U, overwriting(m), 0, 1)
         for tile in range(tiles):
             for i in range(0, width, LANES):
                 count, bias = width - i, load(b, i, width - i) if b.size else splat(0)
@@ -194,9 +193,8 @@ def sum_filter_gradient(
         for tile in range(tiles):
             at, outputs = bounds[tile] * width, bounds[tile + 1] - bounds[tile]
             for i in range(0, width, LANES):
-                line = evaluate(
-                    line_at(dz, at + i, width, 0, outputs, width - i), SIDE + 1 - slide.size
-                )
+                gradients = line_at(dz, at + i, width, 0, outputs, width - i)
+                line = evaluate(gradients, SIDE + 1 - slide.size)
                 store_line(dm, tile * width + i, plane_size(width), line, SIDE, width - i)
         for point in range(SIDE):
             V = row_major(v, point * plane_size(depth), tiles, depth, depth)
@@ -223,9 +221,8 @@ def winograd1d_backward_weights(
         start, stop = span(chunks, chunk, 1)
         at, plane = chunk * size, filters.depth * filters.filters
         du = scratch[chunk * (SIDE * plane + scratch_size(filters)) :]
-        sum_filter_gradient(
-            du, du[SIDE * plane :], dz, x, starts, out_starts, slide, filters, start, stop
-        )
+        v = du[SIDE * plane :]
+        sum_filter_gradient(du, v, dz, x, starts, out_starts, slide, filters, start, stop)
         for i in range(0, plane, LANES):
             taps = evaluate_filter_transposed(line_at(du, i, plane, 0, SIDE, plane - i), slide.size)
             store_line(partials, at + i, plane, taps, slide.size, plane - i)

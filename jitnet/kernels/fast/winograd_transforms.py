@@ -166,9 +166,8 @@ def both_ways(
                     store(square, (row * SIDE + column) * LANES, line[row])
             shift = load(bias, channel, left) if bias.size else splat(0)
             for row in range(out_rows):
-                line = transform(
-                    load_line(square, row * SIDE * LANES, LANES, columns, LANES), terms
-                )
+                halfway = load_line(square, row * SIDE * LANES, LANES, columns, LANES)
+                line = transform(halfway, terms)
                 at = target.at + row * target.down + channel
                 for column in range(side):
                     if column < out_columns:

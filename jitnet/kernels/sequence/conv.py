@@ -150,11 +150,8 @@ def conv1d_backward_weights(
     for chunk in prange(chunks.first, chunks.last):
         first_step, last_step = span(chunks, chunk, 1)
         windows = scratch[chunk * WINDOWS * slide.size * filters.depth :]
-        at, count, taps = (
-            chunk * size,
-            filters.filters,
-            slide.size * filters.depth // filters.groups,
-        )
+        at, count = chunk * size, filters.filters
+        taps = slide.size * filters.depth // filters.groups
         clear(partials, at, at + size)
         for start in range(first_step, last_step, WINDOWS):
             rows = min(WINDOWS, last_step - start)

@@ -59,10 +59,8 @@ def pool_steps_forward(
                         for step in range(start + 1, stop):
                             value = load(x, step * depth + channel, count)
                             wins = (value > best) | (value != value)
-                            best, winner = (
-                                where(wins, value, best),
-                                where(wins, step - start, winner),
-                            )
+                            best = where(wins, value, best)
+                            winner = where(wins, step - start, winner)
                         store(y, at, best, count)
                         if winners.size:
                             store(winners, at, winner, count)
@@ -70,12 +68,8 @@ def pool_steps_forward(
                         total = wide(0)
                         for step in range(start, stop):
                             total += load(x, step * depth + channel, count)
-                        store(
-                            y,
-                            at,
-                            total / (1 if pooling.how == SUM else max(stop - start, 1)),
-                            count,
-                        )
+                        divisor = 1 if pooling.how == SUM else max(stop - start, 1)
+                        store(y, at, total / divisor, count)
 
 
 @njit(parallel=True)

@@ -17,9 +17,8 @@ Pass: TypeAlias = Callable[[Step, int], None]
 Activate: TypeAlias = Callable[[Floats, Floats, int], None]
 Slope: TypeAlias = Callable[[Floats, Floats, Floats, int], None]
 
-FORGET, CANDIDATE, SHOW = range(
-    1, 4
-)  # rows after `write` of the gates, and of their sums in `kept`
+# The rows of the gates that follow `write`, and of their sums in `kept`.
+FORGET, CANDIDATE, SHOW = range(1, 4)
 OLD, NEW, SQUASHED, LSTM_KEPT = range(4, 8)  # further rows of `kept`: c, the next c, and f of that
 PEEPHOLES = 3  # rows of P, for `write`, `forget` and `show`
 

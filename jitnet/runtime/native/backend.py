@@ -22,19 +22,18 @@ def leave_numba_only_the_ir() -> None:
         module.data_layout = library.codegen._data_layout
         library._final_module.link_in(module)
 
-    def finish(context: Any, library: Any, *_: Any) -> Any:
+    def finalize(library: Any) -> None:
+        library._finalized = True
+
+    def executable(context: Any, library: Any, *_: Any) -> Any:
         library._ensure_finalized()
         return [].copy  # Numba wants a builtin function, and a new one each time
 
     for owner, name, replacement in (
         (codegen.JITCodeLibrary, "add_llvm_module", link),
         (codegen.JITCodeLibrary, "_optimize_final_module", lambda _: None),
-        (
-            codegen.JITCodeLibrary,
-            "_finalize_final_module",
-            lambda own: setattr(own, "_finalized", True),
-        ),
-        (cpu.CPUContext, "get_executable", finish),
+        (codegen.JITCodeLibrary, "_finalize_final_module", finalize),
+        (cpu.CPUContext, "get_executable", executable),
     ):
         setattr(owner, name, replacement)
 

@@ -57,9 +57,8 @@ def add_outer(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Va
         pointer = a.pointer(start, offset)
         factor = vectors.splat(builder, builder.load(pointer))
         for column, vector in enumerate(b_row):
-            total = vectors.multiply_add(
-                builder, factor, vector, builder.extract_value(sums, [row, column])
-            )
+            before = builder.extract_value(sums, [row, column])
+            total = vectors.multiply_add(builder, factor, vector, before)
             sums = builder.insert_value(sums, total, [row, column])
     return sums
 
@@ -87,9 +86,8 @@ def store_tile(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> None
                         if not at_edge:
                             store_row(row, adding, None)
                             continue
-                        with builder.if_then(
-                            builder.icmp_signed("<", _plus(first, row), rows.integer)
-                        ):
+                        is_inside = builder.icmp_signed("<", _plus(first, row), rows.integer)
+                        with builder.if_then(is_inside):
                             store_row(row, adding, _plus(columns, (1 - width) * LANES))
 
     all_rows = builder.icmp_signed("<=", _plus(first, height), rows.integer)
@@ -131,17 +129,14 @@ def add_gathered(
     sums, factors = strip.value, vectors.as_vector(factor)
     for row, pointer in enumerate(_strip_pointers(strip, *place)):
         vector, before = builder.load(pointer, align=4), builder.extract_value(sums, [row, 0])
-        sums = builder.insert_value(
-            sums, vectors.multiply_add(builder, factors, vector, before), [row, 0]
-        )
+        total = vectors.multiply_add(builder, factors, vector, before)
+        sums = builder.insert_value(sums, total, [row, 0])
     return sums
 
 
 def scatter_scaled(builder: ir.IRBuilder, strip: Operand, factor: Operand, *place: Operand) -> None:
     factors = vectors.as_vector(factor)
     for row, pointer in enumerate(_strip_pointers(strip, *place)):
-        vector, before = (
-            builder.extract_value(strip.value, [row, 0]),
-            builder.load(pointer, align=4),
-        )
+        vector = builder.extract_value(strip.value, [row, 0])
+        before = builder.load(pointer, align=4)
         builder.store(vectors.multiply_add(builder, factors, vector, before), pointer, align=4)

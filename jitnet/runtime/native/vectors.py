@@ -9,9 +9,15 @@ from numba.core import cgutils, types
 from numba.core.typeconv import Conversion
 from numba.extending import lower_cast, models, register_model
 
-from jitnet.runtime.native.primitive import FLOAT, INT32, INT64, Operand, call_named
-from jitnet.runtime.native.primitive import declare as declare_type
-from jitnet.runtime.native.primitive import define as define_code
+from jitnet.runtime.native.primitive import (
+    FLOAT,
+    INT32,
+    INT64,
+    Operand,
+    call_named,
+    declare,
+    define,
+)
 from jitnet.runtime.native.target import FEATURES, LANES
 
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
@@ -113,11 +119,11 @@ def _add_operator(
             return wide(builder, *map(as_wide, operands))
         return narrow(builder, *operands)
 
-    declare_type(function, result_type)
-    define_code(function, emit, *[RegisterType] * arity)
+    declare(function, result_type)
+    define(function, emit, *[RegisterType] * arity)
     if arity == 2:
-        define_code(function, emit, RegisterType, types.Number)
-        define_code(function, emit, types.Number, RegisterType)
+        define(function, emit, RegisterType, types.Number)
+        define(function, emit, types.Number, RegisterType)
 
 
 def multiply_add(builder: ir.IRBuilder, *terms: ir.Value) -> ir.Value:
@@ -180,13 +186,17 @@ def _vector_pointer(array: Operand, at: ir.Value, count: ir.Value) -> ir.Value:
     return array.builder.bitcast(pointer, type_loaded_from(array.type).llvm_type.as_pointer())
 
 
+def _whole_or_partial(builder: ir.IRBuilder, count: ir.Value) -> Any:
+    """Branch on whether `count` values fill a vector, as they usually do."""
+    return builder.if_else(builder.icmp_signed(">=", count, INT64(LANES)), likely=True)
+
+
 def load(array: Operand, at: ir.Value, count: ir.Value | None = None) -> ir.Value:
     builder, vector = array.builder, type_loaded_from(array.type).llvm_type
     if count is None:
         return builder.load(_vector_pointer(array, at, INT64(LANES)), align=4)
     pointer, result = _vector_pointer(array, at, count), cgutils.alloca_once(builder, vector)
-    is_whole = builder.icmp_signed(">=", count, INT64(LANES))
-    with builder.if_else(is_whole, likely=True) as (whole, partial):
+    with _whole_or_partial(builder, count) as (whole, partial):
         with whole:
             builder.store(builder.load(pointer, align=4), result)
         with partial:
@@ -201,8 +211,7 @@ def store(array: Operand, at: ir.Value, vector: ir.Value, count: ir.Value | None
         builder.store(vector, _vector_pointer(array, at, INT64(LANES)), align=4)
         return
     pointer = _vector_pointer(array, at, count)
-    is_whole = builder.icmp_signed(">=", count, INT64(LANES))
-    with builder.if_else(is_whole, likely=True) as (whole, partial):
+    with _whole_or_partial(builder, count) as (whole, partial):
         with whole:
             builder.store(vector, pointer, align=4)
         with partial:
@@ -247,18 +256,13 @@ def _each_strided(
         return [array.pointer(at.integer, builder.mul(lane, step.integer)) for lane in lanes]
 
     last = builder.sub(count.integer, INT64(1))
-    with builder.if_else(builder.icmp_signed(">=", last, lanes[-1]), likely=True) as (
-        whole,
-        partial,
-    ):
+    is_whole = builder.icmp_signed(">=", last, lanes[-1])
+    with builder.if_else(is_whole, likely=True) as (whole, partial):
         with whole:
             visit(pointers(lanes))
         with partial:
-            visit(
-                pointers(
-                    [builder.select(builder.icmp_signed("<", i, last), i, last) for i in lanes]
-                )
-            )
+            clamped = [builder.select(builder.icmp_signed("<", i, last), i, last) for i in lanes]
+            visit(pointers(clamped))
 
 
 def load_strided(builder: ir.IRBuilder, *place: Operand) -> ir.Value:
