@@ -1,24 +1,32 @@
-"""`save`, `load` and `load_trainer`, which pick the format."""
+"""`save`, `load` and `load_trainer`, which pick the format.
+
+The large formats are imported when a file needs them, to keep `import jitnet` short.
+"""
 
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jitnet.formats import huggingface, onnx
+from jitnet.formats import huggingface
 from jitnet.formats.atomic import replacing
 from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
-from jitnet.formats.dl4j import archive
 from jitnet.formats.native import container, models
-from jitnet.formats.onnx.reader import model as onnx_reader
 from jitnet.formats.reading import Path, as_path, opened, refusing, warn_of
 from jitnet.net import Net
 from jitnet.support import Shape, arguments, blaming
 from jitnet.training.trainer import Trainer
 
+
+def _write_onnx(net: Net) -> bytes:
+    from jitnet.formats.onnx.export.model import write
+
+    return write(net)
+
+
 EXPORTERS: dict[str, Callable[[Net], bytes]] = {
     ".json": convnetjs_writer.write,
-    ".onnx": onnx.write,
+    ".onnx": _write_onnx,
 }
 
 
@@ -88,8 +96,12 @@ def load(
             case "native":
                 net = models.restore_net(*container.read(file), supplied)
             case "onnx":
-                net = onnx_reader.read(file.read(), as_path(path), shape, notes).net
+                from jitnet.formats.onnx.reader import model
+
+                net = model.read(file.read(), as_path(path), shape, notes).net
             case "dl4j":
+                from jitnet.formats.dl4j import archive
+
                 net = archive.read(file, shape, notes)
             case "convnetjs":
                 net = convnetjs_reader.read(file.read(), notes)

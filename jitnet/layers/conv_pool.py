@@ -26,7 +26,6 @@ class ConvPool:
         has_gradient = y.dw is not None and not route.by_winners
         z = plan.signal(y.spec.shaped(pool.height, pool.width, y.depth), has_gradient)
         route.wire(x, z)
-        # A ReLU and a maximum commute, and after the pool there is less to do.
         y = y._replace(floor=0.0) if self.relu else y
         winning_cells = max_pool(plan, y, z, pool)
         if route.by_winners:

@@ -70,25 +70,31 @@ def with_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
     return graph.with_output(name, Node(Activation(link), (z,), graph.nodes[z].spec, is_tail=True))
 
 
+def _with_relus_after_pools(graph: Graph) -> Graph:
+    """A ReLU and a maximum commute, and after the pool there is less to do and less to keep."""
+    swapped = {}
+    for number, pool in graph.steps:
+        relu = graph.nodes[source := pool.inputs[0]]
+        is_pair = isinstance(pool.op, MaxPool) and _is_activation(relu, "relu")
+        if is_pair and graph.only_reader(source) == number:
+            swapped[source] = pool._replace(inputs=relu.inputs)
+            swapped[number] = relu._replace(inputs=(source,), spec=pool.spec)
+    return graph.replacing(swapped)
+
+
 def with_pools_fused(graph: Graph) -> Graph:
     """Join each convolution with a max pool that alone reads it, and a ReLU on either side."""
-    fused = {}
+    graph, fused = _with_relus_after_pools(graph), {}
     for number, node in graph.steps:
-        if not isinstance(node.op, Conv):
+        if not isinstance(node.op, Conv) or (last := graph.only_reader(number)) is None:
             continue
-        pool, relu, last = None, False, number
-        while (reader := graph.only_reader(last)) is not None:
-            following = graph.nodes[reader]
-            if not relu and _is_activation(following, "relu"):
-                relu = True
-            elif not pool and isinstance(following.op, MaxPool):
-                pool, _ = following.op._slide(node.spec.shape)
-            else:
-                break
-            last = reader
-        if pool:
-            op = ConvPool(node.op, pool, relu)
-            fused[last] = node._replace(op=op, spec=graph.nodes[last].spec)
+        if not isinstance(pool := graph.nodes[last].op, MaxPool):
+            continue
+        relu = False
+        if (reader := graph.only_reader(last)) and _is_activation(graph.nodes[reader], "relu"):
+            last, relu = reader, True
+        op = ConvPool(node.op, pool._slide(node.spec.shape)[0], relu)
+        fused[last] = node._replace(op=op, spec=graph.nodes[last].spec)
     return graph.replacing(fused)
 
 

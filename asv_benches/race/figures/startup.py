@@ -1,8 +1,10 @@
 """A process that takes one training step, over a process that only imports torch."""
 
+import compileall
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -69,6 +71,8 @@ def cold_and_warm_seconds(net: str) -> tuple[float, float]:
 
 
 def report() -> None:
+    # Torch has its bytecode from pip. A checkout lacks it where Python may not write any.
+    compileall.compile_dir(Path(find_spec("jitnet").origin).parent, quiet=1)
     torch = min(process_seconds("import torch") for _ in range(WARM_RUNS))
     rows = []
     for net in NETS:

@@ -70,12 +70,8 @@ def multiply_panels(
     if rows == 1 and terms <= 2 * MOST_ADDITIONS:
         multiply_one_row(c, a, panels, terms, columns, add)
         return
-    c_rows, a_rows, a_columns, zeros = (
-        new_row_table(),
-        new_row_table(),
-        new_column_table(),
-        new_panel_row(),
-    )
+    c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
+    zeros = new_panel_row()
     clear(zeros, 0, WIDEST_PANEL)
     for row in range(rows + TALLEST_TILE):  # a short last tile computes its last row again
         c_rows[row], a_rows[row] = row * columns, min(row, rows - 1) * terms

@@ -71,25 +71,19 @@ def longest_first(samples: Ints, starts: Ints, first: int) -> None:
 
 @njit()
 def load_states(own: Floats, states: Floats, samples: Ints, walk: Walk, way: int) -> None:
+    units = walk.units
     for row in range(samples.size):
         if states.size:
-            copy(
-                own,
-                row * walk.units,
-                states,
-                (samples[row] * walk.ways + way) * walk.units,
-                walk.units,
-            )
+            copy(own, row * units, states, (samples[row] * walk.ways + way) * units, units)
         else:
-            clear(own, row * walk.units, (row + 1) * walk.units)
+            clear(own, row * units, (row + 1) * units)
 
 
 @njit()
 def store_states(states: Floats, own: Floats, samples: Ints, walk: Walk, way: int) -> None:
+    units = walk.units
     for row in range(samples.size if states.size else 0):
-        copy(
-            states, (samples[row] * walk.ways + way) * walk.units, own, row * walk.units, walk.units
-        )
+        copy(states, (samples[row] * walk.ways + way) * units, own, row * units, units)
 
 
 @inline
@@ -158,11 +152,8 @@ def cell_passes(forward: Pass, backward: Pass, gates: int, keeps: int = 1, name:
             start, stop = span(chunks, chunk, 1)
             samples = order[chunk * chunks.size : chunk * chunks.size + stop - start]
             h = scratch[chunk * scratch_size(walk, chunks.size) :]
-            c, product, rows = (
-                h[samples.size * units :],
-                h[2 * samples.size * units :],
-                samples.size,
-            )
+            rows = samples.size
+            c, product = h[rows * units :], h[2 * rows * units :]
             longest_first(samples, starts, start)
             load_states(h, first_h, samples, walk, way)
             load_states(c, first_c, samples, walk, way)
@@ -306,19 +297,11 @@ def recurrent_backward_weights(
             left, first = 0, start * ways + way
             while left < width:
                 right = width - units if reset_before.size and not left else width
-                H = row_major(
-                    reset_before if left else before,
-                    first * units,
-                    stop - start,
-                    units,
-                    ways * units,
-                )
-                dZ = row_major(
-                    dproduct, first * width + left, stop - start, right - left, ways * width
-                )
-                dU = row_major(
-                    partials, at + way * units * width + left, units, right - left, width
-                )
+                states = reset_before if left else before
+                steps, columns = stop - start, right - left
+                H = row_major(states, first * units, steps, units, ways * units)
+                dZ = row_major(dproduct, first * width + left, steps, columns, ways * width)
+                dU = row_major(partials, at + way * units * width + left, units, columns, width)
                 multiply(dU, transposed(H), dZ, overwriting(partials), part, chunks.parts)
                 left = right
         if part == 0 and size > ways * units * width:

@@ -18,14 +18,15 @@ from jitnet.runtime.native import target
 def leave_numba_only_the_ir() -> None:
     """Have Numba neither optimise nor load its IR. It is for a process that runs none of it."""
 
-    def link(library: Any, module: Any) -> None:
-        module.data_layout = library.codegen._data_layout
-        library._final_module.link_in(module)
+    # These take the place of methods of Numba's own classes.
+    def link(self: Any, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+        self._final_module.link_in(module)
 
-    def finalize(library: Any) -> None:
-        library._finalized = True
+    def finalize(self: Any) -> None:
+        self._finalized = True
 
-    def executable(context: Any, library: Any, *_: Any) -> Any:
+    def executable(self: Any, library: Any, *_: Any) -> Any:
         library._ensure_finalized()
         return [].copy  # Numba wants a builtin function, and a new one each time
 
