@@ -47,10 +47,10 @@ def dropout_and_validation(comm):
     return outcome(trainer)
 
 
-def bursts_on_arrays_read_in_place(comm):
+def runs_on_arrays_read_in_place(comm):
     trainer, x = new_trainer(comm), X.astype(np.float32)
     trainer.fit(x, Y, epochs=2)
-    trainer.fit(np.asfortranarray(x) if rank_of(comm) else x, Y)  # only rank 0 could burst
+    trainer.fit(np.asfortranarray(x) if rank_of(comm) else x, Y)  # only rank 0 can read in place
     x[25] = 3e38
     with pytest.raises(jn.DivergenceError, match="step 18"):
         trainer.fit(x, Y, shuffle=False)
@@ -155,7 +155,7 @@ def a_communicator_of_one(comm):
 
 SCENARIOS = [
     dropout_and_validation,
-    bursts_on_arrays_read_in_place,
+    runs_on_arrays_read_in_place,
     augmented_images,
     dl4j_convention_and_a_frozen_layer,
     own_batches_and_own_validation,
