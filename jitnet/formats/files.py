@@ -1,13 +1,13 @@
 """`save`, `load` and `load_trainer`, which pick the format.
 
-The large formats are imported when a file needs them, to keep `import jitnet` short.
+The two largest readers are imported when a file needs them, to keep `import jitnet` short.
 """
 
 import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jitnet.formats import huggingface
+from jitnet.formats import huggingface, onnx
 from jitnet.formats.atomic import replacing
 from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
@@ -17,16 +17,9 @@ from jitnet.net import Net
 from jitnet.support import Shape, arguments, blaming
 from jitnet.training.trainer import Trainer
 
-
-def _write_onnx(net: Net) -> bytes:
-    from jitnet.formats.onnx.export.model import write
-
-    return write(net)
-
-
 EXPORTERS: dict[str, Callable[[Net], bytes]] = {
     ".json": convnetjs_writer.write,
-    ".onnx": _write_onnx,
+    ".onnx": onnx.write,
 }
 
 
