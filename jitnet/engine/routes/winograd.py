@@ -9,7 +9,7 @@ from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
 from jitnet.kernels.fast import winograd_small as small
-from jitnet.kernels.fast.packed import STRIP
+from jitnet.kernels.fast.packed import strip_width
 from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample, whole_vectors
 from jitnet.kernels.fast.winograd_transforms import POINTS
 from jitnet.kernels.math import MOST_ADDITIONS
@@ -130,7 +130,7 @@ class Winograd:
 
     def forward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, _), chunks = self.plan, self.job, self._forward_chunks()
-        strip = STRIP if plan.prepared.fixed else whole_vectors(window.out_depth)
+        strip = (strip_width if plan.prepared.fixed else whole_vectors)(window.out_depth)
         tiling = SMALL_TILES if self._takes_small_tiles else LARGE_TILES
         size = tiling.points * kernels.strip_plane_size(window, strip)
         self.u = plan.prepare(tiling.filters, size, w, window, strip, self._by_channel())
