@@ -43,6 +43,10 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_rounds_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
+
+
 def add_race_options(parser: argparse.ArgumentParser, job: str) -> None:
     parser.set_defaults(job=job)
     parser.add_argument(
@@ -52,7 +56,7 @@ def add_race_options(parser: argparse.ArgumentParser, job: str) -> None:
         metavar="A,B",
         help="who runs (default: %(default)s)",
     )
-    parser.add_argument("--rounds", type=positive, default=3, help="default: %(default)s")
+    add_rounds_option(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every round's times here")
     parser.add_argument("--peak", action="store_true", help="show jitnet's share of the FMA peak")
 
@@ -89,6 +93,7 @@ def make_parser() -> argparse.ArgumentParser:
     summary = "train on every workload, predict, models and language, with the ratios drawn"
     command = commands.add_parser("chart", help=summary, description=summary)
     command.add_argument("file", type=Path, metavar="FILE.svg")
+    add_rounds_option(command)
     return parser
 
 
@@ -145,24 +150,25 @@ def run_race(args: argparse.Namespace) -> dict[str, float]:
     return report.ratios_of(results)
 
 
-def run_figure(name: str) -> dict[str, float] | None:
-    return import_module(f".figures.{name.replace('-', '_')}", __package__).report()
+def run_figure(name: str, **options: int) -> dict[str, float] | None:
+    return import_module(f".figures.{name.replace('-', '_')}", __package__).report(**options)
 
 
-def run_chart(parser: argparse.ArgumentParser, path: Path) -> None:
+def run_chart(parser: argparse.ArgumentParser, path: Path, rounds: int) -> None:
     from . import chart
 
     if path.suffix != ".svg" or not path.parent.is_dir():
         parser.error(f"the chart needs an .svg file in a folder that exists, not {path}")
-    races = [parser.parse_args(words) for words in (["train", *TRAINED, "--peak"], ["predict"])]
+    commands = ["train", *TRAINED, "--peak"], ["predict"]
+    races = [parser.parse_args([*words, f"--rounds={rounds}"]) for words in commands]
     for fault in filter(None, map(find_fault, races)):
         parser.error(fault)
     trained, served = map(run_race, races)
     served = {name.replace("/", ", batch "): ratio for name, ratio in served.items()}
-    served |= run_figure("models") | run_figure("language")
+    served |= run_figure("models", rounds=rounds) | run_figure("language", rounds=rounds)
     panels = {
-        "Training, against PyTorch and JAX": trained,
-        "Serving, against ONNX Runtime, OpenVINO and PyTorch": served,
+        "Training\nagainst PyTorch and JAX": trained,
+        "Serving\nagainst ONNX Runtime, OpenVINO and PyTorch": served,
     }
     chart.draw(path, panels)
 
@@ -173,7 +179,7 @@ def main() -> None:
     if args.command in FIGURES:
         run_figure(args.command)
     elif args.command == "chart":
-        run_chart(parser, args.file)
+        run_chart(parser, args.file, args.rounds)
     elif fault := find_fault(args):
         parser.error(fault)
     else:

@@ -29,7 +29,7 @@ def draw_bars(axes: Axes, title: str, ratios: dict[str, float]) -> None:
 
 def draw(path: Path, panels: dict[str, dict[str, float]]) -> None:
     rows = max(map(len, panels.values()))
-    figure = Figure(figsize=(9, 0.9 + 0.17 * rows), layout="constrained")
+    figure = Figure(figsize=(9, 1.1 + 0.17 * rows), layout="constrained")
     for axes, (title, ratios) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         draw_bars(axes, title, ratios)
     figure.supxlabel("The fastest peer's time over jitnet's: above 1, jitnet is faster", fontsize=9)

@@ -11,7 +11,7 @@ import numpy as np
 from ..processes import in_fresh_process
 from ..timing import best_step, cores
 
-ROUNDS, SENTENCES, PROMPT, WRITTEN = 3, 32, [464, 1266, 835, 284, 2193, 318, 284], 32
+SENTENCES, PROMPT, WRITTEN = 32, [464, 1266, 835, 284, 2193, 318, 284], 32
 
 
 def folder_of(model: str) -> str:
@@ -80,11 +80,11 @@ RACES: dict[str, tuple[str, Callable[[], float], Callable[[], float]]] = {
 }
 
 
-def report() -> dict[str, float]:
+def report(rounds: int = 3) -> dict[str, float]:
     ratios = {}
     for name, (peer, *pair) in RACES.items():
-        rounds = [[in_fresh_process(each) for each in pair] for _ in range(ROUNDS)]
-        theirs, ours = np.min(rounds, axis=0) / 1000
+        results = [[in_fresh_process(each) for each in pair] for _ in range(rounds)]
+        theirs, ours = np.min(results, axis=0) / 1000
         ratios[name] = theirs / ours
         print(f"{name}: {peer} {theirs:.1f} ms, jitnet {ours:.1f} ms, ratio {ratios[name]:.2f}")
     return ratios

@@ -14,7 +14,7 @@ from tabulate import tabulate
 from ..processes import in_fresh_process
 from ..timing import best_step, cores
 
-ROUNDS, CALLS = 3, 5
+CALLS = 5
 PUBLISHED = "yunet_320", "mnist_cntk", "mnist_torch_dynamo"  # under $JITNET_FIXTURES/onnx
 
 
@@ -78,17 +78,17 @@ def timed(contender: Callable[..., float], jobs: list[tuple]) -> list[float]:
     return [contender(*job) for job in jobs]
 
 
-def report() -> dict[str, float]:
+def report(rounds: int = 3) -> dict[str, float]:
     contenders = {"onnxruntime": with_onnxruntime, "openvino": with_openvino, "jitnet": with_jitnet}
     contenders = {name: each for name, each in contenders.items() if find_spec(name)}
     with TemporaryDirectory() as folder:
         paths = in_fresh_process(files_in, Path(folder))
         jobs = [(path, *in_fresh_process(images_for, path)) for path in paths]
-        rounds = [
+        results = [
             [in_fresh_process(timed, each, jobs) for each in contenders.values()]
-            for _ in range(ROUNDS)
+            for _ in range(rounds)
         ]
-    times = np.min(rounds, axis=0).T
+    times = np.min(results, axis=0).T
     rows = [(p.stem, *t, min(t[:-1]) / t[-1]) for p, t in zip(paths, times, strict=True)]
     headers = "model", *(f"{name} us" for name in contenders), "ratio"
     print(tabulate(rows, headers, floatfmt=("", *[".0f"] * len(contenders), ".2f")))
