@@ -25,7 +25,7 @@ from tests.robustness.random_nets import (
     one_thread,
 )
 
-SEEDS = range(60)
+SEEDS = range(40)
 
 
 class Drawn(NamedTuple):

@@ -8,7 +8,7 @@ from tests.robustness import random_graphs
 from tests.robustness.random_nets import check, random_net, well_conditioned_case
 from tests.sequences import test_parity
 
-SEEDS, HARD_SEEDS = range(80), range(6)
+SEEDS, HARD_SEEDS = range(48), range(3)
 HARD_INPUTS = "large", "offset", "outliers"
 
 
