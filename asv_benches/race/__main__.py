@@ -167,8 +167,8 @@ def run_chart(parser: argparse.ArgumentParser, path: Path, rounds: int) -> None:
     served = {name.replace("/", ", batch "): ratio for name, ratio in served.items()}
     served |= run_figure("models", rounds=rounds) | run_figure("language", rounds=rounds)
     panels = {
-        "Training\nagainst PyTorch and JAX": trained,
-        "Serving\nagainst ONNX Runtime, OpenVINO and PyTorch": served,
+        "Training, against\nPyTorch and JAX": trained,
+        "Serving, against ONNX Runtime,\nOpenVINO and PyTorch": served,
     }
     chart.draw(path, panels)
 
