@@ -1,7 +1,7 @@
 """The memory that kernels work on."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -25,12 +25,16 @@ def require_memory(floats: int, what: str) -> None:
         )
 
 
-def zeros(size: int) -> Floats:
-    """Return zeros that start on a cache line, with a spare one behind them."""
+def aligned(size: int, make: Callable[..., Floats]) -> Floats:
+    """Return values that start on a cache line, with a spare one behind them."""
     require_memory(size, "A buffer")
-    block = np.zeros(size + 2 * LINE_FLOATS, np.float32)
+    block = make(size + 2 * LINE_FLOATS, np.float32)
     start = -(address(block) // 4) % LINE_FLOATS
     return block[start : start + size]
+
+
+def zeros(size: int) -> Floats:
+    return aligned(size, np.zeros)
 
 
 class Buffer:
@@ -40,10 +44,15 @@ class Buffer:
     before reading it, so a program may put it anywhere. Without, it is *lasting*, and stays here.
     """
 
-    def __init__(self, size: int, chunks: Chunks | None = None) -> None:
-        self.size, self.chunks, self._values = size, chunks, zeros(size)
+    def __init__(self, size: int, chunks: Chunks | None = None, *, cleared: bool = True) -> None:
+        self.size, self.chunks = size, chunks
+        self._values = aligned(size, np.zeros if cleared else np.empty)
         self.__array_interface__ = self._values.__array_interface__
         self.address = address(self._values)
+
+    def make_lasting(self) -> None:
+        if self.chunks is not None:
+            self.chunks, self._values[:] = None, 0
 
 
 def buffer_of(value: Any) -> Buffer | None:

@@ -155,7 +155,8 @@ class Plan:
         """Return a new buffer's values: zeros that last or, given its chunks, transient ones."""
         self.floats += size
         require_memory(self.floats, f"The buffers for a batch of {self.rows}")
-        return np.asarray(Buffer(size, chunks))
+        # A program moves transient values into its block. Clearing them here would waste pages.
+        return np.asarray(Buffer(size, chunks, cleared=chunks is None or not self.fast))
 
     def scratch(self, size: int, chunks: Chunks) -> Floats:
         """Allocate `size` transient values for each chunk."""
@@ -186,7 +187,7 @@ class Plan:
     def expose(self, values: Floats, shape: Shape) -> Floats:
         """View a buffer as (rows, *shape) for Python, which needs it to last and stay in place."""
         if buffer := buffer_of(values):
-            buffer.chunks = None
+            buffer.make_lasting()
         return values[: self.rows * math.prod(shape)].reshape(self.rows, *shape)
 
     def prepare(self, kernel: Kernel[...], size: int, weights: Floats, *others: Any) -> Floats:
