@@ -110,6 +110,18 @@ class Tape:
 
         return y, backward
 
+    def norm_by_batch(self, x, gamma, beta, eps):
+        """A channel's mean gradient is rounded once, so all its cells share that error."""
+        y, exact = ops.batch_norm(x, gamma, beta, eps)
+        cells = ops.all_but_channels(x)
+
+        def backward(dy):
+            dx, *grads = exact(dy)
+            shared = dy.mean(cells) * gamma / np.sqrt(x.var(cells) + eps)
+            return dx + (self.rounded(shared) - shared), *grads
+
+        return y, backward
+
     def unactivated(self, layer, x, frozen):
         arrays = {k: v.astype(np.float64) for k, v in {**layer.params, **layer.state}.items()}
         match type(layer).__name__:
@@ -143,7 +155,8 @@ class Tape:
                     so_far = self.state.get(layer, arrays)  # a shared one learns from each call
                     moments = so_far["mean"], so_far["var"]
                     mean, variance = ops.running_moments(x, *moments, layer.momentum)
-                    self.state[layer], moments = {"mean": mean, "var": variance}, None
+                    self.state[layer] = {"mean": mean, "var": variance}
+                    return self.norm_by_batch(x, arrays["gamma"], arrays["beta"], layer.eps)
                 return ops.batch_norm(x, arrays["gamma"], arrays["beta"], layer.eps, moments)
             case "LayerNorm":
                 return ops.layer_norm(x, arrays["gamma"], arrays["beta"], layer.eps)
