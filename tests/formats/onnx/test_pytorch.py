@@ -13,6 +13,8 @@ torch.manual_seed(0)
 from tests.formats.onnx.pytorch_models import MODELS  # noqa: E402
 
 NEED_OPSET_14 = "CELU", "generator", "transformer", "gpt", "vision_transformer"
+# The first exporter and the second call these models' length free, but write 13 steps into them.
+FIXED_BY_EXPORTER = ["transformer"], ["RNN", "biRNN"]
 
 
 def feeds_for(shapes, rows, steps):
@@ -52,8 +54,8 @@ def exported(path, name, rows, *, free=False, **options):
 
 def check(path, name, rows, **options):
     shapes = MODELS[name][1]
-    if name == "transformer" and options.get("free") and not options["dynamo"]:
-        with pytest.raises(ValueError, match="pass input_shape"):  # the exporter wrote 13 steps in
+    if options.get("free") and name in FIXED_BY_EXPORTER[options["dynamo"]]:
+        with pytest.raises(ValueError, match="pass input_shape"):
             peer.reading_of(exported(path, name, rows, **options))
         return peer.assert_agrees(path, feeds_for(shapes, 5, 13), input_shape=(13, 6))
     exported(path, name, rows, **options)
