@@ -83,8 +83,9 @@ for images in (x, (2 * x).astype(np.uint8)):
 
 optimizers = jn.SGD, jn.Nesterov, jn.AdamW, jn.Adamax, jn.NAdam, jn.Adagrad, jn.Adadelta, jn.RMSprop
 for number, loss in enumerate([*jn.losses.NAMED, jn.losses.Poisson(log_input=True)]):
-    net = jn.Net(768, [jn.Dense(3, activation="softmax")], loss=loss, seed=0)
-    jn.Trainer(net, optimizers[number % len(optimizers)]()).fit(x, np.eye(3)[y])
+    net = jn.Net(768, [jn.Dense(6, activation="softmax")], loss=loss, seed=0)
+    shape = net.loss.target_shape((6,))
+    jn.Trainer(net, optimizers[number % len(optimizers)]()).fit(x, shape and np.eye(*shape)[y])
 """
 
 
