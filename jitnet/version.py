@@ -1,3 +1,3 @@
 """The release number, on its own so that packaging can read it without importing Numba."""
 
-VERSION = "0.1.0"
+VERSION = "0.3.0"

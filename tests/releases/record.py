@@ -8,18 +8,45 @@ import pickle
 import sys
 from pathlib import Path
 
-import joblib
 import numpy as np
 
-from tests.releases import samples
+import jitnet as jn
+from tests.releases import models, samples
 
 
 def as_json(results):
     return [value if isinstance(value, str) else np.ravel(value).tolist() for value in results]
 
 
-def record(folder):
+def opened(path):
+    if path.suffix == ".pickle":
+        return pickle.loads(path.read_bytes())
+    is_trainer = path.stem.endswith(("trainer", "checkpoint"))
+    return jn.load_trainer(path) if is_trainer else jn.load(path)
+
+
+def record_models(folder):
     folder.mkdir()
+    for name, thing in models.objects().items():
+        if isinstance(thing, bytes):
+            (folder / f"{name}.safetensors").write_bytes(thing)
+            continue
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(thing, protocol=4))
+        if isinstance(thing, jn.Net | jn.Trainer):
+            jn.save(thing, folder / f"{name}.safetensors")
+    expected = {
+        f"{path.name}.{number}": result
+        for path in sorted(folder.iterdir())
+        for number, result in enumerate(models.results_of(path.stem, opened(path)))
+    }
+    np.savez_compressed(folder / "expected.npz", **expected)
+
+
+def record(folder):
+    import joblib
+
+    folder.mkdir()
+    record_models(folder / "models")
     expected = {}
     for name, thing in samples.objects().items():
         content = pickle.dumps(thing, protocol=4)

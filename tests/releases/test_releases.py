@@ -13,10 +13,14 @@ import pytest
 
 import jitnet as jn
 from tests.reference import assert_close
-from tests.releases import samples
+from tests.releases import models, samples
+from tests.releases.record import opened
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
 PICKLES = [path for folder in RELEASES for path in sorted(folder.glob("*.pickle"))]
+MODELS = [
+    path for folder in RELEASES for path in sorted(folder.glob("models/*")) if path.suffix != ".npz"
+]
 FIRST_LAYERS = """Activation AvgPool BatchNorm Conv Crop Dense Dropout GlobalAvgPool LRN LayerNorm
     MaxPool Maxout Pad Rescale Reshape Residual Standardize Upsample"""
 
@@ -37,6 +41,23 @@ def test_a_pickle_opens_whole_and_survives_another_round(path):
     thing = pickle.loads(path.read_bytes())
     for again in (pickle.loads(pickle.dumps(thing)), copy.deepcopy(thing), thing):
         assert_whole(path, again)
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parents[1].name}-{path.name}")
+def test_a_model_predicts_and_trains_as_it_did_and_survives_another_round(path, tmp_path):
+    thing = opened(path)
+    rounds = [thing, pickle.loads(pickle.dumps(thing))]
+    if path.suffix == ".safetensors":
+        jn.save(thing, tmp_path / path.name)
+        rounds.append(opened(tmp_path / path.name))
+    with np.load(path.with_name("expected.npz")) as recorded:
+        expected = [recorded[key] for key in recorded if key.startswith(f"{path.name}.")]
+    for again in rounds:
+        for got, wanted in zip(models.results_of(path.stem, again), expected, strict=True):
+            if isinstance(got, str):
+                assert got == wanted
+            else:
+                assert_close(np.asarray(got), wanted)
 
 
 @pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
