@@ -45,3 +45,12 @@ def test_subclasses_with_constructors_of_their_own_are_folded(rng):
 def test_it_takes_only_a_net():
     with pytest.raises(TypeError, match="Predictor takes a Net, got str"):
         jn.Predictor("model.safetensors")
+
+
+@pytest.mark.parametrize("steps", [None, 5, 8])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_norm_is_folded_into_the_last_projection_of_attention(rng, steps, bias):
+    layers = [jn.Attention(2, bias=bias), jn.BatchNorm()]
+    net = unsettle(jn.Net(jn.Input(8, sequence=True, steps=steps), layers, seed=0), rng)
+    x = rng.normal(size=(3, steps or 4, 8))
+    assert_close(jn.Predictor(net).predict(x), net.predict(x))

@@ -87,7 +87,7 @@ class PlainPasses:
     def _input(self, spec: Spec, capacity: int, gradient: bool) -> Signal:
         plan = self.plan
         if capacity and not spec.steps:
-            entries, starts = plan.allocate(2 * capacity), plan.indices(plan.rows + 1)
+            entries, starts = plan.allocate(2 * capacity), plan.indices(plan.batch.rows + 1)
             return Signal(spec, entries, None, sparse=starts)
         return plan.signal(spec, gradient and not spec.ids)
 

@@ -225,3 +225,14 @@ def test_not_even_one_batch_is_made_dense():
     finally:
         tracemalloc.stop()
     assert 4 * 100_000 < peak < dense_batch / 10
+
+
+@pytest.mark.parametrize("steps", [None, 4])
+def test_the_plain_passes_take_sparse_rows_after_a_sequence(rng, steps):
+    inputs = {"series": jn.Input(3, sequence=True, steps=steps), "bag": jn.Input(WIDTH)}
+    joined = jn.Add()(*(jn.Dense(2)(each) for each in inputs.values()))
+    net, series = jn.Net.from_graph(inputs, joined, seed=0), rng.normal(size=(ROWS, 4, 3))
+    given, expected = {"series": series, "bag": X}, net.predict({"series": series, "bag": DENSE})
+    assert_close(net.forward(given).w, expected)
+    assert_close(net.activations(given)[-1], expected)
+    assert jn.check_gradients(net, given, entries=2) < 0.01
