@@ -1,10 +1,11 @@
 """Losses. A Net takes one of these, or its name in `NAMED`.
 
 Each gives one loss for each sample. A batch's loss is their sum, weighted if there are weights,
-over the number of samples. For image outputs, a sample's loss is the mean over its pixels.
-For a sequence, the batch's loss is the mean over all its real steps.
+over the number of samples. For image outputs it is the mean over all pixels, and for a sequence
+that over all real steps. A sample, pixel or step whose targets are all masked is not counted.
 """
 
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ __all__ = [
     "KLDivergence",
     "Loss",
     "Poisson",
+    "Quantile",
     "SquaredHinge",
 ]
 
@@ -53,9 +55,10 @@ class Truth(NamedTuple):
     mask: Floats = NOTHING
     by_pixel: bool = False  # each pixel has a weight of its own
     gain: float = 1.0  # the loss's weight among a net's losses
-    # For a sequence, in which each step is a row of the targets and the mask:
-    step_weights: Floats = NOTHING
-    steps: tuple[Ints, int] | None = None  # the whole batch's steps and rows, for a mean over steps
+    step_weights: Floats = NOTHING  # in a sequence, each step is a row of the targets and the mask
+    # For a mean over some other number than that of the samples or their pixels: the whole batch's
+    # steps or pixels that count, and its rows.
+    divisor: tuple[Ints, int] | None = None
 
 
 class Loss(Configured):
@@ -99,10 +102,17 @@ class Loss(Configured):
     def _actions(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> list[Action]:
         """Return what fills the gradient of z, and `losses`, which has a value for each sample."""
         plan.over(z.spec)
-        if not z.spec.steps:
+        if not (z.spec.steps or truth.divisor):
             return [self._action(plan, losses, z, truth)]
+        if not z.spec.steps and truth.divisor:
+            (count, rows), width = truth.divisor, z.pixels if truth.by_pixel else 1
+            weights, sizes = plan.buffer(width), (width, count, rows * z.pixels, plan.samples)
+            return [
+                kernels.weigh_kept.bind(weights, truth.weights, *sizes),
+                self._action(plan, losses, z, truth._replace(weights=weights)),
+            ]
         weights, by_step, starts = plan.buffer(1), plan.buffer(1), plan.starts_of(z.spec)
-        divisors = truth.steps or (starts[:0], 0)
+        divisors = truth.divisor or (starts[:0], 0)
         summing = starts, plan.starts_of(Spec(())), Pooling(SUM, 1), plan.batch.samples
         return [
             weigh_steps.bind(
@@ -114,14 +124,20 @@ class Loss(Configured):
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         kernel, option = self._pass()
-        targets, by_index, weights, mask, by_pixel, gain = truth[:6]
         few = plan.fast and few_classes.applies(plan.samples.size, z.pixels, z.depth)
-        if few and not mask.size and kernel is kernels.cross_entropy:
+        if few and not truth.mask.size and kernel is kernels.cross_entropy:
             kernel = few_classes.few_cross_entropy
-        dz = plan.buffer(z.size) if z.dw is None else z.dw
-        form = by_index, by_pixel, gain, z.depth - self._target_shape(z.shape)[-1]
-        scoring = kernels.Scoring(z.pixels, z.depth, plan.batch.rows, option, *form)
-        return kernel.bind(losses, dz, z.w, targets, weights, mask, scoring, plan.samples)
+        scoring = self._scoring(plan, z, truth, option)
+        return kernel.bind(losses, *_operands(plan, z, truth), scoring, plan.samples)
+
+    def _scoring(self, plan: Plan, z: Signal, truth: Truth, option: float = 0.0) -> kernels.Scoring:
+        form = truth.by_index, truth.by_pixel, truth.gain, z.depth - self._target_shape(z.shape)[-1]
+        return kernels.Scoring(z.pixels, z.depth, plan.batch.rows, option, *form)
+
+
+def _operands(plan: Plan, z: Signal, truth: Truth) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    dz = plan.buffer(z.size) if z.dw is None else z.dw
+    return dz, z.w, truth.targets, truth.weights, truth.mask
 
 
 class CrossEntropy(Fixed, Loss):
@@ -260,6 +276,52 @@ class Huber(Fixed, Loss):
 
     def _pass(self) -> tuple[kernels.LossPass, float]:
         return kernels.huber, self.delta
+
+
+class Quantile(Fixed, Loss):
+    """The pinball loss, under which each output learns one of the `quantiles` of a target.
+
+    For the quantile q, it is q * (target - output) where the output is too low, and (1 - q) *
+    (output - target) where it is too high. The loss is the mean over the outputs.
+
+    For y of (n, k), the output is (n, k * len(quantiles)): all quantiles of the first target, then
+    all of the second, so that the last axis reshapes to (k, len(quantiles)). A mask is shaped like
+    y. `evaluate` judges the median, which it interpolates if 0.5 is not among the quantiles.
+
+    >>> net = jn.Net(2, [], loss=jn.losses.Quantile([0.1, 0.9]))
+    >>> round(net.mean_loss([[2, 8]], [4]), 3)  # the mean of 0.1 * 2 and 0.1 * 4
+    0.3
+    """
+
+    def __init__(self, quantiles: float | Iterable[float]) -> None:
+        given = quantiles if isinstance(quantiles, Iterable) else [quantiles]
+        self.quantiles = tuple(
+            arguments.real(each, "Quantile: each of quantiles", above=0, below=1) for each in given
+        )
+        if not 0 < len(self.quantiles) == len(set(self.quantiles)):
+            raise ValueError(
+                f"Quantile: quantiles must be one or more that all differ, got {self.quantiles}."
+            )
+
+    def target_shape(self, output_shape: Shape) -> Shape:
+        targets, spare = divmod(output_shape[-1], len(self.quantiles))
+        if spare:
+            raise ValueError(
+                f"each target needs an output for each of {len(self.quantiles)} quantiles, but "
+                f"there are {output_shape[-1]} outputs; give the last layer a multiple of that."
+            )
+        return *output_shape[:-1], targets
+
+    def _estimates(self, outputs: Floats) -> Floats:
+        count, order = len(self.quantiles), np.argsort(self.quantiles)
+        shares = [np.interp(0.5, sorted(self.quantiles), order == each) for each in range(count)]
+        by_target = outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // count, count)
+        return by_target @ np.array(shares, np.float32)
+
+    def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
+        levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, truth)
+        operands = _operands(plan, z, truth)
+        return kernels.pinball.bind(losses, *operands, levels, scoring, plan.samples)
 
 
 class Poisson(Fixed, Loss):

@@ -82,7 +82,8 @@ for images in (x, (2 * x).astype(np.uint8)):
     jn.Predictor(net).predict(images)
 
 optimizers = jn.SGD, jn.Nesterov, jn.AdamW, jn.Adamax, jn.NAdam, jn.Adagrad, jn.Adadelta, jn.RMSprop
-for number, loss in enumerate([*jn.losses.NAMED, jn.losses.Poisson(log_input=True)]):
+unnamed = jn.losses.Poisson(log_input=True), jn.losses.Quantile([0.1, 0.9])
+for number, loss in enumerate([*jn.losses.NAMED, *unnamed]):
     net = jn.Net(768, [jn.Dense(6, activation="softmax")], loss=loss, seed=0)
     shape = net.loss.target_shape((6,))
     jn.Trainer(net, optimizers[number % len(optimizers)]()).fit(x, shape and np.eye(*shape)[y])

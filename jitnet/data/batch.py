@@ -17,7 +17,8 @@ IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle
 Samples: TypeAlias = Array | Ragged
 # An input; an output's targets, as values or as class indices; their weights; their mask.
 # If the output is a sequence, those are by step, and each sample may have a weight as well.
-Role: TypeAlias = Literal["x", "y", "labels", "weights", "mask", "sample_weights"]
+# Where a mask leaves out whole pixels or steps, "kept" marks the others: the loss is their mean.
+Role: TypeAlias = Literal["x", "y", "labels", "weights", "mask", "sample_weights", "kept"]
 
 
 class Column(NamedTuple):

@@ -16,7 +16,7 @@ from numba import float32
 
 from jitnet.kernels.math import functions as fn
 from jitnet.kernels.softmax import exponentiate
-from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, prange, span
+from jitnet.runtime import Chunks, Floats, Ints, Kernel, inline, njit, prange, span
 from jitnet.runtime.simd import (
     LANES,
     Vector,
@@ -202,6 +202,62 @@ def gaussian_kl(dz: Floats, z: Floats, row: Pixel, gain: float, _: float) -> flo
         store(dz, at, mean * gain, count)
         store(dz, at + half, 0.5 * excess * gain, count)
     return float(lane_sum(total))
+
+
+@njit(parallel=True)
+def pinball(
+    losses: Floats,
+    dz: Floats,
+    z: Floats,
+    targets: Floats,
+    weights: Floats,
+    mask: Floats,
+    levels: Floats,
+    scoring: Scoring,
+    chunks: Chunks,
+) -> None:
+    """z: (n, pixels, target_depth, levels).  loss = mean(slope * (z - t)).
+
+    At the level q, the slope is 1 - q above the target and -q below it.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        pixels, width = scoring.pixels, scoring.depth - scoring.extra_depth
+        each, gain = 1 / (pixels * scoring.depth), scoring.gain / scoring.batch_rows
+        first_sample, last_sample = span(chunks, chunk, 1)
+        for sample in range(first_sample, last_sample):
+            total = 0.0
+            for target in range(sample * pixels * width, (sample + 1) * pixels * width):
+                share = each * mask[target] if mask.size else each
+                if weights.size:
+                    share *= weights[target // width if scoring.by_pixel else sample]
+                for level in range(levels.size):
+                    at = target * levels.size + level
+                    error = z[at] - targets[target] if share else 0.0
+                    slope = ((error > 0) - levels[level]) * share if error else 0.0
+                    total += slope * error
+                    dz[at] = slope * gain
+            losses[sample] = total
+
+
+@njit()
+def count_kept(count: Ints, kept: Floats, rows: Ints, pixels: int) -> None:
+    """Count the pixels of `rows[0]` rows that `kept` marks with a 1, or all if it is empty."""
+    size, ones = rows[0] * pixels, wide(0)
+    for at in range(0, size if kept.size else 0, LANES):
+        ones += load(kept, at, size - at)
+    count[0] = int(lane_sum(ones)) if kept.size else size
+
+
+@njit(parallel=True)
+def weigh_kept(
+    weights: Floats, given: Floats, width: int, count: Ints, pixels: int, chunks: Chunks
+) -> None:
+    """Scale any `given` weights, so that a mean over all `pixels` is one over the `count` kept."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        share = pixels / max(count[0], 1)
+        for at in range(start * width, stop * width):
+            weights[at] = share * given[at] if given.size else share
 
 
 def pointwise(*, mean: bool) -> Callable[[Formula], LossPass]:

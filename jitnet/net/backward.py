@@ -37,8 +37,9 @@ class PlainLosses:
             z = passes.outputs[scored_output(passes.outputs, column.name)]
             plan.over(z.spec)
             self._targets.append(np.zeros(plan.rows * column.width, np.float32))
-            steps = plan.starts_of(z.spec)[-1:], plan.batch.rows
-            truth = Truth(self._targets[-1], column.role == "labels", gain=head.weight, steps=steps)
+            truth = Truth(self._targets[-1], column.role == "labels", gain=head.weight)
+            if z.spec.steps:
+                truth = truth._replace(divisor=(plan.starts_of(z.spec)[-1:], plan.batch.rows))
             actions += head.loss._actions(plan, losses, z, truth)
         self._run = PlainRun(actions)
 

@@ -221,7 +221,7 @@ class Fit:
         learner.epochs += 1
         self.epoch += 1
         signature = self.net._signature
-        loss, _score, *by_head = (self.sums / self.rows).tolist()
+        loss, _score, *by_head = (self.sums / self.rows).tolist()[: 2 + len(signature.scored)]
         names = [signature.logged_as(name, "loss") for name in signature.scored]
         logs = EpochLogs({"loss": loss}, self._loss_now)
         if len(signature.heads) > 1:

@@ -23,6 +23,9 @@ from jitnet.training.step_program import LoneUpdate, StepKey, StepProgram, score
 from jitnet.training.update import Update, UpdateSettings
 
 Report = Callable[[Doubles], None]  # is given each step's row of `Update.record`
+# In the memory of a run that must go on as it began: its net's seed picks the rows to hold out, and
+# what is masked still counts in the divisor.
+EARLY_RULES = "early rules"
 
 
 class Learner:
@@ -38,6 +41,7 @@ class Learner:
         self.clock = new_clock(net.seed)
         self.update = Update(net, optimizer._rule, self.clock)
         self.epochs, self.history, self.is_stopping = 0, History(), False
+        self.memory: dict[str, Any] = {}  # data that a fit leaves for the next, saved with the rest
         # The update itself saves what it overwrites.
         self._saved = [(live, np.empty_like(live)) for live in (net._state, self.clock)]
         reached = {id(owner) for _, node in scored_graph(net).steps for owner in node.owners}
@@ -54,6 +58,10 @@ class Learner:
     def source_shape(self) -> SourceShape:
         augment = self.settings.augment
         return augment._source_shape if augment else None
+
+    def recall(self, memory: dict[str, Any] | None) -> None:
+        """Take up a saved `memory`. Files and pickles of the first two releases have None."""
+        self.memory = {EARLY_RULES: True} if memory is None else dict(memory)
 
     def checked(self, *data: Any, signature: Signature | None = None) -> Batch:
         """Check `x`, `y`, and any `sample_weight`, `mask` and `class_weight`, in that order."""

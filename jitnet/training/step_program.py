@@ -64,8 +64,10 @@ class StepProgram:
         costs, capacities = costs_of(net._graph), capacities_of(key.columns)
         plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared, capacities)
         self.feed = Feed(plan, key.columns)
+        self.counts = np.full(len(net._signature.scored), key.rows, np.int64)  # of each head's mean
         gradient, losses = self._gradient(net, key, plan)
-        ending = update.actions(losses, key.rows, _update_spans(net, key.rows), key.clips_norm)
+        spans = _update_spans(net, key.rows)
+        ending = update.actions(losses, self.counts, key.rows, spans, key.clips_norm)
         self.program = Program([*gradient, *ending], plan, block)
         self.own_floats = self.program.own_floats
         self.run, self.release = self.program.run, self.program.release
@@ -89,7 +91,7 @@ class StepProgram:
             assert head.loss is not None
             truth = self._truth(name, head, key.augment, plan)
             if head.spec.steps:
-                truth = truth._replace(steps=(self._step_count(plan, head.spec), key.rows))
+                truth = truth._replace(divisor=(self._step_count(plan, head.spec), key.rows))
             plan.forward(*head.loss._actions(plan, own, outputs[name], truth))
         return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses
 
@@ -121,7 +123,8 @@ class LoneUpdate:
     def __init__(self, net: Net, update: Update, key: tuple[int, bool], _: MemoryBlock) -> None:
         rows, clips_norm = key
         self.seconds: float | None = None
-        self._run = PlainRun(update.actions(NOTHING, rows, _update_spans(net, rows), clips_norm))
+        counts, spans = np.zeros(len(net._signature.scored), np.int64), _update_spans(net, rows)
+        self._run = PlainRun(update.actions(NOTHING, counts, rows, spans, clips_norm))
 
     def run(self, count: int) -> None:
         for _ in range(count):

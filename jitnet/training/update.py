@@ -28,8 +28,8 @@ class UpdateSettings(NamedTuple):
 class Update:
     """All of a Trainer's programs end in this.
 
-    Step i of a run reads `rates[i]`, and writes to `record[i]` its loss, its score, and then each
-    head's loss.
+    Step i of a run reads `rates[i]`, and writes to `record[i]` its loss, its score, each head's
+    loss, and then how many samples, pixels or steps each of those is a mean over.
     """
 
     def __init__(self, net: Net, rule: updates.Rule, clock: Ints) -> None:
@@ -39,7 +39,7 @@ class Update:
         self.moments: Floats = np.zeros((rule.moments, size), np.float32)
         self._loss_weights = np.array([head.weight for head in net._signature.scored.values()])
         self.rates = np.zeros(MOST_STEPS, np.float32)
-        self.record = np.zeros((MOST_STEPS, 2 + self._loss_weights.size))
+        self.record = np.zeros((MOST_STEPS, 2 + 2 * self._loss_weights.size))
         self._saved = np.empty((1 + rule.moments, size), np.float32)
         count = len(net._parameters.segments)
         self._bounds = np.zeros((count, 3), np.int64)
@@ -82,7 +82,9 @@ class Update:
                     self._net._grads[start:stop] = 0  # no pass will write them
         self._adopted = settings
 
-    def actions(self, losses: Floats, rows: int, spans: Chunks, clips_norm: bool) -> list[Action]:
+    def actions(
+        self, losses: Floats, counts: Ints, rows: int, spans: Chunks, clips_norm: bool
+    ) -> list[Action]:
         net, clock = self._net, self.clock
         penalties, squares = np.zeros(spans.last), np.zeros(spans.last if clips_norm else 0)
         gradient = net._grads, self._bounds.ravel(), self._factors.ravel()
@@ -90,9 +92,8 @@ class Update:
         values = self._values
         measure = updates.gradient_squares.bind(squares, net._params, *gradient, values, spans)
         move = self._rule.update.bind(*moved, *gradient, squares, self.rates, clock, values, spans)
-        finish = updates.finish_step.bind(
-            self.record.ravel(), clock, losses, self._loss_weights, penalties, net._state, rows
-        )
+        scored = losses, counts, self._loss_weights, penalties
+        finish = updates.finish_step.bind(self.record.ravel(), clock, *scored, net._state, rows)
         return [measure, move, finish] if clips_norm else [move, finish]
 
     def undo(self) -> None:

@@ -106,10 +106,11 @@ def test_update(name, seed, sizes, span, shaping, t, is_first):
 def test_a_step_counts_only_if_all_is_finite(spoiled):
     arrays = {
         "losses": np.float32([1, 2]),
+        "counts": np.full(1, 7),
         "weights": np.full(1, 2.0),
         "penalties": np.full(2, 0.25),
     }
-    arrays["state"], record, clock = np.ones(11, np.float32), np.zeros(3), new_clock()
+    arrays["state"], record, clock = np.ones(11, np.float32), np.zeros(4), new_clock()
     if spoiled:
         arrays[spoiled][-1] = np.inf
     updates.finish_step(record, clock, *arrays.values(), 2)
@@ -117,7 +118,7 @@ def test_a_step_counts_only_if_all_is_finite(spoiled):
         assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [0, 0, 0, 1]
     else:
         assert clock[[STEP, TAKEN, CURSOR, HALT]].tolist() == [1, 1, 2, 0]
-        assert record.tolist() == [3.0, 3.5, 1.5]
+        assert record.tolist() == [3.0, 3.5, 1.5, 7]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -81,7 +81,7 @@ def weigh_steps(
     """
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
-        sample, share = sample_of(starts, start), rows / count[0] if count.size else 1.0
+        sample, share = sample_of(starts, start), rows / max(count[0], 1) if count.size else 1.0
         for step in range(start, stop):
             sample = advanced(starts, sample, step)
             weight = share * by_sample[sample] if by_sample.size else share

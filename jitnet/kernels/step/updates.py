@@ -205,6 +205,7 @@ def finish_step(
     record: Doubles,
     clock: Ints,
     losses: Floats,
+    counts: Ints,
     loss_weights: Doubles,
     penalties: Doubles,
     state: Floats,
@@ -212,16 +213,17 @@ def finish_step(
 ) -> None:
     """Record the step's losses and score. Advance the clock, or halt if they are not finite.
 
-    record: (steps, 2 + heads), the weighted mean loss, the score, and each head's own mean loss.
+    record: (steps, 2 + 2 heads), the weighted mean loss, the score, each head's own mean loss, and
+    each head's `counts`: how many samples, pixels or steps that is a mean over.
     losses: (heads, any).  state: the layers' running statistics, which must be finite too.
     """
     heads = loss_weights.size
-    loss, penalty, probe, line = 0.0, 0.0, splat(0), (2 + heads) * clock[TAKEN]
+    loss, penalty, probe, line = 0.0, 0.0, splat(0), (2 + 2 * heads) * clock[TAKEN]
     for head in range(heads):
         total = 0.0
         for sample in range(head * losses.size // heads, (head + 1) * losses.size // heads):
             total += losses[sample]
-        record[line + 2 + head] = total / rows
+        record[line + 2 + head], record[line + 2 + heads + head] = total / rows, counts[head]
         loss += loss_weights[head] * (total / rows)
     for chunk in range(penalties.size):
         penalty += penalties[chunk]
