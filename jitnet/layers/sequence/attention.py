@@ -29,7 +29,7 @@ class Projection(Dense):
 
     @property
     def units(self) -> int:  # type: ignore[override]
-        return self.output_shape[0]
+        return self.output_shape[-1]
 
     def _expand(self, tracer: Tracer, *xs: int, **sizes: Any) -> int:
         return activated(tracer, tracer.node(self, *xs, **sizes), self.activation)
