@@ -71,6 +71,15 @@ class Feed:
         by_pixel = bool(weights and weights.shape)
         return Truth(targets, bool(labels), row_weights, mask, by_pixel, head.weight)
 
+    def kept(self, name: str, head: Head) -> Floats:
+        """Return a 1 for each of a head's pixels or steps that a mask keeps; nothing if all are."""
+        column = self.column("kept", name)
+        self._plan.over(None)
+        if column and column.is_steps:
+            starts, room = self._plan.starts_of(head.spec), self._plan.timeline(head.spec).cuts.rows
+            return self._gathered_ragged(column, starts, room)
+        return self._gathered(column)
+
     def _source(self, column: Column) -> Any:
         number = self.columns.index(column)
         return np.asarray(self._buffers[number]).view(column.dtype)[: self._copies[number].size]
