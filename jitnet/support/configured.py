@@ -5,6 +5,8 @@ import inspect
 import re
 from typing import Any
 
+from jitnet.support.attributes import Guarded
+
 PAIRS = "size", "stride", "pad", "output_pad", "dilation", "factor", "cells", "shift", "steps"
 
 
@@ -19,7 +21,7 @@ def _parameters(cls: type) -> dict[str, inspect.Parameter]:
     return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
-class Configured:
+class Configured(Guarded):
     """Keeps each argument in an attribute of the same name, and prints as its constructor call."""
 
     def config(self) -> dict[str, Any]:

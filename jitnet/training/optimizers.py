@@ -5,13 +5,13 @@ belong to the Trainer.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from jitnet.kernels.step import updates
 from jitnet.kernels.step.rules import Hyper
 from jitnet.schedules import Rate, checked_rate
-from jitnet.support import Configured, constructor_defaults
+from jitnet.support import Configured
 from jitnet.support.arguments import real
 
 Betas = tuple[float, float]
@@ -42,11 +42,10 @@ class Optimizer(Configured):
     weight_decay: float
     _rule: ClassVar[updates.Rule]
     _decoupled: ClassVar[bool] = False
+    _set_instead: ClassVar[Mapping[str, str]] = {"learning_rate": "lr"}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind, settings = type(self).__name__, constructor_defaults(type(self))
-        if type(self).__module__ == __name__ and name not in settings:  # it would change nothing
-            raise AttributeError(f"{kind} has no setting {name!r}, only {', '.join(settings)}.")
+        kind = type(self).__name__
         checked = CHECKS[name](value, f"{kind}: {name}") if name in CHECKS else value
         super().__setattr__(name, checked)
 
