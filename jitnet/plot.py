@@ -222,8 +222,8 @@ def decision_boundary(
         color, (xs, ys) = f"C{number}", points[truth == number].T
         ax.contourf(across, up, regions == number, [0.5, 1.5], colors=color, alpha=0.2)
         ax.scatter(xs, ys, s=14, c=color, edgecolors="white", lw=0.4, label=_literal(label))
-    if net.columns:
-        ax.set(xlabel=_literal(net.columns[0]), ylabel=_literal(net.columns[1]))
+    if names := next(iter(net._signature.input_columns.values()), None):
+        ax.set(xlabel=_literal(names[0]), ylabel=_literal(names[1]))
     if len(classes) <= MOST_NAMED_CLASSES:
         ax.legend(loc="upper right", fontsize="small")
     return ax

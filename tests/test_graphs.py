@@ -97,7 +97,7 @@ def test_only_the_embedding_decides_whether_its_table_learns():
 
 def test_a_tie_leads_to_the_copy_in_a_new_net():
     old, ids = language_model(), np.arange(5)
-    new = jn.Net(old.inputs, old.layers, loss="cross_entropy")
+    new = jn.Net(old.inputs, old.layers, loss="cross_entropy", weights="keep")
     assert new.layers[2].embedding is new.layers[0] is not old.layers[0]
     assert np.array_equal(new.predict(ids), old.predict(ids))
 
@@ -459,7 +459,8 @@ def test_a_new_head_on_a_trained_graph():
     net, (x, y) = two_heads(), data()
     jn.Trainer(net, jn.Adam()).fit(x, y)
     before, outputs = snapshot(net), net.outputs
-    new = from_graph(net.inputs, outputs | {"z": jn.Dense(2)(outputs["price"])}, loss={"z": "mse"})
+    outputs |= {"z": jn.Dense(2)(outputs["price"])}
+    new = from_graph(net.inputs, outputs, loss={"z": "mse"}, weights="keep")
     assert np.array_equal(new.predict(x)["price"], net.predict(x)["price"])
     jn.Trainer(new, jn.SGD(0.1)).fit(x, np.ones((8, 2)))
     assert snapshot(net) == before

@@ -186,12 +186,12 @@ def test_layers_stay_free_when_a_net_cannot_be_built():
         jn.Net(3, [layer, jn.Conv(1, 1)])
     assert jn.Net(4, [layer]).layers[0] is layer
     with pytest.raises(ValueError, match=r"made for an input of shape \(4,\), and do not fit \(3,"):
-        jn.Net(3, [layer])
+        jn.Net(3, [layer], weights="keep")
 
 
 def test_trained_convolutions_fit_another_image_size(rng):
     small = jn.Net((4, 4, 1), [jn.Conv(2, 3, pad="same"), jn.GlobalAvgPool(), jn.Dense(2)])
-    large, x = jn.Net((5, 9, 1), small.layers), rng.normal(size=(2, 5, 9, 1))
+    large, x = jn.Net((5, 9, 1), small.layers, weights="keep"), rng.normal(size=(2, 5, 9, 1))
     assert np.array_equal(large.params, small.params)
     assert_close(large.predict(x), reference.run(large, x).prediction)
 

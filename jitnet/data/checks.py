@@ -1,13 +1,16 @@
 """Checking all that a user passes with a batch against what the net takes and gives."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from jitnet.data.batch import Batch, Column, batch_of
+from jitnet.data.columns import column_names, require_columns, require_quantities
 from jitnet.data.heads import Signature
 from jitnet.data.inputs import SourceShape, input_batch
-from jitnet.data.names import blaming_output, by_output
-from jitnet.data.samples import column_names
+from jitnet.data.names import blaming_output, by_input, by_output, label_of
 from jitnet.data.sequences import naming_steps, per_step
 from jitnet.data.table_input import Table
 from jitnet.data.targets import Classes, as_label_array, text_classes
@@ -15,6 +18,7 @@ from jitnet.data.truth import step_truth_columns, truth_columns
 from jitnet.graph import OUTPUT
 from jitnet.graph.timing import framing_of
 from jitnet.support import Shape
+from jitnet.support.frames import is_frame
 from jitnet.support.ragged import Ragged
 
 
@@ -28,14 +32,17 @@ def takes_targets(signature: Signature) -> bool:
     return bool(_with_targets(signature))
 
 
+def targets_by_output(signature: Signature, y: object) -> Mapping[str, Any]:
+    names = _with_targets(signature)
+    return by_output(signature, y, names, "y", needs_all=True) if names else {}
+
+
 def learned_from(
     signature: Signature, x: object, y: object, source_shape: SourceShape
 ) -> Signature:
     """Fill in what a first `fit` takes from its data: text labels, and a frame's columns."""
     heads = dict(signature.heads)
-    names = _with_targets(signature)
-    ys = by_output(signature, y, names, "y", needs_all=True) if names else {}
-    for name, labels in ys.items():
+    for name, labels in targets_by_output(signature, y).items():
         head = heads[name]
         if head.classes is None and head.loss and head.loss.task != "values":
             if head.spec.steps:
@@ -44,7 +51,7 @@ def learned_from(
                 with blaming_output(name):
                     classes = text_classes(labels, head.spec.shape)
             heads[name] = head._replace(classes=classes)
-    return with_columns_of(signature._replace(heads=heads), x)
+    return with_columns_of(signature._replace(heads=heads), x, y)
 
 
 def _text_classes_by_step(
@@ -59,13 +66,25 @@ def _text_classes_by_step(
             return text_classes(steps.values, signature.heads[name].spec.shape)
 
 
-def with_columns_of(signature: Signature, x: object) -> Signature:
-    """Only the columns of a frame that is one input go by position, so only they must be kept."""
-    first, *others = signature.inputs.values()
-    goes_by_name = others or signature.names_inputs or isinstance(first, Table)
-    if signature.columns or goes_by_name or first.sequence:
+def with_columns_of(signature: Signature, x: object, y: object = None) -> Signature:
+    """Keep the names of columns that go by position, where the net has none yet."""
+    if isinstance(x, np.ndarray) and isinstance(y, np.ndarray | None):
         return signature
-    return signature._replace(columns=column_names(x))
+    inputs, targets = dict(signature.input_columns), dict(signature.target_columns)
+    for name, given in by_input(signature, x).items():
+        input_ = signature.inputs[name]
+        if name in inputs or isinstance(input_, Table):
+            continue
+        if not input_.ids:
+            require_quantities(given, label_of("x", name))
+        # The columns of a frame of sequences may be their steps.
+        if (names := column_names(given)) and len(names) == input_._spec.size:
+            inputs[name] = names
+    for name, given in ({} if y is None else targets_by_output(signature, y)).items():
+        names = column_names(given) or ()
+        if 1 < len(names) == math.prod(signature.heads[name].target_shape):
+            targets.setdefault(name, names)
+    return signature._replace(input_columns=inputs, target_columns=targets)
 
 
 def checked_batch(
@@ -120,6 +139,11 @@ def truth_batch(
 
     def columns_of(name: str, *given: object) -> dict[Column, Any]:
         head = signature.heads[name]
+        if expected := signature.target_columns.get(name):
+            kept_in, (own_y, _, own_mask, _) = label_of("net.target_columns", name), given
+            require_columns(own_y, expected, label_of("y", name), kept_in)
+            if set(column_names(own_mask) or ()) == set(expected):
+                require_columns(own_mask, expected, label_of("mask", name), kept_in)
         if head.spec.steps:
             framing = framing_of(head.spec, sequences, rows)
             return step_truth_columns(name, head, framing, single, *given)
@@ -128,7 +152,10 @@ def truth_batch(
     if not signature.names_outputs:
         return batch_of(columns_of(OUTPUT, y, sample_weight, mask, class_weight))
     heads = signature.scored or signature.heads
-    if not isinstance(sample_weight, Mapping | None) and len(heads) > 1:
+    is_by_name = isinstance(sample_weight, Mapping | None) or (
+        is_frame(sample_weight) and not heads.keys().isdisjoint(column_names(sample_weight) or ())
+    )
+    if not is_by_name and len(heads) > 1:
         sample_weight = dict.fromkeys(heads, sample_weight)
     arguments = (
         by_output(signature, y, names, "y", needs_all=bool(names)),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from jitnet.data.columns import Names
 from jitnet.data.targets import Classes
 from jitnet.graph import Spec
 from jitnet.graph.timing import Timing
@@ -43,8 +44,14 @@ class Signature(NamedTuple):
     heads: Mapping[str, Head]
     names_inputs: bool = False
     names_outputs: bool = False
-    columns: tuple[str, ...] | None = None  # of the frame that the net was fitted on
+    # Those of the frames that the net was fitted on, by input and by output.
+    input_columns: Mapping[str, Names] = {}
+    target_columns: Mapping[str, Names] = {}
     timing: Timing | None = None  # if it takes sequences
+
+    @property
+    def columns(self) -> Names | None:
+        return None if self.names_inputs else next(iter(self.input_columns.values()), None)
 
     @property
     def scored(self) -> dict[str, Head]:

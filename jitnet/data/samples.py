@@ -1,4 +1,4 @@
-"""Checks of `x`: its shape, its column names and its values. Nothing is copied."""
+"""Checks of `x`: its shape and its values. Nothing is copied."""
 
 import math
 from collections.abc import Sized
@@ -7,11 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from jitnet.data.columns import require_columns as require_columns
 from jitnet.engine.program import run_on_crew
 from jitnet.kernels.step.batches import probe_finite
 from jitnet.runtime import cut
 from jitnet.support import Shape, as_numeric, require_finite
-from jitnet.support.arrays import REAL_KINDS, is_pandas
+from jitnet.support.arrays import REAL_KINDS
+from jitnet.support.frames import is_frame, is_pandas
 
 Array: TypeAlias = NDArray[Any]
 PROBED_FLOATS = 1 << 18
@@ -30,7 +32,7 @@ def as_samples(x: object, shape: Shape, name: str = "x") -> tuple[Array, bool]:
     """Return x with the batch on axis 0, and whether it came as one sample without that axis."""
     if type(x) is not np.ndarray or x.dtype.kind not in REAL_KINDS:
         samples, single = as_samples(as_numeric(x, name), shape, name)
-        if is_pandas(x) or hasattr(x, "columns"):
+        if is_pandas(x) or is_frame(x):
             require_finite(samples, name, source=x)  # now, while the columns have their names
         return samples, single
     if x.ndim and serves_for(x.shape[1:], shape) and not x.shape == shape == (1, 1, 1):
@@ -79,32 +81,3 @@ def require_finite_quickly(array: Array, name: str, source: object) -> None:
 def build_finite_check() -> None:
     """Compile, or load, the kernel that `require_finite_quickly` uses for large arrays."""
     require_finite_quickly(np.zeros(PROBED_FLOATS, np.float32), "x", None)
-
-
-def column_names(x: object) -> tuple[str, ...] | None:
-    """Return a DataFrame's column names, unless they are only positions."""
-    return _names(getattr(x, "columns", None))
-
-
-def _names(labels: Any) -> tuple[str, ...] | None:
-    if labels is None or all(isinstance(label, int | np.integer) for label in labels):
-        return None
-    return tuple(map(str, labels))
-
-
-def require_columns(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> None:
-    if not expected:
-        return
-    # A Series is one row of a frame, except to a net with one input, for which it is the column.
-    is_row = is_pandas(x) and x.shape == (len(expected),) and len(expected) > 1
-    given = _names(x.index) if is_row else column_names(x)
-    if given is None or given == expected:
-        return
-    shared = set(given) & set(expected)
-    missing = [column for column in expected if column not in shared]
-    extra = [column for column in given if column not in shared]
-    fault = f"missing {missing}, unexpected {extra}" if missing or extra else "in another order"
-    raise ValueError(
-        f"{name}'s columns differ from those the net was fitted on: {fault}. "
-        f"Pass {name}[list(net.columns)]."
-    )

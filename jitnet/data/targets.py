@@ -54,7 +54,7 @@ def as_label_array(y: Any, name: str = "y") -> Array:
         return np.array(y, object)  # NumPy would turn a stray number or NaN into text
     try:
         labels = np.asarray(y)
-    except ValueError:
+    except (TypeError, ValueError):
         return as_numeric(y, name)
     return labels if _is_text(labels) else as_numeric(y, name)
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from jitnet.formats.limits import Survey
 from jitnet.graph import INPUT, Spec
 from jitnet.layers import Layer, Reshape
-from jitnet.layers.values import Value
+from jitnet.layers.values import Input, Value
 from jitnet.net import Net
-from jitnet.net.wiring import graph_wiring
+from jitnet.net.wiring import graph_wiring, row_wiring
 from jitnet.support import Shape
 
 Weights = dict[str, NDArray[Any]]
@@ -74,7 +74,8 @@ class RowAssembly:
         self.reshape((math.prod(self.shape),))
 
     def net(self, loss: str | None, seed: int | None) -> Net:
-        net = Net(self.input_shape, [layer for layer, _ in self.layers], loss=loss, seed=seed)
+        wiring = row_wiring(Input(self.input_shape), [layer for layer, _ in self.layers])
+        net = Net._wired(wiring, loss, None, None, seed)
         for layer, weights in self.layers:
             layer.params.update(weights)
         return net

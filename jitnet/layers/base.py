@@ -3,15 +3,16 @@
 import copy
 import math
 import weakref
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.engine.tape import Tape, as_steps
-from jitnet.errors import DivergenceError, warn
+from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT, Spec, as_image
 from jitnet.graph.timing import Timing
 from jitnet.layers.arrays import Layout, Views, fill
@@ -19,13 +20,18 @@ from jitnet.layers.tracing import Parameters, Tracer, Use
 from jitnet.layers.values import Input, Value, as_input, result_of
 from jitnet.runtime import NOTHING, Floats
 from jitnet.runtime.clock import SEED, STEP
-from jitnet.support import Configured, Shape, arguments, constructor_defaults
+from jitnet.support import Configured, Shape, arguments
 from jitnet.support.arrays import require_ids
 from jitnet.vol import Vol
 
 LayerT = TypeVar("LayerT", bound="Layer")
 SETTINGS = "trainable", "lr_multiplier", "penalty_multiplier"
-FOREIGN_SETTINGS = "requires_grad", "requires_grad_", "frozen"  # other libraries' `trainable`
+# What other libraries call those.
+FOREIGN_SETTINGS = {
+    **dict.fromkeys(("requires_grad", "freeze", "frozen", "is_trainable"), "trainable"),
+    **dict.fromkeys(("learning_rate", "lr_mult", "lr_scale"), "lr_multiplier"),
+    **dict.fromkeys(("weight_decay", "l1_decay_mul", "l2_decay_mul"), "penalty_multiplier"),
+}
 
 
 class Layer(Configured):
@@ -59,8 +65,15 @@ class Layer(Configured):
     _randomness = 0, 0  # the seed and the count of training passes that a new tape starts from
     _owned = False
     _once_pickled: tuple[str, ...] = "_window", "_margins", "_table"  # and now worked out anew
-    _trained_in: tuple[str, int] | None = None  # a token of that net, and its layers with weights
+    # Checksums of its arrays: as a net's seed drew them, until that net trains; and as they were
+    # before a net could first learn. They tell where the arrays came from, however they changed.
+    _drawn: int | None = None
+    _unlearned: int | None = None
+    _columns: Mapping[tuple[int, str], Any] = {}  # of the frames that it was fitted on
     _copies: tuple["weakref.ref[Layer]", ...] = ()  # those that other nets have made of it
+    _missed: Mapping[str, Any] = {}  # in such a copy: what has since been set on the original
+    _set_instead: ClassVar[Mapping[str, str]] = FOREIGN_SETTINGS
+    _otherwise = ". Its arrays are in params"
 
     # What each kind of layer provides
 
@@ -137,7 +150,8 @@ class Layer(Configured):
         spec = as_input(input_shape, f"{kind}: input_shape")._spec
         rng = np.random.default_rng(arguments.seed(seed, f"{kind}: seed"))
         with restored_on_error([self]):
-            self._start_anew(keep_weights=False)
+            for part in self._walk():
+                part._start_anew()
             Parameters(self._traced(spec).uses, rng)
         return self
 
@@ -181,14 +195,27 @@ class Layer(Configured):
             value = arguments.flag(value, f"{type(self).__name__}.trainable")
         elif name in ("lr_multiplier", "penalty_multiplier"):
             value = arguments.real(value, f"{type(self).__name__}.{name}", least=0)
-        elif name in FOREIGN_SETTINGS and name not in constructor_defaults(type(self)):
-            warn(f"{type(self).__name__}.{name} changes nothing; set trainable instead.")
-        if name in SETTINGS and any(getattr(ref(), name, value) != value for ref in self._copies):
-            warn(
-                f"A newer net has a copy of this {type(self).__name__}, which {name} does not "
-                f"reach. To change that net, set {name} on its own layer, in its `layers`."
-            )
+        if name in SETTINGS:
+            if name in self._missed:
+                self._missed = {key: each for key, each in self._missed.items() if key != name}
+            for layer in self._live_copies():
+                layer._missed = {**layer._missed, name: value}
         super().__setattr__(name, value)
+
+    def _live_copies(self) -> list["Layer"]:
+        copies = [layer for ref in self._copies if (layer := ref()) is not None]
+        for layer in copies:  # it grows by the copies of copies
+            copies += [each for ref in layer._copies if (each := ref()) is not None]
+        return copies
+
+    def _require_no_missed_setting(self) -> None:
+        for name, value in self._missed.items():
+            if getattr(self, name) != value:
+                raise ValueError(
+                    f"{name} = {value} was set on a {type(self).__name__} of which this net has "
+                    f"only a copy, so it has no effect here. Set {name}, to either value, on this "
+                    "net's own layer, which is in its `layers`."
+                )
 
     def _copy_for_another(self: LayerT, memo: dict[int, Any]) -> LayerT:
         made = copy.deepcopy(self, memo)
@@ -198,7 +225,8 @@ class Layer(Configured):
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep arguments, settings and arrays, and nothing that is made of them."""
-        state = {k: v for k, v in vars(self).items() if k not in ("_owned", "_copies", "_tape")}
+        left_out = "_owned", "_copies", "_missed", "_tape"
+        state = {k: v for k, v in vars(self).items() if k not in left_out}
         if self._tape:
             state["_randomness"] = self._tape.seed, self._tape.training_passes
         if self._specs:
@@ -208,6 +236,7 @@ class Layer(Configured):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         state = vars(self)
         state.update(attributes)
+        state.pop("_trained_in", None)  # as the second release pickled it
         if shapes := state.pop("_shapes", None):  # as the first release pickled it
             clock = state.pop("_tape").clock
             state["_randomness"] = int(clock[SEED]), int(clock[STEP]) + 1
@@ -252,17 +281,40 @@ class Layer(Configured):
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
         return Views(views)
 
-    def _start_anew(self, *, keep_weights: bool) -> None:
-        """Be ready to be built again, along with all that this contains."""
-        self._trained_in, self._specs = None, self._specs if keep_weights else ()
-        for child in self._children().values():
-            child._start_anew(keep_weights=keep_weights)
-
     def _take_ownership(self) -> None:
         self._owned = True
 
-    def _note_training(self, mark: tuple[str, int]) -> None:
-        self._trained_in = mark
+    # Where its own arrays came from
+
+    def _checksum(self) -> int:
+        return zlib.crc32(self._state.data, zlib.crc32(self._params.data))
+
+    @property
+    def _is_as_drawn(self) -> bool:
+        return self._drawn is not None and self._drawn == self._checksum()
+
+    @property
+    def _has_learned(self) -> bool:
+        return self._unlearned is not None and self._unlearned != self._checksum()
+
+    def _note_origin(self, *, drawn: int | None = None, unlearned: int | None = None) -> None:
+        """With neither checksum, the arrays count as the user's own."""
+        self._drawn, self._unlearned = drawn, unlearned
+
+    def _note_training(self) -> None:
+        """Its net has trained: the other weights rely on these, and its settings were for it."""
+        if self._drawn is not None:
+            self._drawn = None
+        for layer in self._live_copies():
+            layer._missed = {}
+
+    def _keep_columns(self, columns: Mapping[tuple[int, str], Any]) -> None:
+        self._columns = columns
+
+    def _start_anew(self) -> None:
+        """Have the next build draw its arrays."""
+        self._specs, self._columns = (), {}
+        self._note_origin()
 
     def _first_arrays(self, use: Use, rng: np.random.Generator) -> Layout:
         return use.layout

@@ -15,6 +15,9 @@ from jitnet.runtime import Floats
 from jitnet.support import Fixed, arguments, as_numeric
 
 PerChannel: TypeAlias = float | tuple[float, ...]
+# The std of a channel that never varied. Nothing was learned about it, and dividing by this hides
+# it. Unlike an infinity, it can be averaged and written in any format.
+UNSEEN = 2.0**127
 
 
 def _per_channel(values: Any, name: str, **limits: float) -> PerChannel:
@@ -72,7 +75,7 @@ class Standardize(Fixed, Layer):
 
     Each is one number, or one for each channel. Without them, the layer learns them at the first
     `fit`. The values in use are `state["mean"]` and `state["std"]`. Until they are learned, std is
-    0.
+    0. A channel that is constant gives 0, whatever it later holds, until a `fit` sees it vary.
 
     >>> net = jn.Net(1, [jn.Standardize(), jn.Dense(1)], loss="mse")
     >>> history = jn.Trainer(net, jn.Adam()).fit(np.array([10, 30]), np.array([0, 1]))
@@ -97,8 +100,14 @@ class Standardize(Fixed, Layer):
     def _is_learned(self) -> bool:
         return bool(self.state["std"].all())
 
-    def _learn(self, blocks: Iterable[Any]) -> None:
-        """Take the statistics of blocks of inputs. A constant channel gets a std of 1."""
+    @property
+    def _unmeasured(self) -> Any:
+        """Mark the channels whose spread is not known."""
+        std = self.state["std"]
+        return (std == 0) | ((std > UNSEEN / 2) & (self.std is None))
+
+    def _learn(self, blocks: Iterable[Any], *, may_change: bool = False) -> None:
+        """Measure those channels. One that `may_change` as weights learn is never hidden."""
         depth, count = self.input_shape[-1], 0
         origin, total, squares = np.zeros((3, depth))
         for block in blocks:
@@ -109,7 +118,10 @@ class Standardize(Fixed, Layer):
             count, total = count + len(values), total + values.sum(axis=0)
             squares += np.square(values, out=values).sum(axis=0)
         std = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
-        self.state.update(mean=origin + total / count, std=np.where(std > 1e-30, std, 1))
+        std[std <= 1e-30] = 1 if may_change else UNSEEN
+        wanted = self._unmeasured
+        self.state["mean"][wanted] = (origin + total / count)[wanted]
+        self.state["std"][wanted] = std[wanted]
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if not self._is_learned:

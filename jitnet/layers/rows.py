@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from jitnet.errors import warn
 from jitnet.layers.base import Layer
 from jitnet.support import Fixed, arguments
+
+MOST_DEPTH = 64  # Python copies and pickles by recursion, a dozen calls for each level at most
 
 
 def as_layers(layers: Any, name: str) -> list[Layer]:
@@ -50,11 +51,22 @@ def adopted(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     return tuple(map(taken, layers))
 
 
+def depth_of(layer: Layer) -> int:
+    """Count the levels of layers within it."""
+    return 1 + max(map(depth_of, layer._children().values()), default=-1)
+
+
 class Container(Fixed, Layer):
     """A layer that contains others, and owns them."""
 
     def _adopt(self, *rows: Sequence[Layer]) -> list[tuple[Layer, ...]]:
         self._given = [layer for row in rows for layer in row]
+        if (depth := 1 + max(map(depth_of, self._given), default=0)) > MOST_DEPTH:
+            raise ValueError(
+                f"{type(self).__name__}: blocks are nested {depth} deep here, and the limit is "
+                f"{MOST_DEPTH}. A graph has no limit: call the layers, join their results with "
+                "jn.Add(), and use Net.from_graph."
+            )
         require_distinct(self._given, type(self).__name__)
         own = adopted(self._given)
         for layer in own:
@@ -72,16 +84,14 @@ class Container(Fixed, Layer):
 
 
 def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:
-    """Read the `weights` option. Without it, warn of layers that are all of one trained net."""
+    """Read the `weights` option, which layers that another net has trained cannot do without."""
     if weights is not None:
         return arguments.choice(weights, "weights", ["keep", "fresh"]) == "fresh"
-    # A layer that is yet to be built may be a new head.
-    parts = (part for layer in layers for part in layer._walk())
-    marks = [part._trained_in for part in parts if part._params.size or not part._specs]
-    if marks and marks[0] and marks == [marks[0]] * marks[0][1]:
-        warn(
-            "These are the very layers that another net has trained, and they keep what they have "
-            'learned. Pass weights="fresh" to start anew, as each fold of a cross-validation must, '
-            'or weights="keep" to go on from there.'
-        )
+    for number, layer in enumerate(layers):
+        if any(part._has_learned for part in layer._walk()):
+            raise ValueError(
+                f"{type(layer).__name__} (layer {number}) has been trained in another net. Pass "
+                'weights="fresh" to start anew, as each fold of a cross-validation must, or '
+                'weights="keep" to go on from what it has learned.'
+            )
     return False

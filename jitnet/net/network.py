@@ -3,32 +3,30 @@
 import copy
 import math
 import threading
-import uuid
 import weakref
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.data import Head, Signature
-from jitnet.data.checks import as_parts, checked_batch, is_batches, takes_targets
+from jitnet.data.checks import as_parts, checked_batch, is_batches, takes_targets, with_columns_of
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.engine.tape import PlainKey, PlainPasses, Tape
-from jitnet.errors import DivergenceError, warn
-from jitnet.graph import OUTPUT
+from jitnet.errors import DivergenceError
+from jitnet.graph import INPUT, OUTPUT
 from jitnet.graph.timing import Timing
 from jitnet.layers.arrays import assign
-from jitnet.layers.base import FOREIGN_SETTINGS, Layer, kept_finite, restored_on_error
+from jitnet.layers.base import FOREIGN_SETTINGS, SETTINGS, Layer, kept_finite, restored_on_error
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
-from jitnet.layers.table import users_own
 from jitnet.layers.tracing import Parameters, Tracer
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
-from jitnet.net import backward, diagram, scoring
+from jitnet.net import backward, columns, diagram, scoring
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.outputs import with_classes, with_losses
@@ -40,13 +38,14 @@ from jitnet.runtime import Floats
 from jitnet.runtime.clock import STEP, new_clock
 from jitnet.support import Shape, arguments, as_numeric, blaming, require_finite
 from jitnet.support.arrays import is_finite, is_sparse
+from jitnet.support.attributes import Guarded
 from jitnet.support.tables import html_table, text_table
 from jitnet.vol import Vol
 
 __all__ = ["Net"]
 
 
-class Net(Serving):
+class Net(Serving, Guarded):
     """A neural network: `layers` in a row, and the loss that trains them.
 
     - `input_shape` is the shape of one sample: a number of features, (height, width) or
@@ -54,8 +53,9 @@ class Net(Serving):
     - `loss` is a name, such as "cross_entropy" or "mse", or an object from `jitnet.losses`.
     - `classes` are the labels that the outputs stand for, in order.
     - `seed` drives the first weights, shuffling, dropout and augmentation.
-    - `weights` says whether layers that have weights "keep" them or start "fresh". A free layer is
-      adopted; one that another Net owns is copied.
+    - `weights` says whether layers that have weights "keep" them or start "fresh". Layers that
+      another net has trained need it. Without it, weights that you loaded or set are kept, and
+      the rest come from the seed. A free layer is adopted; one that another Net owns is copied.
     - Without `winograd`, convolutions are slower, and no output feels a pixel outside its window.
 
     A `Trainer` trains it. For forks and merges, see `Net.from_graph`. The attribute `metadata` is a
@@ -67,7 +67,12 @@ class Net(Serving):
     ((10,), 13610)
     """
 
-    _winograd, _is_trained = True, False
+    _winograd, _may_have_learned, _is_trained = True, False, False
+    _set_instead: ClassVar[Mapping[str, str]] = {
+        name: f"{setting} on each of net.layers"
+        for name, setting in (dict(zip(SETTINGS, SETTINGS, strict=True)) | FOREIGN_SETTINGS).items()
+    } | dict.fromkeys(("lr", "learning_rate"), "trainer.optimizer.lr")
+    _otherwise = ". Data of your own goes in the dict net.metadata"
 
     def __init__(
         self,
@@ -110,14 +115,16 @@ class Net(Serving):
         (2, 1)
         """
         wiring, numbers = graph_wiring(inputs, outputs)
-        net = cls._wired(wiring, loss, loss_weights, classes, seed, weights, winograd)
+        net = cls.__new__(cls)
+        net._build(wiring, loss, loss_weights, classes, seed, weights, winograd)
         net._numbers.update(numbers)
         return net
 
     @classmethod
     def _wired(cls, wiring: Wiring, *options: Any) -> "Net":
+        """Make a net whose weights, which a reader fills in or a net had, are not its seed's."""
         net = cls.__new__(cls)
-        net._build(wiring, *options)
+        net._build(wiring, *options, notes_drawn=False)
         return net
 
     def _build(
@@ -129,19 +136,33 @@ class Net(Serving):
         seed: int | None,
         weights: str | None = "keep",
         winograd: bool = True,
+        *,
+        notes_drawn: bool = True,
     ) -> None:
         self._winograd = arguments.flag(winograd, "winograd")
         self._seed = arguments.seed(seed, "seed")
         self.metadata: dict[str, Any] = {}
         self._single = False  # whether the last `forward` was given one sample with no batch axis
         require_distinct(wiring.layers, "Net")
-        fresh = wants_fresh_weights(users_own(wiring.layers), weights)
+        fresh = wants_fresh_weights(wiring.layers, weights)
         self._wiring = wiring._replace(layers=adopted(wiring.layers))
+        parts = [part for layer in self.layers for part in layer._walk()]
         with restored_on_error(self.layers):
-            for layer in self.layers:
-                layer._start_anew(keep_weights=not fresh)
+            for part in parts:
+                if fresh or (weights is None and part._is_as_drawn):
+                    part._start_anew()
+                elif not part._has_learned:
+                    part._note_origin(drawn=part._drawn)
+            new = [part for part in parts if not part._specs]
+            keeps_weights = any(p._specs and p._params.size + p._state.size for p in parts)
             tracer = self._trace(loss, loss_weights, classes)
             self._take_layers(tracer, np.random.default_rng(self._seed), 0)
+        for part in new if notes_drawn else ():
+            if part._params.size + part._state.size:
+                part._note_origin(drawn=part._checksum())
+        if keeps_weights:
+            self._signature = columns.taken_from_layers(self._graph, self._signature)
+        columns.leave_with_layers(self._graph, self._signature)
 
     def _trace(self, loss: Any, loss_weights: Any, classes: Any) -> Tracer:
         tracer, wiring = Tracer(), self._wiring
@@ -150,8 +171,14 @@ class Net(Serving):
         signature = Signature(wiring.inputs, heads, wiring.names_inputs, wiring.names_outputs)
         if any(each.sequence for each in wiring.inputs.values()):
             signature = signature._replace(timing=Timing(self._graph))
-        self._adopt(with_classes(with_losses(signature, loss, loss_weights), classes))
+        super()._adopt(with_classes(with_losses(signature, loss, loss_weights), classes))
         return tracer
+
+    def _adopt(self, signature: Signature) -> None:
+        old, new = ((s.input_columns, s.target_columns) for s in (self._signature, signature))
+        if old != new:
+            columns.leave_with_layers(self._graph, signature)
+        super()._adopt(signature)
 
     def _take_layers(
         self, tracer: Tracer, rng: np.random.Generator | None, training_passes: int
@@ -173,43 +200,53 @@ class Net(Serving):
         graph = with_outputs_before_links(self._graph, self._signature.heads)
         self._seed, self._tape = seed, Tape(graph, seed, training_passes)
 
+    def _expect_learning(self) -> None:
+        """The net is about to meet data, so whatever changes its arrays from now on is learning."""
+        if not self._may_have_learned:
+            for part in self._parts:
+                if part._unlearned is None:
+                    part._note_origin(drawn=part._drawn, unlearned=part._checksum())
+            self._may_have_learned = True
+
     def _note_training(self) -> None:
-        """Mark the layers, so that a later net of the very same ones can warn of their weights."""
-        weighted = [p for layer in users_own(self.layers) for p in layer._walk() if p._params.size]
-        mark = uuid.uuid4().hex, len(weighted)
-        for part in weighted:
-            part._note_training(mark)
-        self._is_trained = True
+        for part in self._parts:
+            if part._copies or part._drawn is not None:
+                part._note_training()
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the arguments, and leave out all that is made of them."""
         made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
         made |= {"_inference", "_training_lock", "_signature", "_plain_shape"}
-        made |= {"_values", "_numbers"}
+        made |= {"_values", "_numbers", "_may_have_learned"}
         return {name: value for name, value in vars(self).items() if name not in made} | {
             "_wiring": tuple(self._wiring),
             "_heads": (self.loss, self.loss_weights, self.classes),
             "columns": self.columns,
+            "target_columns": self.target_columns,
             "_training_passes": self._tape.training_passes,
         }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self._restore(attributes)
+        for part in self._parts:  # it is loaded, as from any file
+            part._note_origin()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Net":
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin._restore(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def _restore(self, attributes: dict[str, Any]) -> None:
         state = vars(self)
         state.update({"metadata": {}} | attributes)
+        state.pop("_is_trained", None)  # as the second release pickled it
         if "_layers" in state:  # as the first release pickled it
             self._wiring = row_wiring(Input(state.pop("_input_shape")), state.pop("_layers"))
             state["_heads"] = state.pop("_loss"), None, state.pop("_classes")
             state["_training_passes"] = int(state["_tape"].clock[STEP]) + 1
         self._wiring = Wiring(*self._wiring)
         self._take_layers(self._trace(*state.pop("_heads")), None, state.pop("_training_passes"))
-        self.columns = state.pop("columns")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "trainable":  # as Keras users write; it would freeze nothing
-            raise AttributeError("A Net has no trainable; set it on each of net.layers.")
-        if name in FOREIGN_SETTINGS:
-            warn(f"Net.{name} changes nothing; set trainable on each of net.layers.")
-        super().__setattr__(name, value)
+        self.columns, self.target_columns = state.pop("columns"), state.pop("target_columns", None)
 
     def __copy__(self) -> "Net":
         return copy.deepcopy(self)  # a layer can live in only one net's buffers
@@ -288,13 +325,29 @@ class Net(Serving):
         self._adopt(with_classes(self._signature, labels))
 
     @property
-    def columns(self) -> tuple[str, ...] | None:
-        """Those of the frame that it was first fitted on, which later frames must match."""
-        return self._signature.columns
+    def columns(self) -> Any:
+        """Those of the frame x that it was first fitted on, which later frames must match.
+
+        It is a dict if the inputs have names, and None if no frame came.
+        """
+        found = self._signature.input_columns
+        return self._signature.for_inputs(found) if found else None
 
     @columns.setter
-    def columns(self, names: tuple[str, ...] | None) -> None:
-        self._adopt(self._signature._replace(columns=names))
+    def columns(self, names: Any) -> None:
+        found = columns.as_given(names, self._signature.inputs, "columns")
+        self._adopt(self._signature._replace(input_columns=found))
+
+    @property
+    def target_columns(self) -> Any:
+        """The same for a frame y of several columns. It is a dict if the outputs have names."""
+        found = self._signature.target_columns
+        return self._signature.for_outputs(found) if found else None
+
+    @target_columns.setter
+    def target_columns(self, names: Any) -> None:
+        found = columns.as_given(names, self._signature.heads, "target_columns")
+        self._adopt(self._signature._replace(target_columns=found))
 
     @property
     def params(self) -> Floats:
@@ -306,7 +359,7 @@ class Net(Serving):
         array = as_numeric(values, "params")
         require_finite(array, "params")
         assign(self._params, array, "params")
-        if not self._is_trained and self._grads.any():  # a loop of the user's own
+        if self._may_have_learned:  # a loop of the user's own
             self._note_training()
 
     @property
@@ -349,20 +402,25 @@ class Net(Serving):
         starts, ends = self._own_values(inputs, "inputs"), self._own_values(outputs, "outputs")
         wiring, _ = graph_wiring(starts, ends, cuts=True)
         asked = named(outputs, OUTPUT, "outputs")
-        kept = {name: self._head_at(given, name) for name, given in asked.items()}
+        outs = {name: self._output_at(given, name) for name, given in asked.items()}
+        kept = {name: self._signature.heads.get(old) for name, old in outs.items()}
         weights = {name: head.weight for name, head in kept.items() if head and head.loss}
         losses = {name: head and head.loss for name, head in kept.items()}
         classes = {name: head and head.classes for name, head in kept.items()}
         by_name = losses, weights, classes
         options = by_name if wiring.names_outputs else (losses[OUTPUT], None, classes[OUTPUT])
-        return self._wired(wiring, *options, self._seed, "keep", self._winograd)
+        part = self._wired(wiring, *options, self._seed, "keep", self._winograd)
+        own = self._signature
+        was = {self._values[number]: name for number, name in enumerate(own.inputs)}
+        ins = {name: was.get(value, "") for name, value in named(starts, INPUT, "inputs").items()}
+        part._adopt(columns.renamed(own, part._signature, ins, outs))
+        return part
 
-    def _head_at(self, given: Any, new_name: str) -> Head | None:
+    def _output_at(self, given: Any, new_name: str) -> str:
         """One value may be several outputs, and then a name decides."""
         value = self._own_values(given, "outputs")
         names = [name for name, n in self._wiring.outputs.items() if self._values[n] is value]
-        name = next((name for name in (given, new_name, *names) if name in names), None)
-        return self._signature.heads[name] if name else None
+        return next((name for name in (given, new_name, *names) if name in names), "")
 
     def _own_values(self, given: Any, what: str) -> Any:
         if isinstance(given, Mapping):
@@ -393,23 +451,27 @@ class Net(Serving):
             raise ValueError(f"copy_from needs a like net: this has {ours}, the other {theirs}.")
         for target, source in ((self._params, other._params), (self._state, other._state)):
             target[:] = source if tau == 1 else target + tau * (source - target)
+        for part, original in zip(self._holders(), other._holders(), strict=True):
+            if tau == 1 or (tau and part._unlearned is None):
+                part._note_origin(unlearned=original._unlearned)
+        self._may_have_learned = False
+
+    def _holders(self) -> list[Layer]:
+        return [part for part in self._parts if part._param_shapes or part._state_shapes]
 
     def _array_shapes(self) -> list[tuple[str, Mapping[str, Shape], Mapping[str, Shape]]]:
-        return [
-            (type(part).__name__, part._param_shapes, part._state_shapes)
-            for part in self._parts
-            if part._param_shapes or part._state_shapes
-        ]
+        return [(type(p).__name__, p._param_shapes, p._state_shapes) for p in self._holders()]
 
     # Using it
 
-    def mean_loss(self, x: Any, y: Any) -> float:
+    def mean_loss(self, x: Any, y: Any, *, sample_weight: Any = None, mask: Any = None) -> float:
         """Return the mean loss on the samples `x` and their targets `y`, without any penalty.
 
-        Several losses are weighted and added.
+        Several losses are weighted and added. `sample_weight` and `mask` are as in `Trainer.fit`.
         """
         self._require_loss()
-        batch = checked_batch(self._signature, x, y)
+        batch = checked_batch(self._signature, x, y, sample_weight, mask)
+        self._expect_learning()  # a search needs no gradient
         return scoring.Scores(self._signature.heads).add(self._inference, [batch]).loss
 
     def evaluate(self, x: Any, y: Any = None, *, mask: Any = None) -> Any:
@@ -469,7 +531,11 @@ class Net(Serving):
         (5, 3)
         """
         xs, single = self._finite_inputs(x)
+        if train:
+            self._expect_learning()
         if type(x) is not np.ndarray:
+            if train:
+                self._adopt(with_columns_of(self._signature, x))
             given = x if isinstance(x, Mapping) and not is_sparse(x) else dict.fromkeys(xs, x)
             numbers = [name for name, each in self._wiring.inputs.items() if not each.ids]
             xs |= {name: given[name] for name in numbers if isinstance(given.get(name), Vol)}
@@ -501,6 +567,7 @@ class Net(Serving):
         if (y is None) == (grad is None) and (y is not None or takes_targets(self._signature)):
             raise ValueError("backward takes either the targets y or grad=, the output's gradient.")
         (passes, outputs), signature, loss = self._tape.pending("Net"), self._signature, 0.0
+        self._expect_learning()
         if grad is None:
             self._require_loss()
             loss = backward.start_from_losses(passes, signature, y, self._single)

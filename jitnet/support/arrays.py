@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jitnet.support.frames import as_narwhals, column_labels, is_frame
+from jitnet.support.frames import is_pandas as is_pandas
+
 # The least magnitude that rounds to infinity in float32.
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
 
@@ -45,6 +48,8 @@ def as_numeric(x: object, name: str) -> NDArray[Any]:
     if _is_mixed_numeric_frame(x):
         frame: Any = x
         return np.asarray(frame.to_numpy(dtype=np.float64, na_value=np.nan))
+    if is_frame(x) and not is_pandas(x):
+        _require_no_times(x, name)
 
     try:
         array = np.asarray(x)
@@ -64,8 +69,7 @@ def cell_name(where: Sequence[Any], source: Any, first_row: int = 0) -> str:
     """Name a cell's row for an error, and its column if the array's `source` is a DataFrame."""
     # A Series of numbers has a second axis only where it is taken as one row.
     is_row = is_pandas(source) and source.ndim == 1 and source.dtype != object
-    labels = source.index if is_row else getattr(source, "columns", None)
-    columns = [] if labels is None else list(labels)
+    columns = list(source.index) if is_row else column_labels(source) or []
     named = len(where) > 1 and where[1] < len(columns)
     return f"row {first_row + where[0]}" + (f", column {columns[where[1]]!r}," if named else "")
 
@@ -128,9 +132,14 @@ def is_sparse(x: object) -> bool:
     return hasattr(type(x), "tocsr")
 
 
-def is_pandas(x: object) -> bool:
-    """Tell a DataFrame or a Series, without importing pandas."""
-    return hasattr(type(x), "iloc")
+def _require_no_times(frame: Any, name: str) -> None:
+    """Polars would turn them into counts of some unit, if numbers stand beside them."""
+    for label, dtype in as_narwhals(frame).schema.items():
+        if dtype.is_temporal():
+            held = {"Duration": "durations", "Time": "times"}.get(type(dtype).__name__, "dates")
+            raise TypeError(
+                f"{name}: column {label!r} holds {held} (dtype {dtype}); expected real numbers."
+            )
 
 
 def _is_mixed_numeric_frame(x: Any) -> bool:

@@ -2,15 +2,17 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from jitnet.data.checks import is_data_without_targets
+from jitnet.data.checks import is_data_without_targets, with_columns_of
 from jitnet.errors import DivergenceError
 from jitnet.net import Net
+from jitnet.net.scaling import require_precision
 from jitnet.runtime.clock import STEP
 from jitnet.support import arguments
+from jitnet.support.attributes import Guarded
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
 from jitnet.training.fit import Fit
@@ -59,7 +61,7 @@ SET_ELSEWHERE = {
 }
 
 
-class Trainer:
+class Trainer(Guarded):
     """Trains a `net` with an `optimizer`, such as `jn.Adam()`.
 
     The other arguments are also attributes, and may be changed between steps.
@@ -88,6 +90,7 @@ class Trainer:
 
     _ranks: "Ranks | None" = None  # None unless there are several
     _comm: Any = None
+    _set_instead: ClassVar[Mapping[str, str]] = SET_ELSEWHERE
 
     def __init__(
         self,
@@ -121,6 +124,7 @@ class Trainer:
             "_net": learner.net,
             "_optimizer": learner.optimizer,
             "_epochs": learner.epochs,
+            "_memory": learner.memory,
             "_progress": (learner.update.moments, learner.steps, learner.update.missed_steps),
             "history": learner.history,
         }
@@ -134,12 +138,11 @@ class Trainer:
         self._shortcut, learner.epochs = Shortcut(learner.net), state.pop("_epochs")
         learner.update.moments[...], *counts = state.pop("_progress")
         learner.update.resume(*counts)
+        learner.recall(state.pop("_memory", None))
         for name, value in state.items():
             setattr(self, name, value)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in SET_ELSEWHERE:  # it would change nothing
-            raise AttributeError(f"A Trainer has no {name}; set {SET_ELSEWHERE[name]}.")
         if name == "augment" and isinstance(value, Augment):
             value._require_images(self.net._signature)
         super().__setattr__(name, value)
@@ -205,17 +208,20 @@ class Trainer:
           takes a target, y is None. Otherwise, without y, x is a re-iterable of batches, each
           `(x, y)`, `(x, y, sample_weight)` or `(x, y, sample_weight, mask)`.
         - `validation` is scored after each epoch. It is one such batch, a re-iterable of them, or
-          the fraction of x to hold out.
+          the fraction of x to hold out. A fraction's rows follow from the data alone: each class
+          gives its share, and overlapping windows of a series are split by time.
         - `metrics`, such as "auc", are measured on it, and logged as "val_auc".
         - `shuffle` puts the rows in a new order for each epoch. Without it, a fraction holds out
           the last rows.
         - `sample_weight`, (n,), multiplies each sample's loss. So does `class_weight`, which maps
           labels to weights or is "balanced".
-        - `mask`, shaped like the outputs, multiplies each one's term of the loss.
+        - `mask`, shaped like the outputs, multiplies each one's term of the loss. A sample, pixel
+          or step that it leaves out altogether is not counted in the mean.
         - `callbacks` lists `Callback` objects, or functions of (trainer, logs).
         - `progress` shows a bar. It is by default on in a terminal or a notebook.
 
-        For named inputs and outputs, x, y, the weights and the mask are dicts by name.
+        For named inputs and outputs, x, y, the weights and the mask are dicts by name, or frames
+        with a column for each.
 
         >>> x = np.random.default_rng(0).normal(size=(100, 4))
         >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam())
@@ -225,10 +231,12 @@ class Trainer:
         new_fit = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
         with self._ranks or contextlib.nullcontext(), self._free_lock():
             self.net._require_loss()
+            self._begin_training()
             epochs = arguments.whole(epochs, "epochs", least=0)
             names = as_metrics(metrics, validation is not None or bool(self._ranks))
             run = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
             if y is not None or is_data_without_targets(self.net._signature, x):
+                require_precision(self.net._graph, self.net._signature, x, y)
                 run.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
             elif sample_weight is not None or mask is not None:
                 raise ValueError("Without y, sample_weight and mask belong in each batch.")
@@ -249,8 +257,10 @@ class Trainer:
         learner, shortcut = self._learner, self._shortcut
         if self._ranks:
             with self._ranks, self._free_lock():
+                self._begin_training()
                 return float(_mpi().step(learner, self._ranks, x, y, sample_weight, mask))
         with self._free_lock():
+            self._begin_training()
             plain = sample_weight is None and mask is None and learner.settings.augment is None
             if plain and shortcut.admits(x, y):
                 try:
@@ -258,7 +268,10 @@ class Trainer:
                     return learner.step(learner.program_for(shortcut.columns, rows, rows), (x, y))
                 except DivergenceError:
                     pass  # Nothing has changed. The long way tells bad data from divergence.
-            batch = learner.checked(x, y, sample_weight, mask)
+            batch, net = learner.checked(x, y, sample_weight, mask), learner.net
+            if not learner.steps:
+                require_precision(net._graph, net._signature, x, y)
+                net._adopt(with_columns_of(net._signature, x, y))
             step = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
             if plain and step.program.is_compiled:  # a user's layer must never see a NaN
                 shortcut.remember(x, y, batch)
@@ -277,6 +290,7 @@ class Trainer:
         [0.5 1.5]
         """
         with self._ranks or contextlib.nullcontext(), self._free_lock():
+            self._begin_training()
             if self._ranks:
                 _mpi().average_gradients(self._learner, self._ranks)
             self._learner.apply_gradients()
@@ -284,6 +298,13 @@ class Trainer:
     def stop(self) -> None:
         """Have the running `fit` close its epoch and return. For callbacks and other threads."""
         self._learner.is_stopping = True
+
+    def _begin_training(self) -> None:
+        net = self._learner.net
+        for part in net._parts:
+            if part._missed:
+                part._require_no_missed_setting()
+        net._expect_learning()
 
     def _free_lock(self) -> threading.Lock:
         """Return the net's lock. Used directly by `with`, no Ctrl-C can leave it held."""

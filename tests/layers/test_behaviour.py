@@ -93,10 +93,10 @@ def test_standardize_learns_once_from_what_reaches_it(rng):
         with pytest.raises(ValueError, match="Standardize has no mean and std yet"):
             use()
     trainer.fit(x, y)
-    trainer.fit(x[:9] + 1, y[:9])
+    trainer.fit(x[:9] + np.array([1, 1, 0]), y[:9])
     state = net.layers[1].state
     assert state["mean"] == pytest.approx(2 * x.mean(axis=(0, 1, 2)), rel=1e-6)
-    assert state["std"] == pytest.approx([*2 * x.std(axis=(0, 1, 2))[:2], 1], rel=1e-4)
+    assert state["std"] == pytest.approx([*2 * x.std(axis=(0, 1, 2))[:2], 2**127], rel=1e-4)
 
 
 def test_given_statistics_are_never_relearned():

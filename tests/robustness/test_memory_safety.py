@@ -145,7 +145,7 @@ def an_owned_layer_rebuilt_or_reused():
     with pytest.raises(ValueError, match="part of a Net"):
         net.layers[0].build(5000)
     with pytest.raises(ValueError, match="do not fit"):
-        jn.Net(5000, net.layers)
+        jn.Net(5000, net.layers, weights="keep")
     with pytest.raises(ValueError, match="built for"):
         net.layers[1].forward(jn.Vol(1, 1, 2))
     reference.assert_close(net.predict(X), reference.run(small_net(), X).prediction)

@@ -12,7 +12,8 @@ from tests.sequences.small import net_of
 def pair(*layers, **options):
     """Return a net that cuts images into 6 steps, and the same net on those steps."""
     cutting = net_of((2, 3, 4), jn.AsSequence(4), *layers, **options)
-    return cutting, jn.Net(jn.Input(4, steps=6), cutting.layers[1:], loss=cutting.loss, seed=0)
+    kept = {"loss": cutting.loss, "seed": 0, "weights": "keep"}
+    return cutting, jn.Net(jn.Input(4, steps=6), cutting.layers[1:], **kept)
 
 
 def test_it_serves_as_a_net_that_is_given_the_steps(rng):

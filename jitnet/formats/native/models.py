@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.formats.limits import Survey
+from jitnet.formats.limits import MOST_NESTING, Survey
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder, is_data
-from jitnet.formats.native.versions import version_for
 from jitnet.formats.reading import Record, field
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.layers import Layer
-from jitnet.layers.rows import as_layers
+from jitnet.layers.rows import as_layers, depth_of
 from jitnet.layers.values import Input
 from jitnet.net import Net
 from jitnet.net.wiring import Wiring, named, row_wiring
@@ -23,6 +22,8 @@ from jitnet.training.trainer import Trainer
 
 MOMENTS = "optimizer.moments"
 MOST_STEPS = 2**62
+MOST_DEPTH = (MOST_NESTING - 8) // 4  # each block takes four levels of JSON
+COLUMNS = "columns", "target_columns"
 
 
 def _arrays_of(net: Net) -> Tensors:
@@ -37,14 +38,18 @@ def _arrays_of(net: Net) -> Tensors:
 
 def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     net = model.net if isinstance(model, Trainer) else model
+    if (depth := max(map(depth_of, net.layers), default=0)) > MOST_DEPTH:
+        raise ValueError(
+            f"its blocks are nested {depth} deep, and a file's limit is {MOST_DEPTH}. Pickle the "
+            "net, or build it as a graph, which has no such limit."
+        )
     tensors = _arrays_of(net)
     net._wiring.trace(Survey(net.params.size))  # what breaks the limits could not be read
     encode = Encoder(tensors).encode
     record = {
         name: encode(getattr(net, name), name)
-        for name in ("layers", "loss", "classes", "seed", "winograd")
+        for name in ("layers", "loss", "classes", "seed", "winograd", *COLUMNS)
     }
-    record["columns"] = None if net.columns is None else [str(name) for name in net.columns]
     record["training_passes"] = net._tape.training_passes
     if net._wiring.is_row and net._plain_shape and net.loss_weights in (None, 1):
         record["input_shape"] = list(net.input_shape)
@@ -66,7 +71,8 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
         names = "optimizer", *SETTINGS, "steps", "epochs"
         description["trainer"] = {name: encode(getattr(model, name), name) for name in names}
         description["trainer"]["missed_steps"] = update.missed_steps.tolist()
-    return {"version": version_for(description)} | description, tensors
+        description["trainer"]["memory"] = encode(model._learner.memory, "memory")
+    return description, tensors
 
 
 def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str, Any]) -> Net:
@@ -85,8 +91,7 @@ def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str
     net = Net._wired(wiring, loss, loss_weights, classes, field(record, "seed", int))
     net.winograd = field(record, "winograd", bool, True)
     net.metadata = dict(decoder.decode(field(record, "metadata", dict, {"dict": []})))
-    columns = field(record, "columns", list, None)
-    net.columns = None if columns is None else tuple(map(str, columns))
+    net.columns, net.target_columns = (decoder.decode(record.get(name)) for name in COLUMNS)
     net._restart(net.seed, _count(record, "training_passes"))
 
     arrays = _arrays_of(net)
@@ -134,6 +139,7 @@ def restore_trainer(
         missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
     update.resume(steps, missed)
     trainer._learner.epochs = _count(record, "epochs")
+    trainer._learner.recall(decoder.decode(field(record, "memory", dict, None)))
     return trainer
 
 
