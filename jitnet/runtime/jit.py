@@ -148,13 +148,14 @@ def serve() -> None:
     backend.leave_numba_only_the_ir()
     gc.freeze()
     gc.set_threshold(100_000)  # the compiler makes millions of objects, and few become garbage
-    for module, symbol in map(str.split, sys.stdin):
+    for module, symbol, ticket in map(str.split, sys.stdin):
         importlib.import_module(module)
         if symbol.removesuffix(PARALLEL) not in KERNELS:
             sys.exit(UNKNOWN_KERNEL)
         _compile(symbol)
         if not cache.has(symbol):  # the disk is full, say
             sys.exit(1)
+        (cache.folder() / ticket).unlink(missing_ok=True)
 
 
 class Call(NamedTuple):

@@ -90,16 +90,46 @@ def test_a_count_set_before_the_import_holds():
     assert in_new_process(counts, before=before, env=TWO_THREADS) == 1
 
 
+def change_and_restore_numbas_count():
+    """As UMAP and other libraries do around their own work."""
+    before = numba.get_num_threads()
+    numba.set_num_threads(1)
+    numba.set_num_threads(before)
+
+
 def counts_under_a_quota_of_one():
     with mock.patch.object(host, "cpus", lambda: 1):
         default = threads_of_predict()
-        numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
-        return default, threads.available() == numba.config.NUMBA_NUM_THREADS
+        change_and_restore_numbas_count()
+        return default, threads_of_predict()
 
 
-@pytest.mark.parametrize(("env", "default"), [(UNSET, 1), (TWO_THREADS, 2)])
-def test_a_quota_is_the_default_and_a_setting_wins(env, default):
-    assert in_new_process(counts_under_a_quota_of_one, env=env) == (default, True)
+@pytest.mark.parametrize(("env", "count"), [(UNSET, 1), (TWO_THREADS, 2)])
+def test_only_the_environment_variable_lifts_a_quota(env, count):
+    assert in_new_process(counts_under_a_quota_of_one, env=env) == (count, count)
+
+
+def counts_around_limits():
+    seen = []
+    with threadpool_limits(2):
+        with threadpool_limits(1):
+            change_and_restore_numbas_count()
+            seen.append(threads.available())
+        seen.append(threads.available())
+    seen.append(threads.available())
+    for user_api in ("jitnet", "blas"):
+        numba.set_num_threads(2)
+        with threadpool_limits(1, user_api):
+            numba.set_num_threads(3)
+            seen.append(threads.available())
+        numba.set_num_threads(4)
+        seen.append(threads.available())
+    return seen
+
+
+def test_a_limit_holds_until_its_block_ends_whatever_numba_is_told():
+    seen = in_new_process(counts_around_limits, env={"NUMBA_NUM_THREADS": 4})
+    assert seen == [1, 2, 4, 1, 4, 3, 4]
 
 
 def cores_of_helpers():

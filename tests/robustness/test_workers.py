@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import pytest
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import sum_partials
 from jitnet.runtime import cut, jit
-from jitnet.runtime.native import supply, target, workers
+from jitnet.runtime.native import cache, supply, target, workers
 from tests.robustness.processes import ROOT, in_new_process, posix_only
 
 pytestmark = pytest.mark.skipif(target.JIT_DISABLED, reason="nothing is compiled")
@@ -77,6 +78,31 @@ def in_a_frozen_app():
 @pytest.mark.parametrize("hindrance", [without_processes, with_workers_that_die, in_a_frozen_app])
 def test_the_process_compiles_for_itself_if_it_must(cold, hindrance):
     assert in_new_process(hindrance, env=cold) == ([6, 6], 2)
+
+
+def with_the_cache_spoiled(how):
+    """The process sleeps through its workers' compiles, and their results are lost meanwhile."""
+    sleep, entries = time.sleep, [cache.folder() / k.symbol for k in (sum_partials, add_forward)]
+
+    def suspended(_):
+        time.sleep = sleep
+        while not all(entry.exists() for entry in entries):
+            sleep(0.05)
+        sleep(0.2)  # for the workers to check what they wrote
+        match how:
+            case "deleted":
+                shutil.rmtree(cache.folder())
+            case "damaged":
+                for entry in entries:
+                    entry.write_bytes(b"")
+
+    time.sleep = suspended
+    return results(), list(cache.folder().glob("draft*"))
+
+
+@pytest.mark.parametrize("how", ["deleted", "damaged"])
+def test_what_the_cache_loses_during_a_compile_is_compiled_again(cold, how):
+    assert in_new_process(with_the_cache_spoiled, how, env=cold) == (([6, 6], 2), [])
 
 
 def interrupted_while_waiting():

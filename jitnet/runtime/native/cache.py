@@ -113,9 +113,8 @@ def write(name: str, value: Any) -> None:
         path.replace(folder() / name)
 
 
-@contextlib.contextmanager
-def draft() -> Iterator[Path]:
-    """Give an empty file in the folder for a while, or raise OSError.
+def new_file() -> Path:
+    """Make an empty file in the folder, or raise OSError.
 
     On Windows, `tempfile` takes a denial for a clash of names, and tries again for ever.
     """
@@ -124,6 +123,13 @@ def draft() -> Iterator[Path]:
         _prune()
     path = folder() / f"draft-{os.urandom(8).hex()}"
     path.touch(exist_ok=False)
+    return path
+
+
+@contextlib.contextmanager
+def draft() -> Iterator[Path]:
+    """Give a `new_file` for a while."""
+    path = new_file()
     try:
         yield path
     finally:

@@ -1,7 +1,8 @@
 """How many threads to use: one number for the whole process.
 
-It is what `numba.set_num_threads` was last given, or else NUMBA_NUM_THREADS, or else what the host
-can keep busy. threadpoolctl and MPI may lower it.
+It is NUMBA_NUM_THREADS, or else what the host can keep busy. `numba.set_num_threads` may lower it,
+and so may a limit from threadpoolctl or MPI. Neither undoes the other: libraries call
+`numba.set_num_threads` to restore Numba's own count, which knows of no quota and no limit.
 """
 
 import os
@@ -19,12 +20,11 @@ from jitnet.version import VERSION
 NO_LIMIT = sys.maxsize
 SET_IN_ENVIRONMENT = "NUMBA_NUM_THREADS" in os.environ
 
-_chosen: int | None = None
-_limit = NO_LIMIT
+_chosen = _limit = NO_LIMIT
 
 
 def get() -> int:
-    return min(_chosen or _default(), _limit)
+    return min(_default(), _chosen, _limit)
 
 
 def most() -> int:
@@ -33,7 +33,7 @@ def most() -> int:
 
 
 def limit(count: int) -> None:
-    """Use at most this many threads, until the next limit or `numba.set_num_threads`."""
+    """Use at most this many threads, until the next limit."""
     global _limit
     _limit = max(count, 1)
 
@@ -53,15 +53,24 @@ def _follow_numba() -> None:
     check = parallel.snt_check
 
     def choose(n: int) -> None:
-        global _chosen, _limit
+        global _chosen
         check(n)
-        _chosen, _limit = int(n), NO_LIMIT
+        _chosen = int(n)
 
     overload(choose)(lambda n: check)  # compiled code may call `set_num_threads` too
     parallel.snt_check = choose
     # It may have been called already. Asking a pool that has not started would start it.
     if parallel._is_initialized and numba.get_num_threads() < parallel.NUM_THREADS:
         choose(numba.get_num_threads())
+
+
+class Found(int):
+    """A count that threadpoolctl has read. Setting it again restores the limit of that time.
+
+    As a limit of its own, it would outlive whatever else had lowered the count.
+    """
+
+    limit: int
 
 
 class Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -71,10 +80,12 @@ class Controller(threadpoolctl.LibController):  # type: ignore[misc]
     filename_prefixes = ("libllvmlite", "llvmlite")
 
     def get_num_threads(self) -> int:
-        return get()
+        found = Found(get())
+        found.limit = _limit
+        return found
 
     def set_num_threads(self, num_threads: int) -> None:
-        limit(num_threads)
+        limit(num_threads.limit if isinstance(num_threads, Found) else num_threads)
 
     def get_version(self) -> str:
         return VERSION

@@ -22,7 +22,11 @@ SCRIPT = "import sys; sys.path[:] = sys.argv[2:]; import jitnet.runtime.jit as j
 
 
 class Worker:
-    """It reads a module's name and a symbol from each line, and writes the result to the cache."""
+    """It reads a module's name, a symbol and a ticket from each line, and compiles to the cache.
+
+    The ticket is an empty file there, which it deletes when it is done. To wait for the result
+    instead would be to wait for ever, if the cache lost that before it was seen.
+    """
 
     def __init__(self) -> None:
         with host.unpinned():
@@ -36,13 +40,18 @@ class Worker:
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         self.symbol: str | None = None
+        self._ticket: Path | None = None
 
-    def take(self, module: str, symbol: str) -> None:
-        self.symbol = symbol
+    def take(self, module: str, symbol: str, ticket: Path) -> None:
+        self.symbol, self._ticket = symbol, ticket
         assert self._process.stdin is not None
         if self.exit_code is None:  # a broken pipe would end a program that has SIGPIPE turned on
             with contextlib.suppress(OSError):  # it has just died, which `exit_code` will show
-                self._process.stdin.write(f"{module} {symbol}\n".encode())
+                self._process.stdin.write(f"{module} {symbol} {ticket.name}\n".encode())
+
+    @property
+    def has_ticket(self) -> bool:
+        return self._ticket is not None and os.path.exists(self._ticket)
 
     @property
     def exit_code(self) -> int | None:
@@ -51,6 +60,9 @@ class Worker:
     def end(self) -> None:
         with self._process:
             self._process.kill()
+        if self._ticket:
+            with contextlib.suppress(OSError):
+                self._ticket.unlink()
 
 
 class Workers:
@@ -103,22 +115,24 @@ class Workers:
             return False
         idle = next((worker for worker in self._all if worker.symbol is None), None)
         has_room = len(self._all) < min(threads.available(), MOST_WORKERS)
-        if idle is None and has_room and self._can_start:
-            try:
+        if idle is None and not (has_room and self._can_start):
+            return False
+        try:
+            if idle is None:
                 with cache.draft():
                     self._all.append(idle := Worker())
-            except OSError:  # there is no cache to write to, or no process to be had
-                self._can_start = False
-        if idle:
-            idle.take(module, symbol)
-        return idle is not None
+            idle.take(module, symbol, cache.new_file())
+        except OSError:  # there is no cache to write to, or no process to be had
+            self._can_start = False
+            return False
+        return True
 
     def finished(self) -> list[str]:
-        """Return the symbols that workers have written to the cache, or have died on."""
+        """Return the symbols that workers are done with, or have died on."""
         symbols = []
         for worker in list(self._all):
             has_ended = worker.exit_code is not None
-            if worker.symbol and (has_ended or cache.has(worker.symbol)):
+            if worker.symbol and (has_ended or not worker.has_ticket):
                 symbols.append(worker.symbol)
                 worker.symbol = None
             if has_ended:
