@@ -1,27 +1,32 @@
-"""The public names exist."""
-
-import importlib
+"""What the last release's manual names still exists, unless an upgrade step says that it went."""
 
 import pytest
 
-MODULES = ["", ".losses", ".schedules", ".datasets", ".formats", ".formats.convnetjs"]
-MODULES += [".plot", ".sklearn"]
-EXTRAS = {".plot": "matplotlib", ".sklearn": "sklearn"}
-SPECIAL_METHODS = ("__call__", "__getitem__", "__iter__", "__len__", "__array__")
+from tests.manual.names import public_names, shown_in
+from tests.releases.upgrades import MANUAL, STEPS
 
 
-def is_ours(thing):
-    return (getattr(thing, "__module__", None) or "").startswith("jitnet")
+@pytest.fixture(scope="module")
+def names():
+    for extra in ("matplotlib", "sklearn"):
+        pytest.importorskip(extra)
+    return public_names()
 
 
-def is_public(name):
-    return not name.startswith("_") or name in SPECIAL_METHODS
+def test_the_names_that_are_gone_are_those_that_a_step_removes(names):
+    recorded = set((MANUAL / "names.txt").read_text().splitlines())
+    assert recorded - names == {name for step in STEPS for name in step.removes}
 
 
-@pytest.mark.parametrize("suffix", MODULES)
-def test_every_exported_name_exists(suffix):
-    if suffix in EXTRAS:
-        pytest.importorskip(EXTRAS[suffix])
-    module = importlib.import_module(f"jitnet{suffix}")
-    assert module.__all__
-    assert not [name for name in module.__all__ if not hasattr(module, name)]
+def test_a_page_shows_only_what_its_prose_sets_as_code(names):
+    page = (
+        "Give `Dense` some `bias`, but no init. See `trainer.batch_size` and `demo --epochs`.\n"
+        "```python\njn.Conv(3, 3)\n```\n"
+    )
+    assert shown_in([page], names) >= {
+        "jn.Dense",
+        "jn.Dense(bias=)",
+        "jn.Trainer.batch_size",
+        "python -m jitnet demo --epochs",
+    }
+    assert not shown_in([page], names) & {"jn.Dense(init=)", "jn.Conv", "jn.Conv(bias=)"}

@@ -16,10 +16,8 @@ import pytest
 
 import jitnet as jn
 from jitnet.layers.activation import NAMES
-from jitnet.net.session import Session
-from tests.test_public_api import MODULES, is_ours, is_public
+from tests.manual.names import MODULES, RETURNED_TYPES, is_ours, is_public
 
-RETURNED_TYPES = [jn.Gradient, Session]  # callers use these, but never construct them
 DOWNLOADS = [jn.datasets.fashion_mnist]
 EXTRAS = {"jitnet.plot": "matplotlib", "jitnet.sklearn": "sklearn"}
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import jitnet as jn
+from tests.manual import names, pages
 from tests.releases import models, samples
 
 
@@ -42,11 +43,24 @@ def record_models(folder):
     np.savez_compressed(folder / "expected.npz", **expected)
 
 
+def record_manual(folder, root):
+    """Keep each page's examples, and the public names that the pages for users show in prose."""
+    (folder / "examples").mkdir(parents=True)
+    manual = {Path(name).stem: page for name, page in pages.pages_under(root).items()}
+    for name, page in manual.items():
+        if script := pages.without_blank_lines(pages.script_of(page)):
+            (folder / "examples" / f"{name}.txt").write_text(script, encoding="utf-8")
+    for_users = [page for name, page in manual.items() if name not in ("architecture", "changelog")]
+    shown = names.shown_in(for_users, names.public_names([jn.Layer, jn.losses.Loss, jn.Callback]))
+    (folder / "names.txt").write_text("".join(f"{name}\n" for name in sorted(shown)))
+
+
 def record(folder):
     import joblib
 
     folder.mkdir()
     record_models(folder / "models")
+    record_manual(folder / "manual", pages.ROOT)
     expected = {}
     for name, thing in samples.objects().items():
         content = pickle.dumps(thing, protocol=4)

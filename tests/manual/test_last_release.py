@@ -1,0 +1,37 @@
+"""The last release's examples still run and print the same, once the changelog's steps are taken.
+
+A page that has not changed since is left to `test_examples.py`.
+"""
+
+import pytest
+
+from tests.manual.pages import ROOT, assert_runs, todays_scripts, without_blank_lines
+from tests.releases.upgrades import STEPS, Step, upgraded_examples
+
+SLOW_PAGES = {"guide", "huggingface", "recipes"}
+EXAMPLES = upgraded_examples(STEPS)
+TODAYS = set(map(without_blank_lines, todays_scripts().values()))
+CHANGED = [
+    pytest.param(page, marks=pytest.mark.slow if page in SLOW_PAGES else pytest.mark.manual)
+    for page, script in EXAMPLES.items()
+    if script not in TODAYS
+]
+
+
+@pytest.mark.parametrize("page", CHANGED)
+def test_examples_run(page, tmp_path):
+    assert_runs(EXAMPLES[page], page, tmp_path)
+
+
+def test_the_changelog_tells_of_every_step():
+    for step in STEPS:
+        changelog = (ROOT / "docs" / "changelog.md").read_text(encoding="utf-8")
+        assert step.changelog in " ".join(changelog.split())
+
+
+def test_a_step_edits_its_own_page_and_must_find_its_text():
+    before = upgraded_examples([])
+    after = upgraded_examples([Step("", edits=(("files", "jn.save(", "jn.keep("),))])
+    assert [page for page in before if after[page] != before[page]] == ["files"]
+    with pytest.raises(AssertionError, match=r"files has no 'jn\.keep'"):
+        upgraded_examples([Step("", edits=(("files", "jn.keep", "jn.save"),))])
