@@ -149,6 +149,10 @@ def test_categories_and_row_numbers_are_no_quantities(frame):
     for x in codes, pa.table(codes):
         with pytest.raises(ValueError, match=r"'zip' holds categories.*jn\.Table"):
             fitted(row(), x, A)
+        ins = {"a": jn.Input(1), "zip": jn.Input(1)}
+        net = jn.Net.from_graph(ins, jn.Add()(*ins.values()), loss="mse")
+        with pytest.raises(ValueError, match=r"x\['zip'\] holds categories"):
+            fitted(net, x, A)
     for harmless in pd.Categorical([0, 1] * 6), pd.Categorical([1, 2, 3] * 4, ordered=True):
         assert fitted(row(), codes.assign(zip=harmless), A).columns == ("a", "zip")
 

@@ -53,8 +53,9 @@ def test_they_are_refused_in_sequences_frames_and_targets_too():
     with pytest.raises(ValueError, match=r"x: column 0 runs from 1000\.0"):
         fitted([jn.Standardize()], 1000 + 1e-5 * STEPS[:, None], STEPS)
     frame = pytest.importorskip("pandas").DataFrame({"size": STEPS, "time": times})
-    with pytest.raises(ValueError, match="x: column 'time' runs from"):
-        fitted([jn.Standardize()], frame, STEPS)
+    for x in frame, frame.assign(time=2**60 + np.arange(100)):
+        with pytest.raises(ValueError, match="x: column 'time' runs from"):
+            fitted([jn.Standardize()], x, STEPS)
 
 
 def test_rounding_that_does_not_matter_passes():

@@ -10,9 +10,8 @@ from jitnet.data.batch import Batch, Column, batch_of
 from jitnet.data.columns import column_names, require_columns, require_quantities
 from jitnet.data.heads import Signature
 from jitnet.data.inputs import SourceShape, input_batch
-from jitnet.data.names import blaming_output, by_input, by_output, label_of
+from jitnet.data.names import blaming_output, by_input_of_numbers, by_output, label_of
 from jitnet.data.sequences import naming_steps, per_step
-from jitnet.data.table_input import Table
 from jitnet.data.targets import Classes, as_label_array, text_classes
 from jitnet.data.truth import step_truth_columns, truth_columns
 from jitnet.graph import OUTPUT
@@ -66,20 +65,18 @@ def _text_classes_by_step(
             return text_classes(steps.values, signature.heads[name].spec.shape)
 
 
-def with_columns_of(signature: Signature, x: object, y: object = None) -> Signature:
+def with_columns_of(signature: Signature, x: Any, y: object = None) -> Signature:
     """Keep the names of columns that go by position, where the net has none yet."""
     if isinstance(x, np.ndarray) and isinstance(y, np.ndarray | None):
         return signature
     inputs, targets = dict(signature.input_columns), dict(signature.target_columns)
-    for name, given in by_input(signature, x).items():
-        input_ = signature.inputs[name]
-        if name in inputs or isinstance(input_, Table):
-            continue
-        if not input_.ids:
-            require_quantities(given, label_of("x", name))
-        # The columns of a frame of sequences may be their steps.
-        if (names := column_names(given)) and len(names) == input_._spec.size:
-            inputs[name] = names
+    for name, given in by_input_of_numbers(signature, x).items():
+        if name not in inputs:
+            is_cut_out = is_frame(x) and given is not x  # and so may have lost its type
+            require_quantities(x[name] if is_cut_out else given, label_of("x", name))
+            # The columns of a frame of sequences may be their steps.
+            if len(names := column_names(given) or ()) == signature.inputs[name]._spec.size:
+                inputs[name] = names
     for name, given in ({} if y is None else targets_by_output(signature, y)).items():
         names = column_names(given) or ()
         if 1 < len(names) == math.prod(signature.heads[name].target_shape):

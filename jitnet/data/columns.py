@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitnet.support.frames import as_narwhals, column_labels, is_frame, is_pandas
+from jitnet.support.frames import column_labels, is_frame, is_pandas
 
 Names: TypeAlias = tuple[str, ...]
 
@@ -63,10 +63,10 @@ def require_quantities(x: Any, name: str) -> None:
     x = _parts(x)[0]
     for label, count in _declared_categories(x):
         if count > 2:  # any coding of two categories serves
+            place = name if label is None else f"{name}: column {label!r}"
             raise ValueError(
-                f"{name}: column {label!r} holds categories, which the net would take for "
-                "quantities. Start it with jn.Table(frame), or if they are quantities, convert "
-                "the column to floats."
+                f"{place} holds categories, which the net would take for quantities. Start it "
+                "with jn.Table(frame), or if they are quantities, convert the column to floats."
             )
     for label in column_labels(x) or ():
         if isinstance(label, str) and _INDEX_NAME.fullmatch(label):
@@ -80,13 +80,14 @@ def require_quantities(x: Any, name: str) -> None:
 
 
 def _declared_categories(x: Any) -> Iterator[tuple[Any, int]]:
-    """Yield each column of numbers that stand for categories in no order, with their count."""
+    """Yield each column of categories in no order, with their count. Those of Polars are text."""
     if is_pandas(x):
-        for label, dtype in x.dtypes.items() if x.ndim == 2 else [(x.name, x.dtype)]:
+        for label, dtype in x.dtypes.items() if x.ndim == 2 else [(None, x.dtype)]:
             if dtype.name == "category" and not dtype.ordered:
                 yield label, len(dtype.categories)
-    elif is_frame(x):
-        frame = as_narwhals(x)
-        for label, dtype in frame.schema.items():
-            if str(dtype) == "Categorical":
-                yield label, len(set(frame[label].to_list()))
+        return
+    columns = {label: x[label] for label in column_labels(x) or ()} if is_frame(x) else {None: x}
+    for label, column in columns.items():
+        kind: Any = getattr(column, "type", None)
+        if hasattr(kind, "index_type") and not kind.ordered:  # Arrow's dictionary
+            yield label, len(column.unique())

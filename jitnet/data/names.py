@@ -41,6 +41,14 @@ def by_input(signature: Signature, x: Any) -> Mapping[str, Any]:
     return xs
 
 
+def by_input_of_numbers(signature: Signature, x: Any) -> dict[str, Any]:
+    """Return the parts of x that the net takes as they are: no ids, and nothing a Table codes."""
+    inputs = signature.inputs.items()
+    names = [name for name, each in inputs if not (each.ids or isinstance(each, Table))]
+    xs = by_input(signature, x) if names else {}
+    return {name: xs[name] for name in names}
+
+
 def _shared_out(signature: Signature, x: Any) -> Mapping[str, Any]:
     """A frame stands for a dict of its columns, and may have others. A Table gets all of it."""
     inputs = signature.inputs

@@ -7,15 +7,16 @@ import numpy as np
 
 from jitnet.data import Array, Batch, Signature
 from jitnet.data.checks import targets_by_output
-from jitnet.data.names import by_input, label_of
+from jitnet.data.names import by_input_of_numbers, label_of
 from jitnet.graph import Graph
 from jitnet.layers import Rescale, Standardize
-from jitnet.layers.values import Input
 from jitnet.net.inference import Inference
 from jitnet.support import as_numeric
-from jitnet.support.frames import column_labels
+from jitnet.support.arrays import FLOAT32_OVERFLOW
+from jitnet.support.frames import column_labels, column_of
 
 COARSEST = 0.01  # the largest share of a column's spread that rounding may move a value by
+SAMPLED = 256
 NOISE = 2.0**-44  # float64 values that differ by a smaller share of their size are one value
 
 
@@ -36,10 +37,9 @@ def learn_standardization(graph: Graph, inputs: Batch, winograd: bool) -> None:
 
 def require_precision(graph: Graph, signature: Signature, x: object, y: object) -> None:
     """Refuse numbers that lie so close together, for their size, that float32 would merge them."""
-    for name, given in by_input(signature, x).items():
-        if type(input_ := signature.inputs[name]) is Input and not input_.ids:
-            unit = _unit_of(graph, graph.inputs[name])
-            _require_apart(given, input_._spec.depth, unit, label_of("x", name))
+    for name, given in by_input_of_numbers(signature, x).items():
+        depth, unit = signature.inputs[name]._spec.depth, _unit_of(graph, graph.inputs[name])
+        _require_apart(given, depth, unit, label_of("x", name))
     for name, given in targets_by_output(signature, y).items():
         head = signature.heads[name]
         if head.loss and head.loss.task == "values" and not head.classes:
@@ -82,29 +82,35 @@ def _wide_arrays(given: Any, depth: int, label: str) -> Iterator[Array]:
 def _require_apart(given: Any, depth: int, unit: Any, label: str) -> None:
     if not (arrays := list(_wide_arrays(given, depth, label))):
         return
-    # The spread of some samples, if it is wide enough, spares a pass over all.
-    for most in (256, 1 << 62):
-        some = [array[:: len(array) // most + 1] for array in arrays[:: len(arrays) // most + 1]]
-        low = np.fmin.reduce([np.fmin.reduce(a, tuple(range(a.ndim - 1))) for a in some])
-        high = np.fmax.reduce([np.fmax.reduce(a, tuple(range(a.ndim - 1))) for a in some])
-        size = np.maximum(np.abs(low, dtype=float), np.abs(high, dtype=float))
-        is_whole = low.dtype.kind != "f"
-        extent = high.astype(object) - low.astype(object) if is_whole else high - low
-        bound = COARSEST * np.maximum(extent.astype(float) / 2, unit)
-        if not (suspects := size * 2.0**-24 > bound).any():
-            return
-    varies = extent > (0 if is_whole else NOISE * size)
-    for channel in np.flatnonzero(suspects & varies):
-        values = np.concatenate([array[..., channel].ravel() for array in arrays])
-        rounded = values.astype(np.float32)
-        moved = np.fmax.reduce(np.abs(rounded - values.astype(float)))
-        is_merged = np.nanmin(rounded) == np.nanmax(rounded)
-        if np.isfinite(moved) and (moved > bound[channel] or is_merged):
-            labels = column_labels(given) or ()
-            column = repr(labels[channel]) if len(labels) == depth else channel
+    # The spread of a few samples clears most channels, without a pass over all.
+    few = [array[:: len(array) // SAMPLED + 1] for array in arrays[:: len(arrays) // SAMPLED + 1]]
+    low, high = (
+        end.reduce([end.reduce(array, tuple(range(array.ndim - 1))) for array in few]).astype(float)
+        for end in (np.fmin, np.fmax)
+    )
+    units = np.broadcast_to(unit, depth)
+    is_clear = np.maximum(-low, high) * 2.0**-24 <= COARSEST * np.maximum((high - low) / 2, units)
+    labels = column_labels(given) or ()
+    for channel in np.flatnonzero(~is_clear):
+        column = labels[channel] if len(labels) == depth else int(channel)
+        if len(set(labels)) == depth:  # beside floats, large integers have been rounded already
+            values = as_numeric(column_of(given, column), label)
+        else:
+            values = np.concatenate([array[..., channel].ravel() for array in arrays])
+        first, last = np.fmin.reduce(values).item(), np.fmax.reduce(values).item()
+        if _is_merged(values, first, last, units[channel]):
             raise ValueError(
-                f"{label}: column {column} runs from {low[channel]} to {high[channel]}, where "
-                f"float32, in which a net computes, has only every "
-                f"{np.spacing(np.float32(size[channel])):g}. Subtract an offset such as "
-                f"{low[channel]} from it first; for x, a jn.Table does that."
+                f"{label}: column {column!r} runs from {first} to {last}, but a net computes in "
+                f"float32, whose numbers of that size are {np.spacing(np.float32(abs(last))):g} "
+                f"apart. Subtract an offset such as {first} first; for x, a jn.Table does that."
             )
+
+
+def _is_merged(values: Array, first: float, last: float, unit: float) -> bool:
+    size, extent = max(-first, last), last - first
+    bound = COARSEST * max(extent / 2, unit)
+    is_constant = extent <= (NOISE * size if isinstance(extent, float) else 0)
+    if is_constant or not bound < size * 2.0**-24 or size >= FLOAT32_OVERFLOW:
+        return False
+    moved = np.fmax.reduce(np.abs(values.astype(np.float32) - values.astype(float)))
+    return bool(moved > bound or np.float32(first) == np.float32(last))
