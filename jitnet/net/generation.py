@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data import Array
+from jitnet.data import Array, Head
 from jitnet.data.sequences import naming_steps
 from jitnet.errors import DivergenceError
-from jitnet.graph import Spec
+from jitnet.graph import Graph, Spec
 from jitnet.layers import Activation
 from jitnet.net.predictor import Predictor
 from jitnet.runtime import Doubles, Ints
@@ -16,6 +16,8 @@ from jitnet.support.arrays import require_ids
 from jitnet.support.ragged import Ragged
 
 __all__ = ["generate"]
+
+NO_LANGUAGE_MODEL = "generate needs a net from one sequence of ids to a score for each of them."
 
 
 def generate(
@@ -32,7 +34,8 @@ def generate(
     The `predictor`'s net takes a sequence of ids, and scores each id as the next. The prompt is
     (t,), and the result is (steps,). A `temperature` below 1 favours the likely ids, and 0 takes
     the likeliest. `top_k` draws from only so many, and `seed` makes the draws repeatable. Once the
-    text outgrows the net's `Positions`, the net sees only its end.
+    text outgrows the net's `Positions`, the net sees only its end. If its `classes` are numbers,
+    they are the ids that its outputs stand for.
 
     >>> layers = [jn.Embedding(8), jn.GRU(8, sequences=True), jn.Dense(65)]
     >>> net = jn.Net(jn.Input(ids=65, sequence=True), layers, loss="cross_entropy")
@@ -46,29 +49,61 @@ def generate(
     top_k = None if top_k is None else arguments.whole(top_k, "top_k")
     rng, graph = np.random.default_rng(arguments.seed(seed, "seed")), predictor._inference.graph
     first, *others = (graph.nodes[n] for n in graph.inputs.values())
-    last, *more = (graph.nodes[n] for n in graph.outputs.values())
-    if others or more or not first.spec.steps or last.spec.shape != (first.spec.ids,):
-        raise ValueError(
-            "generate needs a net from one sequence of ids to a score for each of them."
-        )
-    ids = _checked_prompt(prompt, first.spec)
+    last, *more = graph.outputs.values()
+    if others or more or not (first.spec.steps and first.spec.ids):
+        raise ValueError(NO_LANGUAGE_MODEL)
+    (head,) = predictor._signature.heads.values()
+    choices, ids = _ids_of_outputs(head, first.spec.ids), _checked_prompt(prompt, first.spec)
 
     text, fed = [int(each) for each in ids], 0
     session = predictor.session(most_steps=1 << (len(text) + steps).bit_length())
     window = predictor._streaming.most_steps or len(text) + steps
-    are_chances = isinstance(last.op, Activation) and last.op.name == "softmax"
+    are_chances = _gives_chances(graph, last)
     for _ in range(steps):
         if len(text) > window:  # every step's place changes, so nothing can be kept
             session, fed = predictor.session(), len(text) - window
         output, fed = session.feed(np.array(text[fed:])), len(text)
         output = next(iter(output.values())) if isinstance(output, dict) else output
-        with np.errstate(divide="ignore"):
-            scores = np.atleast_2d(output)[-1].astype(np.float64)
-            scores = np.log(scores) if are_chances else scores
+        scores = _as_scores(np.atleast_2d(output)[-1].astype(np.float64), are_chances)
         if first.spec.pad is not None:
-            scores[first.spec.pad] = -np.inf
-        text.append(_drawn(scores, temperature, top_k, rng))
+            scores[choices == first.spec.pad] = -np.inf
+        text.append(int(choices[_drawn(scores, temperature, top_k, rng)]))
     return np.array(text[len(ids) :], np.int64)
+
+
+def _ids_of_outputs(head: Head, count: int) -> Ints:
+    """Classes that are numbers are ids. Classes that are text only name the ids, in order."""
+    if head.classes is None or any(isinstance(each, str | bytes) for each in head.classes):
+        ids = np.arange(count)
+    else:
+        ids = np.array(head.classes, np.float64)
+        if (wrong := (ids < 0) | (ids >= count) | (ids != np.floor(ids))).any():
+            raise ValueError(
+                f"generate feeds the net its own classes, so they must be ids from 0 to "
+                f"{count - 1}; one is {head.classes[wrong.argmax()]}."
+            )
+    if head.spec.shape != ids.shape:
+        raise ValueError(NO_LANGUAGE_MODEL)
+    return ids.astype(np.int64)
+
+
+def _gives_chances(graph: Graph, output: int) -> bool:
+    """Tell whether a value is made of probabilities alone, with no weights or logarithm since."""
+    chances: set[int] = set()
+    for number, node in graph.steps:
+        name = node.op.name if isinstance(node.op, Activation) else None
+        keeps_them = name not in ("log", "log_softmax") and not node.op._grads.size
+        if name in ("softmax", "sigmoid", "exp") or (keeps_them and chances >= set(node.inputs)):
+            chances.add(number)
+    return output in chances
+
+
+def _as_scores(output: Doubles, are_chances: bool) -> Doubles:
+    """A distribution is taken for one however it was made, as by a weighted mixture."""
+    if output.min() >= 0 and (are_chances or abs(output.sum() - 1) < 1e-5):
+        with np.errstate(divide="ignore"):
+            return np.log(output)
+    return output
 
 
 def _checked_prompt(prompt: Any, spec: Spec) -> Array:
