@@ -17,6 +17,7 @@ from jitnet.data.samples import (
 )
 from jitnet.data.sequences import as_sequences
 from jitnet.data.table_input import CodedRows, Table
+from jitnet.data.tokens import Sequences, as_token_ids, from_tokenizer, with_tokens_read
 from jitnet.layers.values import Input
 from jitnet.support import Shape, as_numeric
 from jitnet.support.arrays import FLOAT32_OVERFLOW, MOST_IDS, is_sparse, require_ids
@@ -34,7 +35,8 @@ def input_batch(
     `finite` also asks for some rows, and reads all their values. Otherwise the kernels check those.
     """
     require_columns(x, signature.columns)
-    return named_batch(signature, by_input(signature, x), finite, source_shape)
+    xs = from_tokenizer(signature.inputs, x) or by_input(signature, x)
+    return named_batch(signature, xs, finite, source_shape)
 
 
 def named_batch(
@@ -42,7 +44,7 @@ def named_batch(
 ) -> tuple[Batch, bool]:
     """The same, once x has been shared out among the inputs."""
     columns, any_single = {}, False
-    for name, given in xs.items():
+    for name, given in with_tokens_read(signature.inputs, xs).items():
         label = label_of("x", name)
         samples, shape, single = _as_input(signature.inputs[name], given, label, source_shape)
         if finite:
@@ -73,6 +75,10 @@ def _as_input(
         samples, single = np.asarray(x), False
     elif isinstance(input_, Table):
         samples, single = input_._coding.encode(x, label)
+    elif isinstance(x, Sequences):
+        samples, single = x
+    elif input_.tokens:
+        samples, single = as_token_ids(x, input_, label)
     elif input_.sequence:
         samples, single = as_sequences(x, input_, label)
     elif input_.ids:

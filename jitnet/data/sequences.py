@@ -14,7 +14,7 @@ from jitnet.graph import Spec
 from jitnet.layers.values import Input
 from jitnet.support import as_numeric
 from jitnet.support.arrays import is_sparse, require_ids
-from jitnet.support.ragged import Framing, Ragged
+from jitnet.support.ragged import Counts, Framing, Ragged
 from jitnet.vol import Vol
 
 Convert = Callable[[Any, str], Array]  # makes an array of what a user gave, or names it in an error
@@ -99,6 +99,12 @@ def naming_steps(rows: Ragged, label: str) -> Iterator[None]:
 
 def as_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
     """Return checked sequences for the kernels, and whether x was one with no batch axis."""
+    rows, single = checked_sequences(x, input_, label)
+    return rows if input_.pad is None else _without_pad(rows, input_.pad, label), single
+
+
+def checked_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
+    """The same, with any padding still among the steps."""
     spec = input_._spec
     rows, single = _rows_of_input(x, input_, label)
     _require_steps(rows, input_.steps, label)
@@ -107,8 +113,7 @@ def as_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
             require_ids(rows.values, spec.ids, label)
         else:
             require_finite_quickly(rows.values, label, None)
-    rows = rows.over(flat(rows.values, np.float32).reshape(-1, spec.size))
-    return rows if spec.pad is None else _unpadded(rows, spec.pad, label), single
+    return rows.over(flat(rows.values, np.float32).reshape(-1, spec.size)), single
 
 
 def _rows_of_input(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
@@ -154,16 +159,26 @@ def _require_steps(rows: Ragged, steps: int | None, label: str) -> None:
         raise ValueError(f"{label}: row {row} has {lengths[row]} steps; the net takes {wanted}.")
 
 
-def _unpadded(rows: Ragged, pad: int, label: str) -> Ragged:
-    """Narrow each row's span to its real steps. No value moves."""
-    real = np.flatnonzero(rows.values != pad)
-    if len(real) == len(rows.values):
-        return rows
+def real_spans(rows: Ragged, is_real: Array, label: str) -> tuple[Counts, Counts]:
+    """Return each row's span from its first real step to its last, and how many in it are real."""
+    real = np.flatnonzero(is_real)
     first, stop = np.searchsorted(real, rows.spans).T
     if (empty := first == stop).any():
         raise ValueError(f"{label}: row {empty.argmax()} is all padding; a sequence needs a step.")
-    spans = np.column_stack([real[first], real[stop - 1] + 1]).astype(np.int64)
-    if (broken := spans[:, 1] - spans[:, 0] != stop - first).any():
+    return np.column_stack([real[first], real[stop - 1] + 1]).astype(np.int64), stop - first
+
+
+def unpadded(rows: Ragged, spans: Counts) -> Ragged:
+    """Narrow each row to a span within its own. No value moves."""
+    padding = np.abs(spans - rows.spans)
+    return Ragged(rows.values, spans, padding, rows.is_list) if padding.any() else rows
+
+
+def _without_pad(rows: Ragged, pad: int, label: str) -> Ragged:
+    if (is_real := rows.values != pad).all():
+        return rows
+    spans, counts = real_spans(rows, is_real, label)
+    if (broken := spans[:, 1] - spans[:, 0] != counts).any():
         row = int(broken.argmax())
         gap = spans[row, 0] + np.argmax(rows.values[slice(*spans[row])] == pad)
         step = gap - rows.spans[row, 0]
@@ -171,7 +186,7 @@ def _unpadded(rows: Ragged, pad: int, label: str) -> Ragged:
             f"{label}: row {row}, step {step}, holds the padding id {pad} between real steps; "
             "padding may come only at the ends."
         )
-    return Ragged(rows.values, spans, np.abs(spans - rows.spans), rows.is_list)
+    return unpadded(rows, spans)
 
 
 def per_step(given: Any, framing: Framing, single: bool, convert: Convert, label: str) -> Ragged:
@@ -187,15 +202,15 @@ def per_step(given: Any, framing: Framing, single: bool, convert: Convert, label
             "sequence, end the net with SequencePool or a recurrent layer's last state."
         )
     if _is_list(given):
-        return _real_steps(_rows_of_list(given, convert, label), framing, label)
-    return _real_steps(_rows_of_array(convert(given, label)), framing, label)
+        return real_steps(_rows_of_list(given, convert, label), framing, label)
+    return real_steps(_rows_of_array(convert(given, label)), framing, label)
 
 
 def _is_batch_of_one(given: Any, framing: Framing) -> bool:
     return bool(len(given) == 1 and axes_of(given) > 1 and framing.lengths[0] > 1)
 
 
-def _real_steps(rows: Ragged, framing: Framing, label: str) -> Ragged:
+def real_steps(rows: Ragged, framing: Framing, label: str) -> Ragged:
     lengths, offsets, totals, _ = framing
     if len(rows) != len(lengths):
         raise ValueError(f"x has {len(lengths)} rows, but {label} has {len(rows)}.")

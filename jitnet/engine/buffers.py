@@ -44,6 +44,8 @@ class Buffer:
     before reading it, so a program may put it anywhere. Without, it is *lasting*, and stays here.
     """
 
+    grows_by_step = False  # it stands for a session's memory, whose size is that of each step
+
     def __init__(self, size: int, chunks: Chunks | None = None, *, cleared: bool = True) -> None:
         self.size, self.chunks = size, chunks
         self._values = aligned(size, np.zeros if cleared else np.empty)

@@ -16,6 +16,7 @@ class Timeline:
     starts: Ints
     cuts: Cuts
     shared: dict[Hashable, Floats] = field(default_factory=dict)  # what layers work out only once
+    padded_ids: tuple[Floats, int] | None = None  # the ids at these steps, and the padding id
 
 
 def capacity_of(spec: Spec, rows: int, capacities: Mapping[str, int]) -> int:

@@ -55,6 +55,8 @@ class Embedding(Fixed, Layer):
             table[pad] = 0
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        if x.spec.steps and x.spec.pad is not None:
+            plan.timeline(x.spec).padded_ids = x.w, x.spec.pad
         tables.lookup(plan, x.w, y, self._params, x.spec.pad)
 
 

@@ -1,7 +1,8 @@
 """What layers are called on to build a graph: an `Input`, and then each other's results."""
 
 import itertools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from jitnet.graph import VARYING, Spec
 from jitnet.layers.tracing import Tracer
@@ -31,12 +32,34 @@ class Value:
         return self
 
 
+class Tokens(NamedTuple):
+    """How an input of a pretrained model reads what its tokenizer gives."""
+
+    key: str  # "input_ids" or "token_type_ids"
+    pad_is_text: bool = False  # a text may start or end with the padding id
+    ends_before_pad: bool = False  # the model reads no further than the last other id
+    is_all_type_0: bool = False  # the model has token types, and the net no input for them
+
+
+def _checked_tokens(given: Any, takes_ids: bool) -> Tokens:
+    is_dict = isinstance(given, Mapping) and given.keys() <= set(Tokens._fields)
+    if not (is_dict and takes_ids):
+        raise ValueError(
+            f"Input: tokens is a dict of {Tokens._fields}, for a sequence of ids of any length."
+        )
+    key = arguments.choice(given.get("key"), "Input: tokens' key", ["input_ids", "token_type_ids"])
+    flags = (arguments.flag(given.get(n, False), f"Input: tokens' {n}") for n in Tokens._fields[1:])
+    return Tokens(key, *flags)
+
+
 class Input(Fixed, Value):
     """One input of a net: numbers of some `shape`, or one of `ids` whole numbers, counted from 0.
 
     Ids go to an `Embedding`. A `sequence` has any number of steps, each of them such numbers or
     such an id; with `steps`, it has exactly that many. The id `pad` stands for nothing: at either
-    end of a sequence it is padding, and its row in an embedding never learns.
+    end of a sequence it is padding, and its row in an embedding never learns. In a padded result,
+    a score there is very low and a label is no class, or with `zero_fill` both are 0. `tokens` is
+    how `load` marks an input that takes a Hugging Face tokenizer's output.
 
     >>> image = jn.Input((28, 28, 1))  # x is (n, 28, 28, 1)
     >>> user = jn.Input(ids=1000)  # x is (n,)
@@ -54,6 +77,8 @@ class Input(Fixed, Value):
         sequence: bool = False,
         steps: int | None = None,
         pad: int | None = None,
+        zero_fill: bool = False,
+        tokens: Mapping[str, Any] | None = None,
     ) -> None:
         if (shape is None) == (ids is None):
             raise ValueError("Input takes either the shape of a sample or ids=, their count.")
@@ -64,7 +89,9 @@ class Input(Fixed, Value):
             if self.ids is None:
                 raise ValueError("Input: pad is an id, so it needs ids=.")
             pad = arguments.whole(pad, "Input: pad", least=0, most=self.ids - 1)
-        self.pad = pad
+        self.pad, self.zero_fill = pad, arguments.flag(zero_fill, "Input: zero_fill")
+        takes_ids = bool(self.ids and self.sequence and not self.steps)
+        self.tokens = None if tokens is None else _checked_tokens(tokens, takes_ids)
         sides = (1,) if shape is None else arguments.shape(shape, "Input: shape")
         if self.sequence and len(sides) > 1:
             raise ValueError(
@@ -76,13 +103,23 @@ class Input(Fixed, Value):
 
     def config(self) -> dict[str, Any]:
         shape = None if self.ids else self._spec.size if self.sequence else self._spec.shape
-        return super().config() | {"shape": shape, "sequence": self.sequence and not self.steps}
+        given = self.tokens._asdict().items() if self.tokens else ()
+        return super().config() | {
+            "shape": shape,
+            "sequence": self.sequence and not self.steps,
+            "tokens": {name: value for name, value in given if value} or None,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return self.config()
 
     def __setstate__(self, config: dict[str, Any]) -> None:
-        Input.__init__(self, **config)
+        Input.__init__(self, **with_saved_defaults(config))
+
+
+def with_saved_defaults(config: dict[str, Any]) -> dict[str, Any]:
+    """An Input that was saved without `zero_fill` had zeros at its padding, and keeps them."""
+    return {"zero_fill": config.get("pad") is not None} | config
 
 
 def as_input(given: Any, name: str) -> Input:

@@ -101,7 +101,8 @@ class Inference:
     ) -> dict[Hashable, Floats]:
         """Run one sample's further steps, in a session that has had `fed` and has `room`."""
         workspace, program = self._take(1, batch.columns_for(1), room)
-        program.go_on_from(memories, fed)
+        count = int(next(iter(batch.sequences().values())).lengths[0])
+        program.go_on_from(memories, fed, count)
         program.run(batch.arrays, 0)
         outputs = {name: y.copy() for name, y in self._filled_outputs(program, batch).items()}
         self._idle.append(workspace)
@@ -119,18 +120,28 @@ class Inference:
             return results
         return list(self.outputs_of(Batch(self._inputs, xs)).values())
 
+    def _is_one_plain_slab(self, batch: Batch) -> bool:
+        return 0 < batch.rows <= self._slab.rows and not any(c.is_ragged for c in batch.columns)
+
+    def outputs_by_slab(self, batch: Batch) -> Iterator[dict[Hashable, Floats]]:
+        """Yield the outputs of one or more slabs. Each is good until the next."""
+        if self._is_one_plain_slab(batch) or not batch.rows:
+            yield self.outputs_of(batch)
+            return
+        columns = tuple(column._replace(dtype=np.float32) for column in batch.columns)
+        yield from (slab.outputs for slab in self.slabs(Batch(columns, batch.arrays)))
+
     def outputs_of(self, batch: Batch) -> dict[Hashable, Floats]:
         graph = self.graph
-        if 0 < batch.rows <= self._slab.rows and not any(c.is_ragged for c in batch.columns):
+        if self._is_one_plain_slab(batch):
             return dict(zip(graph.outputs, self.predict(*batch.arrays), strict=True))
         results = {
             name: np.empty((self._rows_in(name, batch), *graph.nodes[n].spec.shape), np.float32)
             for name, n in graph.outputs.items()
         }
-        columns = tuple(column._replace(dtype=np.float32) for column in batch.columns)
         filled = dict.fromkeys(results, 0)
-        for slab in self.slabs(Batch(columns, batch.arrays)):
-            for name, values in slab.outputs.items():
+        for outputs in self.outputs_by_slab(batch) if batch.rows else ():
+            for name, values in outputs.items():
                 results[name][filled[name] : filled[name] + len(values)] = values
                 filled[name] += len(values)
         return results

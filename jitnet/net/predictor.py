@@ -81,6 +81,7 @@ class Predictor(Serving):
 
     def __setstate__(self, net: Net) -> None:
         self._net, graph = net, with_norms_folded(net._graph)
+        self._wiring = net._wiring
         self._adopt(net._signature)
         heads, prepared = net._signature.heads, Prepared(fixed=True)
         self._inference = Inference(graph, heads, prepared=prepared, winograd=net.winograd)

@@ -1,11 +1,10 @@
 """What a Net and a Predictor both answer."""
 
-from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from jitnet.data import Array, Signature
+from jitnet.data import Array, Batch, Head, Signature
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.data.targets import as_labels
@@ -13,12 +12,14 @@ from jitnet.errors import DivergenceError
 from jitnet.graph.timing import framing_of
 from jitnet.layers.values import Input
 from jitnet.net import scoring
+from jitnet.net.fillers import output_filler, with_label_filler
 from jitnet.net.inference import Inference
-from jitnet.runtime import Floats
+from jitnet.net.wiring import Wiring
 
 
 class Serving:
     _inference: Inference
+    _wiring: Wiring
 
     def _adopt(self, signature: Signature) -> None:
         first, *others = signature.inputs.values()
@@ -33,7 +34,7 @@ class Serving:
 
         `x` is a batch, (n, *input_shape), which gives (n, *output_shape), or one sample without the
         batch axis. Named inputs are given as a dict, and named outputs come so. An output for each
-        step is a list if x is one, and holds zeros where x has padding.
+        step is a list if x is one. Where x has padding it holds zeros or, for scores, -1e18.
 
         >>> net = jn.Net(4, [jn.Dense(3)], loss="cross_entropy")
         >>> net.predict(np.ones((5, 4))).shape, net.predict(np.ones(4)).shape
@@ -43,47 +44,75 @@ class Serving:
             samples, single = as_samples(x, self._plain_shape)
             (outputs,) = self._inference.predict(samples)
             return outputs[0] if single else outputs
-        by_name, as_given = self._outputs(x)
-        return self._signature.for_outputs({n: as_given(n, y) for n, y in by_name.items()})
+        batch, single = input_batch(self._signature, x, finite=False)
+        by_name = self._inference.outputs_of(batch).items()
+        return self._signature.for_outputs(
+            {name: self._as_given(name, rows, batch, single) for name, rows in by_name}
+        )
 
     def classify(self, x: Any) -> Any:
         """Return each sample's most likely label: a member of `classes`, or else an index.
 
         `x` is as in `predict`, and a batch gives (n,) labels, or one for each pixel or step. Of
-        several outputs, those that a loss trains to give numbers are left out.
+        several outputs, those that a loss trains to give numbers are left out. Padding gets -1,
+        or empty text.
 
         >>> net = jn.Net(2, [], loss="cross_entropy", classes=["cat", "dog"])
         >>> net.classify([[0, 3], [2, 1]]).tolist()
         ['dog', 'cat']
         """
-        by_name, as_given = self._outputs(x)
-        labels, heads = {}, self._signature.heads
-        for name, head in heads.items():
-            if len(heads) > 1 and head.loss and head.loss.task == "values" and not head.classes:
-                continue
-            outputs = by_name[name]
-            if not np.isfinite(outputs).all():
-                raise DivergenceError("The net's output is not finite, so it names no class.")
-            if head.spec.shape[:-1] == (1, 1):
-                outputs = outputs[:, 0, 0]
-            labels[name] = as_given(name, as_labels(outputs, scoring.threshold(head), head.classes))
-        return self._signature.for_outputs(labels)
-
-    def _outputs(self, x: object) -> tuple[dict[Hashable, Floats], Callable[[Any, Array], Any]]:
-        """Also return a function that gives an output's rows the form that x had."""
         batch, single = input_batch(self._signature, x, finite=False)
-        sequences = batch.sequences()
+        heads = self._signature.heads
+        parts: dict[str, list[Array]] = {
+            name: []
+            for name, head in heads.items()
+            if len(heads) == 1 or head.classes or not (head.loss and head.loss.task == "values")
+        }
+        for outputs in self._inference.outputs_by_slab(batch):
+            for name, labels in parts.items():
+                labels.append(_labels_of(outputs[name], heads[name]))
+        return self._signature.for_outputs(
+            {
+                name: self._as_given(name, np.concatenate(labels), batch, single, are_labels=True)
+                for name, labels in parts.items()
+            }
+        )
 
-        def as_given(name: Any, rows: Array) -> Any:
-            if (spec := self._signature.heads[name].spec).steps and sequences:
-                rows = framing_of(spec, sequences, batch.rows).framed(rows)
-            elif spec.steps:  # made of an image, say, and so all equally long
-                rows = rows.reshape(batch.rows, spec.steps, *rows.shape[1:])
-            return rows[0] if single else rows
+    def _as_given(
+        self, name: Any, rows: Array, batch: Batch, single: bool, *, are_labels: bool = False
+    ) -> Any:
+        """Give an output's rows the form that x had."""
+        head = self._signature.heads[name]
+        if head.spec.steps and (sequences := batch.sequences()):
+            framing = framing_of(head.spec, sequences, batch.rows)
+            filler: Any = 0 if rows.dtype.kind == "O" else rows.dtype.type()
+            if framing.totals.sum() > len(rows) and not self._fills_with_zeros(head):
+                rows, filler = (
+                    with_label_filler(rows, head) if are_labels else (rows, self._filler(name))
+                )
+            rows = framing.framed(rows, filler)
+        elif head.spec.steps:  # made of an image, say, and so all equally long
+            rows = rows.reshape(batch.rows, head.spec.steps, *rows.shape[1:])
+        return rows[0] if single else rows
 
-        return self._inference.outputs_of(batch), as_given
+    def _filler(self, name: str) -> float:
+        """Return what `predict` gives at the padding of an output for each step."""
+        head = self._signature.heads[name]
+        return 0.0 if self._fills_with_zeros(head) else output_filler(self._wiring, name, head)
+
+    def _fills_with_zeros(self, head: Head) -> bool:
+        source = self._signature.inputs.get(head.spec.timeline[0]) if head.spec.steps else None
+        return source is None or source.zero_fill
 
     def _classes_by_output(self) -> Any:
         signature = self._signature
         classes = {name: head.classes for name, head in signature.heads.items() if head.classes}
         return signature.for_outputs(classes) if classes else None
+
+
+def _labels_of(outputs: Array, head: Head) -> Array:
+    if not np.isfinite(outputs).all():
+        raise DivergenceError("The net's output is not finite, so it names no class.")
+    if head.spec.shape[:-1] == (1, 1):
+        outputs = outputs[:, 0, 0]
+    return as_labels(outputs, scoring.threshold(head), head.classes)

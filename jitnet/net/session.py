@@ -28,8 +28,8 @@ class Streaming:
         }
         self.graph = graph = graph.replacing(varying)
         inputs = {
-            name: input_of(varying[number].spec) if number in varying else signature.inputs[name]
-            for name, number in graph.inputs.items()
+            name: input_of(graph.nodes[graph.inputs[name]].spec) if each.steps else each
+            for name, each in signature.inputs.items()
         }
         self.signature = signature._replace(inputs=inputs)
         self.most_steps = signature.timing.most_steps if signature.timing else None
@@ -41,7 +41,7 @@ class Streaming:
         return min(limits, default=USUAL_STEPS if self.grows else None)
 
     def room_for(self, most_steps: int | None) -> int:
-        """Return how many steps a session's caches hold. Only attention keeps more than one."""
+        """Return how many steps a session's caches may hold. Only attention keeps more than one."""
         return rounded_up(self.limit_for(most_steps) or 1) if self.grows else 1
 
 

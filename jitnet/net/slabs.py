@@ -16,6 +16,7 @@ from jitnet.net.rewrites import scored_output, with_outputs_before_links, with_p
 from jitnet.runtime import Floats
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.support import require_finite
+from jitnet.support.ragged import rounded_up
 
 SLAB_FLOATS = 8 << 20
 MOST_ROWS = 2048
@@ -127,10 +128,14 @@ class SlabProgram:
                     require_finite(array, label_of(column.role, column.name), first_row=first_row)
             raise ValueError("x was changed while the net was reading it.")
 
-    def go_on_from(self, memories: list[Array], fed: int) -> None:
-        """Have the next run continue a session. A new one's `memories` are made here."""
+    def go_on_from(self, memories: list[Array], fed: int, count: int) -> None:
+        """Have the next run add `count` steps to a session, whose `memories` grow here."""
         if not memories:
-            memories += [np.zeros(size, dtype) for size, dtype in self._memories.values()]
-        for buffer, memory in zip(self._memories, memories, strict=True):
-            self._program.connect(buffer, memory)
+            memories += [np.zeros(0, dtype) for _, dtype in self._memories.values()]
+        steps = rounded_up(fed + count)
+        for number, (buffer, (size, dtype)) in enumerate(self._memories.items()):
+            size *= steps if buffer.grows_by_step else 1
+            if (old := memories[number]).size < size:
+                memories[number] = np.concatenate([old, np.zeros(size - old.size, dtype)])
+            self._program.connect(buffer, memories[number])
         self._fed[0] = fed

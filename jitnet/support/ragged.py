@@ -37,10 +37,10 @@ class Framing(NamedTuple):
         """Return where the real steps are among all."""
         return covered(self.totals.cumsum() - self.totals + self.offsets, self.lengths)
 
-    def framed(self, steps: NDArray[Any]) -> Any:
-        """Put real steps, which lie end to end, into this form. Padding gets zeros."""
+    def framed(self, steps: NDArray[Any], filler: Any = 0) -> Any:
+        """Put real steps, which lie end to end, into this form. Padding gets the filler."""
         if (count := int(self.totals.sum())) != len(steps):
-            real, steps = steps, np.zeros((count, *steps.shape[1:]), steps.dtype)
+            real, steps = steps, np.full((count, *steps.shape[1:]), filler, steps.dtype)
             steps[self.places()] = real
         if self.is_list:
             return np.split(steps, self.totals.cumsum())[:-1]

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -237,3 +238,58 @@ def test_a_session_takes_a_list_of_steps_with_one_feature():
 def test_a_bare_step_is_told_to_come_in_a_list():
     with pytest.raises(ValueError, match=r"shape \(3,\), but a session .* \(t, 3\); feed one"):
         jn.Predictor(around(jn.GRU(7))).session().feed(np.ones(3))
+
+
+def test_a_copy_of_a_session_costs_what_it_has_used(rng):
+    net, x = around(jn.Dense(64), jn.Attention(2, causal=True)), rng.normal(size=(40, 3))
+    session = jn.Predictor(net).session()
+    session.feed(x[:3])
+    tracemalloc.start()
+    try:
+        fork = copy.copy(session)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * (2 * 3 * 64 * 4)  # a key and a value for each step
+    for stop in range(4, 41, 3):
+        last = fork.feed(x[fork.steps : stop])
+    assert_close(last, net.predict(x)[-3:])
+
+
+def constant_writer(chances, *after, loss=None, classes=None, pad=None):
+    layers = [jn.Embedding(4), jn.Dense(len(chances), init=0), *after]
+    net = jn.Net(jn.Input(ids=4, sequence=True, pad=pad), layers, loss=loss, classes=classes)
+    net.layers[1].params["b"] = np.log(chances)
+    return jn.Predictor(net)
+
+
+@pytest.mark.parametrize(
+    ("classes", "pad", "likeliest"), [([3, 2, 1, 0], None, 3), ([3, 2, 1, 0], 3, 2), ([2, 0], 0, 2)]
+)
+def test_classes_that_are_numbers_are_the_ids_written(classes, pad, likeliest):
+    chances = [0.6, 0.2, 0.1, 0.1][: len(classes)]
+    writer = constant_writer(chances, loss="cross_entropy", classes=classes, pad=pad)
+    assert jn.generate(writer, [1], 3, temperature=0).tolist() == [likeliest] * 3
+
+
+def test_classes_that_are_text_name_the_ids_and_other_numbers_are_refused():
+    writer = constant_writer([0.1, 0.6, 0.2, 0.1], classes=list("dcba"))
+    assert jn.generate(writer, [0], 2, temperature=0).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="ids from 0 to 3; one is 4"):
+        jn.generate(constant_writer([0.25] * 4, classes=[1, 2, 3, 4]), [1], 1)
+
+
+@pytest.mark.parametrize(
+    ("after", "loss"),
+    [
+        ([jn.Activation("softmax"), jn.Rescale(1)], None),
+        ([jn.Activation("softmax"), jn.Dropout(0.5), jn.Rescale(100)], None),
+        ([jn.Activation("log_softmax"), jn.Activation("exp")], None),
+        ([jn.Activation("softmax"), jn.Activation("log"), jn.Rescale(1, 9)], None),
+        ([jn.Rescale(1, -9)], "binary_cross_entropy"),
+    ],
+)
+def test_probabilities_are_drawn_from_as_they_are(after, loss):
+    chances = np.array([0.9, 0.06, 0.03, 0.01])
+    drawn = jn.generate(constant_writer(chances, *after, loss=loss), [1], 500, seed=0)
+    assert (abs(np.bincount(drawn, minlength=4) - 500 * chances) < 4 * np.sqrt(500 * chances)).all()

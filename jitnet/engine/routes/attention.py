@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine.buffers import buffer_of
 from jitnet.kernels.sequence import attention as kernels
 from jitnet.kernels.sequence.attention import QUERIES, Heads, block_size
 from jitnet.kernels.sequence.steps import remember_steps
-from jitnet.runtime import Chunks, ceil_div, cut
+from jitnet.runtime import Chunks, Floats, ceil_div, cut
 
 
 def wire(
@@ -17,7 +18,7 @@ def wire(
     keys, values, key_room = k.w, v.w, plan.session_steps or plan.timeline(k.spec).cuts.rows
     if plan.session_steps:
         key_starts = plan.indices(2)
-        keys, values = (plan.remembered(plan.session_steps * k.depth) for _ in range(2))
+        keys, values = _cache(plan, k.depth), _cache(plan, k.depth)
         for memory, new in ((keys, k.w), (values, v.w)):
             plan.forward(remember_steps.bind(memory, key_starts, new, starts, plan.fed, k.depth))
 
@@ -33,6 +34,15 @@ def wire(
         dq, dk, dv = (plan.unchunked(x.w.size) if x.dw is None else x.dw for x in qkv)
         everything = dq, dk, dv, plan.scratch(2 * size, chunks), y.gradient, *inputs, chunks
         plan.backward(kernels.attention_backward.bind(*everything))
+
+
+def _cache(plan: Plan, width: int) -> Floats:
+    """Return what stands for a row of each step that a session has had."""
+    memory: Floats = plan.remembered(width)
+    buffer = buffer_of(memory)
+    assert buffer is not None
+    buffer.grows_by_step = True
+    return memory
 
 
 def _cuts(plan: Plan, heads: Heads, keys: int) -> tuple[Chunks, Chunks]:

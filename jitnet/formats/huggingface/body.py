@@ -49,18 +49,19 @@ def _with_places(builder: Builder, x: Value, types: Input | None) -> Value:
     config, width = builder.config, x.shape[-1]
     places = builder.tensors.take(f"{config.family.positions}.weight", (config.places, width))
     kinds = builder.tensors.take(TYPES, (config.types, width)) if config.types else None
-    first = (config.pad or 0) + 1 if config.family.places_follow_pad else 0
+    skips_pad = config.family.places_follow_pad
+    first = (config.pad or 0) + 1 if skips_pad else 0
     if first >= config.places:
         raise ValueError(f"config.json: no place comes after pad_token_id = {config.pad}.")
 
     def fill(out: Floats) -> None:
-        out[...] = places.values()[first:]
+        out[...] = np.roll(places.values()[first - skips_pad :], -skips_pad, axis=0)
         if kinds and not types:  # every step is of type 0, so each place takes in that row
             out[...] = as_weights(out + kinds.values()[0].astype(np.float64))
 
     if kinds and types:
         x = Add()(x, builder.add(Embedding(width), types, {"W": kinds.fill}))
-    return builder.add(Positions(config.places - first), x, {"W": fill})
+    return builder.add(Positions(config.places - first, skips_pad=skips_pad), x, {"W": fill})
 
 
 def _block(builder: Builder, x: Value, stem: str) -> Value:

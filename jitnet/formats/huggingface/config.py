@@ -67,6 +67,7 @@ class Config:
         self.is_tied: bool = field(record, "tie_word_embeddings", bool, True)
         self.tokenizer_class: str = field(record, "tokenizer_class", str, "")
         self.pad = self._pad()
+        self.text_ends = [record.get(key) for key in ("bos_token_id", "eos_token_id")]
 
         self.dropout = self._rate("hidden_dropout_prob", 0.0)
         self.attention_dropout = self._rate("attention_probs_dropout_prob", 0.0)

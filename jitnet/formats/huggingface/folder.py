@@ -62,6 +62,13 @@ def read_json(folder: str, name: str) -> Any:
         return parse_json(file.read(), most)
 
 
+def read_lines(folder: str, name: str) -> list[str]:
+    path = path_in(folder, name)
+    with blaming(name), open(path, encoding="utf-8") as file:
+        limits.require_at_most(os.path.getsize(path), limits.MOST_DESCRIPTION_BYTES, "bytes")
+        return [line.rstrip("\n") for line in file]
+
+
 def _plain(name: Any) -> str:
     if not (isinstance(name, str) and PLAIN_NAME.fullmatch(name)):
         raise ValueError(f"{reprlib.repr(name)} is not the plain name of something in the folder.")

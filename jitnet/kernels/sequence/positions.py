@@ -5,10 +5,20 @@ places: (steps,).  waves: (steps, width).  Outputs are overwritten. Parallel ove
 
 import math
 
-from jitnet.runtime import Chunks, Doubles, Floats, njit, prange, span
+from jitnet.runtime import Chunks, Doubles, Floats, Ints, njit, prange, span
 from jitnet.runtime.simd import LANES, load, splat, store
 
 LONGEST_WAVE = 10_000.0
+
+
+@njit()
+def number_unless_pad(places: Floats, ids: Floats, starts: Ints, pad: int, pads_place: int) -> None:
+    """Count each sequence's steps from 0, passing over those that hold the id `pad`. Serial."""
+    for sample in range(starts.size - 1):
+        place = 0
+        for step in range(starts[sample], starts[sample + 1]):
+            places[step] = pads_place if ids[step] == pad else place
+            place += ids[step] != pad
 
 
 @njit(parallel=True)

@@ -5,7 +5,7 @@ import numpy as np
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import tables
 from jitnet.graph import Spec
-from jitnet.kernels.sequence.positions import LONGEST_WAVE, rotate, waves_at
+from jitnet.kernels.sequence.positions import LONGEST_WAVE, number_unless_pad, rotate, waves_at
 from jitnet.kernels.sequence.steps import number_steps
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
@@ -43,15 +43,19 @@ class Positions(Fixed, Layer):
     """Adds a vector to each step that says which place it has. The shape is kept.
 
     `steps` is the most that a sequence may have. The vectors are `params["W"]`, (steps, width), or
-    unless `learned`, fixed sines and cosines.
+    unless `learned`, fixed sines and cosines. With `skips_pad`, as in RoBERTa, a padding id that is
+    a real step is not counted, and gets a further, last row of W.
 
     >>> jn.Positions(64).build(jn.Input(32, sequence=True)).params["W"].shape
     (64, 32)
     """
 
-    def __init__(self, steps: int, *, learned: bool = True) -> None:
+    def __init__(self, steps: int, *, learned: bool = True, skips_pad: bool = False) -> None:
         self.steps = arguments.whole(steps, "Positions: steps", most=MOST_IDS)
         self.learned = arguments.flag(learned, "Positions: learned")
+        self.skips_pad = arguments.flag(skips_pad, "Positions: skips_pad")
+        if skips_pad and not learned:
+            raise ValueError("Positions: skips_pad needs learned vectors.")
 
     @property
     def _traits(self) -> Traits:
@@ -61,15 +65,20 @@ class Positions(Fixed, Layer):
         require_sequence(x)
         if x.steps > self.steps:
             raise ValueError(f"it has {self.steps} places, but its input has {x.steps} steps.")
-        table = {"W": Declared((self.steps, x.depth), draw_small, penalised=True)}
+        table = {"W": Declared((self.steps + self.skips_pad, x.depth), draw_small, penalised=True)}
         return Layout(x, table if self.learned else {})
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if not self.learned:
             Add()._wire(plan, y, x, Signal(x.spec, _waves(plan, x, x.depth, False), None))
             return
-        rows = plan.signal(x.spec, plan.learning)
-        tables.lookup(plan, _places(plan, x), rows, self._params, None)
+        rows, timeline = plan.signal(x.spec, plan.learning), plan.timeline(x.spec)
+        if self.skips_pad and timeline.padded_ids and not plan.session_steps:
+            (ids, pad), places = timeline.padded_ids, plan.unchunked(plan.rows)
+            plan.forward(number_unless_pad.bind(places, ids, timeline.starts, pad, self.steps))
+        else:
+            places = _places(plan, x)
+        tables.lookup(plan, places, rows, self._params, self.steps if self.skips_pad else None)
         Add()._wire(plan, y, x, rows)
 
 

@@ -1,5 +1,8 @@
 """Against transformers itself: tiny random models that it writes, and real ones from the hub."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import jitnet as jn
 from jitnet.formats.huggingface.config import ACTIVATIONS
 from jitnet.formats.huggingface.families import FAMILIES
 from tests.formats.huggingface import tiny
+from tests.formats.huggingface.test_tokens import encoded
 from tests.formats.huggingface.tiny import ROWS, TYPES, softmax
 from tests.reference.compare import assert_close
 
@@ -28,7 +32,7 @@ def transformers(torch):
 
 def download(name):
     hub = pytest.importorskip("huggingface_hub")
-    return hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    return hub.snapshot_download(name, allow_patterns=["*.json", "vocab.txt", "model.safetensors"])
 
 
 def encode(name, texts):
@@ -165,3 +169,41 @@ def test_minilm_with_a_new_head_trains_and_saves(path):
     jn.save(net, path)
     assert net.mean_loss(x, y) < 0.1
     assert np.array_equal(jn.load(path).predict(x), net.predict(x))
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("kind", FAMILIES)
+def test_padding_ids_that_are_real_steps(torch, transformers, tmp_path, kind, side):
+    task, rows = "ForSequenceClassification", [[1, 4, 1, 1, 9, 1], [1, 6], [5, 1, 7]]
+    random_model(torch, transformers, kind, task, pad_token_id=1).save_pretrained(tmp_path)
+    model, x = original(transformers, tmp_path), encoded(rows, rows, side, pad=1)
+    del x["token_type_ids"]
+    ours = jn.load(tmp_path).predict({key: torch.tensor(each) for key, each in x.items()})
+    with torch.no_grad():
+        assert_close(ours, [softmax(model(torch.tensor([row])).logits[0].numpy()) for row in rows])
+
+
+def test_a_batch_encoding_for_question_answering(torch, transformers):
+    folder = download("distilbert/distilbert-base-cased-distilled-squad")
+    questions = ["What is the capital of Peru?", "What fills short rows?"]
+    passages = ["The cat sat on the mat.", "BERT fills short rows with [PAD] tokens. " * 3]
+    tokenizer, net = transformers.AutoTokenizer.from_pretrained(folder), jn.load(folder)
+    x = tokenizer(questions, passages, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        output = original(transformers, folder)(x.input_ids, x.attention_mask)
+    logits, is_real = torch.stack(output[:2], -1).numpy(), x.attention_mask.numpy() > 0
+    for given in (x, x.input_ids.numpy()):
+        ours = net.predict(given)
+        assert_close(ours[is_real], logits[is_real], 1e-4, scale=1)
+        assert ours[0, :, 0].argmax() == 9
+
+
+def test_the_manuals_embeddings_of_long_texts():
+    peer, folder = pytest.importorskip("sentence_transformers"), download(MINILM)
+    tokenizer = pytest.importorskip("tokenizers").Tokenizer.from_file(f"{folder}/tokenizer.json")
+    settings = json.loads(Path(folder, "sentence_bert_config.json").read_text())
+    tokenizer.enable_truncation(settings["max_seq_length"])
+    encoder, texts = jn.load(folder), [TEXTS[1] * n + TEXTS[2] * n for n in (1, 7, 30)]
+    embedder = jn.Net(encoder.inputs, [*encoder.layers, jn.SequencePool("mean"), jn.Normalize()])
+    theirs = peer.SentenceTransformer(folder, device="cpu").encode(texts)
+    assert_close(embedder.predict(tokenizer.encode_batch(texts)), theirs, 1e-5, scale=1)

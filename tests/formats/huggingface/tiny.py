@@ -122,7 +122,9 @@ class Tiny:
     def embedded(self, ids, types):
         x, at = self.table()[ids], f"{self.prefix}embeddings"
         places = np.arange(len(ids))
-        places += self.config.get("pad_token_id", 1) + 1 if self.kind == "roberta" else 0
+        if self.kind == "roberta":
+            pad = self.config.get("pad_token_id", 1)
+            places = pad + np.cumsum(np.not_equal(ids, pad)) * np.not_equal(ids, pad)
         x = x + self.tensor(f"{at}.position_embeddings.weight", PLACES, x.shape[1])[places]
         if self.kind != "distilbert":
             count = self.config.get("type_vocab_size", 2)
