@@ -50,6 +50,8 @@ class Positions(Fixed, Layer):
     (64, 32)
     """
 
+    skips_pad = False  # for a pickle that lacks it
+
     def __init__(self, steps: int, *, learned: bool = True, skips_pad: bool = False) -> None:
         self.steps = arguments.whole(steps, "Positions: steps", most=MOST_IDS)
         self.learned = arguments.flag(learned, "Positions: learned")
