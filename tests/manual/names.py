@@ -76,7 +76,9 @@ def public_names(bases=()):
     things = {"session": Session}
     for suffix in MODULES:
         module = importlib.import_module(f"jitnet{suffix}")
-        things |= {f"jn{suffix}.{name}": getattr(module, name) for name in module.__all__}
+        for name in module.__all__:
+            if not suffix or getattr(jn, name, None) is not getattr(module, name):
+                things[f"jn{suffix}.{name}"] = getattr(module, name)
     names = {name for path, thing in things.items() for name in names_in(path, thing, bases)}
     return names | set(commands_of(command_line._parser(), "python -m jitnet"))
 

@@ -1,6 +1,6 @@
 """The last release's examples still run and print the same, once the changelog's steps are taken.
 
-A page that has not changed since is left to `test_examples.py`.
+Slow tests run the long pages, and those that have not changed, which `test_examples.py` runs too.
 """
 
 import pytest
@@ -11,14 +11,14 @@ from tests.releases.upgrades import STEPS, Step, upgraded_examples
 SLOW_PAGES = {"guide", "huggingface", "recipes"}
 EXAMPLES = upgraded_examples(STEPS)
 TODAYS = set(map(without_blank_lines, todays_scripts().values()))
-CHANGED = [
-    pytest.param(page, marks=pytest.mark.slow if page in SLOW_PAGES else pytest.mark.manual)
-    for page, script in EXAMPLES.items()
-    if script not in TODAYS
-]
 
 
-@pytest.mark.parametrize("page", CHANGED)
+def marked(page):
+    can_wait = page in SLOW_PAGES or EXAMPLES[page] in TODAYS
+    return pytest.param(page, marks=pytest.mark.slow if can_wait else pytest.mark.manual)
+
+
+@pytest.mark.parametrize("page", list(map(marked, EXAMPLES)))
 def test_examples_run(page, tmp_path):
     assert_runs(EXAMPLES[page], page, tmp_path)
 
