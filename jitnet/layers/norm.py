@@ -97,15 +97,8 @@ class LayerNorm(Fixed, Layer):
         self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
         self.bias = arguments.flag(bias, "LayerNorm: bias")
 
-    def config(self) -> dict[str, Any]:
-        """Return the keyword arguments that construct a like layer.
-
-        The usual one names no bias, so that the first release can open its files.
-        """
-        return {k: v for k, v in super().config().items() if (k, v) != ("bias", True)}
-
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__({"bias": True} | attributes)
+        super().__setstate__({"bias": True} | attributes)  # the first release pickled no bias
 
     def _layout(self, x: Spec) -> Layout:
         params = _gamma_and_beta(x.depth)

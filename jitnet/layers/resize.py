@@ -107,14 +107,6 @@ class Upsample(Fixed, Layer):
         if self.align_corners and self.mode == "nearest":
             raise ValueError('Upsample: align_corners needs mode="bilinear".')
 
-    def config(self) -> dict[str, Any]:
-        """Return the keyword arguments that construct a like layer.
-
-        A nearest one names no mode, so that the first release can open its files.
-        """
-        unsaid = NEAREST if self.mode == "nearest" else {}
-        return {name: value for name, value in super().config().items() if name not in unsaid}
-
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         super().__setstate__(NEAREST | attributes)  # the first release pickled no mode
 

@@ -1,4 +1,4 @@
-"""Modules that programs and pickles of earlier releases name, and that have moved or gone."""
+"""Modules that pickles of earlier releases name, and that have moved or gone."""
 
 import sys
 from types import ModuleType

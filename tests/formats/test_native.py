@@ -247,7 +247,7 @@ def layer_0(description):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, t: d.update(version=3), "version 3 .* Upgrade jitnet"),
+        (lambda d, t: d.update(version=4), "version 4 .* Upgrade jitnet"),
         (lambda d, t: layer_0(d).update({"class": "os.system"}), "os.system, which this jitnet"),
         (lambda d, t: layer_0(d)["config"].update(units=5), r"params.0.W.*\(4, 6\).*\(4, 5\)"),
         (lambda d, t: layer_0(d)["config"].update(units=2**24), "more than the file holds"),

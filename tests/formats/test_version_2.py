@@ -1,4 +1,4 @@
-"""What version 2 of the native format adds, and that it is written only when it is needed."""
+"""Graphs, sequences, tables and metadata in native files, which version 2 of the format added."""
 
 import copy
 import functools
@@ -16,6 +16,7 @@ from tests.formats import nets
 from tests.formats.test_native import COPIERS, VERSION_1, assert_same_net, reloaded
 
 VERSION_2 = Path(__file__).with_name("version_2")
+OLD_FILES = sorted([*VERSION_1.glob("*.safetensors"), *VERSION_2.glob("*.safetensors")])
 
 
 def description_of(path):
@@ -82,13 +83,14 @@ def test_metadata_that_is_not_data_is_refused(path, metadata):
         jn.save(net, path)
 
 
-@pytest.mark.parametrize("old", sorted(VERSION_1.glob("*.safetensors")), ids=lambda old: old.stem)
-def test_what_version_1_held_is_still_written_as_it_was(path, old):
-    jn.save((jn.load_trainer if "trainer" in old.stem else jn.load)(old), path)
-    before, now = description_of(old), description_of(path)
-    assert now["version"] == 1
-    for part in before.keys() & {"net", "trainer"}:
-        assert {key: now[part][key] for key in before[part]} == before[part]
+@pytest.mark.parametrize("old", OLD_FILES, ids=lambda old: f"{old.parent.name}-{old.stem}")
+def test_an_old_file_is_saved_again_in_the_current_version(path, old):
+    model = (jn.load_trainer if "trainer" in description_of(old) else jn.load)(old)
+    jn.save(model, path)
+    assert (
+        description_of(path)["version"] == container.FORMAT_VERSION > description_of(old)["version"]
+    )
+    assert_same_net(jn.load(path), jn.load(old))
 
 
 def row_as_a_graph(**options):
@@ -103,33 +105,32 @@ def with_metadata():
 
 
 @pytest.mark.parametrize(
-    ("version", "make"),
+    "make",
     [
-        (1, row_as_a_graph),
-        (2, lambda: jn.Net(2, [jn.Clip(0, 1)])),
-        (2, lambda: jn.Net(2, [jn.Activation("erf")])),
-        (2, lambda: jn.Net(2, [jn.Dense(2, activation="log_softmax")])),
-        (1, lambda: jn.Net(jn.Input((2, 2, 1)), [jn.Upsample(2)])),
-        (2, lambda: row_as_a_graph(loss_weights=2)),
-        (2, lambda: jn.Net((2, 2, 1), [jn.Upsample(2, mode="bilinear")])),
-        (2, lambda: jn.Net(2, [jn.Residual([jn.Dense(2, activation="exp")])])),
-        (2, lambda: jn.Net(2, [jn.Residual([], shortcut=[jn.PReLU()])])),
-        (2, lambda: jn.Net(2, [jn.Activation("hardswish")])),
-        (2, lambda: jn.Net(2, [], loss="gaussian_nll")),
-        (2, lambda: jn.Net(jn.Input(ids=2), [jn.Embedding(1)])),
-        (1, lambda: jn.Net(2, [jn.LayerNorm(eps=0.1)])),
-        (2, lambda: jn.Net(2, [jn.LayerNorm(bias=False)])),
-        (2, lambda: jn.Net(jn.Input(2, sequence=True), [jn.Dense(2)])),
-        (2, lambda: jn.Net(jn.Input(2, steps=3), [jn.Dense(2)])),
-        (2, lambda: jn.Net(jn.Input(ids=2, steps=3, pad=1), [jn.Embedding(1)])),
-        (2, with_metadata),
-        (2, nets.on_a_table),
+        row_as_a_graph,
+        lambda: jn.Net(2, [jn.Clip(0, 1)]),
+        lambda: jn.Net(2, [jn.Activation("erf")]),
+        lambda: jn.Net(2, [jn.Dense(2, activation="log_softmax")]),
+        lambda: jn.Net(jn.Input((2, 2, 1)), [jn.Upsample(2)]),
+        lambda: row_as_a_graph(loss_weights=2),
+        lambda: jn.Net((2, 2, 1), [jn.Upsample(2, mode="bilinear")]),
+        lambda: jn.Net(2, [jn.Residual([jn.Dense(2, activation="exp")])]),
+        lambda: jn.Net(2, [jn.Residual([], shortcut=[jn.PReLU()])]),
+        lambda: jn.Net(2, [jn.Activation("hardswish")]),
+        lambda: jn.Net(2, [], loss="gaussian_nll"),
+        lambda: jn.Net(jn.Input(ids=2), [jn.Embedding(1)]),
+        lambda: jn.Net(2, [jn.LayerNorm(eps=0.1)]),
+        lambda: jn.Net(2, [jn.LayerNorm(bias=False)]),
+        lambda: jn.Net(jn.Input(2, sequence=True), [jn.Dense(2)]),
+        lambda: jn.Net(jn.Input(2, steps=3), [jn.Dense(2)]),
+        lambda: jn.Net(jn.Input(ids=2, steps=3, pad=1), [jn.Embedding(1)]),
+        with_metadata,
+        nets.on_a_table,
     ],
 )
-def test_the_oldest_version_that_serves_is_written(path, version, make):
+def test_options_and_kinds_of_input_come_back(path, make):
     net = make()
     again = reloaded(net, path)
-    assert description_of(path)["version"] == version
     assert (repr(again), again.loss_weights) == (repr(net), net.loss_weights)
 
 

@@ -23,7 +23,7 @@ from jitnet.version import VERSION
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 StoredTensors: TypeAlias = dict[str, "StoredTensor"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "jitnet"
 LENGTH_BYTES = 8
 PIECE_VALUES = 1 << 16
@@ -37,7 +37,6 @@ NAME_OF_DTYPE = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def write(file: BinaryIO, description: Record, tensors: Tensors) -> None:
-    """The description may name an older "version" that can express it."""
     tensors = tensors or {"empty": np.zeros(0, np.float32)}  # a file always has a tensor
     description = {"version": FORMAT_VERSION, "written_by": f"jitnet {VERSION}", **description}
     require_shallow(description)
