@@ -5,6 +5,7 @@ import re
 OTHER_MARK = {".": ",", ",": "."}
 
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+_TYPOGRAPHY |= {code + 0xFEE0: code for code in b"0123456789+-.,%$"}  # their full-width forms
 _CURRENCY = (
     r"[A-Z]{0,2}[$¢£¤¥฿\u20a0-\u20c0]|USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|BRL|SEK|NOK|DKK|PLN"
     r"|Rs\.?|Kč|zł|kr\.?"

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jitnet.datasets import read_csv
-from jitnet.datasets.tabular import layout, text
+from jitnet.datasets.tabular import roles, text
 from jitnet.errors import FormatError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -64,10 +64,14 @@ FORMS = {
     "stray spaces": lambda s: s.replace(",", " ,\N{NO-BREAK SPACE}").replace("\n", " \n"),
     "margins": lambda s: each_line(s, ",{},,"),
     "minus sign": lambda s: s.replace("-", "\N{MINUS SIGN}"),
+    "code fence": lambda s: f"```csv\n{s}```\n",
+    "full-width digits": lambda s: s.replace("5", "\N{FULLWIDTH DIGIT FIVE}"),
+    "accountants' minus": lambda s: s.replace("-3.5", "(3.5)"),
+    "big-endian utf-16": lambda s: ("\ufeff" + s).encode("utf-16-be"),
     "decomposed accents": lambda s: s.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
 } | {
     encoding: lambda s, encoding=encoding: s.encode(encoding)
-    for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    for encoding in ("utf-8-sig", "utf-16", "utf-32", "cp1252")
 }
 
 
@@ -134,6 +138,13 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, delimiter, quoting):
         ("1,1e20", {}, [[1]], [float(np.float32(1e20))]),
         ("1,2,3,a\n4,5,6,b", {}, [[1, 2, 3], [4, 5, 6]], ["a", "b"]),
         ("1,$0-$9\n2,$$", {}, [[1], [2]], ["$0-$9", "$$"]),
+        (CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}, X.tolist(), Y),
+        (CLEAN + CLEAN, {}, X.tolist() * 2, Y * 2),
+        ("a,b\n1,2\n# checked\n3,4", {}, [[1], [3]], [2, 4]),
+        ("1,a\n2,A", {}, [[1], [2]], ["a", "A"]),
+        (f"1,{2**63 + 1}", {"text_labels": True}, [[1]], [str(2**63 + 1)]),
+        ("1,$5", {"text_labels": True}, [[1]], ["$5"]),
+        ('a,b\n"1,200",0\n0.5,1', {}, [[1200], [0.5]], [0, 1]),
         ("1:2", {"delimiter": ":"}, [[1]], [2]),
         ("1,кот".encode("cp1251"), {"encoding": "cp1251"}, [[1]], ["кот"]),
     ],
@@ -144,26 +155,17 @@ def test_columns_and_options(read, content, options, x, y):
     assert got_y.dtype.kind == np.array(y).dtype.kind
 
 
-@pytest.mark.parametrize(
-    ("content", "message", "options", "x", "y"),
-    [
-        ("Unnamed: 0,a,b\n0,5,6\n1,7,8", "drop=", {"drop": "Unnamed: 0"}, [[5], [7]], [6, 8]),
-        ("400,410,420,species\n1,2,3,a", "line 1 .*header=", {"header": True}, [[1, 2, 3]], ["a"]),
-        ("1,$250000", r"'\$250000' are read as classes", {"text_labels": True}, [[1]], ["$250000"]),
-        ("1;2,5 €", "classes", {"text_labels": True}, [[1]], ["2,5 €"]),
-        ("1,5%", "classes", {"text_labels": True}, [[1]], ["5%"]),
-        (f"1,{2**63 + 1}", "beyond int64", {"text_labels": True}, [[1]], [str(2**63 + 1)]),
-    ],
-)
-def test_a_doubt_is_a_warning_that_an_option_settles(read, content, message, options, x, y):
-    with pytest.warns(UserWarning, match=rf"table\.csv.*{message}"):
-        read(content)
-    assert [array.tolist() for array in read(content, **options)] == [x, y]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("word", ["Logroño", "€", "°", "£x", "½", "“x”", "Müller", "São Paulo"])
+def test_one_odd_letter_is_enough_to_tell_the_encoding(read, word, encoding):
+    for rows in (0, 1, 400):
+        _, y = read(("1.5,plain\n" * rows + f"2.5,{word}\n").encode(encoding))
+        assert y[-1] == word
 
 
 def test_dropping_by_name_reads_each_heading_a_few_times(read, monkeypatch):
-    names, looks, name = [f"c{i}" for i in range(400)], [], layout.TableLayout.name
-    monkeypatch.setattr(layout.TableLayout, "name", lambda *args: looks.append(1) or name(*args))
+    names, looks, folded = [f"c{i}" for i in range(400)], [], roles.folded
+    monkeypatch.setattr(roles, "folded", lambda name: looks.append(1) or folded(name))
     x, _ = read(",".join(names) + "\n" + ",".join(map(str, range(400))), drop=names[::2])
     assert x.tolist() == [list(range(1, 399, 2))]
     assert len(looks) < 5 * len(names)
@@ -188,10 +190,9 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ("0,x,1\n1,2,3", {}, "line 1, column 2: 'x' is not a number"),
         (",,a\n1,2,b", {}, "line 1, column 1: the cell is empty"),
         ("a,,\nb,1,2\na,3,4", {"label": 0}, "line 1, column 2: the cell is empty"),
-        ("NA,NA,a\n1,2,b", {}, "line 1, column 1: 'NA'"),
+        ("NA,NA,a\n1,2,b", {}, "line 1: this may be a header or data"),
         (HEADER + "x,y,z\n" + BODY, {}, "line 2, column 1: under 'length', 'x'"),
         (CLEAN, {"header": False}, "line 1, column 1: 'length'"),
-        (CLEAN + HEADER, {}, "line 5, column 1"),
         ('a,b\n\n1,"x\ny"\nnan,z', {}, "line 5, column 1: under 'a', 'nan' is not a number"),
         ("1,2\ninf,2", {}, "line 2, column 1: 'inf' is not"),
         ("1,2\n1_0,2", {}, "line 2, column 1: '1_0' is not"),
@@ -199,7 +200,7 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ("a,1,2\nb,3,4", {}, "line 1, column 1: .*drop="),
         ("1,2,3\n4,5", {}, "line 2, column 3: the row ends after 2"),
         ("4,5\n1,2,3\n1,2,3", {}, "line 1, column 3: the row ends after 2"),
-        ("1,2\n3,4,5", {}, "line 2, column 3: '5' is outside"),
+        ("1,2\n3,4\n3,4,5", {}, "line 3, column 3: '5' is outside"),
         ("a,b,c\n1,2\n3,4", {}, "line 2, column 3"),
         ("a,b\n1,5,2,5", {}, "line 2, column 3: the header, on line 1, has only 2"),
         ("1,2\na,b,c\n1,2,3\n4,5,6", {}, "line 1: numbers above the header"),
@@ -208,7 +209,7 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ("1,a\n3,b\n5,NA", {}, "line 3, column 2: .*text_labels"),
         ("1,a\n3,b\n4,Total", {}, "line 3, column 2: .*text_labels"),
         ("1,a\n3,", {}, "line 2, column 2: the cell is empty"),
-        ("1," + "a" * 300, {}, "line 1, column 2: a label is over 256"),
+        ("1," + "a" * 300, {}, "line 1, column 2: .* is over 256"),
         ("1,234\t0\n2,345\t1", {}, "line 1, column 1: .*decimal="),
         ("1.234;0\n2.345;1", {}, "line 1, column 1: .*decimal="),
         ("1,5;0\n2.5;1", {}, "line 2, column 1: .*decimal mark"),
@@ -216,7 +217,12 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ("0,1,2\n" + "True,False,1\n" * 3, {}, "line 1: .*header=True"),
         ("400,410,label\n1,2,a", {}, "line 1: .*header=True"),
         ("400,410,wine\n" + "1,2,red\n" * 10, {}, "line 1: .*header=True"),
-        (",a,b\n9,5,6\n4,7,8", {}, "line 1, column 1: .*drop=0"),
+        (",a,b\n9.5,5,6\n4,7,8", {}, "line 1, column 1: .*drop=0"),
+        (",a,b\n9,5,6\n9,7,8", {}, "line 1, column 1: .*drop=0"),
+        (f"1,{2**63 + 1}", {}, "line 1, column 2: .*beyond int64.*text_labels"),
+        ("1,tea\n2,Tea.", {}, "line 2, column 2: 'Tea.' may be 'tea'.*text_labels"),
+        ("1,200;0\n980;1", {}, "line 1, column 1: .*decimal="),
+        ("0,5;1.200;0\n1,5;2.400;1", {}, "line 1, column 2: .*decimal="),
         (",a,b\n0,5,6\n1,7,8", {"label": 0}, "row numbers"),
         (CLEAN, {"label": "kind"}, "no column is named 'kind'; there are 'length', 'width'"),
         (BODY, {"label": "setosa"}, "no header"),
@@ -226,14 +232,16 @@ def test_the_decimal_mark_may_first_show_far_down(read):
         ("1\n2", {}, "no column is left"),
         ('1,a\n2,"b\n3,c', {}, "line 2: a quote is unclosed"),
         ("", {}, "empty"),
-        (HEADER, {}, "no row with a number"),
+        (HEADER, {}, "header or data"),
         (gzip.compress(b"1,2", mtime=0)[:-1], {}, "gzip data is damaged"),
         ("a\tb\n1\t\t2\n3\t4\n5\t6", {}, "line 2, column 3: .*delimiter=' '"),
-        ("a,b\n7,5,6\n3,7,8", {}, "line 1, column 1: .*no heading"),
+        ("a,b\n7,5,6\n3,7,8", {}, "line 2, column 3: .*has only 2"),
         (b"PK\x03\x04", {}, "Excel"),
         (b"1,2\n3,4\0", {}, "line 2: a zero byte"),
-        ("1,é\n".encode() + b"2,\xe9\n", {}, "line 2: this is not utf-8"),
-        (CLEAN.encode("utf-16")[:-1], {}, "not utf-16"),
+        ("1,é\n".encode() + b"2,\xe9\n", {"encoding": "utf-8"}, "line 2: this is not utf-8"),
+        (b"1,\x81\n", {}, "pass encoding="),
+        (CLEAN.encode("utf-16")[:-1], {}, "damaged"),
+        (CLEAN.encode("utf-16-le"), {}, "encoding='utf-16-le'"),
     ],
 )
 def test_errors_say_where_and_why(read, content, options, message):
@@ -250,6 +258,8 @@ def test_errors_say_where_and_why(read, content, options, message):
         {"delimiter": ", "},
         {"decimal": ";"},
         {"skip_lines": -1},
+        {"keep_lines": ["2"]},
+        {"gaps": [-999]},
         {"text_labels": True, "label": [0, 1]},
     ],
 )

@@ -96,6 +96,9 @@ def test_options_settle_a_header_over_text(read):
         (",k,n\n0,a,\n1,b,2\n2,c,3\n", {}, ["a", "b", "c"]),
         ("a;x;1,5\nb;x;2,5\n", {}, ["a", "b"]),
         ("k,y\n1 High St,a\n2 Low St,b\n", {"header": True}, ["1 High St", "2 Low St"]),
+        ("mass\n3.5 kg\n4 kg\n", {}, [3.5, 4]),
+        ("x\n1,5\n2,25\n", {}, [1.5, 2.25]),
+        ("k,pixels\n0,70 80 82\n1,5 6 7\n", {}, [0, 1]),
         ("k\nred\nblue\n", {"header": True}, ["red", "blue"]),
     ],
 )
@@ -124,9 +127,74 @@ def test_text_columns_are_as_written(read):
     assert listed(columns) == {"k": ["1", "2", "NA", None, "5more"]}
 
 
-def test_amounts_are_warned_of(read):
-    with pytest.warns(UserWarning, match="'5%' under 'rate'"):
-        read("rate,y\n5%,0\n6%,1\n")
+def column_of(read, cells, **options):
+    content = "k,y\n" + "".join(f'"{cell}",{i % 2}\n' for i, cell in enumerate(cells))
+    return listed(read(content, label="y", **options)[0])["k"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["A123", "B7", "C99"],
+        ["1st", "2nd", "3rd"],
+        ["12B", "14C", "3A"],
+        ["1-5", "6-10", "11-20"],
+        ["555-123-4567", "(555) 123-4567"],
+        ["3.11.12", "3.9.18", "2.7.18"],
+        ["< 1 year", "1 year", "2 years", "3 years", "10+ years"],
+        ["6 months", "1 year"] * 5,
+        ["+", "-", "+"],
+    ],
+)
+def test_codes_and_choices_stay_text(read, cells):
+    assert column_of(read, cells) == cells
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y", "%d %B %Y"),
+        *("%b %d, %Y", "%A, %B %d, %Y", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M"),
+    ],
+)
+def test_dates_become_iso_text(read, spelling):
+    hours = 13 * np.arange(60) if ":" in spelling else 24 * np.arange(60)
+    instants = np.datetime64("2023-12-20T00:00") + hours.astype("m8[h]")
+    *dates, gap = column_of(read, [*(t.strftime(spelling) for t in instants.tolist()), "NA"])
+    assert_array_equal(np.array(dates, "M8[m]"), instants)
+    assert gap is None
+
+
+@pytest.mark.parametrize(
+    ("cell", "order", "date"),
+    [
+        ("01/02/2024", "dmy", "2024-02-01"),
+        ("01/02/2024", "mdy", "2024-01-02"),
+        ("24/02/13", "ymd", "2024-02-13"),
+    ],
+)
+def test_an_order_of_day_and_month_is_never_guessed(read, cell, order, date):
+    with pytest.raises(FormatError, match=f"line 2, column 1: .*'{cell}' may be.*date_order="):
+        column_of(read, [cell])
+    assert column_of(read, [cell], date_order=order) == [date]
+    assert column_of(read, [cell], text_columns="k") == [cell]
+
+
+@pytest.mark.parametrize("odd", ["01/31/2024", "31/02/2024", "soon"])
+def test_a_date_that_does_not_fit_the_others_is_named(read, odd):
+    with pytest.raises(FormatError, match=f"line 4, column 1: .*'{odd}' is not a date"):
+        column_of(read, ["30/01/2024", "31/01/2024", odd])
+
+
+@pytest.mark.parametrize(("gap", "written"), [("-", "-"), ("-999", "-999.0"), ("None", "NONE")])
+def test_gaps_can_be_named(read, gap, written):
+    assert column_of(read, ["1.5", written, "NA"], gaps=gap) == [1.5, None, None]
+    assert column_of(read, ["a", written], gaps=[gap]) == ["a", None]
+
+
+def test_numbers_among_many_dashes_do_not_become_text(read):
+    with pytest.raises(FormatError, match=r"line 2, column 1: .*'-'.*gaps="):
+        column_of(read, ["-", "-", "-", "1.5"])
 
 
 @pytest.mark.parametrize(
@@ -136,7 +204,9 @@ def test_amounts_are_warned_of(read):
         ("a,NA,x\nb,2,x\nc,3,x\n", {}, "line 1: this may be a header or data"),
         ("a,x\nb,x\n7,x\nc,x\n", {}, "line 1: this may be a header or data"),
         ("a,,\nb,2,x\nc,3,x\n", {}, "line 1: this may be a title or data"),
-        ("n,y\n" + "1,0\n" * 5000 + "3O,0\n", {}, "line 5002, column 1: under 'n', '3O' is text"),
+        ("n,y\n" + "1,0\n" * 5000 + "3O,0\n", {}, "line 5002, column 1: under 'n', '3O' is not a"),
+        ("0\n0.5\n1.5\n", {"label": None}, "line 1: this may be a header or data"),
+        ("k,a,b\nx,1,2\ny,3,4\nSource: us,,\n", {"label": None}, "line 4.*a note"),
         ("n,y\n1,0\ninf,0\n", {}, "line 3, column 1"),
         ('n,y\n"1,234",0\n', {}, "line 2, column 1.*pass decimal"),
         ("n,k,y\n1,a,0\n2,b\n3,c,1\n", {}, "line 3, column 3.*the row ends"),

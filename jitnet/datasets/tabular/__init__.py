@@ -1,6 +1,6 @@
 """Reading CSV, one step to a module.
 
-`text` cuts a file into cells, `layout` finds the table among them, `columns` picks the features
-and labels, and `body` makes the arrays. `reader` runs these in turn; `numerals` reads one number.
-`mixed` extends `body` to the text and gaps that `read_table` allows.
+`text` cuts a file into rows, `layout` finds the table among them, `roles` picks the features and
+labels, `sheet` gathers their cells, and `columns` makes an array of each. `reader` runs these in
+turn, and `cells` says what one cell holds.
 """

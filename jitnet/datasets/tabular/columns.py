@@ -1,184 +1,233 @@
-"""Decide what each column of a table is: a feature, a label, or left out."""
+"""Turn each column's text into an array of numbers, dates, words or labels."""
 
+import operator
+import re
 import reprlib
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jitnet.datasets.tabular.layout import TableLayout, cell_at, folded, is_gap
-from jitnet.datasets.tabular.numerals import TRUTH_VALUES, has_mark, is_number, parse_plain
-from jitnet.datasets.tabular.text import CsvText, Row
+from jitnet.datasets.tabular.cells import TRUTH_VALUES, folded, is_gap, iso_dates, kind_of
+from jitnet.datasets.tabular.sheet import SEPARATOR, Sheet
+from jitnet.errors import FormatError
+from jitnet.support.arrays import FLOAT32_OVERFLOW, LARGEST_EXACT_INTEGER
+from jitnet.support.numerals import OTHER_MARK, quantity_of, readings
 
-Column = int | str
+MAX_LABEL_CHARACTERS = 256
 
-_USUAL_LABEL_HEADINGS = frozenset({"category", "class", "label", "labels", "target"})
-_NAMES_IN_AN_ERROR = 20
-_LONG_RUN = 10
-
-
-class Roles(NamedTuple):
-    """Positions in a row of cells."""
-
-    features: list[int]
-    labels: list[int]
-
-
-def positions(text: CsvText, layout: TableLayout, columns: Sequence[Column]) -> list[int]:
-    named = defaultdict(list)
-    for column in layout.columns:
-        named[folded(layout.name(column))].append(column)
-    return [_position(text, layout, named, column) for column in columns]
+_NO_LABEL = "is not a number or a class; skip_missing_labels=True leaves such rows out"
+_VOTERS = 1000  # A column's commonest cells decide what it holds.
+_PLAIN = {mark: re.compile(rf"[0-9{mark}eE+\-{SEPARATOR}]*") for mark in OTHER_MARK}
+_LEADING_ZERO = re.compile(rf"{SEPARATOR}0[0-9]+{SEPARATOR}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
+_PLACEHOLDER = re.compile(r"\W+|#[A-Z/0]+[!?]")  # such as - and #DIV/0!
 
 
-def assign_roles(
-    text: CsvText, layout: TableLayout, labels: Sequence[Column], drop: Sequence[Column]
-) -> Roles:
-    chosen = positions(text, layout, [*labels, *drop])
-    label_columns, taken = chosen[: len(labels)], set(chosen)
-    if len(taken) < len(chosen):
-        raise text.error("label= and drop= name one column twice")
-    features = [column for column in layout.columns if column not in taken]
+class Notation(NamedTuple):
+    """How a file spells things."""
 
-    # pandas and R write row names first, under an empty heading.
-    first = layout.columns.start
-    if layout.header and not layout.name(first):
-        numbered = _counts_up([cell_at(row, first) for row in layout.sample])
-        if first in label_columns and numbered:
-            cause = "the label column holds row numbers; give the label by its name"
-            raise text.error(cause, layout.header.line, first)
-        if first in features and not numbered:
-            cause = "this column has no heading and may hold row names; pass drop=0, or name it"
-            raise text.error(cause, layout.header.line, first)
-        features = [column for column in features if column != first]
-
-    # pandas calls such a column "Unnamed: 0" when it reads the file, and so writes it again.
-    for name in map(layout.name, features):
-        if name.startswith("Unnamed: 0"):
-            text.doubt(f"the feature {name!r} may be pandas's row numbers; pass it in drop=")
-
-    if not features:
-        raise text.error(f"no column is left for features (delimiter {text.delimiter!r})")
-    return Roles(features, label_columns)
+    gaps: frozenset[str]
+    mark: str | None  # the decimal mark, if the caller gave it or a number in the file shows it
+    mark_is_given: bool
+    date_orders: list[str]
 
 
-def question_first_row(text: CsvText, layout: TableLayout, roles: Roles) -> None:
-    """Refuse a first row of numbers that is likely headings, and warn of one that may be."""
-    line = layout.sample[0].line
-    cause = "may be a header or data; pass header=True or False"
-    label_is_heading = any(_has_label_heading(layout, column) for column in roles.labels)
-    if label_is_heading or _has_numbered_headings(layout, roles):
-        raise text.error(f"this {cause}", line)
-    label_is_lone_word = any(_starts_with_lone_word(layout, column) for column in roles.labels)
-    if label_is_lone_word and _steps_evenly(layout, roles):
-        text.doubt(f"line {line} {cause}")
+def find_mark(pieces: Iterable[str]) -> str | None:
+    """Take the decimal mark from the first cell that settles it, as 0,5 does and 1,234 does not."""
+    for piece in pieces:
+        for cell in piece.split(SEPARATOR) if "." in piece or "," in piece else ():
+            if len(values := readings(cell)[0]) == 1:
+                return next(iter(values))
+    return None
 
 
-def question_mixed_header(text: CsvText, layout: TableLayout, expected: Sequence[str]) -> None:
-    """Refuse to guess where neither an expected name nor a column of numbers shows the header."""
-    numeric = [column for column in layout.columns if _holds_numbers(layout, column)]
-    if layout.header is None:
-        is_clear = bool(numeric)
-    else:
-        headings = {folded(layout.name(column)) for column in layout.columns}
-        is_clear = not headings.isdisjoint(map(folded, expected)) or any(
-            not is_gap(layout.name(column)) for column in numeric
-        )
-    if not is_clear:
-        line = (layout.header or layout.sample[0]).line
-        raise text.error("this may be a header or data; pass header=True or False", line)
+class Column:
+    def __init__(self, sheet: Sheet, position: int, notation: Notation) -> None:
+        self._sheet, self._position, self._notation = sheet, position, notation
+        self._pieces = sheet.pieces[position]
+        delimiter = sheet.layout.text.delimiter
+        usual = "," if delimiter == ";" else "."  # Semicolons mean that the comma is taken.
+        self._mark = notation.mark or usual
+        # In a file that does not show its decimal mark, 1.250 beside 980 may be thousands.
+        is_open = not notation.mark and delimiter != ","
+        self._may_be_thousands = is_open and len({usual in cell for cell in self._filled}) == 2
+        may_be_gaps = any(readings(gap)[0] for gap in notation.gaps)
+        self._plain = None if may_be_gaps else self._floats(self._pieces)
+
+    def numbers(self) -> NDArray[np.float32]:
+        values = self._numbers("pass a column of text as label= or in drop=, or use read_table")
+        self._refuse(np.isnan(values), "is not a number; read_table takes gaps in features")
+        self._refuse(np.abs(values) >= FLOAT32_OVERFLOW, "is too large for float32")
+        return values.astype(np.float32)
+
+    def feature(self) -> NDArray[Any]:
+        if self._kind == "date":
+            return self._mapped(self._dates(), None, object)
+        pieces = (SEPARATOR + piece + SEPARATOR for piece in self._pieces)
+        is_text = self._kind == "word" or any(map(_LEADING_ZERO.search, pieces))
+        exact = None if is_text else self._exact("name the column in text_columns=")
+        return self.words(self._notation.gaps) if exact is None else exact
+
+    def words(self, gaps: frozenset[str]) -> NDArray[Any]:
+        texts = {cell: _composed(cell) for cell in self._counts if not is_gap(cell, gaps)}
+        return self._mapped(texts, None, object)
+
+    def targets(self) -> NDArray[Any]:
+        remedy = "pass text_labels=True if the labels are classes"
+        if (exact := self._exact(remedy)) is None:
+            raise self._error(max(self._counts, key=len), f"is beyond int64; {remedy}")
+        self._refuse(np.isnan(exact), _NO_LABEL)
+        return exact
+
+    def labels(self, verbatim_gaps: frozenset[str] | None) -> NDArray[Any]:
+        """Read numbers or classes. With `verbatim_gaps`, every other cell is a class."""
+        if verbatim_gaps is None and self._kind == "number":
+            return self.targets()
+        remedy = "if it is a class, pass text_labels=True"
+        spellings: dict[str, str] = {}
+        for cell in self._counts:
+            if is_gap(cell, verbatim_gaps or self._notation.gaps):
+                raise self._error(cell, f"{_NO_LABEL}, or {remedy}")
+            if len(cell) > MAX_LABEL_CHARACTERS:
+                raise self._error(cell, f"is over {MAX_LABEL_CHARACTERS} characters long")
+            if verbatim_gaps is not None:
+                continue
+            key = folded(cell).rstrip(".")
+            if key in ("total", "totals", "grand total") or kind_of(cell) == "number":
+                raise self._error(cell, f"is a number or a total among text labels; {remedy}")
+            first = spellings.setdefault(key, _composed(cell))
+            if first != _composed(cell) and len(key) > 1:  # a and A may be two letters to learn.
+                raise self._error(cell, f"may be {first!r} spelled another way; {remedy}")
+        codes = self._mapped({cell: code for code, cell in enumerate(self._counts)}, 0, np.int32)
+        return np.array(list(map(_composed, self._counts))).take(codes)
+
+    @cached_property
+    def _counts(self) -> Counter[str]:
+        return Counter(self._sheet.cells(self._position))
+
+    @cached_property
+    def _filled(self) -> list[str]:
+        return [cell for cell in self._counts if not is_gap(cell, self._notation.gaps)]
+
+    @cached_property
+    def _kind(self) -> str:
+        """Go by the majority, so that an error falls on the odd cell out."""
+        if self._plain is not None:
+            return "number"
+        commonest = sorted(self._filled, key=self._counts.__getitem__, reverse=True)[:_VOTERS]
+        kinds = {cell: kind_of(cell) for cell in commonest if not _PLACEHOLDER.fullmatch(cell)}
+        if not kinds:
+            return "word" if commonest else "number"
+        rows, distinct = Counter[str](), Counter(kinds.values())
+        for cell, kind in kinds.items():
+            rows[kind] += self._counts[cell]
+        if 2 * rows["date"] > rows.total():
+            return "date"
+        amounts = [cell for cell, kind in kinds.items() if kind in ("number", "quantity")]
+        if 2 * rows["number"] >= rows.total() or distinct["number"] >= 0.9 * len(kinds):
+            return "number"
+        if len(set(map(_unit, amounts)) - {""}) > 1 and len(kinds) <= min(20, rows.total() / 5):
+            return "word"  # a few choices, such as 6 months and 1 year
+        with_digits = sum(any(map(str.isdigit, cell)) for cell in kinds)
+        is_most = 2 * (rows["number"] + rows["quantity"]) >= rows.total()
+        return "number" if is_most and len(amounts) >= 0.9 * with_digits else "word"
+
+    def _exact(self, remedy: str) -> NDArray[Any] | None:
+        """Read whole numbers as int64, and others as float64. None means digits would be lost."""
+        values = self._numbers(remedy)
+        if not np.any(np.abs(values) >= LARGEST_EXACT_INTEGER):
+            return values.astype(np.int64) if np.all(values == np.floor(values)) else values
+        if not all(cell.lstrip("+-").isdigit() for cell in self._filled):
+            self._refuse(np.abs(values) >= FLOAT32_OVERFLOW, "is too large for float32")
+            return values  # They are written as floats, such as 1e20.
+        with suppress(ValueError, OverflowError):
+            if not np.isnan(values).any():
+                return np.fromiter(map(int, self._sheet.cells(self._position)), np.int64)
+        return None
+
+    def _numbers(self, remedy: str) -> NDArray[np.float64]:
+        if self._plain is not None:
+            return self._plain
+        plain = self._floats([SEPARATOR.join(self._filled)])
+        values = self._spelled_numbers(remedy) if plain is None else plain.tolist()
+        return self._mapped(dict(zip(self._filled, values, strict=True)), np.nan, np.float64)
+
+    def _floats(self, pieces: list[str]) -> NDArray[np.float64] | None:
+        """Convert plain numbers quickly. float() alone would let in nan, inf and 1_000."""
+        if not all(map(_PLAIN[self._mark].fullmatch, pieces)) or self._may_be_thousands:
+            return None
+        cells = (piece.replace(",", ".").split(SEPARATOR) for piece in pieces)
+        with suppress(ValueError):
+            return np.concatenate([np.fromiter(map(float, c), np.float64, len(c)) for c in cells])
+        return None
+
+    def _spelled_numbers(self, remedy: str) -> list[float]:
+        mark, other = self._mark, OTHER_MARK[self._mark]
+        # A point is taken for thousands only on the evidence of its own column.
+        shown = self._notation.mark if mark == "." else find_mark(self._filled)
+        numbers, first_of_unit = [], dict[str, str]()
+        for cell in self._filled:
+            values, _ = readings(cell)
+            if cell.lower() in TRUTH_VALUES:
+                values = {mark: TRUTH_VALUES[cell.lower()]}
+            if not values:
+                cause = f"is not a number; mend it, name it in gaps= if it is a gap, or {remedy}"
+                raise self._error(cell, cause)
+            if mark not in values:
+                raise self._error(cell, f"does not fit the file's decimal mark, {mark!r}")
+            is_unusual = other in cell or (mark == "." and not quantity_of(cell))
+            is_unsure = self._may_be_thousands or (is_unusual and not shown)
+            if len(set(values.values())) > 1 and is_unsure and not self._notation.mark_is_given:
+                raise self._error(cell, "may be a fraction or thousands; pass decimal='.' or ','")
+            if values[mark]:  # Zero is zero in any unit.
+                first_of_unit.setdefault(_unit(cell), cell)
+            if len(first_of_unit) > 1:
+                first = next(iter(first_of_unit.values()))
+                raise self._error(cell, f"has another unit than {first!r}; mend it, or {remedy}")
+            numbers.append(values[mark])
+        return numbers
+
+    def _dates(self) -> dict[str, str]:
+        """Spell every date as ISO 8601 does, in the one order of day and month that fits all."""
+        orders = self._notation.date_orders
+        spelled = {c: iso_dates(c) for c in self._filled if not _ISO_DATE.fullmatch(c)}
+        for cell, dates in spelled.items():
+            if not (orders := [order for order in orders if order in dates]):
+                cause = "is not a date in the order of the others or of date_order=; mend it, "
+                raise self._error(cell, cause + "or see gaps= and text_columns=")
+        for cell, dates in spelled.items():
+            if len(meanings := sorted({dates[order] for order in orders})) > 1:
+                options = " or ".join(map(repr, orders))
+                cause = f"may be {' or '.join(meanings)}; pass date_order={options}"
+                raise self._error(cell, cause)
+        return {c: spelled[c][orders[0]] if c in spelled else c for c in self._filled}
+
+    def _mapped(self, value_of: Mapping[str, Any], gap: Any, dtype: type) -> NDArray[Any]:
+        values = map(value_of.get, self._sheet.cells(self._position), repeat(gap))
+        return np.fromiter(values, dtype, len(self._sheet.lines))
+
+    def _refuse(self, is_bad: NDArray[np.bool_], cause: str) -> None:
+        if is_bad.any():
+            raise self._error(list(self._sheet.cells(self._position))[is_bad.argmax()], cause)
+
+    def _error(self, cell: str, cause: str) -> FormatError:
+        line = self._sheet.lines[operator.indexOf(self._sheet.cells(self._position), cell)]
+        cause = f"{reprlib.repr(cell)} {cause}"
+        if not cell:
+            cause = re.sub("^[^;]*", "the cell is empty", cause)
+        return self._sheet.error(cause, line, self._position)
 
 
-def with_names(text: CsvText, layout: TableLayout, names: Sequence[str] | None) -> TableLayout:
-    """Head the columns with `names`, or else the file's own headings, or else their indices."""
-    width = len(layout.columns)
-    if names is None:
-        if layout.header:
-            return layout
-        names = [f"column_{index}" for index in range(width)]
-    if len(names) != width:
-        raise text.error(f"names= has {len(names)} names, but the table has {width} columns")
-    line = (layout.header or layout.sample[0]).line
-    return layout._replace(header=Row(line, [""] * layout.columns.start + list(names)))
+def _composed(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def require_distinct_names(text: CsvText, layout: TableLayout, columns: list[int]) -> None:
-    seen = {""}
-    for column in columns:
-        if (name := layout.name(column)) in seen:
-            cause = f"a second column is named {name!r}" if name else "this column has no heading"
-            line = layout.header.line if layout.header else None
-            raise text.error(f"{cause}; pass names=, or its index in drop=", line, column)
-        seen.add(name)
-
-
-def _holds_numbers(layout: TableLayout, column: int) -> bool:
-    cells = [cell for row in layout.sample if not is_gap(cell := cell_at(row, column))]
-    return 2 * sum(is_number(c) or folded(c) in TRUTH_VALUES for c in cells) > len(cells)
-
-
-def holds_text(layout: TableLayout, column: int) -> bool:
-    """Go by the majority, so that an error falls on the odd cell out."""
-    cells = [cell for row in layout.sample if (cell := cell_at(row, column))]
-    return 2 * sum(map(is_number, cells)) < len(cells)
-
-
-def _has_numbered_headings(layout: TableLayout, roles: Roles) -> bool:
-    """Spot pandas's 0,1,2: a long run of it, or a short one above fractions or truth values."""
-    first, *rest = layout.sample
-    cells = [cell_at(first, column) for column in roles.features]
-    if len(cells) < 2 or len(rest) < 3 or not _counts_up(cells):
-        return False
-    below = (cell_at(row, column) for row in rest for column in roles.features)
-    return len(cells) >= _LONG_RUN or all(has_mark(c) or folded(c) in TRUTH_VALUES for c in below)
-
-
-def _steps_evenly(layout: TableLayout, roles: Roles) -> bool:
-    """Spot wavelengths or years, such as 400,410,420, above a row that does not step so."""
-    values = parse_plain([cell_at(r, c) for r in layout.sample[:2] for c in roles.features], ".")
-    if values is None or len(layout.sample) < 2 or len(roles.features) < 3:
-        return False
-    first, second = np.diff(values.reshape(2, -1))
-    return bool(first[0]) and np.allclose(first, first[0]) and not np.allclose(first, second)
-
-
-def _starts_with_lone_word(layout: TableLayout, column: int) -> bool:
-    first, *rest = (cell_at(row, column) for row in layout.sample)
-    return bool(first) and not is_number(first) and first not in rest
-
-
-def _has_label_heading(layout: TableLayout, column: int) -> bool:
-    """Spot a first label that is a usual heading, or the only one of many that never recurs."""
-    first, *rest = (cell_at(row, column) for row in layout.sample)
-    others_recur = len(rest) >= _LONG_RUN and min(Counter(rest).values()) > 1
-    likely = others_recur or folded(first) in _USUAL_LABEL_HEADINGS
-    return likely and _starts_with_lone_word(layout, column)
-
-
-def _counts_up(cells: list[str]) -> bool:
-    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
-
-
-def _position(
-    text: CsvText, layout: TableLayout, named: dict[str, list[int]], column: Column
-) -> int:
-    """`named` has the positions of each folded heading."""
-    width = len(layout.columns)
-    if not isinstance(column, str):
-        if not -width <= column < width:
-            raise text.error(f"there is no column of index {column}; the table has {width}")
-        return layout.columns[column]
-
-    if layout.header is None:
-        raise text.error(f"found no header with a column {column!r}; give the column's index")
-    alike = named.get(folded(column), [])
-    matches = [c for c in alike if layout.name(c) == column] or alike
-    if not matches:
-        names = [reprlib.repr(layout.name(c)) for c in layout.columns[:_NAMES_IN_AN_ERROR]]
-        listed = ", ".join(names) + (", ..." if width > len(names) else "")
-        raise text.error(f"no column is named {column!r}; there are {listed}", layout.header.line)
-    if len(matches) > 1:
-        cause = f"a second column is named {column!r}; give the index of the one you mean"
-        raise text.error(cause, layout.header.line, matches[1])
-    return matches[0]
+def _unit(cell: str) -> str:
+    return re.sub(r"(?<=\w\w)s$", "", readings(cell)[1])  # 1 year and 2 years have one.

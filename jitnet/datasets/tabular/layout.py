@@ -1,185 +1,176 @@
 """Find the table in a file: which rows are titles, which is the header, and where the data is."""
 
-import unicodedata
+import reprlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from statistics import mode
 
-from jitnet.datasets.tabular.numerals import TRUTH_VALUES, is_number
+import numpy as np
+
+from jitnet.datasets.tabular.cells import counts_up, folded, is_gap, kind_of
 from jitnet.datasets.tabular.text import CsvText, Row
+from jitnet.support.numerals import readings
 
-MISSING_VALUES = frozenset({"?", "#n/a", "n/a", "na", "nan", "null"})
-
-_SAMPLE_ROWS = 200
-_SAMPLE_CELLS = 20_000
-_FEWEST_SAMPLE_ROWS = 20
+_LONG_RUN = 8  # So many numbers are seldom in order by chance.
+_USUAL_HEADINGS = frozenset({"category", "class", "label", "labels", "target"})
 
 
-class TableLayout(NamedTuple):
-    columns: range  # the cells of a row that belong to the table; those around them are empty
-    header: Row | None
-    sample: list[Row]  # the first rows of data
+class Layout:
+    """Where the table is, judged from the first rows. `expected` are headings the caller named.
 
-    def name(self, column: int) -> str:
-        """Return a column's heading, or "" if it has none."""
-        return cell_at(self.header, column) if self.header else ""
+    `columns` are the cells of a row that belong to the table, and `valued` gives the kind of those
+    that hold more than words. `header` is a row or None, and `sample` is the first rows of data.
+    In a `mixed` table, which may have text and gaps, a padded title looks just like a sample.
+    """
+
+    def __init__(
+        self,
+        text: CsvText,
+        header: bool | None,
+        expected: Sequence[str],
+        gaps: frozenset[str],
+        mixed: bool,
+    ) -> None:
+        self.text, self._gaps = text, gaps
+        rows = text.first_rows()
+        lengths = [len(row.cells) for row in rows if not row.is_comment() for _ in row.filled()]
+        if not lengths:
+            raise text.error("the file is empty, or has only blank rows")
+        length = mode(lengths)
+        table = [row for row in rows if len(row.cells) == length and not row.is_comment()]
+        used = [c for row in table if len(row.filled()) > 1 for c in row.filled()]
+        used = used or table[0].filled()
+        self.columns = range(min(used), max(used) + 1)
+        lower = table[len(table) // 2 :]  # Titles and headings have no say.
+        self.valued = {c: kind for c in self.columns if (kind := self._kind(lower, c)) != "word"}
+
+        # The data has begun by the first row that has a value in it and is as full as most.
+        data = list(filter(self._has_value, table)) if self.valued else table
+        usual = mode(len(row.filled()) for row in data)
+        begun = rows.index(next(row for row in data if len(row.filled()) >= usual))
+        values = {cell for row in rows[begun + 1 :] for cell in row.cells}
+        self.sample = [row for row in rows[:begun] if not self._is_title(row, values)] + rows[
+            begun:
+        ]
+        self.header = None
+        if header is not False:
+            self.header = (
+                _row_with_names(rows[:begun], expected)
+                or _row_with_names([rows[begun]], [name for name in expected if name not in values])
+                or self._row_of_headings(rows[: begun + 1])
+                or (self.sample[0] if header or self._starts_as_pandas_does() else None)
+            )
+        if self.header:
+            self._start_under(self.header, rows)
+        elif mixed and table[0].line < self.sample[0].line:
+            self.sample.insert(0, table[0])
+            if header is None:
+                cause = "this may be a title or data; pass skip_lines= or header=False"
+                raise text.error(cause, table[0].line)
+        elif header is None and self._may_be_headings():
+            line, cells = self.sample[0]
+            cause = f"this may be a header or data: {reprlib.repr(cells)}"
+            raise text.error(f"{cause}; pass header=True or False", line)
+        self.names = {c: self.header.at(c) if self.header else "" for c in self.columns}
+
+    def cells(self, column: int) -> list[str]:
+        return [row.at(column) for row in self.sample]
+
+    def _kind(self, rows: list[Row], column: int) -> str:
+        cells = [cell for row in rows if not is_gap(cell := row.at(column), self._gaps)]
+        kinds = Counter(kind_of(cell) for cell in cells if any(map(str.isalnum, cell)))
+        usual = max(["word", *kinds], key=kinds.__getitem__)
+        return "quantity" if usual == "number" and kinds["quantity"] else usual
+
+    def _has_value(self, row: Row) -> bool:
+        """Tell data from headings, among which a date or 400 nm may stand above plain numbers."""
+        kinds = enumerate(map(kind_of, row.cells))
+        return any(kind in ("number", self.valued.get(column)) for column, kind in kinds)
+
+    def _is_title(self, row: Row, values: set[str]) -> bool:
+        """Tell a title from a row that has lost its numbers, whose label would be in `values`."""
+        first, *_ = filled = row.filled()
+        is_cell = row.at(first) in values or is_gap(row.at(first), self._gaps)
+        is_data = is_cell or first > self.columns.start or self._has_value(row)
+        return row.is_comment() or not (is_data or len(filled) == len(self.columns))
+
+    def _row_of_headings(self, rows: list[Row]) -> Row | None:
+        """Find the row that best heads the columns of values. The last of `rows` is data."""
+        ranks = {}
+        for index, row in enumerate(rows[:-1]):
+            heads = any(not is_gap(row.at(column), self._gaps) for column in self.valued)
+            fits = len(row.cells) >= self.columns.stop > row.filled()[-1]
+            touches = rows[index + 1].line == row.line + 1
+            # A header of the wrong width must be reported, if it is right above the data.
+            misfits = touches and index == len(rows) - 2 and not row.is_comment()
+            is_wide = len(row.filled()) >= min(2, len(self.columns))
+            if heads and is_wide and (fits or misfits) and not self._has_value(row):
+                ranks[index] = (fits, not row.is_comment(), len(row.filled()), touches)
+        # Of equals it is the first, so that the others are checked as data.
+        return rows[max(ranks, key=ranks.__getitem__)] if ranks else None
+
+    def _starts_as_pandas_does(self) -> bool:
+        """Spot an empty heading above an index, beside words or the headings 0, 1, 2."""
+        corner, *headings = map(self.sample[0].at, self.columns)
+        index = self.cells(self.columns.start)[1:]
+        over_words = counts_up(index) and not self._has_value(self.sample[0])
+        return not corner and all(headings + index) and (over_words or counts_up(headings))
+
+    def _may_be_headings(self) -> bool:
+        """Spot a first row of words, or of numbers such as 0,1,2, years or wavelengths."""
+        first, *rest = self.sample
+        if not self.valued or not self._has_value(first):
+            return not self.valued or len(first.filled()) == len(self.columns)
+        words = [self.cells(c) for c in self.columns if kind_of(first.at(c)) == "word"]
+        lone = [cells for cells in words if cells[0] and cells[0] not in cells[1:]]
+        if any(folded(cells[0]) in _USUAL_HEADINGS for cells in lone):
+            return True
+        numeric = [column for column in self.columns if kind_of(first.at(column)) == "number"]
+        if first.cells == ["0"]:  # as pandas heads a Series
+            return all("." in row.at(0) for row in rest)
+        if len(numeric) < 2 or len(rest) < (1 if lone else 3):
+            return False
+        if [first.at(c) for c in numeric] == [str(i) for i in range(len(numeric))]:
+            return (len(numeric) > 2 or not words) and not counts_up(self.cells(numeric[0]))
+
+        numbers = np.array([[_value(row.at(column)) for column in numeric] for row in self.sample])
+        steps = np.diff(numbers)
+        in_order = [all(row > 0) or all(row < 0) for row in steps]
+        steps_evenly = [np.allclose(row, steps[0, 0]) for row in steps]
+        low, high = np.fmin.reduce(numbers[1:]), np.fmax.reduce(numbers[1:])
+        stands_apart = ((numbers[0] < 2 * low - high) | (numbers[0] > 2 * high - low)).all()
+        heads_classes = any(min(Counter(cells[1:]).values()) > 1 for cells in lone)
+        return in_order[0] and (
+            (len(numeric) > 2 and steps_evenly[0] and not any(steps_evenly[1:]))
+            or (len(numeric) >= _LONG_RUN and not any(in_order[1:]))
+            or (len(rest) > 2 and (stands_apart or heads_classes))
+        )
+
+    def _start_under(self, header: Row, rows: list[Row]) -> None:
+        for row in rows[: rows.index(header)]:
+            if len(row.filled()) > 1 and all(kind_of(row.at(c)) == "number" for c in row.filled()):
+                raise self.text.error("numbers above the header; see skip_lines=", row.line)
+        self.sample = rows[rows.index(header) + 1 :]
+        if not self.sample:
+            raise self.text.error("there is a header, but no data under it")
+        cells = [header.cells[0].removeprefix("# "), *header.cells[1:]]  # as np.savetxt writes it
+        has_row_names = 0 not in self.valued or counts_up(self.cells(0))
+        if self.columns == range(len(cells) + 1) and has_row_names:
+            cells.insert(0, "")  # R's write.table has no cell above them.
+        if len(cells) < self.columns.stop:
+            cause = f"the header, on line {header.line}, has only {len(cells)} cells; see header="
+            raise self.text.error(cause, self.sample[0].line, len(cells))
+        self.header = Row(header.line, cells)
+        used = [*self.columns, *self.header.filled()]
+        self.columns = range(min(used), max(used) + 1)
 
 
-def cell_at(row: Row, column: int) -> str:
-    return row.cells[column].strip() if column < len(row.cells) else ""
-
-
-def is_gap(cell: str) -> bool:
-    return not cell or cell.lower() in MISSING_VALUES
-
-
-def folded(name: str) -> str:
-    """Reduce a name to what a reader sees in it, whatever its case, spacing and composition."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def find_layout(text: CsvText, header: bool | None, names: Sequence[str]) -> TableLayout:
-    """Work out the layout from the first rows. `names` are headings that the caller expects."""
-    rows = _first_rows(text)
-    if not rows:
-        raise text.error("the file is empty, or has only blank rows")
-    with_numbers = [row for row in rows if any(map(is_number, row.cells)) and not _is_comment(row)]
-    # Only now do truth values count, because "true" is also a heading.
-    with_numbers = with_numbers or [r for r in rows if TRUTH_VALUES.keys() & map(folded, r.cells)]
-    if text.mixed:  # Any row may be data, with a number or without.
-        with_numbers = [row for row in rows if not _is_comment(row)]
-    if not with_numbers:
-        raise text.error(f"found no row with a number in it (delimiter {text.delimiter!r})")
-    columns = _filled_columns(with_numbers)
-
-    # The data has begun by the first row that is as full as most and has a number in it.
-    usual = _commonest(len(_filled(row)) for row in with_numbers)
-    first_full = rows.index(next(row for row in with_numbers if len(_filled(row)) >= usual))
-    above, below = rows[:first_full], rows[first_full + 1 :]
-    values = {cell.strip() for row in below for cell in row.cells}
-    start = next(
-        (i for i, row in enumerate(above) if not _is_title(row, columns, values)), first_full
-    )
-    headless = TableLayout(columns, None, rows[start:])
-    if text.mixed:
-        headless = _with_sparse_rows(headless, rows[:start])
-        above = [*above, rows[first_full]]
-    if header is False:
-        return headless
-
-    heading = (
-        _row_with_names(above, names)
-        or _row_with_names([rows[first_full]], [name for name in names if name not in values])
-        or _row_of_words(above, columns, rows[first_full].line)
-        or (rows[start] if header else None)
-    )
-    if heading is not None:
-        return _layout_under(heading, rows, columns, text)
-    if (line := headless.sample[0].line) < rows[start].line:
-        raise text.error("this may be a title or data; pass skip_lines= or header=False", line)
-    return headless
-
-
-def _with_sparse_rows(layout: TableLayout, titles: list[Row]) -> TableLayout:
-    """Take back the titles that are as wide as the table, and so may be data with gaps."""
-    wide = [r for r in titles if len(r.cells) >= layout.columns.stop and not _is_comment(r)]
-    return layout._replace(sample=wide + layout.sample)
-
-
-def _layout_under(heading: Row, rows: list[Row], columns: range, text: CsvText) -> TableLayout:
-    position = rows.index(heading)
-    titles, sample = rows[:position], rows[position + 1 :]
-    if stray := next(filter(_is_all_numbers, titles), None):
-        raise text.error("numbers above the header; pass skip_lines= to leave them out", stray.line)
-    if not sample:
-        raise text.error("there is a header, but no data under it")
-    if columns == range(len(heading.cells) + 1):  # R's write.table has no cell above row names.
-        heading = Row(heading.line, ["", *heading.cells])
-    if (width := len(heading.cells)) < columns.stop:
-        wider = next((row for row in sample if len(row.cells) > width), sample[0])
-        cause = f"the header, on line {heading.line}, has only {width} cells"
-        raise text.error(cause, wider.line, width)
-
-    named = _filled(heading)
-    columns = range(min(columns.start, named[0]), max(columns.stop, named[-1] + 1))
-    cells = [heading.cells[0].removeprefix("# "), *heading.cells[1:]]  # as np.savetxt writes it
-    return TableLayout(columns, Row(heading.line, cells), sample)
-
-
-def _first_rows(text: CsvText) -> list[Row]:
-    first, cells = [], 0
-    for row in text.rows():
-        if text.delimiter == " " and row.cells[0] == "#":
-            row.cells[:2] = [" ".join(row.cells[:2])]  # The mark of a comment is not a column.
-        first.append(row)
-        cells += len(row.cells)
-        if len(first) >= (_SAMPLE_ROWS if cells < _SAMPLE_CELLS else _FEWEST_SAMPLE_ROWS):
-            break
-    return first
-
-
-def _filled(row: Row) -> list[int]:
-    return [column for column, cell in enumerate(row.cells) if cell.strip()]
-
-
-def _commonest(counts: Iterable[int]) -> int:
-    return Counter(counts).most_common(1)[0][0]
-
-
-def _filled_columns(rows: list[Row]) -> range:
-    """Span the columns in use, less the empty margins that spreadsheets write."""
-    length = _commonest(len(row.cells) for row in rows)
-    filled = [_filled(row) for row in rows if len(row.cells) == length]
-    return range(min(columns[0] for columns in filled), max(columns[-1] for columns in filled) + 1)
+def _value(cell: str) -> float:
+    return next(iter(readings(cell)[0].values()), np.nan)
 
 
 def _row_with_names(rows: list[Row], names: Sequence[str]) -> Row | None:
     """Find the last row with a heading that the caller expects. A title may hold one too."""
     wanted = set(map(folded, names))
-    return next(
-        (
-            row
-            for row in reversed(rows)
-            if len(_filled(row)) > 1 and not wanted.isdisjoint(map(folded, row.cells))
-        ),
-        None,
-    )
-
-
-def _row_of_words(above: list[Row], columns: range, data_line: int) -> Row | None:
-    """Find the header among the rows above the data, by its having no numbers."""
-    rows = [row for row in above if _is_words(row) and len(_filled(row)) >= min(2, len(columns))]
-    full = [row for row in rows if _filled(row)[-1] + 1 == columns.stop]
-    if not full:
-        # One right above the data is a header of the wrong width, which must be reported.
-        return next((r for r in rows if r.line == data_line - 1 and not _is_comment(r)), None)
-    # Of a run of such rows it is the first, so that the others are checked as data.
-    heading = full.pop()
-    while full and full[-1].line == heading.line - 1 and not _is_comment(full[-1]):
-        heading = full.pop()
-    return heading
-
-
-def _is_words(row: Row) -> bool:
-    missing = sum(folded(cell) in MISSING_VALUES for cell in row.cells)
-    return not any(map(is_number, row.cells)) and 2 * missing < len(_filled(row))
-
-
-def _is_comment(row: Row) -> bool:
-    return cell_at(row, 0).startswith(("# ", "##"))  # #1 and #ff0000 may be labels.
-
-
-def _is_title(row: Row, columns: range, values: set[str]) -> bool:
-    """Tell a title from a row that has lost its numbers, whose label would be among `values`."""
-    filled = _filled(row)
-    return _is_comment(row) or (
-        _is_words(row)
-        and filled[0] <= columns.start
-        and len(filled) < len(columns)
-        and cell_at(row, filled[0]) not in values
-    )
-
-
-def _is_all_numbers(row: Row) -> bool:
-    filled = _filled(row)
-    return len(filled) > 1 and all(is_number(row.cells[column]) for column in filled)
+    named = [r for r in rows if len(r.filled()) > 1 and not wanted.isdisjoint(map(folded, r.cells))]
+    return named[-1] if named else None

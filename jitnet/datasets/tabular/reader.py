@@ -1,54 +1,54 @@
 """read_csv and read_table: a table of features and labels, as arrays."""
 
-import operator
 import os
 from collections.abc import Collection, Iterable, Sequence, Set
+from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.tabular.body import Body
-from jitnet.datasets.tabular.columns import (
-    Column,
-    assign_roles,
-    holds_text,
-    positions,
-    question_first_row,
-    question_mixed_header,
-    require_distinct_names,
-    with_names,
-)
-from jitnet.datasets.tabular.layout import find_layout
-from jitnet.datasets.tabular.mixed import MixedBody
-from jitnet.datasets.tabular.text import CsvText
-from jitnet.errors import warn
+from jitnet.datasets.tabular.cells import DATE_ORDERS, GAPS, folded, is_gap
+from jitnet.datasets.tabular.columns import Column, Notation, find_mark
+from jitnet.datasets.tabular.layout import Layout
+from jitnet.datasets.tabular.roles import features_of, positions
+from jitnet.datasets.tabular.sheet import Sheet
+from jitnet.datasets.tabular.text import CsvText, Row
+
+Key = int | str  # a column's index or name
 
 
 def read_csv(
     path: str | os.PathLike[str],
     *,
-    label: Column | Sequence[Column] | None = -1,
-    drop: Column | Sequence[Column] = (),
+    label: Key | Sequence[Key] | None = -1,
+    drop: Key | Sequence[Key] = (),
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    skip_lines: int = 0,
+    skip_lines: int | Collection[int] = 0,
+    keep_lines: Collection[int] = (),
+    gaps: str | Collection[str] = (),
+    skip_missing_labels: bool = False,
     text_labels: bool = False,
 ) -> tuple[NDArray[np.float32], Any]:
     """Read the table of numbers at `path` as `(x, y)`, where x is float32, (n, features).
 
     `label` is a column's name, in any letter case, or its index from 0; by default the last. y is
     then `(n,)`: int64 if every label is whole, else float32, or text. A list of columns gives
-    numbers of shape `(n, k)`, and None gives None. `drop` leaves columns out. Features of TRUE and
-    FALSE become 1 and 0. The file may be gzipped.
+    numbers of shape `(n, k)`, and None gives None. `drop` leaves columns out. A frame's index is no
+    feature. TRUE and FALSE become 1 and 0, and $1,200 or 12% lose their unit. The file may be
+    gzipped.
 
     The file shows whether it has a `header`, and its `delimiter`, `decimal` mark and `encoding`.
-    Titles above the header are found too, or `skip_lines` says how many lines to pass over. A bad
-    cell, a ragged row or an ambiguity is a FormatError with the line and column, and these options
-    settle ambiguities. With `text_labels`, every label is taken as written, even one that looks
-    like a number or a missing value.
+    Titles above the header are found too, or `skip_lines` says how many lines to pass over, or
+    lists their numbers from 1. `keep_lines` lists samples that look like totals. A bad cell, a
+    ragged row or an ambiguity is a FormatError with the line and column, and these options settle
+    ambiguities. With `text_labels`, every label is taken as written, even one that looks like a
+    number or a missing value. `gaps` names more spellings of a missing value, and
+    `skip_missing_labels` leaves out the rows whose label is one.
 
     >>> with open("fruit.csv", "w") as file:
     ...     print("mass;width;kind", "150;7,5;apple", "120;3,5;banana", sep="\\n", file=file)
@@ -56,50 +56,41 @@ def read_csv(
     >>> x.tolist(), y.tolist()
     ([[150.0, 7.5], [120.0, 3.5]], ['apple', 'banana'])
     """
-    _check_options(header, delimiter, decimal, skip_lines)
-    labels, dropped = _as_columns(label, "label"), _as_columns(drop, "drop")
-    one_label = _is_one_label(label, text_labels)
-
-    text = CsvText(os.fspath(path), encoding=encoding, delimiter=delimiter, skip_lines=skip_lines)
-    layout = find_layout(text, header, [name for name in labels + dropped if isinstance(name, str)])
-    roles = assign_roles(text, layout, labels, dropped)
-    if header is None and layout.header is None:
-        question_first_row(text, layout, roles)
-
-    as_text = one_label and (text_labels or holds_text(layout, roles.labels[0]))
-    body = Body(text, layout, roles, decimal, as_text=as_text, verbatim=text_labels)
-    x, y = body.read()
-    for doubt in text.doubts:
-        warn(doubt)
-    if not labels:
-        return x, None
-    return x, y.reshape(-1) if one_label else y
+    options = SimpleNamespace(**locals(), names=None, text_columns=(), date_order=None)
+    columns, y = _read(options, mixed=False)
+    return np.stack(list(columns.values()), axis=1), y
 
 
 def read_table(
     path: str | os.PathLike[str],
     *,
-    label: Column | Sequence[Column] | None = -1,
-    drop: Column | Sequence[Column] = (),
+    label: Key | Sequence[Key] | None = -1,
+    drop: Key | Sequence[Key] = (),
     names: Sequence[str] | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-    skip_lines: int = 0,
+    skip_lines: int | Collection[int] = 0,
+    keep_lines: Collection[int] = (),
+    gaps: str | Collection[str] = (),
+    skip_missing_labels: bool = False,
     text_labels: bool = False,
-    text_columns: Column | Sequence[Column] = (),
+    text_columns: Key | Sequence[Key] = (),
+    date_order: str | None = None,
 ) -> tuple[dict[str, NDArray[Any]], Any]:
     """Read a table with text and gaps as `(columns, y)`, where columns maps names to (n,) arrays.
 
     Numbers are float64 with NaN for gaps, or int64 if they are whole and complete. Text is an
     object array with None for gaps, as are codes that would lose digits as numbers, such as 007. A
-    gap is an empty cell, ?, NA, N/A, #N/A, NaN or null, in any letter case.
+    gap is an empty cell, ?, NA, N/A, #N/A, NaN or null, in any letter case. Dates become ISO
+    8601 text; `date_order` is "dmy", "mdy" or "ymd", for those that do not show it.
 
     `names` names every column of the file, the label too. A file without them or a header has
     column_0, column_1 and so on. `text_columns` are taken as written, with only empty cells as
     gaps. y is as in `read_csv`, and so are `path`, `label`, `drop`, `header`, `delimiter`,
-    `decimal`, `encoding`, `skip_lines` and `text_labels`.
+    `decimal`, `encoding`, `skip_lines`, `keep_lines`, `gaps`, `skip_missing_labels` and
+    `text_labels`.
 
     >>> with open("people.csv", "w") as file:
     ...     print("age,job,paid", "39,cook,1", ",nurse,0", "52,?,1", sep="\\n", file=file)
@@ -107,70 +98,91 @@ def read_table(
     >>> columns["age"].tolist(), columns["job"].tolist()
     ([39.0, nan, 52.0], ['cook', 'nurse', None])
     """
-    _check_options(header, delimiter, decimal, skip_lines)
-    _check_names(names)
-    labels, dropped = _as_columns(label, "label"), _as_columns(drop, "drop")
-    as_written = _as_columns(text_columns, "text_columns")
-    one_label = _is_one_label(label, text_labels)
+    return _read(SimpleNamespace(**locals()), mixed=True)
 
-    text = CsvText(
-        os.fspath(path), encoding=encoding, delimiter=delimiter, skip_lines=skip_lines, mixed=True
-    )
+
+def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]], Any]:
+    """Do what either reader's `options` ask. A `mixed` table may have text and gaps."""
+    _check(options)
+    keys = [_listed(options, option, str, int) for option in ("label", "drop", "text_columns")]
+    named_gaps = frozenset({"", *map(folded, _listed(options, "gaps", str))})
+    gaps, skip = GAPS | named_gaps, options.skip_lines
+    skipped = set(skip) if isinstance(skip, Iterable) else range(1, skip + 1)
+    text = CsvText(os.fspath(options.path), options.encoding, options.delimiter, skipped)
+
     # Names of the caller's own making are no sign of a header: a cell of data may equal one.
-    mentioned = labels + dropped + as_written if names is None else []
-    expected = [name for name in mentioned if isinstance(name, str)]
-    found = find_layout(text, header, expected)
-    layout = with_names(text, found, names)
-    roles = assign_roles(text, layout, labels, dropped)
-    if header is None:
-        question_mixed_header(text, found, expected)
-        if found.header is None:
-            question_first_row(text, found, roles)
-    require_distinct_names(text, layout, roles.features)
+    names = _listed(options, "names", str)
+    expected = [key for some in keys for key in some if isinstance(key, str) and not names]
+    layout = Layout(text, options.header, expected, gaps, mixed)
+    width = len(layout.columns)
+    if options.names is not None and len(names) != width:
+        raise text.error(f"names= has {len(names)} names, but the table has {width} columns")
+    if names or (mixed and not layout.header):
+        layout.names = {
+            c: names[i] if names else f"column_{i}" for i, c in enumerate(layout.columns)
+        }
+    labels, dropped, verbatim = (positions(layout, some) for some in keys)
+    features = features_of(layout, labels, dropped, mixed)
+    verbatim += labels if options.text_labels else []
 
-    as_text = one_label and (text_labels or holds_text(layout, roles.labels[0]))
-    body = MixedBody(text, layout, roles, decimal, as_text=as_text, verbatim=text_labels)
-    columns = body.read_columns(set(positions(text, layout, as_written)))
-    y = body.read()[1] if labels else None
-    for doubt in text.doubts:
-        warn(doubt)
-    return columns, y.reshape(-1) if y is not None and one_label else y
+    def has_labels(row: Row) -> bool:
+        missing = named_gaps if options.text_labels else gaps
+        return not any(is_gap(row.cells[column].strip(), missing) for column in labels)
+
+    sheet = Sheet(layout, features + labels, has_labels if options.skip_missing_labels else None)
+    numeric = [c for c in features + labels if c in layout.valued and c not in verbatim]
+    mark = options.decimal or find_mark(piece for c in numeric for piece in sheet.pieces[c])
+    orders = [order for order in DATE_ORDERS if options.date_order in (None, order)]
+    notation = Notation(gaps, mark, bool(options.decimal), orders)
+    arrays: dict[int, NDArray[Any]] = {}
+    for c in features + labels:
+        column = Column(sheet, c, notation)
+        if c in labels and isinstance(options.label, str | Integral):
+            arrays[c] = column.labels(named_gaps if options.text_labels else None)
+        elif c in labels:
+            arrays[c] = column.targets()
+        elif c in verbatim:
+            arrays[c] = column.words(named_gaps)
+        else:
+            arrays[c] = column.feature() if mixed else column.numbers()
+        del sheet.pieces[c]
+    sheet.refuse_totals(list(arrays.values()), _listed(options, "keep_lines", int), verbatim)
+
+    columns = {layout.names[c] if mixed else str(c): arrays[c] for c in features}
+    if not labels:
+        return columns, None
+    y = np.stack([arrays[c] for c in labels], axis=1)
+    y = y[:, 0] if isinstance(options.label, str | Integral) else y
+    return columns, y.astype(np.float32) if y.dtype.kind == "f" else y
 
 
-def _is_one_label(label: object, text_labels: bool) -> bool:
-    one_label = isinstance(label, str | int | np.integer)
-    if text_labels and not one_label:
-        raise ValueError("text_labels=True needs one label column, given without a list.")
-    return one_label
-
-
-def _check_names(names: Sequence[str] | None) -> None:
-    if names is None:
-        return
-    is_list = isinstance(names, Collection) and not isinstance(names, str | Set)
-    if not is_list or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"names must be a list of strings, got {names!r}.")
-
-
-def _as_columns(given: Column | Iterable[Column] | None, option: str) -> list[Column]:
-    if given is None:
-        return []
-    one = isinstance(given, str | bytes)
-    columns: list[Any] = list(given) if isinstance(given, Iterable) and not one else [given]
-    for column in columns:
-        if isinstance(column, bool) or not isinstance(column, str | int | np.integer):
-            raise TypeError(f"{option} takes columns' names or indices, got {column!r}.")
-    return [column if isinstance(column, str) else int(column) for column in columns]
-
-
-def _check_options(
-    header: bool | None, delimiter: str | None, decimal: str | None, skip_lines: int
-) -> None:
-    if header is not None and not isinstance(header, bool):
-        raise TypeError(f"header must be True, False or None, got {header!r}.")
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+def _check(options: SimpleNamespace) -> None:
+    if options.header is not None and not isinstance(options.header, bool):
+        raise TypeError(f"header must be True, False or None, got {options.header!r}.")
+    if (delimiter := options.delimiter) is not None and (
+        len(delimiter) != 1 or delimiter in '"\r\n'
+    ):
         raise ValueError(f"delimiter must be one character, such as ';'; got {delimiter!r}.")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
-    if operator.index(skip_lines) < 0:
-        raise ValueError(f"skip_lines must be at least 0, got {skip_lines}.")
+    if options.decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', got {options.decimal!r}.")
+    if options.date_order not in (None, *DATE_ORDERS):
+        raise ValueError(f"date_order must be one of {DATE_ORDERS}, got {options.date_order!r}.")
+    if min(_listed(options, "skip_lines", int), default=0) < 0:
+        raise ValueError(f"skip_lines must be at least 0, got {options.skip_lines}.")
+    if options.text_labels and not isinstance(options.label, str | Integral):
+        raise ValueError("text_labels=True needs one label column, given without a list.")
+    if isinstance(options.names, str | Set):
+        raise TypeError(f"names must be a list of strings, got {options.names!r}.")
+
+
+def _listed(options: SimpleNamespace, option: str, *types: type) -> list[Any]:
+    """Make a list of an option that takes none, one or many values of the given types."""
+    given = getattr(options, option)
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    values = list(given) if is_many else [given] * (given is not None)
+    values = [int(value) if isinstance(value, np.integer) else value for value in values]
+    for value in values:
+        if isinstance(value, bool) or not isinstance(value, types):
+            kinds = " or ".join(kind.__name__ for kind in types)
+            raise TypeError(f"{option} takes values of type {kinds}, got {value!r}.")
+    return values
