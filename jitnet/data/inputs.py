@@ -11,7 +11,6 @@ from jitnet.data.names import by_input, label_of
 from jitnet.data.samples import (
     Array,
     as_samples,
-    require_columns,
     require_finite_quickly,
     require_rows,
 )
@@ -34,7 +33,6 @@ def input_batch(
 
     `finite` also asks for some rows, and reads all their values. Otherwise the kernels check those.
     """
-    require_columns(x, signature.columns)
     xs = from_tokenizer(signature.inputs, x) or by_input(signature, x)
     return named_batch(signature, xs, finite, source_shape)
 

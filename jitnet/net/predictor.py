@@ -12,11 +12,12 @@ from jitnet.net.network import Net
 from jitnet.net.rewrites import with_norms_folded
 from jitnet.net.serving import Serving
 from jitnet.net.session import Session, Streaming
+from jitnet.support.attributes import Guarded
 
 __all__ = ["Predictor"]
 
 
-class Predictor(Serving):
+class Predictor(Serving, Guarded):
     """A snapshot of a `net` for serving, which is safe on many threads at once.
 
     It predicts what the net does now, whatever later happens to it, and takes and gives the same

@@ -10,6 +10,7 @@ from jitnet.graph import VARYING, Graph
 from jitnet.layers.values import Input, input_of
 from jitnet.net.inference import Inference
 from jitnet.support import arguments, as_numeric
+from jitnet.support.attributes import Guarded
 from jitnet.support.ragged import rounded_up
 
 USUAL_STEPS = 4096  # that a session with attention has room for, if nothing says otherwise
@@ -79,7 +80,7 @@ def _as_one_sequence(given: Any, input_: Input, label: str) -> Any:
     return steps
 
 
-class Session:
+class Session(Guarded):
     """One stream's recurrent states and attention caches. `Predictor.session` makes it.
 
     Any number of sessions may share a Predictor, and each is for one thread at a time.
