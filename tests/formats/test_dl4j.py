@@ -183,10 +183,14 @@ def test_the_input_shape_is_never_guessed(path):
     assert loaded(path, [strict, dense], range(7), steps).input_shape == (4, 6, 1)
 
 
-def test_flat_rows_of_several_channels_get_a_warning(path):
-    steps = {0: reshaping("feedForwardToCnn", 2, 4, 3)}
-    with pytest.warns(UserWarning, match=r"x.reshape\(-1, 3, 2, 4\)"):
-        assert loaded(path, [layer("ActivationLayer")], [], steps).input_shape == (2, 4, 3)
+def test_flat_rows_of_several_channels_are_taken_as_the_caller_says(path):
+    parts = [layer("ActivationLayer", "Identity")], [], {0: reshaping("feedForwardToCnn", 2, 4, 3)}
+    with pytest.raises(jn.FormatError, match=r"input_shape=24\..*input_shape=\(2, 4, 3\)"):
+        loaded(path, *parts)
+    rows = np.arange(48).reshape(2, 24)
+    images = np.moveaxis(rows.reshape(2, 3, 2, 4), 1, -1)
+    for x in (rows, images):
+        assert loaded(path, *parts, input_shape=x.shape[1:]).predict(x).tolist() == images.tolist()
 
 
 def test_cross_entropy_never_adds_a_softmax(path):

@@ -177,8 +177,55 @@ def test_old_batch_norm_keeps_eps_in_its_variance(model):
     end = layer("LossLayer", lossFn=MSE)
     old = model.load(row([{"batchNormalization": fields}, end]))
     np.testing.assert_allclose(old.predict([[1, 1]]), [[2, 100]], rtol=1e-6)
-    with pytest.warns(UserWarning, match="whether batch norm's variances include eps"):
+    with pytest.raises(jn.FormatError, match="whether its variances include eps"):
         model.load(row([layer("BatchNormalization", **fields), end]))
+    for eps in (0, 1e-3):  # the two remedies that the error names
+        stated = layer("BatchNormalization", nout=2, eps=eps, useLogStd=False)
+        found = model.load(row([stated, end])).predict([[1, 1]])
+        np.testing.assert_allclose(found, [np.add([0.25, 1e-4], eps) ** -0.5], rtol=1e-6)
+
+
+def test_a_locked_batch_norm_learns_only_its_statistics(model, rng):
+    model.stored = [0, 0, 1, 1]
+    fields = {"nout": 2, "useLogStd": False, "lockGammaBeta": True, "gamma": 2, "beta": 3}
+    net = model.load(row([layer("BatchNormalization", **fields), layer("LossLayer", lossFn=MSE)]))
+    jn.Trainer(net, jn.SGD(0.1)).step(rng.normal(5, 1, (8, 2)), np.zeros((8, 2)))
+    assert net.params.tolist() == [2, 2, 3, 3]
+    assert net.layers[0].state["mean"].min() > 0.3
+
+
+@pytest.mark.parametrize("kind", ["ActivationLayer", "LossLayer", "ConvolutionLayer"])
+def test_a_softmax_on_an_image_with_its_channels_first_is_refused(model, kind):
+    model.stored = [1, 2, 3, 4, 5, 6]
+    fields = {"nin": 2, "nout": 2, "kernelSize": [1, 1], "lossFn": MSE}
+    with pytest.raises(jn.FormatError, match=r"axis of a softmax over this image.*CnnLossLayer"):
+        model.load(row([layer(kind, "Softmax", **fields)]), (3, 4, 2))
+
+
+@pytest.mark.parametrize(
+    ("fields", "end"), [({}, "CnnLossLayer"), ({"cnn2dDataFormat": "NHWC"}, "ActivationLayer")]
+)
+def test_a_softmax_that_every_release_takes_over_the_channels(model, rng, fields, end):
+    x = rng.normal(size=(2, 3, 4, 5))
+    scores = np.exp(model.pointwise(x, 2))
+    layers = [pointwise(3, 2, **fields), layer(end, "Softmax", lossFn={"MCXENT": {}})]
+    assert_predicts(model.load(row(layers), (4, 5, 3)), x, scores / scores.sum(1, keepdims=True))
+
+
+def test_a_softmax_in_a_convolution_along_steps_is_refused_in_either_format(model):
+    model.stored = [1, 2, 3, 4, 5, 6]
+    fields = {"nin": 2, "nout": 2, "kernelSize": [1], "rnnDataFormat": "NWC"}
+    with pytest.raises(jn.FormatError, match="axis of a softmax over this sequence"):
+        model.load(row([layer("Convolution1DLayer", "Softmax", **fields)]))
+
+
+def test_a_loss_with_weights_is_not_taken_for_one_without(model):
+    model.stored = [1, 2, 0, 0]
+    output = layer("OutputLayer", nin=1, nout=2, lossFn={"MSE": {"weights": [1, 9]}})
+    with pytest.warns(UserWarning, match="no loss like MSE with weights"):
+        net = model.load(row([output]))
+    assert net.loss is None
+    assert net.predict([[1]]).tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -318,11 +365,9 @@ def test_normalisers_of_images(model, rng, by_pixel):
     if by_pixel:
         stored = normalizer("STANDARDIZE", ">?", [False], mean.ravel(), 200 + mean.ravel())
     y = model.pointwise((x - mean) / (200 + mean) if by_pixel else x / 255 * 2 - 1, 2)
-    with pytest.warns(UserWarning, match="DL4J took flat rows"):
-        net = model.load(
-            row([pointwise(2, 2)], {0: image("FeedForwardToCnn", 2, 3, 2)}), normalizer=stored
-        )
-    assert_predicts(net, x, y)
+    configuration = row([pointwise(2, 2)], {0: image("FeedForwardToCnn", 2, 3, 2)})
+    assert_predicts(model.load(configuration, (2, 3, 2), normalizer=stored), x, y)
+    assert_predicts(model.load(configuration, 12, normalizer=stored), x.reshape(2, 12), y)
 
 
 def test_scaled_labels_never_gain_a_softmax(model):

@@ -104,7 +104,8 @@ class Builder:
         return self.add(layers.Dropout(round(1 - kept, 12)), x) if kept and kept != 1 else x
 
     def activation(self, node: Node, x: Signal) -> Signal:
-        function = _activation(node, x)
+        function = settings.activation(node.spec)
+        _require_known_axis(node, function, x)
         if function.name == "hardsigmoid":
             x = self.add(layers.Rescale(HARD_SIGMOID_SCALE), x)
         return x if function.name == "identity" else self.add(function, x)
@@ -113,18 +114,25 @@ class Builder:
         self, node: Node, x: Signal, cls: type, outputs: int, **options: Any
     ) -> tuple[Signal, Weights]:
         """Add a layer and its activation, and return the dict for its weights too."""
-        function, bias = _activation(node, x), field(node.spec, "hasBias", bool, True)
+        function, bias = settings.activation(node.spec), field(node.spec, "hasBias", bool, True)
         is_own = function.alpha is None and function.name not in ("identity", "hardsigmoid")
         layer = cls(outputs, activation=function.name if is_own else None, bias=bias, **options)
         y = self.add(layer, x)
+        _require_known_axis(node, function, y)
         return (y if is_own else self.activation(node, y)), self.weights(y)
 
 
-def _activation(node: Node, x: Signal) -> layers.Activation:
-    function = settings.activation(node.spec)
-    if function.name == "softmax" and x.form == "sequence" and not x.channels_last:
-        raise ValueError("DL4J's releases disagree on the axis of a softmax over a sequence.")
-    return function
+def _require_known_axis(node: Node, function: layers.Activation, x: Signal) -> None:
+    """Some releases take a softmax over the last axis, whatever it holds, and others do not."""
+    # One release's 1-D convolution moves the channels first, whatever its format.
+    are_channels_last = x.channels_last and node.kind != "convolution1d"
+    is_by_channel = x.form == "flat" or are_channels_last or node.kind == "cnnloss"
+    if function.name == "softmax" and not is_by_channel:
+        end = "a CnnLossLayer" if x.form == "image" else "an RnnLossLayer"
+        raise ValueError(
+            f"DL4J's releases disagree on the axis of a softmax over this {x.form}; for one over "
+            f"the channels, move it into {end}."
+        )
 
 
 def stated_inputs(spec: Record, actual: int) -> int:

@@ -53,7 +53,8 @@ def _loss(b: Builder, node: Node) -> str | None:
         note_lost_loss(b, f"{function.name} after {activation}")
         return None
     if function.fields.get("weights") is not None:
-        b.notes.append("its loss has weights, which are left out; see fit's class_weight.")
+        note_lost_loss(b, f"{function.name} with weights (for classes, fit has class_weight)")
+        return None
     return name
 
 

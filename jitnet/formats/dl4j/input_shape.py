@@ -1,5 +1,6 @@
 """DL4J stores no input shape, but what each layer needs can be followed back to the inputs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.description import DENSE, FOLD, UNFOLD, Node
 from jitnet.formats.dl4j.kinds import FORMS
+from jitnet.formats.dl4j.reshaping import flat_order
 from jitnet.formats.reading import field
 from jitnet.layers.values import Input
 from jitnet.runtime import ceil_div
@@ -25,6 +27,7 @@ class Need(NamedTuple):
     sides: tuple[Side, ...] = ()
     channels_last: bool = False
     ids: int = 0
+    takes_rows: bool = False  # of an image: DL4J also takes it flattened
 
 
 def needs_of(nodes: list[Node]) -> dict[Hashable, Need]:
@@ -41,6 +44,13 @@ def input_for(need: Need, given: Shape | None, advice: str) -> Input:
     """`advice` says how to pass a shape, which takes the place of its {}."""
     if given is None:
         given = _only_shape(need, advice.replace("{}", SHAPES[need.form or "image"]))
+        # A net takes rows for images and images for rows, so a wrong guess would go unnoticed.
+        if need.takes_rows and flat_order(given, need.channels_last) is not None:
+            raise ValueError(
+                "DL4J took flat rows with the channels first. For those, "
+                f"{advice.replace('{}', str(math.prod(given)))} For images with the channels "
+                f"last, {advice.replace('{}', str(given))}"
+            )
     elif need.ids and given[need.form == "sequence" :] not in ((), (1,), (1, 1)):
         raise ValueError(f"it takes one id at a time, but input_shape is {given}.")
     elif need.form == "sequence" and not need.ids and given[2:] not in ((), (1,)):
@@ -70,7 +80,7 @@ def _both(a: Need, b: Need) -> Need:
     pairs = zip(a.sides, b.sides, strict=False)
     sides = tuple((max(p[0], q[0]), min(p[1], q[1])) for p, q in pairs) or a.sides or b.sides
     form, depth, last = a.form or b.form, a.depth or b.depth, a.channels_last or b.channels_last
-    return Need(form, depth, sides, last, a.ids or b.ids)
+    return Need(form, depth, sides, last, a.ids or b.ids, a.takes_rows or b.takes_rows)
 
 
 def _before(node: Node, after: Need) -> Need:
@@ -99,8 +109,9 @@ def _before(node: Node, after: Need) -> Need:
         case "cnntofeedforward" | "tensorflowcnntofeedforward" | "feedforwardtocnn" | "cnntornn":
             height, width, depth = settings.image_shape(spec)
             sides = ((height, height), (width, width)) if height and width else ()
-            last |= kind.startswith("feedforward") and after.channels_last
-            return Need("image", depth, sides, last)
+            takes_rows = kind.startswith("feedforward")
+            last |= takes_rows and after.channels_last
+            return Need("image", depth, sides, last, takes_rows=takes_rows)
         case "kerasflattenrnn":
             length = field(spec, "tsLength", int, 0)
             sides = ((length, length),) if length > 0 else ()

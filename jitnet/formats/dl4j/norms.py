@@ -7,6 +7,7 @@ from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.builder import Builder, Signal
 from jitnet.formats.dl4j.description import Node
 from jitnet.formats.reading import as_weights, field, require_stated
+from jitnet.support.arguments import SMALLEST_FLOAT
 
 NOTICEABLE = 1e-4  # as a share of a variance
 
@@ -32,16 +33,20 @@ def batch_norm(b: Builder, node: Node, x: Signal) -> Signal:
         if (least := float(variance.min())) <= 0:
             raise ValueError("it divides by a variance that is not positive.")
         if "@class" in spec and eps > NOTICEABLE * least:
-            b.notes.append(
-                "it does not say whether batch norm's variances include eps, and some are small "
-                "enough for that to matter. They are taken to include it, as in DL4J of 2018."
+            raise ValueError(
+                "it does not say whether its variances include eps, and some are small enough for "
+                "that to matter. To add eps, as today's DL4J does, give the layer "
+                '"useLogStd": false in configuration.json. To take them as they are, as older '
+                'releases did, give it "eps": 0 too.'
             )
         eps = min(eps, least)
         variance = variance - np.float32(eps)
     if variance.min() < 0:
         raise ValueError("it has a negative variance.")
     momentum = round(1 - field(spec, "decay", float, 0.9), 12)
-    y = b.add(layers.BatchNorm(momentum=momentum, eps=eps), x)
+    y = b.add(layers.BatchNorm(momentum=momentum, eps=eps or SMALLEST_FLOAT), x)
+    if is_locked:
+        y.value._layer.lr_multiplier = 0.0
     b.weights(y).update(gamma=gamma, beta=beta, mean=mean, var=variance)
     return y
 

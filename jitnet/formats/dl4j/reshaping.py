@@ -87,11 +87,6 @@ def flat_to_image(b: Builder, node: Node, x: Signal) -> Signal:
         return shaped(b, x, image, channels_last)
     x.require("image")
     _require_stated_image(node, x)
-    if flat_order(shape := x.spec.shape, x.channels_last) is not None:
-        b.notes.append(
-            f"DL4J took flat rows, channels first. This net takes images of {shape}: pass "
-            f"x.reshape(-1, {shape[2]}, {shape[0]}, {shape[1]}).transpose(0, 2, 3, 1)."
-        )
     return x
 
 
