@@ -54,13 +54,37 @@ def test_data_elsewhere_is_refused(tmp_path, way):
         jn.load(path)
 
 
-def test_a_model_and_its_data_may_both_be_links_as_in_a_hubs_cache(tmp_path):
-    blob = with_data_in(tmp_path / "blobs", "m.data")
-    (blob.parent / "1f2e").write_bytes(WEIGHTS.tobytes())
-    (snapshot := tmp_path / "snapshot").mkdir()
-    (snapshot / "m.onnx").symlink_to(blob)
-    (snapshot / "m.data").symlink_to(blob.parent / "1f2e")
-    assert jn.load(snapshot / "m.onnx").predict([[1, 1]]).tolist() == [[4, 6]]
+def in_a_hubs_cache(folder, location, homes):
+    """A snapshot links into its repository's blobs, which may link on into a store for all."""
+    contents = with_data_in(folder / "made", location).read_bytes(), WEIGHTS.tobytes()
+    repository = folder / "hub/models--a--b"
+    (snapshot := repository / "snapshots/0abc/onnx").mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for name, content, home in zip(("m.onnx", "m.data"), contents, homes, strict=True):
+        blob = repository / "blobs" / name.encode().hex()
+        (snapshot / name).symlink_to(f"../../../blobs/{blob.name}")
+        if home:
+            (folder / "hub" / home).parent.mkdir(parents=True, exist_ok=True)
+            blob.symlink_to(f"../../{home}")
+        blob.write_bytes(content)
+    return snapshot / "m.onnx"
+
+
+@pytest.mark.parametrize("model", [None, "blobs/1f/1f2e"])
+@pytest.mark.parametrize("data", [None, "blobs/c4/c4d0"])
+def test_a_model_and_its_data_may_both_be_links_as_in_a_hubs_cache(tmp_path, model, data):
+    path = in_a_hubs_cache(tmp_path, "m.data", [model, data])
+    assert jn.load(path).predict([[1, 1]]).tolist() == [[4, 6]]
+
+
+@pytest.mark.parametrize(
+    ("location", "home"), [("m.data", "token"), ("../../../../blobs/c4/c4d0", "blobs/c4/c4d0")]
+)
+def test_a_model_in_a_hubs_cache_reads_only_the_blobs_that_are_linked_beside_it(
+    tmp_path, location, home
+):
+    with pytest.raises(jn.FormatError, match="not beside the model"):
+        jn.load(in_a_hubs_cache(tmp_path, location, ["blobs/1f/1f2e", home]))
 
 
 @pytest.mark.parametrize(

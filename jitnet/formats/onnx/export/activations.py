@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from jitnet import layers
 from jitnet.formats.exporting import mean_and_std
 from jitnet.formats.onnx.export.writer import Entries, Writer
@@ -75,16 +77,18 @@ def _clip(writer: Writer, layer: layers.Clip) -> None:
 
 
 def _prelu(writer: Writer, layer: layers.PReLU) -> None:
-    writer.apply("PRelu", writer.by_channel(layer.params["slope"]))
+    (slope,) = writer.weights(layer, layer.params["slope"])
+    writer.apply("PRelu", writer.by_channel(slope))
 
 
 def _rescale(writer: Writer, layer: layers.Rescale) -> None:
-    writer.apply("Mul", writer.by_channel(layer.scale))
-    writer.apply("Add", writer.by_channel(layer.offset))
+    scale, offset = writer.weights(layer, np.ravel(layer.scale), np.ravel(layer.offset))
+    writer.apply("Mul", writer.by_channel(scale))
+    writer.apply("Add", writer.by_channel(offset))
 
 
 def _standardize(writer: Writer, layer: layers.Standardize) -> None:
-    mean, std = mean_and_std(layer)
+    mean, std = writer.weights(layer, *map(np.ravel, mean_and_std(layer)))
     writer.apply("Sub", writer.by_channel(mean))
     writer.apply("Div", writer.by_channel(std))
 

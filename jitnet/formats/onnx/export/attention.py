@@ -52,7 +52,7 @@ def _positions(writer: Writer, layer: layers.Positions) -> None:
     places = steps.places(spec)
     if steps.is_padded(spec):  # padding may reach beyond the table
         places = writer.node("Where", steps.is_real(spec), places, 0)
-    writer.apply("Add", writer.node("Gather", writer.constant(layer.params["W"]), places))
+    writer.apply("Add", writer.node("Gather", *writer.weights(layer, layer.params["W"]), places))
 
 
 def _rotation(writer: Writer, op: Rotation) -> None:

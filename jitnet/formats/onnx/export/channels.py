@@ -15,7 +15,7 @@ def _dense(writer: Writer, layer: layers.Dense) -> None:
     if writer.is_image:
         writer.channels_last()
         writer.apply("Flatten")
-    weights, *bias = map(writer.constant, layer.params.values())
+    weights, *bias = writer.weights(layer, *layer.params.values())
     if not writer.input_spec.steps:
         writer.apply("Gemm", weights, *bias)
         return
@@ -25,12 +25,12 @@ def _dense(writer: Writer, layer: layers.Dense) -> None:
 
 
 def _embedding(writer: Writer, layer: layers.Embedding) -> None:
-    ids, writer.x = writer.x, writer.constant(layer.params["W"])
-    writer.apply("Gather", ids)
+    writer.x = writer.node("Gather", *writer.weights(layer, layer.params["W"]), writer.x)
 
 
 def _table_product(writer: Writer, op: TableProduct) -> None:
-    writer.apply("MatMul", writer.constant(op.embedding.params["W"].T))
+    (table,) = writer.weights(op.embedding, op.embedding.params["W"])
+    writer.apply("MatMul", writer.node("Transpose", table, perm=[1, 0]))
 
 
 def _maxout(writer: Writer, layer: layers.Maxout) -> None:

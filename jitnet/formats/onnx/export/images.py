@@ -11,7 +11,7 @@ from jitnet.formats.onnx.export.writer import Entries, Writer
 def _conv(writer: Writer, layer: layers.Conv) -> None:
     writer.channels_first()
     weights, *bias = layer.params.values()
-    arrays = map(writer.constant, [weights.transpose(3, 2, 0, 1), *bias])
+    arrays = writer.weights(layer, weights.transpose(3, 2, 0, 1), *bias)
     writer.apply(
         "Conv", *arrays, dilations=layer.dilation, group=layer.groups, **_window(writer, layer)
     )
@@ -25,7 +25,7 @@ def _conv_transpose(writer: Writer, layer: layers.ConvTranspose) -> None:
     beside = window.width - (window.out_width - 1) * window.stride_x - window.size_x
     writer.apply(
         "ConvTranspose",
-        *map(writer.constant, [weights.transpose(3, 2, 0, 1), *bias]),
+        *writer.weights(layer, weights.transpose(3, 2, 0, 1), *bias),
         kernel_shape=layer.size,
         strides=layer.stride,
         pads=[top, left, bottom, right],

@@ -18,6 +18,7 @@ from jitnet.formats.onnx.export import (
     sequences,
 )
 from jitnet.formats.onnx.export.writer import Entries, Value, Writer
+from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
 from jitnet.support import blaming, extras
 from jitnet.version import VERSION
@@ -71,7 +72,12 @@ def write(net: Net) -> bytes:
         producer_name="jitnet",
         producer_version=VERSION,
     )
-    labels = {"classes": plain_classes(net), "columns": net.columns, "metadata": net.metadata}
+    names = dict(zip(graph.outputs, (each.name for each in outputs), strict=True))
+    labels = {"columns": net.columns, "metadata": net.metadata}
+    labels["named_inputs"] = isinstance(net.inputs, dict) and INPUT in net.inputs
+    labels["named_outputs"] = isinstance(net.outputs, dict) and OUTPUT in net.outputs
+    for key, value in (("classes", plain_classes(net)), ("target_columns", net.target_columns)):
+        labels[key] = {names[k]: v for k, v in value.items()} if isinstance(value, dict) else value
     with blaming("metadata"):
         texts = {key: json.dumps(v, default=_as_list) for key, v in labels.items() if v}
     onnx.helper.set_model_props(model, texts)

@@ -12,8 +12,8 @@ class Nodes:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
-    def constant(self, values: ArrayLike, dtype: type = np.float32) -> str:
-        name = f"/constant_{len(self.constants)}"
+    def constant(self, values: ArrayLike, dtype: type = np.float32, owner: str = "") -> str:
+        name = f"{owner}/constant_{len(self.constants)}"
         array: Any = np.array(values, dtype, order="C")
         self.constants.append(self._onnx.numpy_helper.from_array(array, name))
         return name

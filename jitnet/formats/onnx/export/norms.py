@@ -13,7 +13,7 @@ def _batch_norm(writer: Writer, layer: layers.BatchNorm) -> None:
     writer.channels_first()
     arrays = layer.params["gamma"], layer.params["beta"], layer.state["mean"], layer.state["var"]
     with writer.steps_last():
-        writer.apply("BatchNormalization", *map(writer.constant, arrays), epsilon=layer.eps)
+        writer.apply("BatchNormalization", *writer.weights(layer, *arrays), epsilon=layer.eps)
 
 
 def _centre(writer: Writer) -> None:
@@ -25,7 +25,7 @@ def _layer_norm(writer: Writer, layer: layers.LayerNorm) -> None:
     writer.channels_last()
     _centre(writer)
     writer.apply(
-        "LayerNormalization", *map(writer.constant, layer.params.values()), epsilon=layer.eps
+        "LayerNormalization", *writer.weights(layer, *layer.params.values()), epsilon=layer.eps
     )
 
 
@@ -39,7 +39,7 @@ def _divide_by_rms(writer: Writer, eps: float) -> None:
 def _rms_norm(writer: Writer, layer: layers.RMSNorm) -> None:
     writer.channels_last()
     _divide_by_rms(writer, layer.eps)
-    writer.apply("Mul", writer.by_channel(layer.params["gamma"]))
+    writer.apply("Mul", *writer.weights(layer, layer.params["gamma"]))
 
 
 def _group_norm(writer: Writer, layer: layers.GroupNorm) -> None:
@@ -50,8 +50,9 @@ def _group_norm(writer: Writer, layer: layers.GroupNorm) -> None:
         _centre(writer)
     _divide_by_rms(writer, layer.eps)
     writer.reshape((depth, *sides))
-    writer.apply("Mul", writer.by_channel(layer.params["gamma"]))
-    writer.apply("Add", writer.by_channel(layer.params["beta"]))
+    gamma, beta = writer.weights(layer, layer.params["gamma"], layer.params["beta"])
+    writer.apply("Mul", writer.by_channel(gamma))
+    writer.apply("Add", writer.by_channel(beta))
 
 
 def _lrn(writer: Writer, layer: layers.LRN) -> None:

@@ -35,15 +35,14 @@ def _recurrent(writer: Writer, layer: Recurrent, *states: Value) -> None:
         parted = writer.node("Reshape", state.name, writer.integers([-1, ways, layer.units]))
         return writer.node("Transpose", parted, perm=[1, 0, 2])
 
+    w, r, b, *peepholes = writer.weights(layer, *_arrays(layer, GATES[operator]))
     optional = [lengths, *map(by_direction, states)]
-    if "P" in layer.params:
-        peepholes = layer.params["P"].reshape(ways, -1, layer.units)[:, PEEPHOLES]
-        optional += [*[""] * (2 - len(states)), writer.constant(peepholes.reshape(ways, -1))]
+    if peepholes:
+        optional += [*[""] * (2 - len(states)), *peepholes]
     writer.apply("Transpose", perm=[1, 0, 2])
     writer.apply(
         operator,
-        *map(writer.constant, _arrays(layer, GATES[operator])),
-        *optional,
+        *(w, r, b, *optional),
         output=0 if layer.sequences else 1,
         hidden_size=layer.units,
         direction="bidirectional" if layer.bidirectional else "forward",
@@ -54,8 +53,8 @@ def _recurrent(writer: Writer, layer: Recurrent, *states: Value) -> None:
     writer.reshape(writer.output_shape)
 
 
-def _arrays(layer: Recurrent, gates: list[int]) -> tuple[Floats, Floats, Floats]:
-    """Return W and R as (ways, gates * units, inputs), and B as (ways, 2 * gates * units)."""
+def _arrays(layer: Recurrent, gates: list[int]) -> list[Floats]:
+    """Return W and R as (ways, gates * units, inputs), then B and any P with a row for each way."""
     params, ways = layer.params, 1 + layer.bidirectional
 
     def reordered(rows: Floats) -> Floats:
@@ -65,7 +64,10 @@ def _arrays(layer: Recurrent, gates: list[int]) -> tuple[Floats, Floats, Floats]
     recurrent = params["U"].reshape(ways, layer.units, -1).transpose(0, 2, 1)
     biases = params["b"], params.get("c", np.zeros_like(params["b"]))
     joined = np.concatenate([reordered(each)[..., 0] for each in biases], axis=1)
-    return reordered(params["W"].T), reordered(recurrent), joined
+    arrays = [reordered(params["W"].T), reordered(recurrent), joined]
+    if "P" in params:
+        arrays.append(params["P"].reshape(ways, -1, layer.units)[:, PEEPHOLES].reshape(ways, -1))
+    return arrays
 
 
 def _formula(layer: Recurrent) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def _conv(writer: Writer, layer: layers.Conv1D) -> None:
     with writer.steps_last():
         writer.apply(
             "Conv",
-            *map(writer.constant, [weights.T, *bias]),
+            *writer.weights(layer, weights.T, *bias),
             kernel_shape=[layer.size],
             strides=[layer.stride],
             dilations=[layer.dilation],

@@ -83,13 +83,16 @@ class Steps:
         x = self.taken(x, places) if self.is_padded(spec) else node("Gather", x, places, axis=1)
         return self._where(is_real, x, 0)
 
-    def as_long_as(self, wanted: Spec, x: str, spec: Spec) -> str:
+    def as_long_as(self, like: str, wanted: Spec, x: str, spec: Spec) -> str:
         """Sequences that are joined have the same real steps, but may differ in their padding."""
-        if wanted.timeline == spec.timeline or not (self.is_padded(wanted) or self.is_padded(spec)):
-            return x
         node = self._nodes.node
-        places = node("Min", self.places(wanted), node("Sub", self.total(spec), 1))
-        return node("Gather", x, places, axis=1)
+        if wanted.timeline != spec.timeline and (self.is_padded(wanted) or self.is_padded(spec)):
+            places = node("Min", self.places(wanted), node("Sub", self.total(spec), 1))
+            x = node("Gather", x, places, axis=1)
+        if wanted.steps != spec.steps:  # one length is fixed, and a single step must not broadcast
+            depth = self._nodes.integers([spec.depth])
+            x = node("Reshape", x, node("Concat", node("Shape", like, end=2), depth, axis=0))
+        return x
 
     def padded_last(self, ids: str, spec: Spec) -> str:
         """Return an input of the model, with any padding moved to the end."""

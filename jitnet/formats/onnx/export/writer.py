@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.formats.onnx.export.nodes import Nodes
 from jitnet.formats.onnx.export.steps import Steps
 from jitnet.graph import VARYING, Spec
+from jitnet.layers import Layer
 from jitnet.support import Shape
 
 # An entry is called with the Writer, the layer, and a Value for each input after the first.
@@ -33,6 +33,14 @@ class Writer(Nodes):
         self.steps = Steps(self)
         self.x, self.transposed = "", False
         self.input_spec = self.output_spec = Spec(())  # of the layer that is being written
+        self._weights: dict[Layer, list[str]] = {}
+
+    def weights(self, layer: Layer, *arrays: ArrayLike) -> list[str]:
+        """Write a layer's arrays once for all its calls, under names that show whose they are."""
+        if layer not in self._weights:
+            owner = f"/{type(layer).__name__}_{len(self._weights)}"
+            self._weights[layer] = [self.constant(array, owner=owner) for array in arrays]
+        return self._weights[layer]
 
     def declared(self, name: str, spec: Spec) -> Any:
         """Describe an input or an output of the model. Axes of one name must be equally long."""
@@ -71,8 +79,8 @@ class Writer(Nodes):
     def side_axes(self) -> list[int]:
         return [2, 3] if self.transposed else [1, 2]
 
-    def by_channel(self, values: ArrayLike) -> str:
-        return self.constant(np.reshape(values, (-1, 1, 1) if self.transposed else -1))
+    def by_channel(self, vector: str) -> str:
+        return self.unsqueezed(vector, 1, 2) if self.transposed else vector
 
     def apply(self, operator: str, *others: str, **attributes: Any) -> None:
         """Replace the current value by `operator(x, *others)`."""
@@ -94,7 +102,7 @@ class Writer(Nodes):
         else:
             self.channels_last()
         name, self.value = self.x, current
-        return self.steps.as_long_as(current.spec, name, other.spec)
+        return self.steps.as_long_as(current.name, current.spec, name, other.spec)
 
     def channels_first(self) -> None:
         if self.is_image and not self.transposed:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.source import Source, fingerprint
 from jitnet.formats.onnx.reader.tensor import ZERO, Cells, Tensor, numbered
 from jitnet.formats.reading import as_weights
 from jitnet.support import Shape
@@ -22,19 +22,26 @@ def picked(source: Source, cells: Cells) -> Source:
     """Return a result that holds these cells in their order, in whatever shape is at hand."""
     if not cells.size:
         raise ValueError("its input is empty.")
+    if source.size == cells.size and np.array_equal(numbered(cells.shape), cells):
+        return source
+    if (key := fingerprint(cells)) not in source.picks:
+        source.picks[key] = _picked_anew(source, cells)
+    return source.picks[key]
+
+
+def _picked_anew(source: Source, cells: Cells) -> Source:
     for layer, result in _simple_picks(source, cells):
         if result.size == cells.size and np.array_equal(result.reshape(cells.shape), cells):
-            return source if layer is None else source.then(layer)
+            return source.then(layer)
     if source.varies:
         return source.then(layers.Gather(cells.ravel()))
     whole = source.reshaped((source.size,)) if source.spec.steps else source
     return whole.then(layers.Gather(cells.reshape(_folded(cells.shape))))
 
 
-def _simple_picks(source: Source, cells: Cells) -> Iterator[tuple[layers.Layer | None, Cells]]:
+def _simple_picks(source: Source, cells: Cells) -> Iterator[tuple[layers.Layer, Cells]]:
     """Yield the usual layers that might give these cells, each with those that it would give."""
     grid, depth = numbered(source.shape), source.spec.depth
-    yield None, grid
     first, count = int(cells.flat[0]), cells.size * depth // source.size
     if 0 <= first < first + count <= depth:
         yield layers.Slice(first, first + count), grid[..., first : first + count]

@@ -37,6 +37,12 @@ def _known(value: Any) -> int:
     return int(number)
 
 
+def _note_owner(node: Node, y: Tensor) -> None:
+    for x in node.inputs:
+        if isinstance(x, Tensor) and x.is_constant and isinstance(y.source, Source):
+            y.source.owner = y.source.owner or x.owner
+
+
 class Evaluation:
     """`outputs` holds the value of each of the model's outputs, by name."""
 
@@ -45,7 +51,7 @@ class Evaluation:
         self._readers = Counter(file.body.outputs)
         self._readers.update(name for n in nodes if n.op != "Shape" for name in n.input_names)
         self._needed = {*self._readers, *(name for node in nodes for name in node.input_names)}
-        self._declared = file.declared
+        self._declared, self._is_ours = file.declared, file.is_ours
         # ONNX's inference counts a window that starts in the padding, and runtimes do not.
         self._trusts_sizes = not any(node.attributes.get("ceil_mode") for node in nodes)
         self._values: dict[str, Any] = {"": None, **inputs}
@@ -60,7 +66,9 @@ class Evaluation:
     def _run(self, body: Body, given: Sequence[Any] = ()) -> list[Any]:
         self._work += max(len(body.nodes), 1)
         limits.require_at_most(self._work, MOST_NODES, "nodes or more with its loops written out")
-        self._values |= {name: Tensor(cells) for name, cells in body.constants.items()}
+        for name, cells in body.constants.items():
+            owner = name.rpartition("/")[0] if self._is_ours else ""
+            self._values[name] = Tensor(cells, owner=owner)
         for name, value in zip(body.inputs, given, strict=False):
             self._keep(name, value)
         for written in body.nodes:
@@ -91,6 +99,7 @@ class Evaluation:
             for name, each in zip(node.output_names, results, strict=False):
                 if isinstance(each, Tensor):
                     self._check(node, each, self._declared.get(name, Declared()).dims)
+                    _note_owner(node, each)
             return results
         except FAULTS as error:
             return (Refusal(f"{node.label}: {error}"),) * len(node.output_names)

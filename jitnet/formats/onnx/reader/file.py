@@ -1,6 +1,7 @@
 """A model as the `onnx` package parses and checks it, with the data that lies beside it."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,6 +86,7 @@ class ModelFile:
             if model.functions:
                 _require_few_calls(model)
                 model = extras.require("onnx.inliner", "onnx").inline_local_functions(model)
+            _give_unique_names(model.graph, ChainMap(), set())
             del model.graph.value_info[:]  # tools that edit a model often leave these stale
             for each in model.graph.output:
                 if each.type.HasField("tensor_type"):
@@ -163,6 +165,8 @@ class ModelFile:
             if self.dtype_of(tensor.data_type) is None:
                 raise ValueError(f"its type, {tensor.data_type}, is unknown.")
             array: Cells = self._onnx.numpy_helper.to_array(tensor)
+            if array.dtype.names:  # these are the numbers' bits, and not their values
+                raise ValueError(f"its type, {array.dtype.names[0]}, needs onnx 1.19 or later.")
         self.stored += array.size
         if array.dtype == object:
             array = array.astype(str)
@@ -178,13 +182,40 @@ def _tensors_in(message: Any) -> Iterator[Any]:
                 yield from [part] if kind.message_type.name == "TensorProto" else _tensors_in(part)
 
 
+def _give_unique_names(graph: Any, outer: ChainMap[str, str], taken: set[str]) -> None:
+    """An inner graph may reuse a name, which then hides the outer one in that graph alone."""
+    values, names = (*graph.input, *graph.initializer), outer.new_child()
+    made = (name for node in graph.node for name in node.output)
+    for name in filter(None, dict.fromkeys([*(each.name for each in values), *made])):
+        unique = name
+        while unique in taken:
+            unique += f"#{len(taken)}"
+        names[name] = unique
+        taken.add(unique)
+    for each in (*values, *graph.value_info, *graph.output):
+        each.name = names.get(each.name, each.name)
+    for node in graph.node:
+        for listed in (node.input, node.output):
+            listed[:] = [names.get(name, name) for name in listed]
+        for inner in (each.g for each in node.attribute if each.HasField("g")):
+            _give_unique_names(inner, names, taken)
+
+
+def _homes_of_data(model: Path) -> list[Path]:
+    """Return the folders into which a link beside the model may lead."""
+    folders = [model.parent.resolve()]
+    if model.is_symlink():  # a hub's cache keeps the files themselves anywhere under "blobs"
+        folders.append(model.resolve().parent)
+        folders += [above / "blobs" for folder in folders for above in folder.parents]
+    return folders
+
+
 def _fetch(tensor: Any, model: Path, room: int) -> int:
     """Move a tensor's data into it from a file in the model's folder. Return its size."""
     entries = {each.key: each.value for each in tensor.external_data}
     location = entries.get("location", "")
     path = Path(os.path.realpath(model.parent / location))
-    # In a hub's cache, both files are links into one other folder.
-    is_beside = path.is_relative_to(model.parent.resolve()) or path.parent == model.resolve().parent
+    is_beside = any(map(path.is_relative_to, _homes_of_data(model)))
     if os.path.isabs(location) or ".." in Path(location).parts or not is_beside:
         raise ValueError(f"its data is in {location!r}, which is not beside the model.")
     if not os.path.isfile(path):

@@ -52,6 +52,7 @@ class Inputs:
             raise ValueError("it has no input that it reads.")
         given = shapes_by_name(shapes, names, unread=set(file.body.inputs) - read)
         self._notes, self._batch = notes, 0
+        self.is_ours = file.is_ours  # and so its axes are in order already
         self.sources: dict[str, Source] = {}
         self.tensors: dict[str, Tensor] = {}
         self.layouts: dict[str, AxisOrder] = {}
@@ -62,11 +63,20 @@ class Inputs:
                     raise ValueError("it must be an array of numbers, and not an empty one.")
                 usage = usage_of(name, len(dims), file.body)
                 if file.is_ours:
-                    usage = replace(usage, batch=0, channels=len(dims) - 1)
+                    ids = usage.ids or (MOST_IDS if dtype.kind == "i" else 0)
+                    usage = replace(usage, batch=0, channels=len(dims) - 1, ids=ids)
                 self._add(name, dims, usage, given.get(name))
-        images = [each.order for each in self.layouts.values() if len(each.order) == 3]
-        self.are_channels_last = bool(images) and images[0] == sorted(images[0])
-        self.is_ours = file.is_ours  # and so its axes are in order already
+
+    def channels_like(self, sides: Dims, axes: list[int]) -> int | None:
+        """Settle the channels of an image that no node tells, by the first image that comes in."""
+        for name, (_, order) in self.layouts.items():
+            if len(order) == 3:
+                if order == sorted(order):
+                    return axes[-1]
+                if sides == [self.tensors[name].shape[axis] for axis in sorted(order)]:
+                    return axes[0]
+                break
+        return _channels(sides, axes, Usage())
 
     def _batch_axis(self, dims: Dims, usage: Usage) -> int | None:
         """The first input settles the batch. With a batch of 1, every value is one sample's."""
@@ -116,7 +126,7 @@ class Inputs:
         if usage.ids or usage.pad is not None:
             if len(sides) > 1 and sides[1:] != [1]:
                 raise ValueError("ids must come one for each sample, or one for each step.")
-            if not sides or (steps == 1 and usage.pad is None):
+            if not sides or (steps == 1 and usage.pad is None and not self.is_ours):
                 return Input(ids=usage.ids)
             return Input(ids=usage.ids or MOST_IDS, sequence=True, steps=steps, pad=usage.pad)
         if len(sides) == 2 or (sides and steps is None):

@@ -41,6 +41,8 @@ def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Re
 
     names_inputs = len(inputs.sources) > 1 or (file.is_ours and INPUT not in starts)
     names_outputs = len(ends) > 1 or (file.is_ours and OUTPUT not in ends)
+    names_inputs |= "named_inputs" in file.properties  # by the name that a lone one gets anyway
+    names_outputs |= "named_outputs" in file.properties
     for_outputs = (ends, outputs.losses, outputs.classes)
     y, loss, classes = (_as_given(each, names_outputs) for each in for_outputs)
     stored = file.stored + IMPLIED_WEIGHTS
@@ -57,9 +59,8 @@ def _restore_labels(net: Net, properties: dict[str, str]) -> None:
     """jitnet's own models carry these as JSON."""
     labels = {
         key: parse_json(properties[key], limits.MOST_DESCRIPTION_BYTES)
-        for key in properties.keys() & {"classes", "columns", "metadata"}
+        for key in properties.keys() & {"classes", "columns", "target_columns", "metadata"}
     }
     net.classes = labels.get("classes", net.classes)
-    if columns := labels.get("columns"):
-        net.columns = tuple(map(str, columns))
+    net.columns, net.target_columns = labels.get("columns"), labels.get("target_columns")
     net.metadata = dict(labels.get("metadata", {}))

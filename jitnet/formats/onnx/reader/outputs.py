@@ -55,7 +55,7 @@ def _by_sample(y: Tensor) -> Tensor:
 
 
 def _layout(y: Tensor, inputs: Inputs) -> AxisOrder:
-    """Put the steps first or the channels last. An image with no known channels is as the input."""
+    """Put the steps first or the channels last."""
     marked = [mark.axis for mark in y.marks if mark.is_batch]
     lone = [axis for axis in marked or range(y.rank) if y.cells.shape[axis] == 1]
     batch = next((axis for axis in lone if not y.steps or axis != y.steps.axis), None)
@@ -67,8 +67,8 @@ def _layout(y: Tensor, inputs: Inputs) -> AxisOrder:
     order, channels = [axis for axis in range(y.rank) if axis != batch], y.channels
     if inputs.is_ours:
         return AxisOrder(batch, order)
-    if channels is None and len(order) == 3 and not inputs.are_channels_last:
-        channels = order[0]
+    if channels is None and len(order) == 3:
+        channels = inputs.channels_like([y.shape[axis] for axis in order], order)
     if steps := y.steps:
         return AxisOrder(batch, sorted(order, key=lambda axis: axis != steps.axis))
     return AxisOrder(batch, sorted(order, key=lambda axis: axis == channels and len(order) < 4))

@@ -13,11 +13,12 @@ from jitnet.formats import limits
 from jitnet.kernels.sequence.steps import Slide, output_steps
 
 MOST_NUMBERS = 1 << 26  # of one value, each of which takes four bytes to follow
+PERIOD = math.lcm(*range(1, 65))
 
 
 def stand_in(name: str) -> int:
     """No stride divides it, so that T // 2 * 2 is never taken for T."""
-    return random.Random(name).getrandbits(128) * math.lcm(*range(1, 65)) + 1
+    return random.Random(name).getrandbits(128) * PERIOD + 1
 
 
 BATCH = stand_in("the batch")
@@ -25,6 +26,13 @@ BATCH = stand_in("the batch")
 
 def is_free(size: int) -> bool:
     return abs(size) > 1 << 64
+
+
+def is_always_above(size: int, number: int) -> bool:
+    """Every stand-in is 1 modulo PERIOD, so a sum or product of them shows its least value."""
+    return (
+        size > 0 and not is_free(number) and not is_free(least := size % PERIOD) and least > number
+    )
 
 
 def quotient(size: int, divisor: int) -> int:

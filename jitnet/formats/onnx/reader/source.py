@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jitnet.formats.assembly import GraphAssembly, Weights
 from jitnet.graph import VARYING, Spec
@@ -26,7 +27,9 @@ class Source:
         made = maker if isinstance(maker, Input) else maker(*(Value(x.spec) for x in inputs))
         self.spec: Spec = made._spec
         self.is_shared = False  # several nodes read it
+        self.owner = ""  # the layer that the file names its weights after
         self.serial_number = next(_serial_numbers)
+        self.picks: dict[Any, Source] = {}  # so that readers of the same cells have one source
         self._views: dict[Shape, Source] = {}
 
     @property
@@ -99,13 +102,14 @@ def assembled(outputs: Iterable[Source]) -> tuple[GraphAssembly, dict[Source, Va
 
 def _identity(source: Source) -> Any:
     """Equal vectors, or matrices of one number, may be first values and no sign of sharing."""
-    if not any(array.ndim > 1 and np.ptp(array) for array in source.weights.values()):
+    arrays = source.weights.values()
+    if not any(source.owner or (array.ndim > 1 and np.ptp(array)) for array in arrays):
         return source
-    arrays = [
-        (name, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest())
-        for name, array in source.weights.items()
-    ]
-    return repr(source.maker), *arrays
+    return source.owner, repr(source.maker), *source.weights, *map(fingerprint, arrays)
+
+
+def fingerprint(array: NDArray[Any]) -> tuple[Shape, bytes]:
+    return array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
 
 
 def _is_tied(source: Source, embedding: Source) -> bool:

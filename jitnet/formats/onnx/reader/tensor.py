@@ -43,6 +43,7 @@ class Tensor:
     source: Any = None
     channels: int | None = None  # the axis that a window has taken for the channels
     filling: float | None = None  # what padded steps are known to hold
+    owner: str = ""  # of a constant: the layer whose weights these are, if the file says so
 
     @property
     def rank(self) -> int:

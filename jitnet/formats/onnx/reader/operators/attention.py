@@ -101,11 +101,13 @@ def _projected(x: Tensor) -> Projected:
     cells = np.moveaxis(x.cells, -2, 0).reshape(x.cells.shape[-2], -1)
     made, depth = x.computed, x.computed.spec.depth
     by_step = cells[0] + depth * np.arange(len(cells))[:, None]
-    is_dense = type(made.maker) is layers.Dense and made.spec.steps
+    is_dense = type(made.maker) is layers.Dense
     has_all_steps = made.size == len(cells) * depth and np.array_equal(cells, by_step)
     if is_dense and has_all_steps and cells.min() >= 0 and cells[0].max() < depth:
         weights, bias = made.weights["W"][:, cells[0]], made.weights.get("b")
-        return Projected(made.inputs[0], weights, None if bias is None else bias[cells[0]])
+        (source,) = made.inputs
+        source = source if made.spec.steps else source.reshaped((1, source.size))
+        return Projected(source, weights, None if bias is None else bias[cells[0]])
     require_room([cells.shape[1]] * 2)
     return Projected(as_sequence(x, cells), np.eye(cells.shape[1], dtype=np.float32), None)
 
@@ -197,6 +199,8 @@ def _attention(node: Node) -> Tensor:
     scores = Scores(node.attribute("scale", q.shape[-1] ** -0.5), bool(node.attribute("is_causal")))
     node.ignore("softmax_precision", "qk_matmul_output_mode")
     mask = node.optional(3)
+    if mask and node.opset >= 24 and mask.shape[-1:] != k.shape[-2:-1]:
+        raise ValueError("its mask is not as long as its keys; cut the keys that it leaves out.")
     is_seen = _is_seen_when_added if mask is None or mask.cells.dtype != bool else lambda v: 1 * v
     if not (mask is None or scores.see_only(mask, is_seen)) or not (y := attended(q, k, v, scores)):
         raise ValueError(

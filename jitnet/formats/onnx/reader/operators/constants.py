@@ -8,8 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitnet.formats.onnx.reader.idioms import idiom
 from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.sizes import is_free, quotient, require_room, split_sizes
+from jitnet.formats.onnx.reader.sizes import (
+    is_always_above,
+    is_free,
+    quotient,
+    require_room,
+    split_sizes,
+)
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned, constant
 
@@ -108,8 +115,7 @@ def _on_free_sizes(op: str, *terms: Any) -> Any:
     are_equal = len(set(terms)) == 1
     if op in ("Max", "Min") and are_equal:
         return terms[0]
-    # Exporters compare a size with -1 to expand it and with 1 to squeeze it.
-    if op == "Equal" and (are_equal or min(terms, key=abs) in (-1, 0, 1)):
+    if op == "Equal" and (are_equal or is_always_above(max(terms), min(terms))):
         return are_equal
     if op == "Div" and (terms[0] % terms[1] == 0 or not is_free(terms[1])):
         return quotient(*terms) if is_free(terms[0]) else 0
@@ -118,6 +124,16 @@ def _on_free_sizes(op: str, *terms: Any) -> Any:
         if op in ("Mul", "Where") or is_free(result):
             return result
     raise ValueError(NEEDS_FIXED_SIZES)
+
+
+@idiom(("Where", ("Equal", "sides", "marker"), "kept", "sides"))
+def _sides_to_expand(sides: Tensor, marker: Tensor, kept: Tensor) -> Tensor | None:
+    """PyTorch marks a side that stays with -1, which no free size is."""
+    if not all(x.is_constant and not x.marks for x in (sides, marker, kept)):
+        return None
+    if sides.cells.dtype != object or (marker.cells != -1).any():
+        return None
+    return constant(np.where(sides.cells == marker.cells, kept.cells, sides.cells))
 
 
 @operator("Shape")

@@ -64,7 +64,9 @@ def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
         if _places_of_marks(x) != _places_of_marks(lead):
             raise ValueError("its inputs do not agree on the axes of the batch and the steps.")
     if any(x.source is not lead.source for x in parts):
-        lead, *_ = parts = _beside_each_other(parts, axis)
+        marks = next((x for x in parts if bulk_of(x)[0]), lead).marks  # as a merge takes its steps
+        parts = _beside_each_other(parts, axis)
+        lead = replace(parts[0], marks=marks)
     elif not lead.is_constant:
         lead = lead.with_source(lead.computed)
     return replace(lead, cells=np.concatenate([x.cells for x in parts], axis))

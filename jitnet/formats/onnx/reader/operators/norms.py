@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.reader.arranging import by_rows, is_whole
+from jitnet.formats.onnx.reader.arranging import along, by_rows, is_whole, picked
 from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
 from jitnet.formats.onnx.reader.node import Node, operator
 from jitnet.formats.onnx.reader.operators.arithmetic import (
@@ -38,6 +38,9 @@ def standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
     x.require_fixed(*axes)
     source, width = x.computed, math.prod(x.shape[axis] for axis in axes)
     depth, count = source.spec.depth, x.cells.size // width
+    if source.varies and count > 1:
+        layer = layers.GroupNorm(count, eps=_eps(eps))
+        return along(x, axes, lambda x: x.holding(picked(source, x.cells).then(layer)))
     if width != depth and is_whole(x) and depth % count == 0:
         group_of = np.moveaxis(x.cells, axes, range(-len(axes), 0)).reshape(count, -1)
         group_of = group_of % depth // (depth // count)

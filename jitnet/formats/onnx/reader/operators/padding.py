@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.reader.arranging import each_number
+from jitnet.formats.onnx.reader.arranging import as_sequence, each_number
 from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
 from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Node
 from jitnet.formats.onnx.reader.operators import steps, windows
 from jitnet.formats.onnx.reader.operators.constants import PLACES
+from jitnet.formats.onnx.reader.operators.positions import are_places
 from jitnet.formats.onnx.reader.operators.reductions import axes_of
 from jitnet.formats.onnx.reader.sizes import Mark, is_free, steps_after
+from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor, aligned
 
 
@@ -111,7 +113,10 @@ def _reversed(x: Tensor, lengths: Tensor) -> Tensor | None:
     return replace(each_number(x, layers.Reverse()), filling=x.filling) if fits else None
 
 
-@idiom(("Gather", "x", ("Min", "places", "last"), {"axis": 1}))
+CLAMPED = "Gather", "x", ("Min", "places", "last"), {"axis": 1}
+
+
+@idiom(CLAMPED)
 def _padded_as_another(x: Tensor, places: Tensor, last: Tensor) -> Tensor | None:
     """The merge that follows has its own check that both are equally long."""
     if not ((mark := _steps(x)) and places.source is PLACES):
@@ -120,6 +125,31 @@ def _padded_as_another(x: Tensor, places: Tensor, last: Tensor) -> Tensor | None
         return None
     longer = mark._replace(size=places.shape[0], real=mark.real or mark.size)
     return replace(x, filling=None).with_steps(longer)
+
+
+SHAPE_OF_ANOTHER = "Concat", ("Shape", "like", {"start": 0, "end": 2}), "depth"
+
+
+@idiom(("Reshape", Either(CLAMPED, "x"), SHAPE_OF_ANOTHER))
+def _as_long_as_another(x: Tensor, like: Tensor, depth: Tensor, **clamp: Tensor) -> Tensor | None:
+    """One length is fixed and the other free. Only a merge can hold them to be equal."""
+    if bool(x.steps) == bool(like.steps) or x.shape[::2] != (like.shape[0], scalar(depth)):
+        return None
+    if not all(_is_sequence(each) for each in (x, like)):
+        return None
+    if clamp and not (
+        are_places(clamp["places"], like, 1) and scalar(clamp["last"]) == x.shape[1] - 1
+    ):
+        return None
+    both = Source(layers.Concat(), *(as_sequence(each, each.cells[0]) for each in (like, x)))
+    y = like.holding(both, (*like.cells.shape[:2], both.spec.depth))
+    return y.with_cells(y.cells[..., like.shape[2] :])
+
+
+def _is_sequence(x: Tensor) -> bool:
+    marks = x.with_steps(None).marks
+    is_by_sample = x.rank == 3 and x.cells.shape[0] == 1 and not any(mark.axis for mark in marks)
+    return is_by_sample and isinstance(x.source, Source) and (not x.steps or x.is_along_steps(1))
 
 
 def _shifted(zeros: Pattern) -> Pattern:

@@ -77,7 +77,7 @@ def _sines(speeds: str, phases: str) -> Pattern:
     return "Cast", ("Sin", ("Add", angles, phases))
 
 
-def _are_places(places: Tensor, x: Tensor, axis: int) -> bool:
+def are_places(places: Tensor, x: Tensor, axis: int) -> bool:
     if places.shape != (x.shape[axis],):
         return False
     if is_free(x.shape[axis]):
@@ -93,7 +93,7 @@ def _is(given: Tensor, wanted: Cells | float) -> bool:
 @idiom(("Add", "x", _sines("speeds", "phases")))
 def _waves(x: Tensor, places: Tensor, speeds: Tensor, phases: Tensor) -> Tensor | None:
     """As jitnet writes them."""
-    if x.rank != 3 or x.cells.shape[0] > 1 or not _are_places(places, x, 1):
+    if x.rank != 3 or x.cells.shape[0] > 1 or not are_places(places, x, 1):
         return None
     waves, is_cosine = np.divmod(np.arange(x.cells.shape[2]), 2)
     if not (_is(speeds, speeds_of(len(waves))[waves]) and _is(phases, is_cosine * np.pi / 2)):
@@ -108,7 +108,7 @@ SINES = "Mul", ("Gather", "x", "swap", {"axis": -1}), ("Unsqueeze", _sines("sign
 @idiom(("Add", COSINES, SINES))
 def _rotation(x: Tensor, places: Tensor, **given: Tensor) -> Tensor | None:
     """As jitnet writes it, on (batch, steps, heads, width)."""
-    if x.rank != 4 or x.shape[3] % 2 or not _are_places(places, x, 1):
+    if x.rank != 4 or x.shape[3] % 2 or not are_places(places, x, 1):
         return None
     width = x.cells.shape[3]
     speeds = speeds_of(width)
