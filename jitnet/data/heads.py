@@ -50,10 +50,6 @@ class Signature(NamedTuple):
     timing: Timing | None = None  # if it takes sequences
 
     @property
-    def columns(self) -> Names | None:
-        return None if self.names_inputs else next(iter(self.input_columns.values()), None)
-
-    @property
     def scored(self) -> dict[str, Head]:
         """The heads that have a loss."""
         return {name: head for name, head in self.heads.items() if head.loss}

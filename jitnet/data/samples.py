@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.data.columns import require_columns as require_columns
 from jitnet.engine.program import run_on_crew
 from jitnet.kernels.step.batches import probe_finite
 from jitnet.runtime import cut

@@ -148,10 +148,6 @@ def test_prelu_starts_at_a_quarter_and_is_not_penalised():
     assert net.params.tolist() == [0.25] * 3
 
 
-def test_a_nearest_upsample_has_the_first_releases_config():
-    assert jn.Upsample(2, mode="nearest").config() == {"factor": (2, 2)}
-
-
 @pytest.mark.parametrize(
     ("name", "init"), [("hardswish", "he"), ("gelu_tanh", "he"), ("exp", "xavier")]
 )

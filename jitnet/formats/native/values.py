@@ -19,7 +19,7 @@ from jitnet.formats.reading import Record, field
 from jitnet.layers.rows import Container
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.table import TableEmbedding
-from jitnet.layers.values import Input
+from jitnet.layers.values import Input, with_saved_defaults
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Configured, arguments, constructor_defaults
 from jitnet.training import optimizers
@@ -209,6 +209,7 @@ class Decoder:
         if isinstance(cls, Configured) or not callable(cls):
             raise ValueError(f"custom[{name!r}] must be the class itself, got {cls!r}.")
         config = {key: self.decode(item) for key, item in field(record, "config", dict).items()}
+        config = with_saved_defaults(config) if cls is Input else config
         try:
             inspect.signature(cls).bind(**config)
         except TypeError as error:
