@@ -316,7 +316,7 @@ class Quantile(Fixed, Loss):
         count, order = len(self.quantiles), np.argsort(self.quantiles)
         shares = [np.interp(0.5, sorted(self.quantiles), order == each) for each in range(count)]
         by_target = outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // count, count)
-        return by_target @ np.array(shares, np.float32)
+        return np.asarray((by_target * np.array(shares, np.float32)).sum(axis=-1))
 
     def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
         levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, truth)

@@ -1,6 +1,7 @@
 """Checked data as named columns. Training and inference are both fed this."""
 
 import math
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ from jitnet.support import Shape
 from jitnet.support.ragged import Ragged
 
 CONVERTED_FLOATS = 1 << 20
+COMPARED_ROWS = 64
 IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle
 
 Samples: TypeAlias = Array | Ragged
@@ -62,6 +64,11 @@ class Batch(NamedTuple):
     def has(self, role: Role, name: str) -> bool:
         return self.find(role, name) is not None
 
+    @property
+    def is_masked(self) -> bool:
+        """Whether a mask leaves out any whole sample, pixel or step."""
+        return any(column.role == "kept" for column in self.columns)
+
     def items(self) -> Iterator[tuple[Column, Any]]:
         return zip(self.columns, self.arrays, strict=True)
 
@@ -101,6 +108,12 @@ class Batch(NamedTuple):
     def take(self, rows: slice | Ints) -> "Batch":
         return Batch(self.columns, tuple(array[rows] for array in self.arrays))
 
+    def fingerprint(self) -> str:
+        """Tell data sets apart by their length and a few rows, without reading them whole."""
+        picked = self.take(np.linspace(0, self.rows - 1, COMPARED_ROWS, dtype=np.int64))
+        checksum = digest(*(array.astype(np.float32) for array in picked.dense_arrays()))
+        return f"{self.rows} rows with checksum {checksum:08x}"
+
     def is_flat(self) -> bool:
         """Tell whether the kernels can read the arrays as they are."""
         return all(_is_flat(array, column.dtype) for column, array in self.items())
@@ -125,6 +138,13 @@ class Batch(NamedTuple):
 
 def batch_of(columns: dict[Column, Any]) -> Batch:
     return Batch(tuple(columns), tuple(columns.values()))
+
+
+def digest(*arrays: Array) -> int:
+    checksum = 0
+    for array in arrays:
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum
 
 
 def _is_flat(array: Samples, dtype: type[np.generic]) -> bool:

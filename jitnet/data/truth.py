@@ -40,6 +40,9 @@ def truth_columns(
             weights = combined(weights, counted[..., 0])
         elif counted.size:
             columns[Column("mask", name, shape)] = counted
+        if counted.size:
+            by_target = counted[..., :1] if by_pixel else counted.reshape(rows, *shape)
+            columns |= _kept_column(name, by_target)
         if class_weight is not None:
             weights = combined(weights, class_weights(class_weight, targets, counted, head))
     if weights.size:
@@ -85,7 +88,7 @@ def step_truth_columns(
     of_steps = {}
     for column, values in found.items():
         entries = flat(values, np.float32).reshape(len(values), -1)
-        of_steps[column._replace(is_steps=True)] = Ragged(entries, steps.spans)
+        of_steps[column._replace(is_steps=True, dtype=np.float32)] = Ragged(entries, steps.spans)
     return of_steps | columns
 
 
@@ -96,7 +99,7 @@ def _columns_of_steps(
 
     A mask with one value a step becomes a weight, and so is never as wide as a vocabulary.
     """
-    shape, columns = head.target_shape, {}
+    shape, columns = head.target_shape, _kept_column(name, mask) if mask.size else {}
     if mask.size and mask.shape[1] > 1:
         columns[Column("mask", name, shape)] = mask
     elif mask.size:
@@ -109,6 +112,12 @@ def _columns_of_steps(
     if weights.size:
         columns[Column("weights", name, ())] = weights
     return {_column_of(targets, name, shape): targets.values} | columns
+
+
+def _kept_column(name: str, mask: Array) -> dict[Column, Array]:
+    """Mark each row, or pixel, of which the mask keeps any target, unless that is all of them."""
+    kept = np.ascontiguousarray(mask.any(axis=-1)).view(np.uint8)
+    return {} if kept.all() else {Column("kept", name, kept.shape[1:], np.uint8): kept}
 
 
 def _column_of(targets: Targets, name: str, shape: Shape) -> Column:

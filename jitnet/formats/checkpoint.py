@@ -1,23 +1,35 @@
 """The callback that saves a Trainer as it goes."""
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any, NamedTuple
 
+from jitnet.data.batch import digest
 from jitnet.errors import FormatError, warn
 from jitnet.formats.atomic import replacing, require_writable
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, Record, as_path, field, opened
-from jitnet.support import arguments
+from jitnet.support import Shape, arguments
+from jitnet.training.audience import DATA
 from jitnet.training.callbacks import Callback, Logs, Watch
 from jitnet.training.trainer import Trainer
+
+
+class Contents(NamedTuple):
+    """What tells two files of one fit apart."""
+
+    net: int  # a checksum
+    description: str
 
 
 class Checkpoint(Callback):
     """A callback that saves the Trainer at `path`, a `.safetensors` file, for `load_trainer`.
 
     `keep` says which epoch the file holds. The "latest" is written after `every` epochs, and when
-    `fit` ends. The "best" is judged by `monitor` and `mode`, as in `EarlyStopping`; a resumed run
-    has to beat the file's best.
+    `fit` ends, with what other callbacks have done to the Trainer, wherever they are in the list.
+    The "best" is judged by `monitor` and `mode`, as in `EarlyStopping`. A resumed run, or a new
+    Trainer of the trained net, has to beat the file's best.
 
     While another program keeps the file from being replaced, the Trainer waits in a spare file
     beside it, which a warning names.
@@ -29,6 +41,7 @@ class Checkpoint(Callback):
     3
     """
 
+    _saves_trainer = True
     _spare: str | None = None
 
     def __init__(
@@ -51,48 +64,60 @@ class Checkpoint(Callback):
         if keep == "best" and every != 1:
             raise ValueError('Checkpoint: every is for keep="latest".')
         self._watch = Watch(monitor, mode)
-        self._earlier: Record = {}
-        self._unsaved = False
 
     def _judges_weights_by(self, default: str) -> str | None:
         return (self.monitor or default) if self.keep == "best" else None
 
     def on_fit_begin(self, trainer: Trainer) -> None:
-        self._watch, self._unsaved = Watch(self.monitor, self.mode), False
+        self._watch, self._has_epochs = Watch(self.monitor, self.mode), False
+        self._written: Contents | None = None
+        self._notes: Record | None = None  # if the file is to hold the Trainer as it is now
+        self._earlier: Record = {}
         models.describe(trainer)  # what cannot be saved should fail now, not after an epoch
         if _writes(trainer):
             require_writable(self.path)
-            resumed = self.keep == "best" and trainer.epochs > 0
-            self._earlier = self._best_in_file(trainer) if resumed else {}
+            self._earlier = self._best_in_file(trainer) if self.keep == "best" else {}
 
     def on_epoch_end(self, trainer: Trainer, logs: Logs) -> None:
         self._move_spare_into_place()
-        if self.keep == "latest":
-            self._unsaved = True
-            if trainer.epochs % self.every == 0:
-                self._write(trainer, {})
-            return
-        name = self._watch.name_in(logs)
-        if name in self._earlier:
-            self._watch.best = self._earlier.pop(name)
-        if self._watch.improves(logs, of_weights=True):
-            self._write(trainer, {"best": {name: float(self._watch.best)}})
+        self._has_epochs, self._notes = True, None
+        if self.keep == "best":
+            name = self._watch.name_in(logs)
+            if name in self._earlier:
+                self._watch.best = self._earlier.pop(name)
+            if self._watch.improves(logs, of_weights=True):
+                data = trainer._learner.memory.get(DATA)
+                self._notes = {"best": {name: float(self._watch.best)}, "best_on": data}
+        elif trainer.epochs % self.every == 0:
+            self._notes = {}
+        self._save(trainer)
 
     def on_fit_end(self, trainer: Trainer) -> None:
         self._move_spare_into_place()
-        if self._unsaved:
-            self._write(trainer, {})
+        self._notes = {} if self.keep == "latest" and self._has_epochs else None
+        self._save(trainer)
 
-    def _write(self, trainer: Trainer, notes: Record) -> None:
-        self._unsaved = False
-        if not _writes(trainer):
+    def _on_settled(self, trainer: Trainer) -> None:
+        # The best value was that of the weights in the file, so those must stay.
+        if self.keep == "latest" or (self._written and self._written.net == _digest_of(trainer)):
+            self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        """Write the file if it is due, unless it already holds just this."""
+        if self._notes is None or not _writes(trainer):
             return
         description, tensors = models.describe(trainer)
+        contents = Contents(_digest_of(trainer), repr(description | self._notes))
+        if contents != self._written:
+            self._write(trainer, description | self._notes, tensors)
+            self._written = contents
+
+    def _write(self, trainer: Trainer, description: Record, tensors: container.Tensors) -> None:
         stem = os.path.splitext(os.path.realpath(self.path))[0]
         spare = f"{stem}.spare-{os.urandom(4).hex()}.safetensors"
         try:
             with replacing(self.path, spare) as file:
-                container.write(file, description | notes, tensors)
+                container.write(file, description, tensors)
         except PermissionError:
             if not os.path.exists(spare):
                 raise
@@ -117,14 +142,30 @@ class Checkpoint(Callback):
                 self._spare = None
 
     def _best_in_file(self, trainer: Trainer) -> Record:
-        """Return {monitor: value} if the file is from an earlier part of this trainer's run."""
+        """Return {monitor: value} if the file is from an earlier part of this net's training."""
+        net = trainer.net
+        if not trainer.epochs and any(part._is_as_drawn for part in net._parts):
+            return {}
         newest = self._spare if self._spare and os.path.exists(self._spare) else self.path
         with suppress(FileNotFoundError, FormatError), opened(newest) as (_, file):
-            description = container.read(file)[0]
-            if field(field(description, "net", dict), "seed", int) == trainer.net.seed:
+            description, tensors = container.read(file)
+            has_trained = trainer.epochs or any(part._has_learned for part in net._parts)
+            is_own = has_trained and field(field(description, "net", dict), "seed", int) == net.seed
+            # A net that was loaded, or made of another's layers, is known by what it is scored on.
+            has_same_data = description.get("best_on", "") == trainer._learner.memory.get(DATA)
+            own_shapes = _shapes(models.describe(net)[1])
+            if (is_own or has_same_data) and _shapes(tensors) == own_shapes:
                 best = field(description, "best", dict, {})
                 return {name: field(best, name, float) for name in best}
         return {}
+
+
+def _digest_of(trainer: Trainer) -> int:
+    return digest(trainer.net._params, trainer.net._state)
+
+
+def _shapes(tensors: Mapping[str, Any]) -> dict[str, Shape]:
+    return {name: each.shape for name, each in tensors.items() if name.startswith("params.")}
 
 
 def _writes(trainer: Trainer) -> bool:

@@ -1,5 +1,6 @@
 """Scoring a net's outputs on a data set: the mean loss, and the evaluation that suits its task."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ from jitnet.evaluation import Evaluation, MultiLabelEvaluation, RegressionEvalua
 from jitnet.losses import Hinge
 from jitnet.net.inference import Inference
 from jitnet.runtime import Doubles
+from jitnet.support.ragged import Ragged
 
 AnyEvaluation: TypeAlias = Evaluation | MultiLabelEvaluation | RegressionEvaluation
 
@@ -53,15 +55,20 @@ class Scores:
 
     def __init__(self, heads: Mapping[str, Head], evaluations: Mapping[str, AnyEvaluation] = {}):
         self.heads, self.evaluations, self.rows = heads, dict(evaluations), 0
-        self.totals: dict[str, Doubles] = {}  # the summed loss, and the rows or steps that it is of
+        self.totals: dict[str, Doubles] = {}  # the summed loss, and how many rows or steps count
 
     @property
     def losses(self) -> dict[str, float]:
-        return {name: float(total / count) for name, (total, count) in self.totals.items()}
+        """A head of which everything is masked has NaN."""
+        totals = self.totals.items()
+        return {
+            name: float(total / count) if count else math.nan for name, (total, count) in totals
+        }
 
     @property
     def loss(self) -> float:
-        return sum(self.heads[name].weight * loss for name, loss in self.losses.items())
+        known = {name: loss for name, loss in self.losses.items() if not math.isnan(loss)}
+        return sum(self.heads[n].weight * loss for n, loss in known.items()) if known else math.nan
 
     def add(self, inference: Inference, batches: Iterable[Batch]) -> "Scores":
         for batch in batches:
@@ -74,7 +81,7 @@ class Scores:
     def merge(
         self, rows: int, totals: Mapping[str, Doubles], evaluations: Mapping[str, Any]
     ) -> None:
-        """Count what another process has scored."""
+        """Count what another process, or training, has scored."""
         self.rows += rows
         for name, total in totals.items():
             self.totals[name] = self.totals.get(name, 0.0) + total
@@ -88,9 +95,12 @@ class Scores:
                 f"The net's output or loss is not finite, in the rows from {self.rows} on; "
                 "check the scale of the data and of the weights."
             )
-        self.totals[name] = self.totals.get(name, 0.0) + np.array([loss, len(outputs)])
+        head, count = self.heads[name], float(len(outputs))
+        if (kept := batch.find("kept", name)) is not None:
+            marks = kept.packed()[0] if isinstance(kept, Ragged) else kept
+            count *= np.count_nonzero(marks) / marks.size
+        self.totals[name] = self.totals.get(name, 0.0) + np.array([loss, count])
         if name in self.evaluations:
-            head = self.heads[name]
             batch = batch.of(name).by_step() if head.spec.steps else batch
             _evaluate(self.evaluations[name], name, head, batch, outputs)
 

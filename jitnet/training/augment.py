@@ -64,6 +64,13 @@ class Augment(Fixed):
     def _wire(self, plan: Plan, x: Signal, spec: Spec) -> Signal:
         return Signal(spec, self._moved(plan, x.w, x.shape, spec, x.depth), None)
 
+    def _wire_kept(self, plan: Plan, kept: Floats, source: Shape, spec: Spec) -> Floats:
+        """Move the marks of the pixels that count. Those that a shift uncovers get none."""
+        if not kept.size:
+            kept = plan.allocate(plan.rows * source[0] * source[1])
+            kept[:] = 1
+        return self._moved(plan, kept, source, spec, 1)
+
     def _wire_truth(self, plan: Plan, truth: Truth, source: Shape, spec: Spec) -> Truth:
         """`source` is the height and width of the targets, and `spec` is as they must end up."""
         weights, mask, by_pixel = truth.weights, truth.mask, truth.by_pixel

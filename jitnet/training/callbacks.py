@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["CSVLogger", "Callback", "EarlyStopping", "ReduceOnPlateau"]
 
 Logs = dict[str, float]
+State = dict[str, Any]
 HIGHER_IS_BETTER = {
     "accuracy",
     "acc",
@@ -47,6 +48,8 @@ class Callback(Configured):
     1 ['loss', 'lr']
     """
 
+    _saves_trainer = False  # if so, it runs after the callbacks that have a `_state`
+
     def _judges_weights_by(self, default: str) -> str | None:
         """If this keeps the weights of its best epoch, return the name that decides which."""
         return None
@@ -72,6 +75,16 @@ class Callback(Configured):
     def _on_pause(self, trainer: "Trainer") -> None:
         """Called whenever Python has its turn, about ten times a second."""
 
+    def _on_settled(self, trainer: "Trainer") -> None:
+        """Called once any later callbacks have seen the end of an epoch, or of the fit."""
+
+    def _state(self) -> State | None:
+        """Return what a Trainer must save for a new callback like this one to go on from here."""
+        return None
+
+    def _resume(self, trainer: "Trainer", state: State) -> None:
+        """Called after `on_fit_begin`, if the last fit was on the same data and left a state."""
+
 
 class Watch:
     """Follows one logged value, and knows its best so far."""
@@ -84,10 +97,17 @@ class Watch:
             words = set(re.findall("[a-z0-9]+", (monitor or "").lower()))
             mode = "max" if words & HIGHER_IS_BETTER and not words & LOWER_IS_BETTER else "min"
         self.sign = 1 if choice(mode, "mode", ["min", "max"]) == "min" else -1
-        self.reset()
-
-    def reset(self) -> None:
         self.best, self.epochs_since_best = self.sign * math.inf, 0
+
+    def state(self) -> State:
+        watched = self.monitor, self.sign, self.min_delta
+        return {"watched": watched, "counts": (self.best, self.epochs_since_best)}
+
+    def resume(self, state: State) -> bool:
+        """Go on from the state of a Watch, if that followed the same value in the same way."""
+        if is_alike := state["watched"] == self.state()["watched"]:
+            self.best, self.epochs_since_best = state["counts"]
+        return bool(is_alike)
 
     def reaches(self, value: float, target: float | None) -> bool:
         return target is not None and self.sign * (value - target) <= 0
@@ -102,6 +122,12 @@ class Watch:
         """Take an epoch's logs. Reaching the target is a gain, however small."""
         name = self.name_in(logs)
         value = logs.of_weights(name) if of_weights and isinstance(logs, EpochLogs) else logs[name]
+        if math.isnan(value):
+            raise ValueError(
+                f"monitor is {name!r}, which is NaN, so no epoch can be judged by it. An AUC needs "
+                "two classes in the validation data, R² two rows, and a loss a target that is not "
+                "masked. Give such data, or monitor another value."
+            )
         if self.sign * (self.best - value) > self.min_delta or self.reaches(value, target):
             self.best, self.epochs_since_best = value, 0
             return True
@@ -120,7 +146,8 @@ class EarlyStopping(Callback):
       used all its epochs.
 
     Afterwards `best_epoch` is an index into the history, and `reason` is "patience", "target" or
-    "time_limit", or None if it did not stop the fit.
+    "time_limit", or None if it did not stop the fit. Each `fit` starts it afresh, unless that
+    resumes one which was interrupted. `best_epoch` is None while the best is from before that.
 
     >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse", seed=0), jn.Adam(0.1))
     >>> stop = jn.EarlyStopping(target=0.1)
@@ -160,7 +187,7 @@ class EarlyStopping(Callback):
     def on_fit_begin(self, trainer: "Trainer") -> None:
         self._watch = Watch(self.monitor, self.mode, self.min_delta)
         self.best_epoch = self.reason = None
-        self._epoch, self._started = 0, time.monotonic()
+        self._epoch, self._started, self._is_running = 0, time.monotonic(), True
         self._best_arrays: Any = None
 
     def _on_pause(self, trainer: "Trainer") -> None:
@@ -175,14 +202,25 @@ class EarlyStopping(Callback):
                 self._best_arrays = trainer.net._params.copy(), trainer.net._state.copy()
             if watch.reaches(watch.best, self.target):
                 self._stop(trainer, "target")
-        elif self.patience is not None and watch.epochs_since_best >= self.patience:
-            self._stop(trainer, "patience")
+        self._stop_if_stalled(trainer)
         self._epoch += 1
 
     def on_fit_end(self, trainer: "Trainer") -> None:
         if self._best_arrays is not None:
             trainer.net._params[:], trainer.net._state[:] = self._best_arrays
-            self._best_arrays = None
+        self._best_arrays, self._is_running = None, False
+
+    def _state(self) -> State | None:
+        return self._watch.state() | {"arrays": self._best_arrays} if self._is_running else None
+
+    def _resume(self, trainer: "Trainer", state: State) -> None:
+        if (state["arrays"] is not None) == self.restore_best and self._watch.resume(state):
+            self._best_arrays = state["arrays"]
+            self._stop_if_stalled(trainer)
+
+    def _stop_if_stalled(self, trainer: "Trainer") -> None:
+        if self.patience is not None and self._watch.epochs_since_best >= max(self.patience, 1):
+            self._stop(trainer, "patience")
 
     def _stop(self, trainer: "Trainer", reason: str) -> None:
         self.reason = self.reason or reason
@@ -194,7 +232,7 @@ class ReduceOnPlateau(Callback):
 
     It does so after each `patience` epochs with no gain, down to `min_lr`. `monitor`, `mode` and
     `min_delta` say what a gain is, as in `EarlyStopping`. The rate must be a number, not a
-    schedule.
+    schedule. The Trainer keeps the count, so a later or a resumed `fit` goes on with it.
 
     >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse", seed=0), jn.Adam(0.01))
     >>> halve = jn.ReduceOnPlateau(factor=0.5, patience=2, min_delta=1)
@@ -220,13 +258,20 @@ class ReduceOnPlateau(Callback):
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
         self._rate(trainer)
-        if trainer.epochs == 0:  # a later call goes on, but another trainer's best means nothing
-            self._watch.reset()
+        earlier, self._watch = self._watch, Watch(self.monitor, self.mode, self.min_delta)
+        if trainer.epochs:  # a later call goes on, but another trainer's best means nothing
+            self._watch.resume(earlier.state())
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
         if not self._watch.improves(logs) and self._watch.epochs_since_best >= self.patience:
             lr, self._watch.epochs_since_best = self._rate(trainer), 0
             trainer.optimizer.lr = max(lr * self.factor, min(self.min_lr, lr))
+
+    def _state(self) -> State:
+        return self._watch.state()
+
+    def _resume(self, trainer: "Trainer", state: State) -> None:
+        self._watch.resume(state)
 
     @staticmethod
     def _rate(trainer: "Trainer") -> float:

@@ -10,19 +10,20 @@ import numpy as np
 from jitnet.data import IN_TURN, Batch, Signature
 from jitnet.data.checks import is_batches, learned_from, with_columns_of
 from jitnet.data.weights import asks_for_balance, balanced_on
-from jitnet.layers import Standardize
-from jitnet.net.inference import Inference
+from jitnet.net.scaling import learn_standardization, require_precision
 from jitnet.net.scoring import Scores
 from jitnet.runtime import Doubles, Ints, ceil_div
-from jitnet.support import arguments, blaming
+from jitnet.support import blaming
+from jitnet.training.audience import Audience
 from jitnet.training.augment import middles
 from jitnet.training.callbacks import Callback
 from jitnet.training.history import History
+from jitnet.training.holdout import Split, early_split_of, split_of
 from jitnet.training.learner import Learner
 from jitnet.training.logs import EpochLogs, KeptBatches
 from jitnet.training.progress import Progress, progress_bar
 from jitnet.training.read_ahead import read_ahead
-from jitnet.training.validation import Validation, logs_of, require_distinct_logs
+from jitnet.training.validation import Validation, logs_of, losses_of, require_distinct_logs
 
 
 class Fit:
@@ -37,16 +38,14 @@ class Fit:
         progress: bool | None,
         metrics: list[str],
     ) -> None:
-        self.trainer, self.learner, self.net, self.epochs = trainer, learner, learner.net, epochs
-        self.callbacks, self.wants_progress, self.progress = callbacks, progress, Progress()
-        self.step_callbacks = [
-            c for c in callbacks if type(c).on_step_end is not Callback.on_step_end
-        ]
+        self.learner, self.net, self.epochs = learner, learner.net, epochs
+        self.audience = Audience(trainer, learner, callbacks)
+        self.wants_progress, self.progress = progress, Progress()
         require_distinct_logs(self.net._signature)
         self.metrics, self.seen = metrics, KeptBatches()
         self.validation: Validation | None = None
         self.epoch, self.rows = 0, 0
-        self.sums = np.zeros(learner.update.record.shape[1])  # of the steps' records, by row
+        self.sums = np.zeros((2, len(self.net._signature.scored)))  # each head's loss, and count
 
     def on_arrays(
         self,
@@ -63,7 +62,7 @@ class Fit:
         checked = functools.partial(learner.checked, x, y, sample_weight, mask, signature=signature)
         if isinstance(validation, Real):
             data = checked()
-            kept, held_out = self._split(data.rows, validation, shuffle)
+            kept, held_out = self._split(data, validation, shuffle)
             validation = data.take(held_out)
             if class_weight is not None:  # class weights are for training alone
                 data = checked(balanced_on(kept, class_weight))
@@ -74,7 +73,7 @@ class Fit:
         self._check_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
         net._adopt(signature)
-        self._learn_standardization(data)
+        learn_standardization(net._graph, middles(data, signature).inputs(), net.winograd)
         self.seen.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
         self._run(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)
@@ -94,13 +93,14 @@ class Fit:
             raise ValueError("validation can be a fraction only of arrays; give its own batches.")
         self._check_validation(validation, net._signature)
         default = "loss" if validation is None else "val_loss"
-        keeps = any(callback._judges_weights_by(default) == "loss" for callback in self.callbacks)
+        keeps = any(c._judges_weights_by(default) == "loss" for c in self.audience.callbacks)
 
         def checked(ready: Iterator[tuple[Any, ...]]) -> Iterator[Batch]:
             for number, batch in enumerate(ready):
                 with blaming(f"batch {number}"):
                     data = self._checked_batch(batch, class_weight)
-                net._adopt(with_columns_of(net._signature, batch[0]))
+                    if not (number or self.epoch):  # the first batch stands for all
+                        self._take_columns(batch[0], batch[1], validation)
                 if keeps:
                     self.seen.add(data)
                 yield data
@@ -126,15 +126,17 @@ class Fit:
         x, y, sample_weight, mask = (*batch, None, None)[:4]
         return self.learner.checked(x, y, sample_weight, mask, class_weight)
 
-    def _split(self, rows: int, fraction: Real, shuffle: bool) -> tuple[Ints | slice, Ints | slice]:
-        """Return the rows to train on and those to hold out, which are the same in every fit."""
-        held_out = round(arguments.real(fraction, "validation", above=0, below=1) * rows)
-        if not 0 < held_out < rows:
-            raise ValueError(f"validation={fraction} of {rows} rows leaves one of the parts empty.")
-        if not shuffle:
-            return slice(-held_out), slice(-held_out, None)
-        order = np.random.default_rng([self.net.seed, 2]).permutation(rows)
-        return np.sort(order[held_out:]), np.sort(order[:held_out])
+    def _take_columns(self, x: object, y: object, validation: object) -> None:
+        net = self.net
+        require_precision(net._graph, net._signature, x, y)
+        if (signature := with_columns_of(net._signature, x, y)) != net._signature:
+            self._check_validation(validation, signature)  # its frames must have these columns too
+            net._adopt(signature)
+
+    def _split(self, data: Batch, fraction: Real, shuffle: bool) -> Split:
+        if self.learner.has_early_rules:
+            return early_split_of(data, fraction, shuffle, self.net.seed)
+        return split_of(data, fraction, shuffle)
 
     def _check_validation(self, given: Any, signature: Signature) -> None:
         def checked(*parts: object) -> Batch:
@@ -147,28 +149,23 @@ class Fit:
         if self.validation:
             self.validation.ask_for(self.metrics, signature)
 
-    def _learn_standardization(self, data: Batch) -> None:
-        graph = self.net._graph
-        for _, node in graph.steps:
-            if isinstance(node.op, Standardize) and not node.op._is_learned:
-                up_to_node = graph.giving({0: node.inputs[0]})
-                before = Inference(up_to_node, {}, winograd=self.net.winograd)
-                inputs = middles(data, self.net._signature).inputs()
-                node.op._learn(slab.outputs[0] for slab in before.slabs(inputs))
-
     # The loop
 
     def _run(self, train_epoch: Callable[[], None], steps: int | None) -> None:
         self.learner.history, self.learner.is_stopping = History(), False
-        for callback in self.callbacks:
-            callback.on_fit_begin(self.trainer)
+        self.audience.begin_fit(self._fingerprint)
         with progress_bar(self.wants_progress, steps) as self.progress:
             while self._goes_on():
                 self.rows, self.sums[:] = 0, 0
                 train_epoch()
                 self._end_epoch()
-        for callback in self.callbacks:
-            callback.on_fit_end(self.trainer)
+        self.audience.end_fit()
+
+    def _fingerprint(self) -> str:
+        """Tell which data the callbacks judge the net on. Batches from an iterable pass as one."""
+        if self.validation:
+            return self.validation.fingerprint
+        return self.seen.batches[0].fingerprint() if self.seen.batches else "batches"
 
     def _goes_on(self) -> bool:
         return self.epoch < self.epochs and not self.learner.is_stopping
@@ -189,9 +186,9 @@ class Fit:
                 size = min(batch_size, left)
                 # Asked for anew, since callbacks may change the settings.
                 step = learner.program_for(columns_for(size), size, size)
-                most = 1 if self.step_callbacks else left // size
+                most = 1 if self.audience.of_steps else left // size
                 report = functools.partial(self._record, size)
-                self._pause(learner.run(step, block, block_order, start, most, report))
+                self.audience.pause(learner.run(step, block, block_order, start, most, report))
                 if learner.is_stopping:
                     return
 
@@ -199,20 +196,16 @@ class Fit:
         for data in batches:
             step = self.learner.program_for(data.columns_for(data.rows), data.rows, data.rows)
             report = functools.partial(self._record, data.rows)
-            self._pause(self.learner.step(step, data.arrays, report))
+            self.audience.pause(self.learner.step(step, data.arrays, report))
             if self.learner.is_stopping:
                 return
 
-    def _pause(self, score: float) -> None:
-        for callback in self.step_callbacks:
-            callback.on_step_end(self.trainer, score)
-        for callback in self.callbacks:
-            callback._on_pause(self.trainer)
-
     def _record(self, batch_size: int, record: Doubles) -> None:
         self.rows += batch_size * len(record)
+        terms = record[:, 2:].reshape(len(record), *self.sums.shape).copy()
+        terms[:, 0] *= terms[:, 1]
         # Added one by one, so that the runs' lengths do not show in the rounding.
-        self.sums = np.vstack([self.sums, batch_size * record]).cumsum(axis=0)[-1]
+        self.sums = np.concatenate([self.sums[np.newaxis], terms]).cumsum(axis=0)[-1]
         self.learner.history._add_scores(record[:, 1])
         self.progress.advance(len(record), self.epoch + 1, self.epochs)
 
@@ -220,24 +213,22 @@ class Fit:
         learner, lr = self.learner, self.learner.optimizer.lr
         learner.epochs += 1
         self.epoch += 1
-        signature = self.net._signature
-        loss, _score, *by_head = (self.sums / self.rows).tolist()[: 2 + len(signature.scored)]
-        names = [signature.logged_as(name, "loss") for name in signature.scored]
-        logs = EpochLogs({"loss": loss}, self._loss_now)
-        if len(signature.heads) > 1:
-            logs.update(zip(names, by_head, strict=True))
+        logs = EpochLogs(losses_of(self._epoch_scores(), self.net._signature), self._loss_now)
         logs.update(self._validate(), lr=float(lr(learner.steps - 1) if callable(lr) else lr))
         learner.history._add_epoch(logs)
-        for callback in self.callbacks:
-            callback.on_epoch_end(self.trainer, logs)
-            learner.history._amend_epoch(logs)
+        self.audience.end_epoch(logs)
         self.progress.show(logs)
+
+    def _epoch_scores(self) -> Scores:
+        scores = Scores(heads := self.net._signature.scored)
+        scores.merge(self.rows, dict(zip(heads, self.sums.T, strict=True)), {})
+        return scores
 
     def _loss_now(self) -> float:
         """Return the training loss of the weights as they are."""
         signature = self.net._signature
         if not self.seen.batches:  # this rank has had none
-            return float(self.sums[0] / self.rows)
+            return self._epoch_scores().loss
         batches = (middles(data, signature) for data in self.seen.batches)
         return Scores(signature.heads).add(self.net._inference, batches).loss
 

@@ -14,8 +14,9 @@ class History(dict[str, list[float]]):
     """What `fit` returns: a dict of lists, with one value for each epoch.
 
     It has "loss" and "lr", and with validation data "val_loss" and metrics such as "val_accuracy".
-    "loss" is the mean over the epoch's rows, each as its step met it, without the penalty. With
-    several outputs it is their weighted sum, and each has its own, such as "digit_loss".
+    "loss" is the mean over the epoch's rows, or its pixels or steps, each as training met it,
+    without the penalty. With several outputs it is their weighted sum, and each has its own, such
+    as "digit_loss".
 
     >>> trainer = jn.Trainer(jn.Net(4, [jn.Dense(1)], loss="mse"), jn.Adam(), batch_size=2)
     >>> history = trainer.fit(np.eye(4), np.ones(4), epochs=3)

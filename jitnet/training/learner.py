@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data import Array, Batch, Column, Signature
+from jitnet.data import Array, Batch, Column, Signature, batch_of
 from jitnet.data.checks import checked_batch
 from jitnet.data.inputs import SourceShape
 from jitnet.engine import Prepared, Workspace
@@ -59,6 +59,10 @@ class Learner:
         augment = self.settings.augment
         return augment._source_shape if augment else None
 
+    @property
+    def has_early_rules(self) -> bool:
+        return EARLY_RULES in self.memory
+
     def recall(self, memory: dict[str, Any] | None) -> None:
         """Take up a saved `memory`. Files and pickles of the first two releases have None."""
         self.memory = {EARLY_RULES: True} if memory is None else dict(memory)
@@ -67,7 +71,10 @@ class Learner:
         """Check `x`, `y`, and any `sample_weight`, `mask` and `class_weight`, in that order."""
         self.net._require_loss()
         signature = signature or self.net._signature
-        return checked_batch(signature, *data, source_shape=self.source_shape)
+        batch = checked_batch(signature, *data, source_shape=self.source_shape)
+        if self.has_early_rules:
+            return batch_of({c: array for c, array in batch.items() if c.role != "kept"})
+        return batch
 
     # Programs
 
@@ -79,11 +86,14 @@ class Learner:
         parts = self.net._parts
         return tuple([(p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in parts])
 
-    def program_for(self, columns: tuple[Column, ...], rows: int, own_rows: int) -> StepProgram:
+    def program_for(
+        self, columns: tuple[Column, ...], rows: int, own_rows: int, any_masked: bool = False
+    ) -> StepProgram:
         """Take up the settings as they are now, and return the program that suits them."""
         settings, layers = self.settings, self._take_up_settings(rows, self._idle).layers
         options = settings.augment, settings.clip_norm is not None, self.net.winograd
-        key = StepKey(rows, own_rows, columns, *options, tuple([layer[0] for layer in layers]))
+        trainable, counting = tuple([layer[0] for layer in layers]), EARLY_RULES not in self.memory
+        key = StepKey(rows, own_rows, columns, *options, trainable, counting, any_masked)
         return self._workspace.get(key, self._new_program)
 
     def _take_up_settings(self, rows: int, idle: frozenset[int]) -> UpdateSettings:
@@ -152,7 +162,7 @@ class Learner:
             raise
         finally:
             step.release()
-        if finite and not self.net._is_trained:
+        if finite:
             self.net._note_training()
         if report:
             report(self.update.record[:finite])

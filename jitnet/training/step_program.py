@@ -20,11 +20,13 @@ from jitnet.engine import (
 from jitnet.engine.cuts import Cuts
 from jitnet.engine.tape import PlainRun
 from jitnet.graph import Graph, Spec
+from jitnet.kernels.losses import count_kept
 from jitnet.losses import Truth
 from jitnet.net import Net
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import before_link, with_pools_fused
 from jitnet.runtime import NOTHING, Chunks, Floats, Ints
+from jitnet.support import Shape
 from jitnet.training.augment import Augment
 from jitnet.training.update import MOST_STEPS, Update
 
@@ -42,6 +44,14 @@ class StepKey(NamedTuple):
     clips_norm: bool
     winograd: bool
     trainable: tuple[bool, ...]  # each layer's
+    counts_kept: bool  # a mean leaves out the pixels that a mask or a shift does
+    any_masked: bool  # when processes share the batch: some have a "kept" column, if not this one
+
+    def counts_anew(self, head: Head) -> bool:
+        """Tell whether a head's loss is a mean over a number that each step must find."""
+        is_masked = self.any_masked or any(column.role == "kept" for column in self.columns)
+        is_shifted = self.augment and any(self.augment.shift) and head.has_image_targets
+        return bool(head.spec.steps or (self.counts_kept and (is_masked or is_shifted)))
 
 
 def scored_graph(net: Net) -> Graph:
@@ -64,7 +74,9 @@ class StepProgram:
         costs, capacities = costs_of(net._graph), capacities_of(key.columns)
         plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared, capacities)
         self.feed = Feed(plan, key.columns)
-        self.counts = np.full(len(net._signature.scored), key.rows, np.int64)  # of each head's mean
+        # For each head: how many pixels or steps of the whole batch its loss is a mean over.
+        heads = net._signature.scored.values()
+        self.counts = np.array([key.rows * head.spec.pixels for head in heads], np.int64)
         gradient, losses = self._gradient(net, key, plan)
         spans = _update_spans(net, key.rows)
         ending = update.actions(losses, self.counts, key.rows, spans, key.clips_norm)
@@ -85,19 +97,27 @@ class StepProgram:
         for name, head in heads.items():
             graph = before_link(graph, name, head.link)
         graph, losses = with_pools_fused(graph), plan.allocate(len(heads) * plan.rows)
-        specs = graph.needed_inputs.items()
-        outputs = lower(graph, plan, {n: self._input(n, s, key.augment, plan) for n, s in specs})
+        counts = dict(zip(heads, np.split(self.counts, len(heads)), strict=True))
+        inputs = {n: self._input(n, s, key.augment, plan) for n, s in graph.needed_inputs.items()}
+        # Threads wait for a count, so it comes before the passes that they could run in one go.
+        for name in (name for name, head in heads.items() if key.counts_anew(head)):
+            self._count(counts[name], name, heads[name], key, plan)
+        outputs = lower(graph, plan, inputs)
         for (name, head), own in zip(heads.items(), np.split(losses, len(heads)), strict=True):
             assert head.loss is not None
             truth = self._truth(name, head, key.augment, plan)
-            if head.spec.steps:
-                truth = truth._replace(divisor=(self._step_count(plan, head.spec), key.rows))
+            if key.counts_anew(head):
+                truth = truth._replace(divisor=(counts[name], key.rows))
             plan.forward(*head.loss._actions(plan, own, outputs[name], truth))
         return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses
 
-    def _step_count(self, plan: Plan, spec: Spec) -> Ints:
-        """Return what holds the number of a sequence's steps in the whole batch."""
-        return plan.starts_of(spec)[-1:]
+    def _count(self, count: Ints, name: str, head: Head, key: StepKey, plan: Plan) -> None:
+        """Have each step find how many of a head's pixels or steps count."""
+        kept = self.feed.kept(name, head)
+        if key.augment and (source := self._source_of_targets(name, head)):
+            kept = key.augment._wire_kept(plan, kept, source, head.spec)
+        rows = plan.starts_of(head.spec)[-1:]
+        plan.forward(count_kept.bind(count, kept, rows, head.spec.pixels))
 
     def _input(self, name: str, spec: Spec, augment: Augment | None, plan: Plan) -> Signal:
         x = self.feed.input(name, spec)
@@ -109,10 +129,14 @@ class StepProgram:
 
     def _truth(self, name: str, head: Head, augment: Augment | None, plan: Plan) -> Truth:
         truth = self.feed.truth(name, head)
-        column = self.feed.column("labels", name) or self.feed.column("y", name)
-        if augment and column and head.has_image_targets:
-            return augment._wire_truth(plan, truth, column.shape[:2], Spec(head.target_shape))
+        if augment and (source := self._source_of_targets(name, head)):
+            return augment._wire_truth(plan, truth, source, Spec(head.target_shape))
         return truth
+
+    def _source_of_targets(self, name: str, head: Head) -> Shape:
+        """Return the height and width of targets as they are given, if they are images."""
+        column = self.feed.column("labels", name) or self.feed.column("y", name)
+        return column.shape[:2] if column and head.has_image_targets else ()
 
 
 class LoneUpdate:

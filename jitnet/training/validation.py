@@ -28,6 +28,10 @@ class Validation:
     def __init__(self, source: Batch | Callable[[], Iterable[Batch]]) -> None:
         self.source = source
 
+    @property
+    def fingerprint(self) -> str:
+        return self.source.fingerprint() if isinstance(self.source, Batch) else "validation batches"
+
     def _read(self) -> Iterable[Batch]:
         return [self.source] if isinstance(self.source, Batch) else self.source()
 
@@ -83,12 +87,15 @@ class Validation:
         return Scores(signature.heads, evaluations).add(inference, self._read())
 
 
+def losses_of(scores: Scores, signature: Signature) -> dict[str, float]:
+    by_head = scores.losses if len(signature.heads) > 1 else {}
+    return {"loss": scores.loss} | {signature.logged_as(n, "loss"): by_head[n] for n in by_head}
+
+
 def logs_of(scores: Scores, signature: Signature, metrics: list[str]) -> dict[str, float]:
     if not scores.rows:
         raise ValueError("No data came: validation has no batches this time.")
-    logs = {"loss": scores.loss}
-    if len(signature.heads) > 1:
-        logs |= {signature.logged_as(name, "loss"): loss for name, loss in scores.losses.items()}
+    logs = losses_of(scores, signature)
     for name, evaluation in scores.evaluations.items():
         for metric in ("accuracy", *metrics):
             if metric in METRICS[type(evaluation)]:

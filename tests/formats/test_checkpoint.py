@@ -1,5 +1,7 @@
 import errno
+import itertools
 import os
+import pickle
 import types
 
 import numpy as np
@@ -52,6 +54,96 @@ def test_a_resumed_run_must_beat_the_files_best_and_a_new_run_need_not(path):
     assert best_after(resumed, 2) == 2
     assert best_after(resumed, 1) == 5
     assert best_after(new_trainer(), 1) == 1
+
+
+def scoring(*values):
+    values = iter(values)
+    return lambda trainer, logs: logs.update(val_loss=next(values))
+
+
+SUCCESSORS = {
+    "the same net": lambda net, path: net,
+    "a loaded net": lambda net, path: jn.load(path),
+    "its layers": lambda net, path: jn.Net(
+        net.input_shape, net.layers, loss=net.loss, weights="keep", seed=99
+    ),
+}
+
+
+@pytest.mark.parametrize("is_reused", [True, False])
+@pytest.mark.parametrize("successor", SUCCESSORS)
+def test_a_new_trainer_of_a_trained_net_must_beat_the_best(path, successor, is_reused):
+    first, checkpoint = new_trainer(), jn.Checkpoint(path, keep="best")
+    first.fit(*nets.data(), epochs=2, callbacks=[scoring(1, 2), checkpoint])
+    best = path.read_bytes()
+    second = jn.Trainer(SUCCESSORS[successor](first.net, path), jn.SGD(0.1))
+    checkpoint = checkpoint if is_reused else jn.Checkpoint(path, keep="best")
+    second.fit(*nets.data(), callbacks=[scoring(3), checkpoint])
+    assert path.read_bytes() == best
+    second.fit(*nets.data(), epochs=2, callbacks=[scoring(2, 0.5), checkpoint])
+    assert np.array_equal(jn.load(path).params, second.net.params)
+
+
+def test_a_loaded_net_on_other_data_starts_afresh(path):
+    (x, y), checkpoint = nets.data(), jn.Checkpoint(path, keep="best")
+    new_trainer().fit(x, y, callbacks=[scoring(1), checkpoint])
+    second = jn.Trainer(jn.load(path), jn.SGD(0.1))
+    second.fit(-x, y, callbacks=[scoring(3), checkpoint])
+    assert np.array_equal(jn.load(path).params, second.net.params)
+
+
+class Halving(jn.Callback):
+    def on_fit_end(self, trainer):
+        trainer.net.params /= 2
+
+
+@pytest.mark.parametrize("every", [1, 2])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_the_file_has_the_net_that_fit_ended_with(path, order, every):
+    callbacks = [jn.EarlyStopping(patience=2), Halving(), jn.Checkpoint(path, every=every)]
+    trainer, callbacks = new_trainer(), [callbacks[number] for number in order]
+    trainer.fit(*nets.data(), epochs=9, callbacks=[scoring(1, 2, 3), *callbacks])
+    assert np.array_equal(jn.load(path).params, trainer.net.params)
+
+
+@pytest.mark.parametrize("by_pickle", [False, True])
+@pytest.mark.parametrize("saves_first", [False, True])
+@pytest.mark.parametrize("interrupted", range(1, 8))
+def test_a_resumed_run_is_the_same_run(path, interrupted, saves_first, by_pickle):
+    def run(trainer, last=None):
+        def crash(trainer, logs):
+            if trainer.epochs == last:
+                raise KeyboardInterrupt
+
+        watchers = [jn.ReduceOnPlateau(factor=0.5, patience=2), jn.EarlyStopping(patience=5)]
+        watchers.insert(0 if saves_first else 2, jn.Checkpoint(path))
+        script = logging("val_loss", [5, 1, 2, 3, 2, 4, 2, 0])
+        trainer.fit(*nets.data(), epochs=8 - trainer.epochs, callbacks=[script, *watchers, crash])
+        return trainer.epochs, trainer.optimizer.lr, trainer.net.params.tolist()
+
+    expected, trainer = run(new_trainer()), new_trainer()
+    with pytest.raises(KeyboardInterrupt):
+        run(trainer, interrupted)
+    resumed = pickle.loads(pickle.dumps(trainer)) if by_pickle else jn.load_trainer(path)
+    assert run(resumed) == expected
+    assert expected[:2] == (7, 0.0025)
+
+
+def test_the_file_has_a_rate_that_a_later_callback_set(path):
+    def slow_down(trainer, logs):
+        trainer.optimizer.lr /= 2
+
+    checkpoint = jn.Checkpoint(path, keep="best")
+    new_trainer().fit(*nets.data(), epochs=2, callbacks=[scoring(1, 2), checkpoint, slow_down])
+    assert jn.load_trainer(path).optimizer.lr == 0.005
+
+
+def test_callbacks_start_afresh_on_other_data(path):
+    (x, y), stopping = nets.data(), jn.EarlyStopping(patience=1)
+    callbacks = [scoring(1), jn.EarlyStopping(), jn.Checkpoint(path, keep="best")]
+    new_trainer().fit(x, y, callbacks=callbacks)
+    jn.load_trainer(path).fit(-x, y, epochs=2, callbacks=[scoring(5, 4), stopping])
+    assert (stopping.best, stopping.best_epoch) == (4, 1)
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def test_loss_and_gradient(case, seed, chunks, pixels, depth, weighted, masked):
     z, t = draw(bench, outputs, shape), draw(bench, targets, shape)
     weights = bench.rng.choice([0, 0.5, 3], chunks.total) if weighted else None
     mask = bench.rng.choice([0, 0.5, 1], shape) if masked else None
-    expected, expected_dz = reference.losses.score(name, z, t, weights, mask, **options)
+    expected, expected_dz = reference.losses.score_over_all(name, z, t, weights, mask, **options)
 
     values, dz = bench.output(chunks.total), bench.output(*shape)
     by_index = targets == "one-hot" and seed % 2 == 0

@@ -57,7 +57,7 @@ def lists_with_validation(comm):
 
 def padded_arrays_with_weights_and_a_mask(comm):
     trainer, x, y = two_heads(comm), padded(TEXT), {"tags": padded(TAGS), "kind": KINDS}
-    factors = {"sample_weight": WEIGHTS, "mask": {"tags": x > 2}}
+    factors = {"sample_weight": WEIGHTS / 2, "mask": {"tags": x > 2}}
     trainer.fit(x, y, epochs=2, class_weight={"tags": "balanced"}, **factors)
     return outcome(trainer)
 
@@ -68,6 +68,20 @@ def own_rows_of_which_a_rank_may_have_none(comm):
     batches = [(taken(TEXT, rows), taken(y, rows)) for rows in batches]
     scores = [trainer.step(*batch) for batch in [*batches, (TEXT, y)]]
     trainer.fit(batches, validation=batches[::2])
+    return outcome(trainer, returned=scores)
+
+
+def masks_that_only_some_ranks_have(comm):
+    trainer, y = two_heads(comm), {"tags": TAGS, "kind": KINDS}
+    mask = {"tags": [ids > 3 for ids in TEXT], "kind": np.outer(ROWS > 1, [1, 1])}
+    batches = [own_rows(comm, rows) for rows in (ROWS[:7], ROWS[1:3], ROWS[:1], ROWS[8:])]
+    batches = [(taken(TEXT, rows), taken(y, rows), None, taken(mask, rows)) for rows in batches]
+    scores = [trainer.step(x, y, mask=mask) for x, y, _, mask in batches]
+    trainer.fit(batches, validation=batches[::3])
+    trainer.fit(TEXT, y, mask=mask, validation=0.3)
+    flat = trainer_of(comm, jn.Net(1, [jn.Dense(1)], loss="mse", seed=0))
+    rows = own_rows(comm, ROWS[:6])
+    scores.append(flat.step(WEIGHTS[rows], KINDS[rows], mask=rows > 0))
     return outcome(trainer, returned=scores)
 
 
@@ -103,6 +117,7 @@ SCENARIOS = [
     lists_with_validation,
     padded_arrays_with_weights_and_a_mask,
     own_rows_of_which_a_rank_may_have_none,
+    masks_that_only_some_ranks_have,
     numbers_for_each_step,
     windows_of_a_fixed_length,
     steps_cut_from_a_row,

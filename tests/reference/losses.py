@@ -104,6 +104,13 @@ BY_NAME = {
 
 
 def score(name, z, t, weights=None, mask=None, **options):
+    """`score_over_all`, scaled so that the mean leaves out the pixels that are wholly masked."""
+    values, dz = score_over_all(name, z, t, weights, mask, **options)
+    kept = 1 if mask is None else np.reshape(mask, (z[..., 0].size, -1)).any(axis=1).mean() or 1
+    return values / kept, dz / kept
+
+
+def score_over_all(name, z, t, weights=None, mask=None, **options):
     """Return each sample's weighted loss, and the gradient of the mean of those."""
     grid = z.reshape(len(z), -1, z.shape[-1])
     t = np.zeros_like(grid) if t is None else np.reshape(t, (*grid.shape[:2], -1)).astype(float)

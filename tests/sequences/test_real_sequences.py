@@ -54,9 +54,8 @@ def test_sms_spam(data):
     assert accuracy >= 0.97
 
 
-@pytest.mark.slow
-def test_beijings_air_six_hours_ahead(data):
-    """It trains on 2010 to 2012, stops by 2013, and is tested on 2014."""
+def beijing(data):
+    """Return each hour's features, its reading in hundreds or NaN, and its year."""
     table, _ = jn.datasets.read_table(data / "beijing_pm25.csv", label=None)
     table = {name: column[24:] for name, column in table.items()}  # the first day has no readings
     measured, angle = table["pm2.5"] / 100, table["hour"] * np.pi / 12
@@ -64,9 +63,39 @@ def test_beijings_air_six_hours_ahead(data):
     weather = [table[name] for name in ("DEWP", "TEMP", "PRES", "Iws")]
     winds = [table["cbwd"] == wind for wind in ("NW", "NE", "SE")]
     series = np.column_stack([measured[latest], *weather, *winds, np.sin(angle), np.cos(angle)])
+    return series, measured, table["year"]
+
+
+@pytest.mark.slow
+def test_intervals_for_each_of_beijings_next_24_hours(data):
+    """It trains on 2010 to 2013, of which it holds out the end, and is tested on 2014."""
+    series, measured, year = beijing(data)
+    (x, y), (x_test, y_test) = (
+        jn.datasets.windows(series[hours], 48, horizon=range(1, 25), targets=measured[hours])
+        for hours in (year < 2014, year == 2014)
+    )
+    layers, loss = (
+        [jn.Standardize(), jn.GRU(32), jn.Dense(72)],
+        jn.losses.Quantile([0.05, 0.5, 0.95]),
+    )
+    net = jn.Net(jn.Input(10, steps=48), layers, loss=loss, seed=0)
+    jn.Trainer(net, jn.Adam(2e-3), batch_size=64, clip_norm=1).fit(
+        x, y, mask=~np.isnan(y), epochs=10, validation=0.2, callbacks=[jn.EarlyStopping(patience=2)]
+    )
+    low, _, high = np.sort(net.predict(x_test).reshape(-1, 24, 3)).transpose(2, 0, 1)
+    covered = np.where(np.isnan(y_test), np.nan, (low <= y_test) & (y_test <= high))
+    by_hour = np.nanmean(covered, axis=0)
+    print(f"Beijing: {by_hour.mean():.3f} covered, from {by_hour.min():.3f} to {by_hour.max():.3f}")
+    assert 0.85 < by_hour.min() < by_hour.max() < 0.95
+
+
+@pytest.mark.slow
+def test_beijings_air_six_hours_ahead(data):
+    """It trains on 2010 to 2012, stops by 2013, and is tested on 2014."""
+    series, measured, year = beijing(data)
 
     def part(*years):
-        hours = np.isin(table["year"], years)
+        hours = np.isin(year, years)
         x, y = jn.datasets.windows(series[hours], 24, horizon=6, targets=measured[hours])
         return x, np.nan_to_num(y), ~np.isnan(y)  # an hour without a reading has no weight
 

@@ -1,6 +1,5 @@
 import csv
 import itertools
-import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -72,7 +71,6 @@ def test_an_exception_in_a_callback_leaves_the_history_and_a_usable_trainer():
         ("val_loss", [3, 1, 2, 1, 0], {}, 4, 1, "patience"),
         ("val_loss", [3, 4, 2, 5], {}, 4, 2, None),
         ("val_loss", [3, 2.9, 2.8, 0], {"min_delta": 0.5}, 3, 0, "patience"),
-        ("val_loss", [math.nan, 2, math.nan, math.nan, 0], {}, 4, 1, "patience"),
         ("val_loss", [1, 2, 3, 4], {"patience": None}, 4, 0, None),
         ("val_loss", [3, 2, 1, 0], {"target": 1}, 3, 2, "target"),
         ("val_accuracy", [0.1, 0.3, 0.2, 0.2, 1], {}, 4, 1, "patience"),
@@ -116,6 +114,14 @@ def test_a_time_limit_stops_within_an_epoch(monkeypatch):
 def test_a_missing_monitor_lists_what_is_logged():
     with pytest.raises(ValueError, match=r"'val_accuracy', but only \['loss', 'lr'\] are logged"):
         new_trainer().fit(*blobs(), callbacks=[jn.EarlyStopping(monitor="val_accuracy")])
+
+
+@pytest.mark.parametrize("kind", [jn.EarlyStopping, jn.ReduceOnPlateau, jn.Checkpoint])
+def test_a_monitor_that_is_nan_is_an_error(kind, tmp_path):
+    saving = {"path": tmp_path / "a.safetensors", "keep": "best"} if kind is jn.Checkpoint else {}
+    (x, y), watcher = blobs(), kind(monitor="val_auc", **saving)
+    with pytest.raises(ValueError, match=r"'val_auc', which is NaN.*two classes"):
+        new_trainer().fit(x, y, validation=(x, 0 * y), metrics=["auc"], callbacks=[watcher])
 
 
 def test_reduce_on_plateau():

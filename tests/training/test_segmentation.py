@@ -50,13 +50,16 @@ def images(rng, depth, ignoring=True):
     return rng.normal(size=(*SHAPE, 2)), labels
 
 
-def expected(net, x, labels, weights):
+def expected(net, x, labels, weights, mask):
     """Return the loss and the gradient of a 1x1 convolution, in float64."""
     own = net.layers[-1].params
     z = x @ own["W"][0, 0].astype(float) + own["b"]
     depth = z.shape[-1]
     p = softmax(z if depth > 1 else np.concatenate([0 * z, z], -1))
-    truth, share = labels[..., None] == np.arange(p.shape[-1]), weights[..., None] / labels.size
+    truth, share = (
+        labels[..., None] == np.arange(p.shape[-1]),
+        weights[..., None] / np.count_nonzero(mask),
+    )
     dz = ((p - truth) * share)[..., -depth:].reshape(-1, depth)
     return -(truth * np.log(p) * share).sum(), np.append(x.reshape(-1, 2).T @ dz, dz.sum(0))
 
@@ -76,7 +79,7 @@ def test_class_weights_and_masks_by_pixel(rng, form, weighing, masked):
         "balanced": ("balanced", counts.mean() / counts),
     }[weighing]
     weights = np.take(table, labels, mode="clip") * kept * by_sample[:, None, None]
-    value, grads = expected(net, x, labels, weights)
+    value, grads = expected(net, x, labels, weights, kept)
     factors = {"class_weight": given, "sample_weight": by_sample, "mask": kept if masked else None}
     history = jn.Trainer(net, jn.SGD(0)).fit(x, as_targets(labels), **factors)
     assert history["loss"] == pytest.approx([value], rel=1e-5)
@@ -86,7 +89,7 @@ def test_class_weights_and_masks_by_pixel(rng, form, weighing, masked):
 def test_weights_and_masks_of_bytes_do_not_wrap_around(rng):
     net, (x, labels) = pixelwise("cross_entropy", 3), images(rng, 3)
     mask, weights = np.uint8(200) * (labels != IGNORED), np.full(len(x), 2, np.uint8)
-    value, _ = expected(net, x, labels, 2.0 * mask)
+    value, _ = expected(net, x, labels, 2.0 * mask, mask)
     score = jn.Trainer(net, jn.SGD(0)).step(x, labels, sample_weight=weights, mask=mask)
     assert score == pytest.approx(value, rel=1e-5)
 
@@ -118,7 +121,7 @@ def test_iou_and_dice_are_scikit_learns_on_the_pixels_that_count(rng, form):
         x, y, mask=kept, validation=(x, y, None, kept), metrics=["iou", "dice"]
     )
     assert history["val_iou"] + history["val_dice"] == pytest.approx([iou, dice])
-    assert history["val_loss"] == pytest.approx([expected(net, x, labels, kept)[0]], rel=1e-5)
+    assert history["val_loss"] == pytest.approx([expected(net, x, labels, kept, kept)[0]], rel=1e-5)
 
 
 def test_iou_leaves_out_a_class_that_never_occurs_but_not_a_label():
@@ -166,11 +169,12 @@ def test_labels_weights_and_masks_move_with_the_image(rng, name, form, factors):
     seen = net.layers[0].seen
     origin = np.rint(256 * seen[..., 0]).astype(int)
     assert (origin == 0).any() == any(augment.shift)
-    value, grads = expected(net, seen, np.append(0, labels)[origin], np.append(0, weights)[origin])
+    moved = (np.append(0, each)[origin] for each in (labels, weights, weights))
+    value, grads = expected(net, seen, *moved)
     assert history["loss"] == pytest.approx([value], rel=1e-5)
     assert_close(net.grads, grads)
     middle = np.s_[:, 1:4, 1:5] if augment.crop else np.s_[:]
-    value, _ = expected(net, x[middle], labels[middle], mask[middle])
+    value, _ = expected(net, x[middle], labels[middle], mask[middle], mask[middle])
     assert history["val_loss"] == pytest.approx([value], rel=1e-5)
 
 
@@ -181,8 +185,8 @@ def test_a_custom_loss_may_divide_by_targets_that_are_shifted():
         np.ones((*SHAPE, 2)),
     )
     score = jn.Trainer(net, jn.SGD(0), augment=jn.Augment(shift=2)).step(x, np.full(SHAPE, 3))
-    assert score == pytest.approx(net.layers[0].seen[..., 0].sum() / len(x))
-    assert score < 30
+    assert not net.layers[0].seen.all()
+    assert score == pytest.approx(30)  # the sum over a whole image, as without a shift
 
 
 def test_images_of_numbers_with_a_mask_in_only_some_batches(rng):
@@ -190,7 +194,9 @@ def test_images_of_numbers_with_a_mask_in_only_some_batches(rng):
     mask, squares = labels != IGNORED, ((net.predict(x) - x) ** 2).mean(axis=-1)
     batches = [(x, x), (x, x, None, mask)]
     history = jn.Trainer(net, jn.SGD(0)).fit(x, x, validation=batches)
-    assert history["val_loss"] == pytest.approx([np.mean([squares, squares * mask])], rel=1e-5)
+    assert history["val_loss"] == pytest.approx(
+        [np.append(squares, squares[mask]).mean()], rel=1e-5
+    )
     assert net.evaluate(batches[1:]).mse == pytest.approx(squares[mask].mean(), rel=1e-5)
     with pytest.raises(ValueError, match="give every batch a mask, or none"):
         net.evaluate(batches)

@@ -74,9 +74,9 @@ def test_freezing_holds_from_the_next_step_until_it_is_lifted():
     trainer = jn.Trainer(mlp(block), jn.AdamW(0.1), l1=0.1, l2=0.1, clip_norm=1)
 
     def moves(layer):
-        before = snapshot(jn.Net(layer.input_shape, [layer]))
+        before = snapshot(jn.Net(layer.input_shape, [layer], weights="keep"))
         trainer.step(*data)
-        return snapshot(jn.Net(layer.input_shape, [layer])) != before
+        return snapshot(jn.Net(layer.input_shape, [layer], weights="keep")) != before
 
     assert moves(block)
     block.trainable = False
@@ -104,7 +104,9 @@ def test_a_wholly_frozen_net_is_refused():
 def test_a_new_head_trains_on_a_frozen_body():
     old, (x, y) = mlp(jn.BatchNorm()), blobs(90)
     jn.Trainer(old, jn.Adam(0.02)).fit(x, y, epochs=30)
-    new = jn.Net(5, [*old.layers[:-1], jn.Dense(1)], loss="binary_cross_entropy", seed=1)
+    new = jn.Net(
+        5, [*old.layers[:-1], jn.Dense(1)], loss="binary_cross_entropy", seed=1, weights="keep"
+    )
     for layer in new.layers[:-1]:
         layer.trainable = False
     before = snapshot(old)
@@ -184,10 +186,10 @@ def test_a_bad_option_of_fit_changes_nothing(options, message):
         (lambda: jn.SGD("0.1"), "SGD: lr must be a number"),
         (lambda: jn.Adam(betas=(0.9, 1)), "Adam: betas must be at least 0 and below 1"),
         (lambda: setattr(jn.Adam(), "lr", np.nan), "Adam: lr must be finite"),
-        (lambda: setattr(jn.Adam(), "learning_rate", 1), "no setting 'learning_rate', only lr"),
+        (lambda: setattr(jn.Adam(), "learning_rate", 1), "no setting 'learning_rate'; set lr"),
         (lambda: setattr(jn.Trainer(mlp(), jn.SGD()), "lr", 1), "set trainer.optimizer.lr"),
         (lambda: setattr(jn.Trainer(mlp(), jn.SGD()), "l2_decay", 1), "set trainer.l2"),
-        (lambda: setattr(mlp(), "trainable", False), "set it on each of net.layers"),
+        (lambda: setattr(mlp(), "trainable", False), "set trainable on each of net.layers"),
         (lambda: jn.Trainer(mlp(), jn.SGD(lambda step: -1)).step(*blobs()), "rate at step 0"),
     ],
 )

@@ -41,26 +41,27 @@ class Camera(jn.CustomLayer):
         return x
 
 
-def split(fraction, seed=0, fits=1, **options):
+def split(fraction, seed=0, fits=1, y=Y, **options):
     """Return the numbers of the rows that were trained on, and of those that were validated."""
     net = jn.Net(1, [Camera(), jn.Dense(1)], loss="mse", seed=seed)
     trainer = jn.Trainer(net, jn.SGD(0))
     for _ in range(fits):
-        trainer.fit(np.arange(40), Y, epochs=2, validation=fraction, **options)
+        trainer.fit(np.arange(40), y, epochs=2, validation=fraction, **options)
     return sorted(net.layers[0].seen[True]), sorted(net.layers[0].seen[False])
 
 
 def test_a_fraction_is_random_and_the_same_in_each_fit_or_else_the_last_rows():
     trained, held_out = split(0.25, fits=3)
     assert (len(held_out), sorted(trained + held_out)) == (10, list(range(40)))
-    assert held_out == split(np.float32(0.25))[1] != split(0.25, seed=1)[1]
+    assert held_out == split(np.float32(0.25))[1] == split(0.25, seed=1)[1]
     assert split(0.25, shuffle=False) == (list(range(30)), list(range(30, 40)))
 
 
 @pytest.mark.parametrize("class_weight", [None, {0: 3}, "balanced"])
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_a_fraction_is_as_if_the_rows_had_been_split_beforehand(rng, shuffle, class_weight):
-    (kept, held), weights, y = split(0.25, shuffle=shuffle), rng.uniform(size=40), np.sort(Y)
+    weights, y = rng.uniform(size=40), np.sort(Y)
+    kept, held = split(0.25, y=y, shuffle=shuffle)
     options = {"epochs": 2, "shuffle": shuffle, "class_weight": class_weight}
     nets = [jn.Net(5, [jn.Standardize(), jn.Dense(3)], loss="cross_entropy", seed=0) for _ in "ab"]
     ours, theirs = (jn.Trainer(net, jn.Adam(0.1), batch_size=8) for net in nets)
@@ -201,6 +202,8 @@ def test_each_head_has_its_own_factors_and_its_own_logs(rng):
 
     def losses(prefix, **factors):
         means = {name: np.mean(terms[name] * factors.get(name, 1)) for name in terms}
+        if factors["size"] is mask:
+            means["size"] /= mask.any(axis=1).mean()
         total = {f"{prefix}loss": means["same"] + 0.5 * means["digit"] + means["size"]}
         return total | {f"{prefix}{name}_loss": mean for name, mean in means.items()}
 

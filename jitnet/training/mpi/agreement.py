@@ -1,17 +1,11 @@
 """Keeping the ranks alike: their settings, their models and their data."""
 
-import zlib
-
-import numpy as np
-
-from jitnet.data import Array, Batch
+from jitnet.data.batch import digest
 from jitnet.data.table_input import Table
 from jitnet.layers import Gather
 from jitnet.support.configured import without_addresses
 from jitnet.training.learner import Learner
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
-
-COMPARED_ROWS = 64
 
 
 def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> None:
@@ -26,10 +20,10 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
     settings["indices' checksums"] = [digest(gather.indices) for gather in gathers]
     settings["layer settings"] = learner.layer_settings()
     texts = {name: without_addresses(repr(fact)) for name, fact in (settings | facts).items()}
-    progress = net.seed, learner.steps, learner.epochs
+    progress = net.seed, learner.steps, learner.epochs, learner.has_early_rules
     answers = ranks.exchange(purpose, (texts, progress, digest(net._params, net._state)))
 
-    first_texts, (seed, steps, epochs), _ = answers[0]
+    first_texts, (seed, steps, epochs, _), _ = answers[0]
     for rank, (its_texts, _, _) in enumerate(answers):
         for name, text in first_texts.items():
             if its_texts.get(name) != text:
@@ -44,17 +38,4 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
         update.resume(steps, missed_steps)
         net._restart(seed, net._tape.training_passes)
         learner.epochs = epochs
-
-
-def digest(*arrays: Array) -> int:
-    checksum = 0
-    for array in arrays:
-        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-    return checksum
-
-
-def fingerprint(batch: Batch) -> str:
-    """Tell data sets apart by their length and a few rows, without reading them whole."""
-    picked = batch.take(np.linspace(0, batch.rows - 1, COMPARED_ROWS, dtype=np.int64))
-    checksum = digest(*(array.astype(np.float32) for array in picked.dense_arrays()))
-    return f"{batch.rows} rows with checksum {checksum:08x}"
+        learner.memory = ranks.exchange(purpose, None if ranks.rank else learner.memory)[0]

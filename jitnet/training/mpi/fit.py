@@ -9,7 +9,7 @@ from jitnet.errors import DivergenceError
 from jitnet.net.scoring import Scores
 from jitnet.runtime import Ints
 from jitnet.training.fit import Fit
-from jitnet.training.mpi.agreement import agree, fingerprint
+from jitnet.training.mpi.agreement import agree
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks
 from jitnet.training.mpi.steps import is_empty, shares, take_step
 from jitnet.training.validation import NO_VALIDATION, logs_of
@@ -27,7 +27,7 @@ class SharedFit(Fit):
         self.facts["metrics"] = self.metrics
 
     def _check_arrays(self, data: Batch, shuffle: bool) -> None:
-        self.facts |= {"x and y": fingerprint(data), "shuffle": shuffle}
+        self.facts |= {"x and y": data.fingerprint(), "shuffle": shuffle}
 
     def _checked_batch(self, batch: tuple[Any, ...], class_weight: object) -> Batch:
         return Batch() if is_empty(batch[0]) else super()._checked_batch(batch, class_weight)
@@ -39,8 +39,12 @@ class SharedFit(Fit):
         # A callback may have restored weights, or be writing a file, on rank 0 alone.
         agree(self.learner, self.ranks, Purpose.BETWEEN_EPOCHS)
 
+    def _fingerprint(self) -> str:
+        """Each rank may have data of its own, but all must resume their callbacks, or none."""
+        return ", ".join(sorted(set(filter(None, self._marks)))) or super()._fingerprint()
+
     def _goes_on(self) -> bool:
-        stopping, _ = self.ranks.roll_call(Purpose.BETWEEN_EPOCHS, self.learner.is_stopping)
+        stopping = self.ranks.roll_call(Purpose.BETWEEN_EPOCHS, self.learner.is_stopping)
         if self.epoch == self.epochs or stopping.any():
             return False
         agree(self.learner, self.ranks, Purpose.BETWEEN_EPOCHS)
@@ -55,7 +59,7 @@ class SharedFit(Fit):
             size = min(batch_size, left)
             own = shares(self.rows, self.rows + size, ranks.size)[ranks.rank]
             step = learner.program_for(columns_for(size), size, own.stop - own.start)
-            most = step.affordable(left // size) if in_place and not self.step_callbacks else 1
+            most = step.affordable(left // size) if in_place and not self.audience.of_steps else 1
             mosts, stopping = ranks.roll_call(Purpose.TAKING_A_STEP, most, learner.is_stopping)
             if stopping.any() and self.rows:
                 return
@@ -64,28 +68,28 @@ class SharedFit(Fit):
             if not in_place:
                 source = data.take(order[own] if order.size else own).flat(), order[:0], 0
             report, first_row = partial(self._record, size), own.start - self.rows
-            self._pause(learner.run(step, *source, int(mosts.min()), report, first_row))
+            self.audience.pause(learner.run(step, *source, int(mosts.min()), report, first_row))
 
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         """Step until every rank's batches have ended, or any rank has been told to stop."""
         learner, ranks = self.learner, self.ranks
         while True:
             own = next(batches, None)
-            offer = RUN_OUT if own is None else own.rows
-            offers, stopping = ranks.roll_call(Purpose.TAKING_A_STEP, offer, learner.is_stopping)
+            offer = (RUN_OUT, False) if own is None else (own.rows, own.is_masked)
+            answers = ranks.roll_call(Purpose.TAKING_A_STEP, *offer, learner.is_stopping)
+            offers, masked, stopping = answers
             if offers.max() == RUN_OUT or (stopping.any() and self.rows):
                 return
             rows = [max(offer, 0) for offer in offers.tolist()]
             if any(rows):
-                report = partial(self._record, sum(rows))
-                self._pause(take_step(learner, ranks.rank, own or Batch(), rows, report))
+                shared = own or Batch(), rows, bool(masked.any()), partial(self._record, sum(rows))
+                self.audience.pause(take_step(learner, ranks.rank, *shared))
 
     def _share_validation(self) -> None:
         """Keep a share of validation data that all ranks hold, and all of this rank's own."""
         data = self.validation and self.validation.source
-        marks = self.ranks.exchange(
-            Purpose.CALLING_FIT, fingerprint(data) if isinstance(data, Batch) else bool(data)
-        )
+        own_mark = self.validation and self.validation.fingerprint
+        self._marks = marks = self.ranks.exchange(Purpose.CALLING_FIT, own_mark)
         if self.metrics and not any(marks):
             raise Disagreement(NO_VALIDATION)
         if self.validation and isinstance(data, Batch) and len(set(marks)) == 1:

@@ -57,10 +57,10 @@ class Ranks:
 
     # Talking
 
-    def roll_call(self, purpose: Purpose, first: int = 0, second: int = 0) -> Ints:
-        """Wait for all ranks, and return the two numbers that each gave, as (2, ranks)."""
-        answer = np.array([purpose, first, second], np.int64)
-        answers = np.empty((self.size, 3), np.int64)
+    def roll_call(self, purpose: Purpose, *numbers: int) -> Ints:
+        """Wait for all ranks, and return the numbers, up to three, of each: (numbers, ranks)."""
+        answer = np.array([purpose, *numbers, 0, 0, 0][:4], np.int64)
+        answers = np.empty((self.size, answer.size), np.int64)
         self._wait(self._comm.Iallgather(answer, answers), for_ever=purpose is Purpose.EXITING)
         if strays := np.flatnonzero(answers[:, 0] != purpose).tolist():
             ours, theirs = (
@@ -68,7 +68,7 @@ class Ranks:
                 for number in (purpose, answers[strays[0], 0])
             )
             self._abort(f"it is {ours} while rank {strays[0]} is {theirs}.")
-        return answers.T[1:]
+        return answers.T[1 : 1 + len(numbers)]
 
     def exchange(self, purpose: Purpose, value: Any) -> list[Any]:
         """Return every rank's value."""

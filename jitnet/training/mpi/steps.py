@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data import Batch
+from jitnet.data import Batch, Head
+from jitnet.data.batch import digest
 from jitnet.engine import Action, Plan
-from jitnet.graph import Spec
 from jitnet.net import Net
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.clock import HALT
 from jitnet.runtime.native.words import address
 from jitnet.training.learner import Learner, Report
-from jitnet.training.mpi.agreement import agree, digest
+from jitnet.training.mpi.agreement import agree
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks, ranks_of
 from jitnet.training.step_program import StepKey, StepProgram
 
@@ -34,22 +34,25 @@ class SharedStepProgram(StepProgram):
         return most  # the ranks have agreed on it
 
     def _counter(self, own: Ints, total: Ints) -> Action:
-        """Return what adds up a sequence's steps over all ranks."""
-        return lambda: total.fill(self._ranks.roll_call(Purpose.TAKING_A_STEP, own[0])[0].sum())
+        """Return what adds up a head's pixels or steps over all ranks."""
+        return lambda: total.fill(self._ranks.roll_call(Purpose.TAKING_A_STEP, own[0]).sum())
 
-    def _step_count(self, plan: Plan, spec: Spec) -> Ints:
-        total = np.zeros(1, np.int64)
-        plan.forward(self._counter(super()._step_count(plan, spec), total))
-        return total
+    def _count(self, count: Ints, name: str, head: Head, key: StepKey, plan: Plan) -> None:
+        own = np.zeros(1, np.int64)
+        super()._count(own, name, head, key, plan)
+        plan.forward(self._counter(own, count))
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
         plan.disturbed.update(address(part._grads) for part in net._parts)
         if key.own_rows:
             own_actions, own_losses = super()._gradient(net, key, plan)
         else:
-            none = np.zeros(1, np.int64)
-            sequences = [head for head in net._signature.scored.values() if head.spec.steps]
-            own_actions, own_losses = [self._counter(none, none.copy()) for _ in sequences], NOTHING
+            none, own_losses = np.zeros(1, np.int64), NOTHING
+            own_actions = [
+                self._counter(none, self.counts[number : number + 1])
+                for number, head in enumerate(net._signature.scored.values())
+                if key.counts_anew(head)
+            ]
         share, clock = np.float32(key.own_rows / key.rows), plan.clock
         heads = len(net._signature.scored)
         message = np.zeros(net._grads.size + net._state.size + heads, np.float32)
@@ -82,10 +85,15 @@ def join(learner: Learner, comm: Any) -> Ranks | None:
 
 
 def take_step(
-    learner: Learner, rank: int, own: Batch, rows: Sequence[int], report: Report | None = None
+    learner: Learner,
+    rank: int,
+    own: Batch,
+    rows: Sequence[int],
+    any_masked: bool,
+    report: Report | None = None,
 ) -> float:
     """Step on the batch that is every rank's `rows`, one after another. Return its score."""
-    program = learner.program_for(own.columns_for(own.rows), sum(rows), own.rows)
+    program = learner.program_for(own.columns_for(own.rows), sum(rows), own.rows, any_masked)
     return learner.step(program, own.arrays, report, sum(rows[:rank]))
 
 
@@ -93,15 +101,15 @@ def step(learner: Learner, ranks: Ranks, *data: Any) -> float:
     """`Trainer.step`. A batch that all ranks hold is shared out, and different ones are joined."""
     own = Batch() if is_empty(data[0]) else learner.checked(*data)
     agree(learner, ranks, Purpose.CALLING_STEP)
-    checksum = digest(*own.dense_arrays())
-    rows, digests = ranks.roll_call(Purpose.TAKING_A_STEP, own.rows, checksum).tolist()
+    offer = own.rows, digest(*own.dense_arrays()), own.is_masked
+    rows, digests, masked = ranks.roll_call(Purpose.TAKING_A_STEP, *offer).tolist()
     if not any(rows):
         raise Disagreement("No data came: x has zero rows on every rank.")
     if len(set(digests)) == 1:
         spans = shares(0, own.rows, ranks.size)
         rows = [span.stop - span.start for span in spans]
         own = own.take(spans[ranks.rank]) if rows[ranks.rank] else Batch()
-    return take_step(learner, ranks.rank, own, rows)
+    return take_step(learner, ranks.rank, own, rows, any(masked))
 
 
 def average_gradients(learner: Learner, ranks: Ranks) -> None:
