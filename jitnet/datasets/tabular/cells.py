@@ -34,6 +34,8 @@ def counts_up(cells: list[str]) -> bool:
 
 
 def kind_of(cell: str) -> str:
+    if cell.isascii() and cell.removeprefix("-").replace(".", "", 1).isdigit():
+        return "number"  # the usual case, quickly
     values, unit = readings(cell)
     if values or looks_like_quantity(cell):
         return "number" if values and not unit else "quantity"

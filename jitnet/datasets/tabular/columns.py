@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.tabular.cells import TRUTH_VALUES, folded, is_gap, iso_dates, kind_of
+from jitnet.datasets.tabular.cells import GAPS, TRUTH_VALUES, folded, is_gap, iso_dates, kind_of
 from jitnet.datasets.tabular.sheet import SEPARATOR, Sheet
 from jitnet.errors import FormatError
 from jitnet.support.arrays import FLOAT32_OVERFLOW, LARGEST_EXACT_INTEGER
@@ -24,7 +24,7 @@ MAX_LABEL_CHARACTERS = 256
 
 _NO_LABEL = "is not a number or a class; skip_missing_labels=True leaves such rows out"
 _VOTERS = 1000  # A column's commonest cells decide what it holds.
-_PLAIN = {mark: re.compile(rf"[0-9{mark}eE+\-{SEPARATOR}]*") for mark in OTHER_MARK}
+_PLAIN = f"0123456789eE+-{SEPARATOR}".encode()
 _LEADING_ZERO = re.compile(rf"{SEPARATOR}0[0-9]+{SEPARATOR}")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 _PLACEHOLDER = re.compile(r"\W+|#[A-Z/0]+[!?]")  # such as - and #DIV/0!
@@ -58,8 +58,8 @@ class Column:
         # In a file that does not show its decimal mark, 1.250 beside 980 may be thousands.
         is_open = not notation.mark and delimiter != ","
         self._may_be_thousands = is_open and len({usual in cell for cell in self._filled}) == 2
-        may_be_gaps = any(readings(gap)[0] for gap in notation.gaps)
-        self._plain = None if may_be_gaps else self._floats(self._pieces)
+        # A gap that the caller named may be a plain number, such as -999.
+        self._plain = self._floats(self._pieces) if notation.gaps == GAPS else None
 
     def numbers(self) -> NDArray[np.float32]:
         values = self._numbers("pass a column of text as label= or in drop=, or use read_table")
@@ -160,12 +160,14 @@ class Column:
         return self._mapped(dict(zip(self._filled, values, strict=True)), np.nan, np.float64)
 
     def _floats(self, pieces: list[str]) -> NDArray[np.float64] | None:
-        """Convert plain numbers quickly. float() alone would let in nan, inf and 1_000."""
-        if not all(map(_PLAIN[self._mark].fullmatch, pieces)) or self._may_be_thousands:
+        """Convert plain numbers quickly. Unchecked, this would let in nan and inf."""
+        texts = [SEPARATOR.join(pieces[i : i + 16]) for i in range(0, len(pieces), 16)]
+        plain = _PLAIN + self._mark.encode()
+        if self._may_be_thousands or any(text.encode().translate(None, plain) for text in texts):
             return None
-        cells = (piece.replace(",", ".").split(SEPARATOR) for piece in pieces)
-        with suppress(ValueError):
-            return np.concatenate([np.fromiter(map(float, c), np.float64, len(c)) for c in cells])
+        lines = (text.replace(",", ".").replace(SEPARATOR, ",") or "," for text in texts)
+        with suppress(ValueError):  # NumPy reads a line without making an object of each cell.
+            return np.concatenate([np.loadtxt([line], delimiter=",", ndmin=1) for line in lines])
         return None
 
     def _spelled_numbers(self, remedy: str) -> list[float]:

@@ -1,10 +1,11 @@
 """Gather a table's rows of data into columns of text, and refuse the rows that are no samples."""
 
+import math
 import re
 import reprlib
 from array import array
 from collections.abc import Callable, Collection, Iterator
-from itertools import chain, dropwhile, islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,8 @@ class Sheet:
 
     def refuse_totals(self, arrays: list[Any], kept: Collection[int], verbatim: list[int]) -> None:
         """Refuse a row that is a total or a note. `arrays` are the columns read."""
-        numeric = [np.nan_to_num(a) for a in arrays if a.dtype.kind in "if" and a[-1] == a[-1]]
-        sums = [a for a in numeric if np.isclose(a[-1], a[:-1].sum(dtype=float), atol=0)]
+        numeric = [a[a == a] for a in arrays if a.dtype.kind in "if" and a[-1] == a[-1]]  # no NaN
+        sums = [a for a in numeric if math.isclose(a[-1], a[:-1].sum(dtype=float), rel_tol=1e-5)]
         adds_up = sum(np.count_nonzero(a) > 3 for a in sums) >= max(2, len(numeric) / 2)
         for line, cells in self._suspects:
             (column, cell), *rest = ((c, s) for c, s in enumerate(map(str.strip, cells)) if s)
@@ -72,7 +73,7 @@ class Sheet:
         # Files that were joined end to end repeat their header.
         has_words = layout.header and stop > 1 and any(map(str.isalpha, "".join(layout.header[1])))
         heading = layout.header.cells if layout.header and has_words else [SEPARATOR]
-        for row in dropwhile(lambda row: row.line < first, layout.text.rows()):
+        for row in layout.text.rows(first):
             cells = row.cells
             if len(cells) < stop and not row.is_comment():
                 cause = f"the row ends after {len(cells)} of the table's {stop} columns"

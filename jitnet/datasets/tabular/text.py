@@ -64,13 +64,13 @@ class CsvText:
                 cause += ". If two tabs in a row only line up the columns, pass delimiter=' '"
         return FormatError(f"{place}: {cause}.")
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, first_line: int = 1) -> Iterator[Row]:
         lines = self._without_stray_spaces(self._lines())
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         line = 1
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
+                if line >= first_line and any(map(str.strip, cells)):
                     yield Row(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
