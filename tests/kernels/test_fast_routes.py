@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet.engine import cuts
-from jitnet.engine.routes import dense, winners
+from jitnet.engine.routes import conv1d, dense, winners
 from jitnet.engine.routes.winograd import Winograd
 from jitnet.kernels.fast import few_units
 from jitnet.runtime.native.target import JIT_DISABLED
@@ -188,3 +188,68 @@ def test_winograd_on_small_tiles(seed, rows, shape, filters, pad):
     with forcing(winograd=True), forced:
         served = jn.Predictor(net).predict(x)
     assert_close(served, net.activations(x)[0])
+
+
+wild_values = st.sampled_from([-9999, 1e6, 1e20, -1e36])
+
+
+def assert_wild_cells_spoil_nothing(net, x, value, rng):
+    """Make a cell of every other sample wild, and compare with the plain passes."""
+    tame = [np.asarray(net.forward(sample[np.newaxis]))[0].copy() for sample in x]
+    for sample in x[::2]:
+        sample[tuple(rng.integers(sample.shape[:-1]))] = value
+    expected = np.array([np.asarray(net.forward(sample[np.newaxis]))[0].copy() for sample in x])
+    far = np.broadcast_to((expected == tame).all(axis=-1, keepdims=True), expected.shape)
+    for model in (net, jn.Predictor(net)):
+        outputs = np.reshape(model.predict(x), expected.shape)
+        assert_close(outputs, expected)
+        assert_close(outputs[far], expected[far], scale=abs(np.array(tame)).max())
+
+
+@given(st.data(), seeds, small, st.sampled_from([3, 5]), wild_values, st.booleans())
+def test_winograd_beside_wild_pixels(data, seed, rows, size, value, shared):
+    shape, filters = data.draw(st.tuples(sides, sides, depths)), data.draw(depths)
+    conv = jn.Conv(filters, size, pad=data.draw(st.sampled_from([0, "same", 5])))
+    net, rng = random_net(shape, [conv], seed), np.random.default_rng(seed)
+    by_points, small_tiles = data.draw(st.sampled_from([(0, 0), (1, 0), (1, size == 3)]))
+    route = mock.patch.multiple(Winograd, _shares_points=by_points, _takes_small_tiles=small_tiles)
+    with forcing(winograd=True, shared=shared), route:
+        assert_wild_cells_spoil_nothing(net, rng.normal(size=(rows, *shape)), value, rng)
+
+
+@given(st.data(), seeds, small, st.integers(3, 5), wild_values, st.booleans())
+def test_winograd_beside_wild_steps(data, seed, rows, size, value, shared):
+    steps, depth, filters = data.draw(st.tuples(sides, depths, depths))
+    conv = jn.Conv1D(filters, size, pad=data.draw(st.sampled_from(["causal", 0, "same", (7, 6)])))
+    net = random_net(jn.Input(depth, sequence=True), [conv], seed)
+    rng = np.random.default_rng(seed)
+    with forcing(shared=shared), mock.patch.object(conv1d, "_suits_winograd", return_value=True):
+        assert_wild_cells_spoil_nothing(net, rng.normal(size=(rows, 5 * steps, depth)), value, rng)
+
+
+@given(st.data(), seeds, st.sampled_from([3, 5]), st.booleans(), st.booleans(), st.booleans())
+def test_winograd_backward_with_some_samples_taken_directly(
+    data, seed, size, is_sequence, trainable, shared
+):
+    height, width, depth, filters = data.draw(st.tuples(sides, sides, depths, depths))
+    cells, kind = ((5 * width,), jn.Conv1D) if is_sequence else ((height, width), jn.Conv)
+    layers = [kind(depth, 1), kind(filters, size, pad="same")]
+    layers[1].trainable = trainable
+    net = random_net(jn.Input(2, sequence=True) if is_sequence else (*cells, 2), layers, seed)
+    rng, trainer = np.random.default_rng(seed), jn.Trainer(copy.deepcopy(net), jn.SGD(0.0))
+    suits = mock.patch.object(
+        conv1d, "_suits_winograd", lambda plan, s, _: plan.fast and s.size > 1
+    )
+    for wild in (
+        rng.random(5) < 0.5,
+        np.zeros(5, bool),
+    ):  # step 1 must leave nothing behind
+        x, y = rng.normal(size=(5, *cells, 2)), rng.normal(size=(5, *cells, filters))
+        x[(wild, *rng.integers(cells))] = 1e5
+        with forcing(winograd=True, shared=shared), suits:
+            trainer.step(x, y)
+        for layer, expected in zip(
+            trainer.net.layers, net.gradient_and_score(x, y)[0], strict=True
+        ):
+            if layer.trainable:
+                assert_close(layer.grads["W"], expected["W"], 1e-4)

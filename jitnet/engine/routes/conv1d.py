@@ -30,20 +30,24 @@ def wire(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, slide: Slide, g
     history = plan.remembered(max(slide.before, 0) * x.size)
     by_winograd = _suits_winograd(plan, slide, filters)
 
-    def convolve(y: Floats, x: Floats, w: Floats, b: Floats, floor: float, how: Filters) -> Call:
+    def convolve(
+        y: Floats, given: Floats, w: Floats, b: Floats, floor: float, how: Filters
+    ) -> Call:
         read, written = (target, source) if how.is_inverse else (source, target)
         chunks = _own_cut(written.cuts, WINDOWS)
         rest = b, floor, read.starts, written.starts, slide, how, chunks
         if by_winograd:
-            size, ways = SIDE * how.depth * how.filters, 1 + plan.gradients
-            both = plan.prepare(fast.winograd1d_filters, size * ways, w, slide.size, filters)
-            u = both[size:] if how.is_inverse else both[:size]
+            size = SIDE * how.depth * how.filters
+            room = 2 * size + w.size if plan.gradients else size
+            both = plan.prepare(fast.winograd1d_filters, room, w, slide.size, filters)
+            u, w = (both[size : 2 * size], both[2 * size :]) if how.is_inverse else (both[:size], w)
             scratch = plan.scratch(fast.scratch_size(how), chunks)
-            return fast.winograd1d_forward.bind(y, scratch, x, u, *rest)
+            beside = x.w if how.is_inverse else NOTHING
+            return fast.winograd1d_forward.bind(y, scratch, given, beside, u, w, *rest)
         windows = plan.scratch(WINDOWS * slide.size * how.depth, chunks)
         if how.is_inverse:
             w = plan.prepare(kernels.flip_filters, w.size, w, slide.size, filters)
-        return kernels.conv1d_forward.bind(y, windows, x, history, w, *rest)
+        return kernels.conv1d_forward.bind(y, windows, given, history, w, *rest)
 
     plan.forward(convolve(z.w, x.w, w, b, z.floor, filters))
     if plan.session_steps:

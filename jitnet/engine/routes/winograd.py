@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from jitnet.engine import Cost, Plan, Signal
 from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes.direct import Convolution
@@ -139,7 +141,7 @@ class Winograd:
             return
         settings = z.floor, window, strip, self._batch(chunks), chunks
         v, m = self._scratch(chunks)
-        plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, b, *settings))
+        plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, w, b, *settings))
 
     def _forward_by_points(self, x: Signal, z: Signal, strip: int, tiling: Tiling) -> None:
         plan, window = self.plan, self.job.window
@@ -149,18 +151,19 @@ class Winograd:
         plan.forward(
             tiling.inputs.bind(v, x.w, window, by_tile),
             kernels.winograd_products.bind(m, v, self.u, window, strip, tiles, by_point),
-            tiling.outputs.bind(z.w, m, self.job.b, z.floor, window, by_tile),
+            tiling.outputs.bind(z.w, m, x.w, self.job.w, self.job.b, z.floor, window, by_tile),
         )
 
     def backward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, grads), chunks = self.plan, self.job, self.chunks
-        du = db = NOTHING
+        du = dw = db = NOTHING
+        spoiled = plan.allocate(2 * chunks.last).view(np.int64)
         if plan.learning:
             total = plan.allocate(self.u.size)
-            du = plan.partials(total, chunks)
+            du, dw = plan.partials(total, chunks), plan.allocate(w.size * chunks.last)
             db = plan.partials(grads[w.size :], chunks) if b.size else NOTHING
-            arguments = grads[: w.size], total, window, self._by_channel()
+            arguments = grads[: w.size], total, dw, spoiled, window, self._by_channel()
             plan.conversions.append(kernels.winograd_filter_gradient.bind(*arguments))
-        outputs = NOTHING if x.dw is None else x.dw, du, db, *self._scratch(chunks)
-        settings = window, self._batch(chunks), chunks
-        plan.backward(kernels.winograd_backward.bind(*outputs, z.gradient, x.w, self.u, *settings))
+        outputs = NOTHING if x.dw is None else x.dw, du, dw, db, spoiled, *self._scratch(chunks)
+        inputs, settings = (z.gradient, x.w, self.u, w), (window, self._batch(chunks), chunks)
+        plan.backward(kernels.winograd_backward.bind(*outputs, *inputs, *settings))

@@ -7,7 +7,8 @@ the result is carried back to a 4x4 tile of outputs (2x2 for a 5x5 filter):
     V = Bᵀ x B      U = G w Gᵀ      M = V U at each point, summed over channels      z = Aᵀ M A
 
 That takes 36 multiplications in the place of 144 (or 100). Each step is linear, so the backward
-pass is the same steps transposed. `winograd_transforms` has them.
+pass is the same steps transposed. `winograd_transforms` has them. Where `winograd_range` finds that
+a wild value would spoil the outputs around it, the direct sums are taken instead.
 
 x is padded to whole tiles. V and M hold one batch of the tiles of a chunk.
 U: (36, depth, filters).  V: (36, tiles, depth).  M: (36, tiles, filters).  Their rows are rounded
@@ -16,7 +17,17 @@ up to whole vectors. For serving, each of U's matrices is `packed` in strips.
 
 from typing import NamedTuple
 
+from jitnet.kernels.conv import conv_backward_input
 from jitnet.kernels.fast.packed import in_strips
+from jitnet.kernels.fast.winograd_range import (
+    GRADIENTS,
+    IMAGES,
+    corner_of,
+    find_spoiled,
+    new_run,
+    tile_count,
+    window_over,
+)
 from jitnet.kernels.fast.winograd_transforms import (
     POINTS,
     SIDE,
@@ -31,7 +42,9 @@ from jitnet.kernels.fast.winograd_transforms import (
 )
 from jitnet.kernels.math import (
     NO_FLOOR,
+    Finish,
     Matrix,
+    add_to,
     adding,
     clear,
     multiply,
@@ -40,9 +53,10 @@ from jitnet.kernels.math import (
     sum_rows,
     transposed,
 )
-from jitnet.kernels.window import Window, input_at, output_at
-from jitnet.runtime import Chunks, Floats, Kernel, ceil_div, inline, njit, prange, share, span
-from jitnet.runtime.simd import LANES
+from jitnet.kernels.math.matrix import Axis, evenly
+from jitnet.kernels.window import Window, by_filter, input_at, output_at, patches
+from jitnet.runtime import Chunks, Floats, Ints, Kernel, ceil_div, inline, njit, prange, share, span
+from jitnet.runtime.simd import LANES, load
 
 # Where things are
 
@@ -91,17 +105,14 @@ def tile_side(window: Window) -> int:
 
 @inline
 def tiles_per_sample(window: Window) -> int:
-    side = tile_side(window)
-    return ceil_div(window.out_height, side) * ceil_div(window.out_width, side)
+    return tile_count(window, tile_side(window))
 
 
 @inline
 def tile_grids(x: Floats, z: Floats, window: Window, tile: int) -> tuple[Grid, Grid]:
     """Return a tile's cells in the input and in the output, where an edge may cut it short."""
     side, depth, filters = tile_side(window), window.depth, window.out_depth
-    sample, place = divmod(tile, tiles_per_sample(window))
-    down, across = divmod(place, ceil_div(window.out_width, side))
-    top, left = down * side, across * side
+    sample, top, left = corner_of(window, side, tile)
     rows, columns = min(side, window.out_height - top), min(side, window.out_width - left)
     x_at, z_at = input_at(window, sample, top, left), output_at(window, sample, top, left)
     inputs = Grid(x, x_at, window.width * depth, depth, SIDE, SIDE)
@@ -182,6 +193,39 @@ def points_to_tiles(
         points_to_output(outputs, row_of(M, tile), tile_side(window), M.width, b, floor)
 
 
+@njit()
+def redo_spoiled_tiles(
+    z: Floats,
+    x: Floats,
+    w: Floats,
+    b: Floats,
+    floor: float,
+    window: Window,
+    side: int,
+    start: int,
+    stop: int,
+) -> None:
+    """Overwrite spoiled tiles with the direct sums, a row of tiles at a time."""
+    run, depth, filters, each = new_run(), window.depth, window.out_depth, tile_count(window, side)
+    taps = patches(x, window, 0, 1, 0).columns
+    W = by_filter(w, 0, taps.count, window, 0)
+    while start < stop:
+        end = min((start // each + 1) * each, stop)
+        run[0], run[1] = end, start
+        find_spoiled(run, x, window, side, IMAGES, start, end)
+        while run[0] < run[1]:
+            sample, top, left = corner_of(window, side, run[0])
+            rows = min(side, window.out_height - top)
+            columns = min((run[1] - run[0]) * side, window.out_width - left)
+            corners = Axis(rows * columns, depth, columns, window.width * depth, rows, 0)
+            X = Matrix(x, input_at(window, sample, top, left), corners, taps)
+            pixels = Axis(rows * columns, filters, columns, window.out_width * filters, rows, 0)
+            Z = Matrix(z, output_at(window, sample, top, left), pixels, evenly(filters, 1))
+            multiply(Z, X, W, Finish(b, floor, False), 0, 1)
+            run[0] += ceil_div(columns, side)
+        start = end
+
+
 @njit(parallel=True)
 def winograd_forward(
     z: Floats,
@@ -189,6 +233,7 @@ def winograd_forward(
     m: Floats,
     x: Floats,
     u: Floats,
+    w: Floats,
     b: Floats,
     floor: float,
     window: Window,
@@ -207,6 +252,8 @@ def winograd_forward(
             tiles_to_points(V, x, window, origin, 0, tiles)
             multiply_points(M, V, u, window, strip, tiles, 0, POINTS)
             points_to_tiles(z, M, b, floor, window, origin, 0, tiles)
+        side = tile_side(window)
+        redo_spoiled_tiles(z, x, w, b, floor, window, side, start + first, start + last)
 
 
 # With few tiles and a large U, the time goes on fetching U. These three passes take all the tiles
@@ -234,36 +281,132 @@ def winograd_products(
 
 @njit(parallel=True)
 def winograd_outputs(
-    z: Floats, m: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+    z: Floats,
+    m: Floats,
+    x: Floats,
+    w: Floats,
+    b: Floats,
+    floor: float,
+    window: Window,
+    chunks: Chunks,
 ) -> None:
     """z = max(floor, Aᵀ M A + b), overwritten. Items are tiles."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         M = planes_of(m, 0, chunks.total, window.out_depth)
         points_to_tiles(z, M, b, floor, window, 0, start, stop)
+        redo_spoiled_tiles(z, x, w, b, floor, window, tile_side(window), start, stop)
+
+
+@njit()
+def backward_tiles(
+    dx: Floats,
+    dU: Planes,
+    V: Planes,
+    dM: Planes,
+    dz: Floats,
+    x: Floats,
+    U: Planes,
+    window: Window,
+    add: bool,
+    start: int,
+    stop: int,
+) -> None:
+    """dM = A dz Aᵀ, dU = Vᵀ dM, dV = dM Uᵀ, and dx += B dV Bᵀ. With `add`, dU is added to as well.
+
+    V is computed again, which is quicker than fetching it from memory.
+    """
+    depth, filters, side, du = window.depth, window.out_depth, tile_side(window), dU.values
+    for origin in range(start, stop, V.rows):
+        tiles, width = min(V.rows, stop - origin), whole_vectors(filters)
+        for tile in range(tiles):
+            inputs, outputs = tile_grids(x, dz, window, origin + tile)
+            output_gradient_to_points(row_of(dM, tile), outputs, side, filters, x[:0], NO_FLOOR)
+            if du.size:
+                input_to_points(row_of(V, tile), inputs, SIDE, depth, x[:0], NO_FLOOR)
+        for point in range(POINTS):
+            here = matrix_of(V, point, tiles, depth)
+            if du.size:
+                sums = matrix_of(dU, point, depth, width)
+                gradient = matrix_of(dM, point, tiles, width)
+                multiply(sums, transposed(here), gradient, adding(du, add or origin > start), 0, 1)
+            if dx.size:  # dV takes the place of V
+                weights = transposed(matrix_of(U, point, depth, filters))
+                gradient = matrix_of(dM, point, tiles, filters)
+                multiply(here, gradient, weights, overwriting(dx), 0, 1)
+        for tile in range(tiles if dx.size else 0):
+            inputs, _ = tile_grids(dx, dz, window, origin + tile)
+            points_to_input_gradient(inputs, row_of(V, tile), SIDE, depth, x[:0], NO_FLOOR)
+
+
+@njit()
+def backward_samples(
+    dx: Floats,
+    dU: Planes,
+    dw: Floats,
+    spoiled: Ints,
+    V: Planes,
+    dM: Planes,
+    dz: Floats,
+    x: Floats,
+    U: Planes,
+    w: Floats,
+    window: Window,
+    start: int,
+    stop: int,
+) -> None:
+    """Take the samples that x or dz spoils directly, into dw, and the runs between into dU.
+
+    A wild x spoils dx too: an earlier layer's dw multiplies dx's errors by what made x wild.
+    """
+    run, side, each = new_run(), tile_side(window), tiles_per_sample(window)
+    cells = window_over(window.out_height, window.out_width, dM.width, window.out_width, 1, 0)
+    first, spoiled[0] = start, 0
+    for sample in range(start, stop + 1):
+        if sample < stop:
+            run[0] = run[1] = 0
+            find_spoiled(run, dz, cells, side, GRADIENTS, sample * each, (sample + 1) * each)
+            find_spoiled(run, x, window, side, IMAGES, sample * each, (sample + 1) * each)
+            if run[1] == 0:
+                continue
+            if dx.size:
+                conv_backward_input(dx, dz, w, window, Chunks(sample, sample + 1, 1, stop, 1))
+            if dw.size:
+                X = patches(x, window, sample, sample + 1, 0)
+                dZ = by_filter(dz, output_at(window, sample, 0, 0), X.rows.count, window, 0)
+                dW = by_filter(dw, 0, X.columns.count, window, 0)
+                multiply(dW, transposed(X), dZ, adding(dw, spoiled[0] > 0), 0, 1)
+                if spoiled[0] == 0:
+                    clear(dU.values, dU.at, dU.at + POINTS * plane_size(dU.rows, dU.width))
+            spoiled[0] += 1
+        backward_tiles(dx, dU, V, dM, dz, x, U, window, spoiled[0] > 0, first * each, sample * each)
+        first = sample + 1
 
 
 @njit(parallel=True)
 def winograd_backward(
     dx: Floats,
     du: Floats,
+    dw: Floats,
     db: Floats,
+    spoiled: Ints,
     v: Floats,
     m: Floats,
     dz: Floats,
     x: Floats,
     u: Floats,
+    w: Floats,
     window: Window,
     batch: int,
     chunks: Chunks,
 ) -> None:
-    """dM = A dz Aᵀ, dU = Vᵀ dM, dV = dM Uᵀ, and dx = the sum over tiles of B dV Bᵀ.
+    """The gradients of `winograd_forward`. Those that are not needed may be empty.
 
-    Each chunk overwrites its own dU and db. Any of dx, du and db may be empty, if it is not needed.
-    V is computed again, which is quicker than fetching it from memory. Parallel over samples.
+    dx is overwritten. Each chunk overwrites its own dU, its db and its count of `spoiled` samples,
+    and if there are any, its own dw with their gradient. Parallel over samples.
     """
     for chunk in prange(chunks.first, chunks.last):
-        depth, filters, side = window.depth, window.out_depth, tile_side(window)
+        depth, filters = window.depth, window.out_depth
         V, dM = planes_of(v, chunk, batch, depth), planes_of(m, chunk, batch, filters)
         U, dU = planes_of(u, 0, depth, filters), planes_of(du, chunk, depth, filters)
         if dx.size:
@@ -272,35 +415,24 @@ def winograd_backward(
         if db.size:
             start, stop = span(chunks, chunk, window.out_height * window.out_width * filters)
             sum_rows(db[chunk * filters : (chunk + 1) * filters], dz, start, stop)
-        start, stop = span(chunks, chunk, tiles_per_sample(window))
-        for origin in range(start, stop, batch):
-            tiles, width = min(batch, stop - origin), whole_vectors(filters)
-            for tile in range(tiles):
-                inputs, outputs = tile_grids(x, dz, window, origin + tile)
-                output_gradient_to_points(row_of(dM, tile), outputs, side, filters, x[:0], NO_FLOOR)
-                if du.size:
-                    input_to_points(row_of(V, tile), inputs, SIDE, depth, x[:0], NO_FLOOR)
-            for point in range(POINTS):
-                here = matrix_of(V, point, tiles, depth)
-                if du.size:
-                    sums = matrix_of(dU, point, depth, width)
-                    gradient = matrix_of(dM, point, tiles, width)
-                    multiply(sums, transposed(here), gradient, adding(du, origin > start), 0, 1)
-                if dx.size:  # dV takes the place of V
-                    weights = transposed(matrix_of(U, point, depth, filters))
-                    gradient = matrix_of(dM, point, tiles, filters)
-                    multiply(here, gradient, weights, overwriting(v), 0, 1)
-            for tile in range(tiles if dx.size else 0):
-                inputs, _ = tile_grids(dx, dz, window, origin + tile)
-                points_to_input_gradient(inputs, row_of(V, tile), SIDE, depth, x[:0], NO_FLOOR)
+        start, stop = span(chunks, chunk, 1)
+        own = dw[chunk * w.size :]
+        backward_samples(dx, dU, own, spoiled[chunk:], V, dM, dz, x, U, w, window, start, stop)
 
 
 @njit(parallel=True)
-def winograd_filter_gradient(dw: Floats, du: Floats, window: Window, chunks: Chunks) -> None:
-    """dw = Gᵀ dU G, overwritten. Items are input channels."""
+def winograd_filter_gradient(
+    dw: Floats, du: Floats, direct: Floats, spoiled: Ints, window: Window, chunks: Chunks
+) -> None:
+    """dw = Gᵀ dU G + the `spoiled` samples' `direct` dw, overwritten. Items are input channels."""
     for chunk in prange(chunks.first, chunks.last):
         dU = planes_of(du, 0, window.depth, window.out_depth)
         start, stop = span(chunks, chunk, 1)
         for channel in range(start, stop):
             taps, points = taps_of(dw, window, channel), row_of(dU, channel)
             points_to_filter_gradient(taps, points, window.size_y, dU.width, dw[:0], NO_FLOOR)
+        for block in range(spoiled.size):
+            for tap in range(0, dw.size if spoiled[block] else 0, window.depth * dU.width):
+                end = tap + stop * dU.width
+                for at in range(tap + start * dU.width, end, LANES):
+                    add_to(dw, at, load(direct, block * dw.size + at, end - at), end - at)

@@ -5,11 +5,12 @@ to use only the points 0, 1, -1 and infinity: U has 16 matrices in the place of 
 2x2 outputs. All else is as in `winograd`, whose `winograd_products` comes between these passes.
 """
 
-from jitnet.kernels.fast.winograd import filter_pass, plane_size, whole_vectors
+from jitnet.kernels.fast.winograd import filter_pass, plane_size, redo_spoiled_tiles, whole_vectors
+from jitnet.kernels.fast.winograd_range import corner_of, tile_count
 from jitnet.kernels.fast.winograd_transforms import Grid, Line, both_ways
 from jitnet.kernels.math import NO_FLOOR
 from jitnet.kernels.window import Window, input_at, output_at
-from jitnet.runtime import Chunks, Floats, ceil_div, inline, njit, prange, span
+from jitnet.runtime import Chunks, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import splat
 
 SIDE, POINTS = 4, 16
@@ -41,15 +42,7 @@ winograd_small_filters = filter_pass(both_ways(small_filter, SIDE, to_points=Tru
 
 @inline
 def tiles_per_sample(window: Window) -> int:
-    return ceil_div(window.out_height, 2) * ceil_div(window.out_width, 2)
-
-
-@inline
-def corner_of(window: Window, tile: int) -> tuple[int, int, int]:
-    """Return a tile's sample, top and left."""
-    sample, place = divmod(tile, tiles_per_sample(window))
-    down, across = divmod(place, ceil_div(window.out_width, 2))
-    return sample, 2 * down, 2 * across
+    return tile_count(window, 2)
 
 
 @inline
@@ -64,7 +57,7 @@ def winograd_small_inputs(v: Floats, x: Floats, window: Window, chunks: Chunks) 
     for chunk in prange(chunks.first, chunks.last):
         (start, stop), depth = span(chunks, chunk, 1), window.depth
         for tile in range(start, stop):
-            sample, top, left = corner_of(window, tile)
+            sample, top, left = corner_of(window, 2, tile)
             at = input_at(window, sample, top, left)
             cells = Grid(x, at, window.width * depth, depth, SIDE, SIDE)
             points = points_of(v, tile, chunks.total, depth)
@@ -73,14 +66,22 @@ def winograd_small_inputs(v: Floats, x: Floats, window: Window, chunks: Chunks) 
 
 @njit(parallel=True)
 def winograd_small_outputs(
-    z: Floats, m: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+    z: Floats,
+    m: Floats,
+    x: Floats,
+    w: Floats,
+    b: Floats,
+    floor: float,
+    window: Window,
+    chunks: Chunks,
 ) -> None:
     """z = max(floor, Aᵀ M A + b), overwritten. Items are tiles."""
     for chunk in prange(chunks.first, chunks.last):
         (start, stop), filters = span(chunks, chunk, 1), window.out_depth
         for tile in range(start, stop):
-            sample, top, left = corner_of(window, tile)
+            sample, top, left = corner_of(window, 2, tile)
             rows, columns = min(2, window.out_height - top), min(2, window.out_width - left)
             at = output_at(window, sample, top, left)
             cells = Grid(z, at, window.out_width * filters, filters, rows, columns)
             points_to_output(cells, points_of(m, tile, chunks.total, filters), 2, filters, b, floor)
+        redo_spoiled_tiles(z, x, w, b, floor, window, 2, start, stop)

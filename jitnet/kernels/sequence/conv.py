@@ -87,6 +87,32 @@ def group_of_filters(values: Floats, at: int, rows: int, filters: Filters, group
     return row_major(values, at + group * own, rows, own, filters.filters)
 
 
+@inline
+def convolve_windows(
+    z: Floats,
+    windows: Floats,
+    x: Floats,
+    history: Floats,
+    w: Floats,
+    b: Floats,
+    floor: float,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    first_step: int,
+    last_step: int,
+) -> None:
+    for start in range(first_step, last_step, WINDOWS):
+        rows = min(WINDOWS, last_step - start)
+        copy_windows(windows, x, history, starts, out_starts, slide, filters, start, start + rows)
+        for group in range(filters.groups):
+            X = group_of_windows(windows, rows, slide.size, filters, group)
+            W = group_of_filters(w, 0, X.columns.count, filters, group)
+            Z = group_of_filters(z, start * filters.filters, rows, filters, group)
+            multiply(Z, X, W, Finish(b[W.at : W.at + W.columns.count], floor, False), 0, 1)
+
+
 @njit(parallel=True)
 def conv1d_forward(
     z: Floats,
@@ -104,18 +130,11 @@ def conv1d_forward(
 ) -> None:
     """Z = max(floor, windows(X) W + b). It is also the backward pass that gives dX."""
     for chunk in prange(chunks.first, chunks.last):
-        first_step, last_step = span(chunks, chunk, 1)
-        windows = scratch[chunk * WINDOWS * slide.size * filters.depth :]
-        for start in range(first_step, last_step, WINDOWS):
-            rows = min(WINDOWS, last_step - start)
-            copy_windows(
-                windows, x, history, starts, out_starts, slide, filters, start, start + rows
-            )
-            for group in range(filters.groups):
-                X = group_of_windows(windows, rows, slide.size, filters, group)
-                W = group_of_filters(w, 0, X.columns.count, filters, group)
-                Z = group_of_filters(z, start * filters.filters, rows, filters, group)
-                multiply(Z, X, W, Finish(b[W.at : W.at + W.columns.count], floor, False), 0, 1)
+        start, stop = span(chunks, chunk, 1)
+        own = scratch[chunk * WINDOWS * slide.size * filters.depth :]
+        convolve_windows(
+            z, own, x, history, w, b, floor, starts, out_starts, slide, filters, start, stop
+        )
 
 
 @njit()
@@ -128,6 +147,29 @@ def flip_filters(flipped: Floats, w: Floats, size: int, filters: Filters) -> Non
             w_at = (tap * channels + channel % channels) * count + channel // channels * own
             for i in range(own):
                 flipped[(tap * own + i) * depth + channel] = w[w_at + i]
+
+
+@inline
+def add_window_gradients(
+    dw: Floats,
+    windows: Floats,
+    dz: Floats,
+    x: Floats,
+    starts: Ints,
+    out_starts: Ints,
+    slide: Slide,
+    filters: Filters,
+    first_step: int,
+    last_step: int,
+) -> None:
+    for start in range(first_step, last_step, WINDOWS):
+        rows = min(WINDOWS, last_step - start)
+        copy_windows(windows, x, x[:0], starts, out_starts, slide, filters, start, start + rows)
+        for group in range(filters.groups):
+            X = group_of_windows(windows, rows, slide.size, filters, group)
+            dZ = group_of_filters(dz, start * filters.filters, rows, filters, group)
+            dW = group_of_filters(dw, 0, X.columns.count, filters, group)
+            multiply(dW, transposed(X), dZ, adding(dw, True), 0, 1)
 
 
 @njit(parallel=True)
@@ -153,14 +195,9 @@ def conv1d_backward_weights(
         at, count = chunk * size, filters.filters
         taps = slide.size * filters.depth // filters.groups
         clear(partials, at, at + size)
-        for start in range(first_step, last_step, WINDOWS):
-            rows = min(WINDOWS, last_step - start)
-            copy_windows(windows, x, x[:0], starts, out_starts, slide, filters, start, start + rows)
-            for group in range(filters.groups):
-                X = group_of_windows(windows, rows, slide.size, filters, group)
-                dZ = group_of_filters(dz, start * count, rows, filters, group)
-                dW = group_of_filters(partials, at, taps, filters, group)
-                multiply(dW, transposed(X), dZ, adding(partials, True), 0, 1)
+        add_window_gradients(
+            partials[at:], windows, dz, x, starts, out_starts, slide, filters, first_step, last_step
+        )
         if size > taps * count:
             db = partials[at + taps * count : at + size]
             sum_rows(db, dz, first_step * count, last_step * count)
