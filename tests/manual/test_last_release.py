@@ -8,7 +8,7 @@ import pytest
 from tests.manual.pages import ROOT, assert_runs, todays_scripts, without_blank_lines
 from tests.releases.upgrades import STEPS, Step, upgraded_examples
 
-SLOW_PAGES = {"guide", "huggingface", "recipes"}
+SLOW_PAGES = {"huggingface", "recipes"}
 EXAMPLES = upgraded_examples(STEPS)
 TODAYS = set(map(without_blank_lines, todays_scripts().values()))
 

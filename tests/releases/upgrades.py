@@ -12,7 +12,15 @@ class Step(NamedTuple):
     removes: tuple[str, ...] = ()  # lines of its names.txt
 
 
-STEPS: list[Step] = []
+STEPS = [
+    Step(
+        'weights="keep"',
+        edits=(
+            ("graphs", "(vae.inputs, head,", '(vae.inputs, head, weights="keep",'),
+            ("training", "[:-1], jn.Dense(1)],", '[:-1], jn.Dense(1)], weights="keep",'),
+        ),
+    ),
+]
 
 
 def upgraded_examples(steps):
