@@ -84,6 +84,12 @@ def test_columns_go_where_the_weights_that_they_trained_go(tmp_path):
         assert (end.columns, end.target_columns) == (None, ("a", "b"))
 
 
+def test_batches_give_their_columns_to_the_net_and_its_validation():
+    assert fitted(row(2), [(X, SWAPPED)], None).target_columns == ("b", "a")
+    with misordered():
+        fitted(row(), [(X, A)], None, validation=(SWAPPED, A))
+
+
 def test_other_columns_need_the_users_word():
     net, renamed = fitted(row(), X, A), X.set_axis(["c", "d"], axis=1)
     with pytest.raises(ValueError, match=r"missing \['a', 'b'\].*set net\.columns = None"):

@@ -65,3 +65,23 @@ def test_rounding_that_does_not_matter_passes():
     assert len(np.unique(net.predict(x))) == 100
     x[:, 0] = year[-1] + STEPS  # seconds are nothing to a net that was scaled to a year
     assert np.isfinite(jn.Trainer(net, jn.Adam()).fit(x, STEPS / 100)["loss"]).all()
+
+
+def test_a_column_is_measured_once_a_fit_sees_it_vary(rng):
+    x = rng.normal(size=(200, 2))
+    net = fitted([scaling := jn.Standardize()], x * [1, 0], x[:, 0])
+    jn.Trainer(net, jn.Adam(0.05)).fit(5 * x, x[:, 1], epochs=40)
+    np.testing.assert_allclose(scaling.state["std"], x.std(axis=0) * [1, 5], rtol=1e-5)
+    np.testing.assert_allclose(net.predict([0, 5]), 1, atol=1e-2)
+
+
+def test_a_channel_that_weights_will_move_is_not_hidden(rng):
+    x = rng.normal(size=(200, 1))
+    net = fitted([jn.Dense(1, init=0.0), jn.Standardize()], x, x, epochs=40)
+    np.testing.assert_allclose(net.predict([[1]]), 1, atol=1e-2)
+
+
+def test_the_first_of_some_batches_is_checked():
+    trainer = jn.Trainer(jn.Net(1, [jn.Rescale(1, -1.7e9), jn.Dense(1)], loss="mse"), jn.SGD())
+    with pytest.raises(ValueError, match="x: column 0 runs from"):
+        trainer.fit([(1.7e9 + STEPS, STEPS)])

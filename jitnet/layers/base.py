@@ -34,6 +34,12 @@ FOREIGN_SETTINGS = {
 }
 
 
+class Alert:
+    """Shared by a net and its layers. While it is down, a step of training need not visit them."""
+
+    is_raised = True
+
+
 class Layer(Configured):
     """The base of all layers. To write one of your own, subclass `CustomLayer`.
 
@@ -72,6 +78,7 @@ class Layer(Configured):
     _columns: Mapping[tuple[int, str], Any] = {}  # of the frames that it was fitted on
     _copies: tuple["weakref.ref[Layer]", ...] = ()  # those that other nets have made of it
     _missed: Mapping[str, Any] = {}  # in such a copy: what has since been set on the original
+    _alert = Alert()
     _set_instead: ClassVar[Mapping[str, str]] = FOREIGN_SETTINGS
     _otherwise = ". Its arrays are in params"
 
@@ -200,6 +207,7 @@ class Layer(Configured):
                 self._missed = {key: each for key, each in self._missed.items() if key != name}
             for layer in self._live_copies():
                 layer._missed = {**layer._missed, name: value}
+                layer._alert.is_raised = self._alert.is_raised = True
         super().__setattr__(name, value)
 
     def _live_copies(self) -> list["Layer"]:
@@ -225,7 +233,7 @@ class Layer(Configured):
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep arguments, settings and arrays, and nothing that is made of them."""
-        left_out = "_owned", "_copies", "_missed", "_tape"
+        left_out = "_owned", "_copies", "_missed", "_alert", "_tape"
         state = {k: v for k, v in vars(self).items() if k not in left_out}
         if self._tape:
             state["_randomness"] = self._tape.seed, self._tape.training_passes
@@ -281,8 +289,8 @@ class Layer(Configured):
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
         return Views(views)
 
-    def _take_ownership(self) -> None:
-        self._owned = True
+    def _take_ownership(self, alert: Alert | None = None) -> None:
+        self._owned, self._alert = True, alert or self._alert
 
     # Where its own arrays came from
 
@@ -303,8 +311,7 @@ class Layer(Configured):
 
     def _note_training(self) -> None:
         """Its net has trained: the other weights rely on these, and its settings were for it."""
-        if self._drawn is not None:
-            self._drawn = None
+        self._drawn = None
         for layer in self._live_copies():
             layer._missed = {}
 

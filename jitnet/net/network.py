@@ -21,7 +21,14 @@ from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.graph.timing import Timing
 from jitnet.layers.arrays import assign
-from jitnet.layers.base import FOREIGN_SETTINGS, SETTINGS, Layer, kept_finite, restored_on_error
+from jitnet.layers.base import (
+    FOREIGN_SETTINGS,
+    SETTINGS,
+    Alert,
+    Layer,
+    kept_finite,
+    restored_on_error,
+)
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
 from jitnet.layers.tracing import Parameters, Tracer
 from jitnet.layers.values import Input, Value, as_input
@@ -67,7 +74,7 @@ class Net(Serving, Guarded):
     ((10,), 13610)
     """
 
-    _winograd, _may_have_learned, _is_trained = True, False, False
+    _winograd, _may_have_learned = True, False
     _set_instead: ClassVar[Mapping[str, str]] = {
         name: f"{setting} on each of net.layers"
         for name, setting in (dict(zip(SETTINGS, SETTINGS, strict=True)) | FOREIGN_SETTINGS).items()
@@ -188,8 +195,9 @@ class Net(Serving, Guarded):
         self._params, self._grads = parameters.values, parameters.grads
         self._state = parameters.state
         self._parts = [part for layer in self.layers for part in layer._walk()]
+        self._alert = Alert()
         for part in self._parts:
-            part._take_ownership()
+            part._take_ownership(self._alert)
         self._numbers: weakref.WeakKeyDictionary[Value, int] = weakref.WeakKeyDictionary()
         self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
         self._training_lock = threading.Lock()
@@ -208,16 +216,23 @@ class Net(Serving, Guarded):
                     part._note_origin(drawn=part._drawn, unlearned=part._checksum())
             self._may_have_learned = True
 
+    def _begin_training(self) -> None:
+        if self._alert.is_raised:
+            for part in self._parts:
+                part._require_no_missed_setting()
+            self._expect_learning()
+
     def _note_training(self) -> None:
-        for part in self._parts:
-            if part._copies or part._drawn is not None:
+        if self._alert.is_raised:
+            for part in self._parts:
                 part._note_training()
+            self._alert.is_raised = any(part._missed for part in self._parts)
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the arguments, and leave out all that is made of them."""
         made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
         made |= {"_inference", "_training_lock", "_signature", "_plain_shape"}
-        made |= {"_values", "_numbers", "_may_have_learned"}
+        made |= {"_values", "_numbers", "_may_have_learned", "_alert"}
         return {name: value for name, value in vars(self).items() if name not in made} | {
             "_wiring": tuple(self._wiring),
             "_heads": (self.loss, self.loss_weights, self.classes),
@@ -454,7 +469,7 @@ class Net(Serving, Guarded):
         for part, original in zip(self._holders(), other._holders(), strict=True):
             if tau == 1 or (tau and part._unlearned is None):
                 part._note_origin(unlearned=original._unlearned)
-        self._may_have_learned = False
+        self._may_have_learned, self._alert.is_raised = False, True
 
     def _holders(self) -> list[Layer]:
         return [part for part in self._parts if part._param_shapes or part._state_shapes]

@@ -231,7 +231,7 @@ class Trainer(Guarded):
         new_fit = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
         with self._ranks or contextlib.nullcontext(), self._free_lock():
             self.net._require_loss()
-            self._begin_training()
+            self.net._begin_training()
             epochs = arguments.whole(epochs, "epochs", least=0)
             names = as_metrics(metrics, validation is not None or bool(self._ranks))
             run = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
@@ -257,10 +257,10 @@ class Trainer(Guarded):
         learner, shortcut = self._learner, self._shortcut
         if self._ranks:
             with self._ranks, self._free_lock():
-                self._begin_training()
+                self.net._begin_training()
                 return float(_mpi().step(learner, self._ranks, x, y, sample_weight, mask))
         with self._free_lock():
-            self._begin_training()
+            learner.net._begin_training()
             plain = sample_weight is None and mask is None and learner.settings.augment is None
             if plain and shortcut.admits(x, y):
                 try:
@@ -290,7 +290,7 @@ class Trainer(Guarded):
         [0.5 1.5]
         """
         with self._ranks or contextlib.nullcontext(), self._free_lock():
-            self._begin_training()
+            self.net._begin_training()
             if self._ranks:
                 _mpi().average_gradients(self._learner, self._ranks)
             self._learner.apply_gradients()
@@ -298,13 +298,6 @@ class Trainer(Guarded):
     def stop(self) -> None:
         """Have the running `fit` close its epoch and return. For callbacks and other threads."""
         self._learner.is_stopping = True
-
-    def _begin_training(self) -> None:
-        net = self._learner.net
-        for part in net._parts:
-            if part._missed:
-                part._require_no_missed_setting()
-        net._expect_learning()
 
     def _free_lock(self) -> threading.Lock:
         """Return the net's lock. Used directly by `with`, no Ctrl-C can leave it held."""
