@@ -135,7 +135,7 @@ def test_text_labels_by_step(rng, filler):
 def test_a_masked_text_label_may_be_anything():
     net, x = tagger(classes=["a", "b", "c"]), [[1, 2, 3], [4]]
     loss = loss_of_step(net, x, [["c", "?", "a"], ["b"]], mask=[[1, 0, 1], [1]])
-    assert loss == pytest.approx(step_losses(net, x, [[2, 0, 0], [1]]) @ [1, 0, 1, 1] / 4)
+    assert loss == pytest.approx(step_losses(net, x, [[2, 0, 0], [1]]) @ [1, 0, 1, 1] / 3)
 
 
 def test_weights_and_masks_multiply_each_steps_loss(rng):
@@ -157,7 +157,8 @@ def test_weights_and_masks_multiply_each_steps_loss(rng):
     cases += [(gaps, {"class_weight": "balanced", "mask": factors}, flat * balanced)]
     for targets, given, weights in cases:
         history = jn.Trainer(net, jn.SGD(0.0)).fit(padded(x), targets, **given)
-        assert history["loss"] == pytest.approx([np.mean(losses * weights)], rel=1e-5)
+        steps = np.count_nonzero(flat) if "mask" in given else len(flat)
+        assert history["loss"] == pytest.approx([losses @ weights / steps], rel=1e-5)
 
 
 def test_balanced_classes_count_only_the_steps_that_train(rng):
@@ -175,7 +176,8 @@ def test_a_masked_target_may_be_missing(rng, width, share):
     mask = [rng.random((steps, width)) < share for steps in LENGTHS]
     gaps = [np.where(m, row, np.nan) for m, row in zip(mask, y, strict=True)]
     errors = np.vstack(mask) * (np.vstack(net.predict(x)) - np.vstack(y)) ** 2
-    assert loss_of_step(net, x, gaps, mask=mask) == pytest.approx(errors.mean(), rel=1e-5)
+    expected = errors.mean(axis=1).sum() / max(np.vstack(mask).any(axis=1).sum(), 1)
+    assert loss_of_step(net, x, gaps, mask=mask) == pytest.approx(expected, rel=1e-5)
     if share:
         whole = np.vstack(mask).all(axis=1)
         assert net.evaluate(x, gaps, mask=mask).mse == pytest.approx(errors[whole].mean(), rel=1e-5)
