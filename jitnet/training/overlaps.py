@@ -116,18 +116,20 @@ def _sample(rows: int) -> Ints:
 
 def _repeats_in(cells: Cells) -> Repeats | None:
     rows, width = cells.rows, cells.width
-    if found := _repeats(cells, cells.values, rows, width):
+    found = _repeats(cells, cells.values, rows, width)
+    if found and 2 * len(found.fresh) <= width:
         return found
-    scaled = []
-    if found := _repeats(cells, cells.rises_by_row, rows - 1, width):
+    views = [found] if found else []  # scaling may have spared a few columns
+    if found := _repeats(cells, cells.rises_by_row, rows - 1, width, apart=2):
         links = np.append(found.links, False) | np.append(False, found.links)  # each is of 3 rows
-        scaled.append(found._replace(links=links))
+        views.append(found._replace(links=links))
     if found := _repeats(cells, cells.rises_by_step, rows, width - cells.step):
-        scaled.append(found._replace(reach=found.reach + 1, fresh=found.fresh + cells.step))
-    return max(scaled, key=lambda each: int(each.links.sum()), default=None)
+        views.append(found._replace(reach=found.reach + 1, fresh=found.fresh + cells.step))
+    return max(views, key=lambda each: (round(each.links.mean(), 2), each.reach), default=None)
 
 
-def _repeats(cells: Cells, read: Reader, rows: int, width: int) -> Repeats | None:
+def _repeats(cells: Cells, read: Reader, rows: int, width: int, apart: int = 1) -> Repeats | None:
+    """`apart` is the distance between the last row before a gap and the first whole one after."""
     if rows < 4 or width < 2:
         return None
     sample, columns = _sample(rows - 1), np.arange(width)
@@ -148,11 +150,26 @@ def _repeats(cells: Cells, read: Reader, rows: int, width: int) -> Repeats | Non
     if not (needed := _telling_count(this[:, used], this[:, used + shift], following[:, used])):
         return None
     blocks = np.array_split(np.arange(rows - 1), 1 + rows // BLOCK_ROWS)
-    links = [(read(b, used + shift) == read(b + 1, used)).sum(axis=1) >= needed for b in blocks]
+    links = np.concatenate(
+        [(read(b, used + shift) == read(b + 1, used)).sum(axis=1) >= needed for b in blocks]
+    )
     reach, chained = 0, matched
     while chained.size:
         reach, chained = reach + 1, np.intersect1d(chained + shift, matched, assume_unique=True)
-    return Repeats(np.concatenate(links), reach, np.setdiff1d(columns, matched))
+    for far in shift * np.arange(2, reach + 1):  # windows may have been dropped, as for a NaN
+        breaks = np.flatnonzero(~links[: len(links) - apart + 1])
+        if not (breaks.size and (both := np.intersect1d(repeated, repeated + shift - far)).size):
+            break
+        both = _spread(both, COMPARED_COLUMNS)
+        for some in (_spread(both, 2), both):  # most are ruled out cheaply
+            breaks = breaks[(read(breaks, some + far) == read(breaks + apart, some)).all(axis=1)]
+        if breaks.size and _are_rarely_equal(this[:, both + far], following[:, both]):
+            links[breaks] = links[breaks + apart - 1] = True
+    return Repeats(links, reach, np.setdiff1d(columns, matched))
+
+
+def _are_rarely_equal(these: Array, those: Array) -> bool:
+    return bool((these[:, np.newaxis] == those).all(axis=2).mean() < 0.005)
 
 
 def _agreement(this: Array, following: Array) -> Array:

@@ -138,6 +138,14 @@ def test_series_of_few_or_smooth_values_are_split_by_time(rng, kind, shuffle):
     assert (trained.tolist(), held.tolist()) == (list(range(770)), list(range(800, 1000)))
 
 
+@pytest.mark.parametrize("form", ["copy", "by column", "by window"])
+def test_dropped_windows_do_not_end_a_series(rng, form):
+    x, y = windows(rng.normal(size=(2000, 3)), 24)
+    rows = np.flatnonzero(np.repeat(np.arange(len(x)) % 9 > 0, 7)[: len(x)])
+    trained, held = split(FORMS[form](x[rows]), y[rows])
+    assert 24 < rows[held].min() - rows[trained].max() < 60
+
+
 def test_series_too_short_for_a_gap_are_held_out_whole_or_refused(rng):
     x, y = windows(list(rng.normal(size=(50, 30, 1))), 20)
     trained, held = split(x, y)
