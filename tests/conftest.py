@@ -86,7 +86,7 @@ def torch():
 
 @pytest.fixture(scope="session")
 def Twin(torch):
-    """The class that copies a Net into float64 PyTorch."""
-    from tests.reference.pytorch import Twin
+    """The class that lets PyTorch differentiate and train the reference of a Net."""
+    from tests.reference.twin import Twin
 
     return Twin

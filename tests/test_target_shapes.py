@@ -71,7 +71,8 @@ def test_a_net_whose_only_loss_has_no_target_needs_no_y(torch, Twin, named):
     loss.backward()
     net, loss = row, pytest.approx(loss.item(), rel=1e-5)
     if named:
-        net = jn.Net.from_graph({"x": x}, {"gaps": jn.Block(row.layers)(x)}, loss=Triplet())
+        gaps = jn.Block(row.layers)(x)
+        net = jn.Net.from_graph({"x": x}, {"gaps": gaps}, loss=Triplet(), weights="keep")
     trainer, given = jn.Trainer(net, jn.SGD(0)), {"x": X} if named else X
 
     def own_loop():

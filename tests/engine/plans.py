@@ -9,10 +9,10 @@ from jitnet.runtime.clock import new_clock
 TRAINING, SERVING, PLAIN = Mode(True, True, True), Mode(False, False, True), Mode(True, True, False)
 
 
-def plan_of(net_or_graph, rows, mode=TRAINING):
+def plan_of(net_or_graph, rows, mode=TRAINING, capacities=None):
     """Return the plan, and the signals of its inputs and outputs by name."""
     graph = getattr(net_or_graph, "_graph", net_or_graph)
-    plan = Plan(costs_of(graph), rows, new_clock(), mode)
+    plan = Plan(costs_of(graph), rows, new_clock(), mode, None, capacities or {})
     inputs = {
         name: plan.signal(graph.nodes[number].spec, gradient=not mode.fast)
         for name, number in graph.inputs.items()

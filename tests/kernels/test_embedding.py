@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import GUARD, Bench, cuts, depths, seeds
-from tests.reference import assert_close, graph
+from tests.reference import assert_close, layers
 
 
 def both_passes(bench, ids, w, dy, pad, samples, table):
@@ -38,7 +38,7 @@ def test_rows_and_their_gradients(seed, count, table, width, padded):
     bench, rows = Bench(seed), table.total
     ids, pad = bench.rng.integers(0, rows, count), seed % rows if padded else NONE
     w, dy = bench.normal(rows, width), bench.normal(count, width)
-    expected, backward = graph.embedding(ids, w, pad)
+    expected, backward = layers.embedding(w, ids, pad)
     y, dw = both_passes(bench, ids, w, dy, pad, cut(count, 7), table)
     assert_close(y, expected, 0)
     assert_close(dw, backward(dy), 1e-6)
@@ -49,7 +49,7 @@ def test_no_id_is_an_address_outside_the_table(seed, table, width):
     bench, rows = Bench(seed), table.total
     ids = np.array([np.nan, np.inf, -np.inf, -1, -0.5, rows, rows + 1, 2**31, 2**63, -3e38, 3e38])
     w, dy = bench.normal(rows, width), bench.normal(len(ids), width)
-    expected, backward = graph.embedding(np.zeros(len(ids)), w)
+    expected, backward = layers.embedding(w, np.zeros(len(ids)))
     y, dw = both_passes(bench, ids, w, dy, NONE, cut(len(ids), 4), table)
     assert_close(y, expected, 0)
     assert_close(dw, backward(dy), 1e-6)

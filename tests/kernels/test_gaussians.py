@@ -14,7 +14,7 @@ from jitnet.runtime.clock import FIRST_ROW, SEED, STEP, new_clock
 from jitnet.runtime.native.target import JIT_DISABLED
 from tests import reference
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
-from tests.reference import assert_close, graph
+from tests.reference import assert_close, layers
 
 
 def noise(size, clock=None, stream=1):
@@ -27,7 +27,7 @@ def noise(size, clock=None, stream=1):
 def test_a_sample_has_the_same_noise_however_the_batch_is_cut(seed, chunks, pixels, depth):
     bench, clock = Bench(seed), new_clock(seed)
     x, dy = bench.normal(chunks.total, pixels, 2 * depth), bench.normal(chunks.total, pixels, depth)
-    expected, backward = graph.gaussian_sample(x, noise(dy.size, clock).reshape(dy.shape))
+    expected, backward = layers.gaussian_sample(x, noise(dy.size, clock).reshape(dy.shape))
     y, dx, rest = bench.output(*dy.shape), bench.output(*x.shape), (clock, 1, pixels, depth, chunks)
     bench.run(sample_forward, y, bench.input(x), *rest)
     bench.run(sample_backward, dx, bench.input(dy), bench.input(x), *rest)

@@ -10,7 +10,7 @@ from jitnet.kernels.multiply import dot_backward, dot_forward, multiply_elements
 from jitnet.kernels.normalize import normalize_backward, normalize_forward
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
-from tests.reference import assert_close, graph
+from tests.reference import assert_close, layers
 
 few = st.integers(0, 9)
 
@@ -19,7 +19,7 @@ few = st.integers(0, 9)
 def test_add_and_subtract(seed, chunks, width, sign, floor):
     bench = Bench(seed)
     a, b, dy = bench.normal(3, chunks.total, width)
-    expected, backward = (graph.add if sign > 0 else graph.subtract)(a, b)
+    expected, backward = (layers.add if sign > 0 else layers.subtract)(a, b)
     y, db = bench.output(*a.shape), bench.output(*a.shape)
     bench.run(add_forward, y, bench.input(a), bench.input(b), sign, floor, width, chunks)
     bench.run(add_backward, db, bench.input(dy), sign, width, chunks)
@@ -40,7 +40,7 @@ def test_multiply(seed, chunks, width):
 def test_dot(seed, chunks, pixels, depth):
     bench = Bench(seed)
     (a, b), dy = bench.normal(2, chunks.total, pixels, depth), bench.normal(chunks.total, pixels, 1)
-    expected, backward = graph.dot(a, b)
+    expected, backward = layers.dot(a, b)
     y, da, sizes = bench.output(*dy.shape), bench.output(*a.shape), (pixels, depth, chunks)
     bench.run(dot_forward, y, bench.input(a), bench.input(b), *sizes)
     bench.run(dot_backward, da, bench.input(dy), bench.input(b), *sizes)
@@ -53,13 +53,13 @@ def test_normalize_even_what_float32_cannot_square(seed, chunks, pixels, depth, 
     bench = Bench(seed)
     x, dy = bench.normal(2, chunks.total, pixels, depth)
     x = (x * scale).astype(np.float32).astype(float)
-    expected, backward = graph.normalize(x)
+    expected, backward = layers.normalize(x)
     y, dx, sizes = bench.output(*x.shape), bench.output(*x.shape), (pixels, depth, chunks)
     lengths = bench.output(chunks.total, pixels, dtype=np.float64)
     bench.run(normalize_forward, y, lengths, bench.input(x), *sizes)
     bench.run(normalize_backward, dx, bench.input(dy), y, lengths, *sizes)
     np.testing.assert_allclose(y, expected.ravel(), rtol=1e-6)
-    divisors = np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), graph.SHORTEST)
+    divisors = np.maximum(np.linalg.norm(x, axis=-1, keepdims=True), layers.SHORTEST)
     assert_close(dx.reshape(x.shape) * divisors, backward(dy) * divisors, scale=abs(dy).max())
 
 
@@ -67,7 +67,7 @@ def test_normalize_even_what_float32_cannot_square(seed, chunks, pixels, depth, 
 def test_a_slice_and_its_gradient(seed, chunks, pixels, channels, before, after):
     bench, depth = Bench(seed), before + channels + after
     x, dy = bench.normal(chunks.total, pixels, depth), bench.normal(chunks.total, pixels, channels)
-    expected, backward = graph.channels(x, before, before + channels)
+    expected, backward = layers.channels(x, before, before + channels)
     move = Move(pixels, channels, depth, before, channels, 0)
     y, dx, joined = bench.output(*dy.shape), bench.output(*x.shape), bench.writable(x)
     bench.run(move_channels, y, bench.input(x), move, False, chunks)
@@ -75,14 +75,14 @@ def test_a_slice_and_its_gradient(seed, chunks, pixels, channels, before, after)
     bench.run(move_channels, joined, bench.input(dy), move.inverse(), False, chunks)
     assert_close(y, expected, 0)
     assert_close(dx, backward(dy), 0)
-    assert_close(joined, graph.concat(x[..., :before], dy, x[..., before + channels :])[0], 0)
+    assert_close(joined, layers.concat(x[..., :before], dy, x[..., before + channels :])[0], 0)
 
 
 @given(seeds, cuts(), sides, depths)
 def test_spread(seed, chunks, pixels, depth):
     bench = Bench(seed)
     x, dy = bench.normal(chunks.total, depth), bench.normal(chunks.total, 1, pixels, depth)
-    expected, backward = graph.spread(x, dy)
+    expected, backward = layers.spread(x, dy)
     y, dx = bench.output(*dy.shape), bench.output(*x.shape)
     bench.run(spread_forward, y, bench.input(x), pixels, depth, chunks)
     bench.run(spread_backward, dx, bench.input(dy), pixels, depth, chunks)

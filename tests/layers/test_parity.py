@@ -1,4 +1,4 @@
-"""Every layer, alone on Vols, against PyTorch and against the NumPy reference."""
+"""Every layer, alone on Vols, against the reference."""
 
 import copy
 
@@ -116,27 +116,19 @@ def test_against_the_reference(net, rng, rows, train):
     assert_close(net.predict(x), reference.run(net, x).prediction)
 
 
-@pytest.mark.parametrize("train", [False, True])
-def test_against_pytorch(net, rng, torch, Twin, train):
-    x, dy = noise(net, rng, 4), rng.normal(size=(4, *net.output_shape))
-    twin, inputs = Twin(net), torch.tensor(x, requires_grad=True)
-    outputs = twin(inputs, train)
-    outputs.backward(torch.tensor(dy))
-    y, dx, grads = alone(net.layers[0], x, dy, train)
-    assert_close(y, outputs.detach())
-    assert_close(dx, inputs.grad)
-    assert_close(grads, twin.grads)
-    for layer, arrays in twin.arrays.items():
-        for name, values in layer.state.items():
-            assert_close(values, arrays[name])
-
-
 @pytest.mark.parametrize("name", reference.activations.NAMES)
-def test_an_activation_is_pytorchs_from_kinks_to_extremes(torch, Twin, rng, name):
+def test_an_activation_is_pytorchs_from_kinks_to_extremes(torch, rng, name):
     x = np.float32([[-400, 400, -6, 6, -3, 3, -1, 1, 0, *np.linspace(-30, 30, 601)]])
     net, dy = jn.Net(x.size, [jn.Activation(name)]), rng.uniform(0.5, 1, x.shape)
     inputs = torch.tensor(x, dtype=torch.float64, requires_grad=True)
-    outputs = Twin(net)(inputs)
+    unlike_in_name = {
+        "identity": lambda x: x + 0,
+        "cube": lambda x: x**3,
+        "gelu_tanh": torch.nn.GELU("tanh"),
+        "softmax": torch.nn.Softmax(-1),
+        "log_softmax": torch.nn.LogSoftmax(-1),
+    }
+    outputs = (vars(torch) | vars(torch.nn.functional) | unlike_in_name)[name](inputs)
     outputs.backward(torch.tensor(dy))
     y, dx, _ = alone(net.layers[0], x, dy, False)
     # As float32, in which exp(400) is infinite.

@@ -3,11 +3,12 @@
     from tests import reference
     expected = reference.run(net, x, y, train=True)     # .output, .loss, .grads, .dx, ...
 
-Each operation returns its output and a function from the output's gradient to its inputs'.
+Each operation in `layers` returns its output and a function from the output's gradient to its
+inputs'. `rules` says which operations each of jitnet's layers is made of.
 """
 
-from tests.reference import activations, graph, layers, losses
+from tests.reference import activations, layers, losses
 from tests.reference.compare import assert_close
 from tests.reference.net import Result, run
 
-__all__ = ["Result", "activations", "assert_close", "graph", "layers", "losses", "run"]
+__all__ = ["Result", "activations", "assert_close", "layers", "losses", "run"]

@@ -1,6 +1,6 @@
 """Layers, on arrays of shape (n, k) or (n, height, width, channels).
 
-A backward function returns dx, or for an operation with parameters, (dx, their gradients).
+A backward function returns dx or, for an operation on several arrays, a gradient for each.
 """
 
 import itertools
@@ -8,7 +8,10 @@ import math
 
 import numpy as np
 
+from tests.reference.activations import activation
+
 NO_PAD = (0, 0), (0, 0)
+SHORTEST = 1e-12
 
 
 def dense(x, w, b=0):
@@ -271,3 +274,107 @@ def gather(x, indices):
 def clip(x, low, high):
     y = np.clip(x, low, high)
     return y, lambda dy: dy * (y == x)
+
+
+def spread(x, like):
+    """Give each pixel of `like` the channels of a sample that has only one pixel."""
+    if x.shape[:-1] == like.shape[:-1]:
+        return x, lambda dy: dy
+    y = np.broadcast_to(x.reshape(len(x), 1, 1, -1), (*like.shape[:-1], x.shape[-1]))
+    return y, lambda dy: dy.sum(axis=(1, 2)).reshape(x.shape)
+
+
+def add(*xs):
+    return sum(xs), lambda dy: [dy] * len(xs)
+
+
+def subtract(a, b):
+    return a - b, lambda dy: [dy, -dy]
+
+
+def multiply(*xs):
+    return math.prod(xs), lambda dy: [dy * math.prod(xs[:i] + xs[i + 1 :]) for i in range(len(xs))]
+
+
+def divide(a, b):
+    return a / b, lambda dy: [dy / b, -dy * a / b**2]
+
+
+def maximum(*xs):
+    """The first of equal values wins."""
+    winners = np.argmax(xs, axis=0)
+    return np.max(xs, axis=0), lambda dy: [dy * (winners == i) for i in range(len(xs))]
+
+
+def _total(x):
+    return x.sum(axis=-1, keepdims=True)
+
+
+def dot(a, b):
+    return _total(a * b), lambda dy: [dy * b, dy * a]
+
+
+def concat(*xs):
+    ends = np.cumsum([x.shape[-1] for x in xs])
+    return np.concatenate(xs, axis=-1), lambda dy: np.split(dy, ends[:-1], axis=-1)
+
+
+def channels(x, start, stop):
+    def backward(dy):
+        dx = np.zeros_like(x)
+        dx[..., start:stop] = dy
+        return dx
+
+    return x[..., start:stop], backward
+
+
+def normalize(x):
+    length = np.sqrt(_total(x**2))
+    divisor = np.maximum(length, SHORTEST)
+    return (
+        x / divisor,
+        lambda dy: dy / divisor - (length >= SHORTEST) * x * _total(x * dy) / divisor**3,
+    )
+
+
+def gaussian_sample(x, noise):
+    mean, log_var = np.split(x, 2, axis=-1)
+    offset = np.exp(log_var / 2) * noise
+    return mean + offset, lambda dy: np.concatenate([dy, dy * offset / 2], axis=-1)
+
+
+def embedding(w, ids, pad=None):
+    ids = ids.astype(int).ravel()
+
+    def backward(dy):
+        dw = np.zeros_like(w)
+        np.add.at(dw, ids[ids != pad], dy[ids != pad])
+        return dw
+
+    return w[ids], backward
+
+
+def attention(q, k, v, causal, mask=1):
+    """On one sample's (heads, steps, width). `mask` scales the weights, as dropout does."""
+    scale = q.shape[-1] ** -0.5
+    scores = scale * q @ k.swapaxes(1, 2)
+    p, unweigh = activation(
+        np.where(np.tri(*scores.shape[1:]) >= causal, scores, -np.inf), "softmax"
+    )
+
+    def backward(dy):
+        dscores = scale * unweigh(dy @ v.swapaxes(1, 2) * mask)
+        return dscores @ k, dscores.swapaxes(1, 2) @ q, (p * mask).swapaxes(1, 2) @ dy
+
+    return p * mask @ v, backward
+
+
+def angles(steps, width):
+    return np.outer(np.arange(steps), 10000.0 ** -(np.arange(0, width, 2) / width))
+
+
+def rotate(x, sign=1):
+    """The halves of each head, (heads, steps, width), are real and imaginary parts."""
+    real, imaginary = np.split(x, 2, axis=-1)
+    turned = (real + 1j * imaginary) * np.exp(1j * sign * angles(*x.shape[1:]))
+    return np.concatenate([turned.real, turned.imag], axis=-1), lambda dy: rotate(dy, -sign)[0]

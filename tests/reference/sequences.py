@@ -1,230 +1,179 @@
-"""A net of sequence layers in float64 PyTorch, run on one sample at a time, so with no padding."""
-
-import functools
+"""The rules of the layers that look along steps."""
 
 import numpy as np
-import torch
-from torch import nn
-from torch.func import functional_call
-from torch.nn import functional as F
 
-ACTIVATIONS = {
-    None: lambda x: x,
-    "relu": F.relu,
-    "tanh": torch.tanh,
-    "gelu": F.gelu,
-    "silu": F.silu,
-    "exp": torch.exp,
-    "log_softmax": lambda x: x.log_softmax(-1),
-}
+from tests.reference import layers as ops
+from tests.reference import noise
+from tests.reference.tape import Variable, end_to_end
 
 
-class SequenceTwin:
-    def __init__(self, net):
-        self.net = net
-        self.flat = torch.tensor(net.params, dtype=torch.float64, requires_grad=True)
-        self.params, at = {}, 0
-        for layer in net.layers:
-            own = self.params[layer] = {}
-            for name, view in layer.params.items():
-                own[name] = self.flat[at : (at := at + view.size)].reshape(view.shape)
-
-    def run(self, *inputs):
-        """Return the outputs for one sample, by name."""
-        wiring = self.net._wiring
-        values = [
-            torch.as_tensor(np.asarray(x, np.float64)) if not torch.is_tensor(x) else x
-            for x in inputs
-        ]
-        for number, *sources in wiring.calls:
-            layer = wiring.layers[number]
-            values.append(self.call(layer, self.params[layer], *(values[n] for n in sources)))
-        return {name: values[number] for name, number in wiring.outputs.items()}
-
-    def gradient_of(self, value):
-        return torch.autograd.grad(value, self.flat, retain_graph=True)[0].numpy()
-
-    def call(self, layer, p, x, *others):
-        match type(layer).__name__:
-            case "Dense":
-                return ACTIVATIONS[layer.activation](x @ p["W"] + p.get("b", 0))
-            case "Activation":
-                return ACTIVATIONS[layer.name](x)
-            case "Embedding":
-                return p["W"][x.long()]
-            case "Unembedding":
-                return x @ self.params[layer.embedding]["W"].T
-            case "LayerNorm":
-                return F.layer_norm(x, x.shape[-1:], p["gamma"], p.get("beta"), layer.eps)
-            case "RMSNorm":
-                return F.rms_norm(x, x.shape[-1:], p["gamma"], layer.eps)
-            case "GroupNorm":
-                rows = x.reshape(-1, x.shape[-1])
-                return F.group_norm(rows, layer.groups, p["gamma"], p["beta"], layer.eps).reshape(
-                    x.shape
-                )
-            case "PReLU":
-                return torch.where(x > 0, x, x * p["slope"])
-            case "Normalize":
-                return F.normalize(x, dim=-1)
-            case "Flatten":
-                return x.flatten()
-            case "Add":
-                return x + others[0]
-            case "Multiply":
-                return x * others[0]
-            case "Divide":
-                return x / others[0]
-            case "Maximum":
-                return functools.reduce(torch.maximum, others, x)
-            case "Clip":
-                return x.clamp(layer.low, layer.high)
-            case "Gather":
-                return F.pad(x, (0, 1))[..., layer.indices.astype(int)]
-            case "AsSequence":
-                return x.reshape(-1, layer.features)
-            case "Pad1D":
-                return F.pad(x, (0, 0, *layer.steps))
-            case "Crop1D":
-                return x[layer.steps[0] : len(x) - layer.steps[1]]
-            case "Reverse":
-                return x.flip(0)
-            case "Concat":
-                lead = max((each.shape[:-1] for each in (x, *others)), key=len)
-                return torch.cat([each.expand(*lead, -1) for each in (x, *others)], -1)
-            case "Residual":
-                y = x
-                for i, inner in enumerate(layer.layers):
-                    y = self.call(inner, within(p, f"layers.{i}."), y)
-                return ACTIVATIONS[layer.activation](y + x)
-            case "RNN" | "LSTM" | "GRU":
-                return recurrent(layer, p, x, others)
-            case "Conv1D":
-                return ACTIVATIONS[layer.activation](conv(layer, p, x))
-            case "MaxPool1D":
-                return windows(layer, x, -np.inf).max(-1)[0]
-            case "AvgPool1D":
-                return windows(layer, x, 0).sum(-1) / windows(layer, torch.ones_like(x), 0).sum(-1)
-            case "SequencePool":
-                ways = {"mean": x.mean(0), "sum": x.sum(0), "max": x.max(0)[0]}
-                return (ways | {"first": x[0], "last": x[-1]})[layer.how]
-            case "Positions":
-                return x + (p["W"][: len(x)] if layer.learned else sinusoids(*x.shape))
-            case "Attention":
-                return attention(layer, p, x, *others)
-            case "TransformerBlock":
-                return block(layer, p, x)
-        raise NotImplementedError(f"There is no reference for {layer!r}.")
+def as_images(x, operation, *arguments):
+    """Apply an operation on images to each sequence alone, as to an image that is one row high."""
+    images = [each.reshaped(1, 1, *each.value.shape) for each in x.sequences()]
+    ys = [image.through(operation, *arguments) for image in images]
+    return end_to_end([y.reshaped(-1, y.value.shape[-1]) for y in ys])
 
 
-def within(params, prefix):
-    return {name.removeprefix(prefix): v for name, v in params.items() if name.startswith(prefix)}
+def cells(layer, dilation=1):
+    named = {"causal": ((layer.size - 1) * dilation, 0), "valid": (0, 0)}
+    return "same" if layer.pad == "same" else ((0, 0), named.get(layer.pad, layer.pad))
 
 
-def recurrent(layer, p, x, states):
-    kind, ways, units = type(layer).__name__, 1 + layer.bidirectional, layer.units
-    h, c = ([*states, *[x.new_zeros(ways * units)] * 2][i].reshape(ways, units) for i in (0, 1))
-    weights = {}
-    for way, suffix in enumerate(["_l0", "_l0_reverse"][:ways]):
-        b = p["b"].chunk(ways)[way]
-        weights[f"weight_ih{suffix}"] = p["W"].chunk(ways, 1)[way].T
-        weights[f"weight_hh{suffix}"] = p["U"].chunk(ways)[way].T
-        weights[f"bias_ih{suffix}"] = b
-        weights[f"bias_hh{suffix}"] = p["c"].chunk(ways)[way] if "c" in p else 0 * b
-    if kind == "GRU" and not layer.reset_after:
-        arrays = list(weights.values())
-        runs = [
-            early_gru(x.flip(0) if way else x, h[way], *arrays[4 * way :][:3])
-            for way in range(ways)
-        ]
-        every, last = (
-            torch.cat([runs[0], *(run.flip(0) for run in runs[1:])], 1),
-            torch.stack([r[-1] for r in runs]),
-        )
-    else:
-        options = {"nonlinearity": layer.activation} if kind == "RNN" else {}
-        module = getattr(nn, kind)(
-            x.shape[1], units, bidirectional=ways > 1, dtype=x.dtype, **options
-        )
-        every, last = functional_call(module, weights, (x, (h, c) if kind == "LSTM" else h))
-        last = last[0] if kind == "LSTM" else last
-    return every if layer.sequences else last.flatten()
+def conv(layer, x, W, b=0):
+    geometry = (1, layer.stride), cells(layer, layer.dilation), (1, layer.dilation), layer.groups
+    return as_images(x, ops.conv, W[np.newaxis], b, *geometry).activated(layer.activation)
 
 
-def early_gru(x, h, w, u, b):
-    states = []
-    for z in x @ w.T + b:
-        (z_reset, z_keep, z_new), (u_reset, u_keep, u_new) = z.chunk(3), u.chunk(3)
-        reset, keep = torch.sigmoid(z_reset + u_reset @ h), torch.sigmoid(z_keep + u_keep @ h)
-        states.append(h := keep * h + (1 - keep) * torch.tanh(z_new + u_new @ (reset * h)))
-    return torch.stack(states)
-
-
-def padding(layer, x, stride, dilation=1):
-    spare = (layer.size - 1) * dilation
-    total = max((-(-len(x) // stride) - 1) * stride + spare + 1 - len(x), 0)
-    named = {"same": (total // 2, total - total // 2), "causal": (spare, 0), "valid": (0, 0)}
-    return named.get(layer.pad, layer.pad)
-
-
-def windows(layer, x, filling):
-    """Return (outputs, features, size)."""
-    stride = layer.stride or layer.size
-    return F.pad(x, (0, 0, *padding(layer, x, stride)), value=filling).unfold(0, layer.size, stride)
-
-
-def conv(layer, p, x):
-    padded = F.pad(x.T, padding(layer, x, layer.stride, layer.dilation))
-    geometry = layer.stride, 0, layer.dilation, layer.groups
-    return F.conv1d(padded, p["W"].permute(2, 1, 0), p.get("b"), *geometry).T
-
-
-def angles(steps, width):
-    speeds = 10000.0 ** -(torch.arange(0, width, 2, dtype=torch.float64) / width)
-    return torch.arange(steps)[:, None] * speeds
-
-
-def sinusoids(steps, width):
-    turned = angles(steps, width)
-    return torch.stack([turned.sin(), turned.cos()], -1).flatten(1)[:, :width]
-
-
-def rotated(heads):
-    turned = torch.complex(*heads.chunk(2, -1)) * torch.exp(1j * angles(*heads.shape[1:]))
-    return torch.cat([turned.real, turned.imag], -1)
-
-
-def attention(layer, p, x, other=None):
-    def projected(name, value):
-        return value @ p[f"{name}.W"] + p.get(f"{name}.b", 0)
-
-    sources = {
-        "query": x,
-        "key": x if other is None else other,
-        "value": x if other is None else other,
-    }
-    q, k, v = (
-        projected(*each).unflatten(1, (layer.heads, -1)).transpose(0, 1) for each in sources.items()
+def pool(operation):
+    return lambda layer, x: as_images(
+        x, operation, (1, layer.size), (1, layer.stride or layer.size), cells(layer)
     )
-    if layer.rotary:
-        q, k = rotated(q), rotated(k)
-    mixed = F.scaled_dot_product_attention(q, k, v, is_causal=layer.causal)
-    return projected("output", mixed.transpose(0, 1).flatten(1))
 
 
-def block(layer, p, x):
-    def attended(value):
-        return attention(layer, within(p, "attention."), value)
+def sequence_pool(layer, x):
+    if layer.how in ("first", "last"):
+        return x[x.starts + (x.lengths - 1) * (layer.how == "last")]
+    y = as_images(x, ops.global_max_pool if layer.how == "max" else ops.global_avg_pool)
+    return (y * x.lengths[:, np.newaxis] if layer.how == "sum" else y).as_steps(None)
 
-    def widened(value):
-        hidden = ACTIVATIONS[layer.activation](value @ p["hidden.W"] + p.get("hidden.b", 0))
-        return hidden @ p["output.W"] + p.get("output.b", 0)
 
-    for name, part in (("norm1", attended), ("norm2", widened)):
-        norm = x.shape[-1:], p[f"{name}.gamma"], p.get(f"{name}.beta")
-        x = (
-            x + part(F.layer_norm(x, *norm))
-            if layer.norm_first
-            else F.layer_norm(x + part(x), *norm)
-        )
+def as_sequence(layer, x):
+    rows, steps = len(x.value), x.value[0].size // layer.features
+    return x.reshaped(-1, layer.features).as_steps(np.full(rows, steps))
+
+
+def positions(layer, x, W=None):
+    if W is None:
+        turned = ops.angles(x.lengths.max(), width := x.value.shape[1])
+        W = np.stack([np.sin(turned), np.cos(turned)], -1).reshape(len(turned), -1)[:, :width]
+    return x + W[np.concatenate([np.arange(steps) for steps in x.lengths])]
+
+
+def rnn_cell(layer, z, h, _, U):
+    return (z + h.through(ops.dense, U)).activated(layer.activation), None
+
+
+def lstm_cell(layer, z, h, cell, U, P=None):
+    write, forget, candidate, show = (z + h.through(ops.dense, U)).split(4)
+
+    def gate(z, number):
+        if P is not None:
+            z = z + cell * P.reshaped(3, -1)[np.full(len(z.value), number)]
+        return z.activated(layer.gate_activation)
+
+    cell = gate(forget, 1) * cell + gate(write, 0) * candidate.activated(layer.activation)
+    return gate(show, 2) * cell.activated(layer.activation), cell
+
+
+def gru_cell(layer, z, h, _, U, c=0):
+    own, carried = z.split(3), h.through(ops.dense, U, c).split(3)
+    reset, keep = ((own[i] + carried[i]).activated("sigmoid") for i in (0, 1))
+    past = (
+        reset * carried[2] if layer.reset_after else (reset * h).through(ops.dense, U.split(3)[2])
+    )
+    new = (own[2] + past).activated("tanh")
+    return new + keep * (h - new), None
+
+
+def recurrent(step):
+    """All sequences step together. One that has ended repeats its end, and nothing reads that."""
+
+    def rule(layer, x, *states, W, b, **others):
+        ways, rows, results = 1 + layer.bidirectional, len(x.lengths), []
+        zeros = Variable(x.tape, np.zeros((rows, ways * layer.units)))
+        times = np.minimum(np.arange(x.lengths.max())[:, np.newaxis], x.lengths - 1)
+        for way, z in enumerate(x.through(ops.dense, W, b).split(ways)):
+            own = {name: array.split(ways, 0)[way] for name, array in others.items()}
+            h, cell = (each.split(ways)[way] for each in (*states, zeros, zeros)[:2])
+            every = []
+            for places in x.starts + (x.lengths - 1 - times if way else times):
+                h, cell = step(layer, z[places], h, cell, **own)
+                every.append(h)
+            wanted = [
+                i + rows * (np.arange(n)[:: 1 - 2 * way] if layer.sequences else np.array([n - 1]))
+                for i, n in enumerate(x.lengths)
+            ]
+            results.append(end_to_end(every)[np.concatenate(wanted)])
+        y = results[0].through(ops.concat, *results[1:])
+        return y.as_steps(x.lengths if layer.sequences else None)
+
+    return rule
+
+
+def projected(x, arrays, name):
+    return x.through(ops.dense, arrays[f"{name}.W"], arrays.get(f"{name}.b", 0))
+
+
+def attention(layer, x, other=None, *, rate=None, **arrays):
+    rate = layer.dropout if rate is None else rate
+    sources = {"query": x, "key": other or x, "value": other or x}
+    batches = [projected(each, arrays, name).sequences() for name, each in sources.items()]
+    key, mixed = rate and x.tape.noise and next(x.tape.noise), []
+    for sample, qkv in enumerate(zip(*batches, strict=True)):
+        q, k, v = (each.reshaped(len(each.value), layer.heads, -1).swapped() for each in qkv)
+        if layer.rotary:
+            q, k = q.through(ops.rotate), k.through(ops.rotate)
+        mask, (heads, queries, _), keys = 1, q.value.shape, k.value.shape[1]
+        if key:  # each query of each head has a stream of its own
+            own = (
+                noise.scramble(key, sample * heads + h, i) for h, i in np.ndindex(heads, queries)
+            )
+            chances = np.array([noise.uniform(each, keys) for each in own])
+            mask = noise.mask(chances.reshape(heads, queries, keys), rate)
+        y = q.through(ops.attention, k, v, layer.causal, mask)
+        mixed.append(y.swapped().reshaped(queries, -1))
+    return projected(end_to_end(mixed), arrays, "output")
+
+
+def layer_norm(layer, x, gamma, beta=0):
+    def operation(x, gamma, beta):
+        y, exact = ops.layer_norm(x, gamma, beta, layer.eps)
+
+        def backward(dy):  # over few channels, the terms of dx nearly cancel
+            (dx, *grads), std = exact(dy), np.sqrt(x.var(axis=-1, keepdims=True) + layer.eps)
+            return dx + tape.error(dy) * gamma / std, *grads
+
+        return y, backward
+
+    tape = x.tape
+    return x.through(operation, gamma, beta)
+
+
+def transformer_block(layer, x, **arrays):
+    rates = np.broadcast_to(layer.dropout, 4).tolist()
+
+    def within(part):
+        return {k.split(".", 1)[1]: v for k, v in arrays.items() if k.startswith(f"{part}.")}
+
+    def attended(x):
+        return noise.dropped(attention(layer, x, rate=rates[0], **within("attention")), rates[1])
+
+    def widened(x):
+        hidden = noise.dropped(projected(x, arrays, "hidden").activated(layer.activation), rates[2])
+        return noise.dropped(projected(hidden, arrays, "output"), rates[3])
+
+    for norm, part in (("norm1", attended), ("norm2", widened)):
+        if layer.norm_first:
+            x = x + part(layer_norm(layer, x, **within(norm)))
+        else:
+            x = layer_norm(layer, x + part(x), **within(norm))
     return x
+
+
+RULES = {
+    "AsSequence": as_sequence,
+    "Attention": attention,
+    "AvgPool1D": pool(ops.avg_pool),
+    "Conv1D": conv,
+    "Crop1D": lambda layer, x: as_images(x, ops.crop, ((0, 0), layer.steps)),
+    "GRU": recurrent(gru_cell),
+    "LSTM": recurrent(lstm_cell),
+    "LayerNorm": layer_norm,
+    "MaxPool1D": pool(ops.max_pool),
+    "Pad1D": lambda layer, x: as_images(x, ops.pad, ((0, 0), layer.steps)),
+    "Positions": positions,
+    "RNN": recurrent(rnn_cell),
+    "Reverse": lambda _, x: end_to_end([each[::-1] for each in x.sequences()]),
+    "SequencePool": sequence_pool,
+    "TransformerBlock": transformer_block,
+}

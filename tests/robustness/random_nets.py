@@ -1,235 +1,269 @@
-"""Seeded random nets from all the layers, and a comparison of every route with the reference."""
+"""Every way to run a random net, compared with the reference."""
 
 import contextlib
 import copy
+import functools
 import itertools
 import math
+import pickle
+from typing import NamedTuple
 
 import numba
 import numpy as np
+import onnxruntime
 
 import jitnet as jn
-from jitnet.kernels.dropout import dropout
-from jitnet.runtime.chunks import cut
-from jitnet.runtime.clock import new_clock
 from tests import reference
+from tests.reference.rules import RULES
+from tests.robustness.generator import Drawn, OwnPReLU, random_inputs, random_net, random_targets
 
+RULES["OwnPReLU"] = RULES["PReLU"]
+
+SEEDS = [*range(132), *range(132, 240, 2)]  # even seeds give small nets, which take little time
 TOLERANCE = 2e-4  # of a layer's largest gradient, or of the largest output
+CLOSE, CLOSE_STEP = 2e-5, 5e-5  # of the net's largest, for cases that rounding hardly moves
 NUDGE = 2e-6  # several times the rounding error of a float32 sum
-ACTIVATIONS = [None, "relu", "relu", "relu", "tanh", "sigmoid", "leaky_relu", "gelu"]
-JITTER = 2e-7  # a few roundings
-LARGEST_SIGNAL, LARGEST_IMAGE = 6000, 200_000
-BATCHES = 12  # that are tried, before a net is given up as ill-conditioned
+JITTER = {sign: sign * np.random.default_rng(0).normal(0, 2e-7, 1 << 19) for sign in (1, -1)}
+BATCHES = 6  # that are tried, before a net is given up as ill-conditioned
+RATE = 1024  # so that an update shows its gradient to float32's precision
+NO_ONNX = "ONNX cannot express this pool's pad", 'ONNX cannot express pad="same"', "OwnPReLU"
 
 
-class Drawer:
-    """Draws layers. `large` ones are wide enough to be cut into chunks and to take fast routes."""
+class Case(NamedTuple):
+    """Inputs, targets and predictions are by name, even where the net takes no dicts."""
 
-    def __init__(self, rng, large):
-        self.rng, self.large = rng, large
-
-    def pick(self, *options):
-        return options[self.rng.integers(len(options))]
-
-    def pair(self, least, most):
-        return tuple(self.rng.integers(least, most + 1, 2).tolist())
-
-    def width(self):
-        return self.pick(16, 17, 24, 32, 40, 64) if self.large else self.pick(1, 2, 3, 5, 8, 13)
-
-    def options(self):
-        return {"activation": self.pick(*ACTIVATIONS), "bias": self.pick(True, True, False)}
-
-    def for_any_shape(self, shape):
-        per_channel, relu = self.rng.uniform(0.5, 2, shape[-1]), jn.Activation("relu")
-        return [
-            [jn.Activation(self.pick(*ACTIVATIONS[1:], "softmax"))],
-            [jn.Dropout(0.25)],
-            [jn.BatchNorm()],
-            [jn.BatchNorm(), jn.Activation("relu")],
-            [jn.LayerNorm()],
-            [jn.RMSNorm(eps=0.01)],
-            [jn.GroupNorm(math.gcd(shape[-1], self.pick(1, 4, 6))), *self.pick([], [relu])],
-            [jn.PReLU()],
-            [jn.Activation(self.pick("hardswish", "gelu_tanh"))],
-            [jn.Activation("tanh"), jn.Activation("exp")],
-            [jn.LRN(self.pick(2, 3, 5), alpha=0.5)],
-            [jn.Maxout(self.pick(2, 3))],
-            [jn.Rescale(per_channel, 0.1)],
-            [jn.Standardize(mean=per_channel - 1, std=per_channel)],
-        ]
-
-    def for_rows(self, shape):
-        units = self.width() * (self.pick(1, 5, 9) if self.large else 1)
-        inner = [jn.Dense(units, **self.options()), jn.Dropout(0.1), jn.Dense(shape[0])]
-        return [
-            *[[jn.Dense(units, **self.options())]] * 6,
-            [jn.Residual(inner, activation=self.pick(*ACTIVATIONS))],
-            [jn.Reshape((2, self.pick(1, 2), max(shape[0] // 4, 1)))],
-        ]
-
-    def for_images(self, shape):
-        depth, filters, size = shape[-1], self.width(), self.pick(3, 3, 5)
-        groups = self.pick(1, math.gcd(depth, filters))
-        geometry = {"stride": self.pair(1, 2), "pad": self.pick(self.pair(0, 2), "same")}
-        pool = self.pick(jn.MaxPool, jn.AvgPool)
-
-        def usual(activation=None, filters=filters):
-            return jn.Conv(filters, size, pad=self.pick("same", "same", 0), activation=activation)
-
-        body = [usual(), jn.BatchNorm(), jn.Activation("relu"), usual(filters=depth)]
-        return [
-            *[[usual(self.pick("relu", None))]] * (4 if self.large else 1),
-            *[[usual("relu"), jn.MaxPool(self.pick(2, 2, 3))]] * (6 if self.large else 1),
-            [usual(), jn.MaxPool(3, stride=2, pad=self.pick(0, 1))],
-            [jn.Conv(filters, self.pair(1, 4), groups=groups, **geometry, **self.options())],
-            [jn.Conv(filters, self.pair(1, 3), dilation=self.pair(1, 2), **self.options())],
-            [jn.Conv(depth, self.pair(1, 3), groups=depth, **geometry, **self.options())],
-            [pool(self.pair(1, 3), stride=self.pair(1, 3), pad=self.pick(0, 1, "same"))],
-            [pool(2)],
-            [jn.Residual(body, activation="relu")],
-            [jn.Residual([usual("relu")], shortcut=[jn.Conv(filters, 1)])],
-            [jn.ConvTranspose(filters, 2, stride=2, **self.options())],
-            [jn.ConvTranspose(filters, self.pair(1, 4), **geometry, **self.options())],
-            [jn.Upsample(self.pair(1, 2))],
-            [jn.Upsample(self.pair(1, 3), mode="bilinear", align_corners=self.pick(True, False))],
-            [jn.Pad((self.pair(0, 2), self.pair(0, 2)))],
-            [jn.Crop((self.pair(0, 1), self.pair(0, 2)))],
-            [jn.GlobalAvgPool()],
-            [jn.GlobalMaxPool()],
-            [jn.Reshape(math.prod(shape))],
-        ]
-
-    def row(self, shape, count, largest):
-        layers = []
-        while len(layers) < count:
-            own = self.for_images if len(shape) == 3 else self.for_rows
-            drawn = self.pick(*own(shape), *self.for_any_shape(shape))
-            try:
-                output_shape = jn.Net(shape, copy.deepcopy(drawn)).output_shape
-            except ValueError:  # it does not fit this input
-                continue
-            if math.prod(output_shape) <= largest:
-                layers, shape = layers + drawn, output_shape
-        return layers
+    drawn: Drawn
+    xs: dict
+    ys: dict
+    expected: dict  # flat results; those of an output are under its name
+    predictions: dict
+    bounds: dict  # the errors that each result may have
+    close_bounds: dict | None
+    given_up: int  # nets, before this one
 
 
-def random_net(seed, inputs="noise", attempt=0):
-    """Return a net and a batch size. Odd seeds give wide ones."""
-    rng, large = np.random.default_rng([seed, attempt] if attempt else seed), seed % 2
-    draw = Drawer(rng, large)
-    sides = draw.pair(8, 14) if large else draw.pair(1, 9)
-    image = (*sides, draw.pick(1, 3, 16, 32) if large else draw.width())
-    shape = draw.pick(image, image, image, (draw.width() * draw.pick(1, 7),))
-    largest, most_rows = LARGEST_SIGNAL, 9 if not large else 24 if len(shape) == 3 else 300
-    if inputs == "large":
-        shape, largest, most_rows = (*draw.pair(70, 200), draw.pick(1, 3)), LARGEST_IMAGE, 2
-    layers = [*draw.row(shape, rng.integers(2, 7), largest), jn.Dense(draw.pick(2, 3, 10, 19))]
-    net = jn.Net(shape, layers, loss=draw.pick("cross_entropy", "mse"), seed=seed)
-    net.params[:] += rng.normal(0, 0.02, net.params.size)  # biases of 0 would hide mistakes
-    net._state[:] += rng.uniform(0, 0.3, net._state.size)
-    for layer in layers[:-1]:
-        layer.trainable = rng.random() > 0.1
-    net.winograd = inputs != "outliers"  # it spreads an outlier's rounding error over its tile
-    return net, int(rng.integers(1, most_rows + 1))
+def joined(arrays):
+    return np.concatenate([[], *map(np.ravel, arrays)])
 
 
-def dropout_masks(net, rows):
-    """Return the values that each Dropout keeps in the net's first step."""
-    masks = []
-    for stream, layer in enumerate((p for p in net._parts if isinstance(p, jn.Dropout)), 1):
-        width = math.prod(layer.input_shape)
-        kept = np.ones(rows * width, np.float32)
-        dropout(kept, kept, layer.rate, new_clock(net.seed), stream, width, cut(rows, rows))
-        masks.append(kept > 0)
-    return masks
+def by_output(net, outputs):
+    return outputs if net._wiring.names_outputs else dict.fromkeys(net._wiring.outputs, outputs)
 
 
-def gradient_scales(net, grads):
-    """Give each gradient its layer's largest, or a floor where a layer's terms all cancel."""
-    ends = np.cumsum([part._params.size for part in net._parts])
-    floor = 0.02 * np.abs(grads).max() + 1e-6
-    pieces = np.split(np.abs(grads), ends)
-    return np.concatenate([np.full(piece.size, piece.max(initial=floor)) for piece in pieces])
+def has_gradient(x):
+    return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
-def draw_inputs(inputs, shape, rng):
-    x = rng.normal(size=shape)
-    if inputs == "offset":
-        x += rng.choice([-30, 288, 1000])
-    elif inputs == "outliers":
-        x.flat[[0, rng.integers(x.size)]] = rng.choice([-9999, 255, 1e4], 2)
-    return x.astype(np.float32)
+# What is expected
 
 
-def reference_results(net, x, y, jitter=None):
-    masks = dropout_masks(net, len(x))
-    run = reference.run(net, x, y, train=True, dropout=masks, jitter=jitter)
+def reference_results(net, xs, ys, jitter=None):
+    x, y = net._signature.for_inputs(xs), net._signature.for_outputs(ys)
+    run = reference.run(net, x, y, train=True, step=1, jitter=jitter)
     states = [run.state.get(part, part.state) for part in net._parts if part._state.size]
-    state = np.concatenate([[], *(values for each in states for values in each.values())])
-    prediction = reference.run(net, x, jitter=jitter).prediction
-    return {"loss": run.loss, "grads": run.grads, "state": state, "dx": run.dx, "y": prediction}
+    dxs = run.dx if net._wiring.names_inputs else dict.fromkeys(xs, run.dx)
+    predictions = by_output(net, reference.run(net, x, jitter=jitter).prediction)
+    return {
+        "loss": run.loss,
+        "grads": run.grads,
+        "update": run.grads * run.learns,
+        "state": joined(values for each in states for values in each.values()),
+        "dx": joined(joined(dxs[name]) for name, x in xs.items() if has_gradient(x)),
+    } | {name: joined(each) for name, each in predictions.items()}
 
 
-def errors(net, results, expected, counted=...):
-    """Return each result's largest error, as a share of its scale."""
-    scales = {name: np.abs(values).max(initial=1e-3) for name, values in expected.items()}
-    scales["grads"] = gradient_scales(net, expected["grads"])
-    scales["dx"] = np.abs(expected["dx"]).max(initial=scales["grads"].min())  # all may cancel
-    shares = {
-        name: np.abs(np.ravel(values) - np.ravel(expected[name])) / scales[name]
+def bounds_of(net, expected):
+    """Return the errors that results may have in any case, and in a well-conditioned one."""
+    largest = {name: np.abs(values).max(initial=1e-3) for name, values in expected.items()}
+    # Each gradient is measured by its layer's largest, or a floor where a layer's terms all cancel.
+    grads = np.abs(expected["grads"])
+    floor = 0.02 * grads.max() + 1e-6
+    pieces = np.split(grads, np.cumsum([part._params.size for part in net._parts]))
+    by_layer = joined(np.full(piece.size, piece.max(initial=floor)) for piece in pieces)
+    dx = np.abs(expected["dx"]).max(initial=by_layer.min())
+    scales = largest | {"grads": by_layer, "update": by_layer, "dx": dx}
+    close = {name: CLOSE * scale for name, scale in largest.items()}
+    close |= {name: CLOSE * (0.1 + largest[name]) for name in ("grads", "dx")}
+    close["loss"] = CLOSE * max(0.1, largest["loss"])
+    close["update"] = CLOSE_STEP * (0.1 + largest["grads"])
+    bounds = {name: TOLERANCE * scale for name, scale in scales.items()}
+    return bounds, {name: np.minimum(close[name], bounds[name]) for name in bounds}
+
+
+def beyond(bounds, results, expected, share=1):
+    """Return the results that are off by more than this share of their bounds, and by how much."""
+    errors = {
+        name: float(np.max(np.abs(values - expected[name]) / bounds[name], initial=0))
         for name, values in results.items()
     }
-    return {
-        name: float((share[counted] if name == "grads" else share).max(initial=0))
-        for name, share in shares.items()
-    }
+    return {name: error for name, error in errors.items() if not error <= share}
 
 
-def is_well_conditioned(net, x, y, expected, rng):
-    """Tell, from the reference alone, whether float32 can be asked for these results.
+def disturbed_results(net, xs, ys, seed, sign):
+    """Put errors of a few roundings on the input, and on all that layers hand on."""
+    rng, errors = np.random.default_rng(seed), JITTER[sign]
 
-    It cannot if errors of rounding's size, in the input and in all that layers hand on, move them
-    by half the tolerance. That happens when a ReLU or a pool flips, or when large terms cancel.
-    """
-    nudge, seed = rng.normal(0, NUDGE, x.shape), rng.integers(2**32)
-    for sign in (1, -1):
-        noise = np.random.default_rng(seed)
+    def jitter(shape):
+        size = math.prod(shape)
+        pool = np.resize(errors, 2 * size) if 2 * size > errors.size else errors
+        at = int(rng.random() * (pool.size - size))
+        return pool[at : at + size].reshape(shape)
 
-        def jitter(shape, sign=sign, noise=noise):
-            return sign * noise.normal(0, JITTER, shape)
+    def nudged(x):
+        if isinstance(x, list):
+            return list(map(nudged, x))
+        return x + sign * rng.normal(0, NUDGE, x.shape) if has_gradient(x) else x
 
-        disturbed = reference_results(net, x + sign * nudge, y, jitter)
-        if not max(errors(net, disturbed, expected).values()) < TOLERANCE / 2:
-            return False
-    return True
+    return reference_results(net, {name: nudged(x) for name, x in xs.items()}, ys, jitter)
 
 
+@functools.cache
+@np.errstate(all="ignore")
 def well_conditioned_case(seed, inputs):
-    """Return a net, x, y, the reference's results, and how many nets were given up."""
-    rng = np.random.default_rng([seed, 1])
+    """Draw until the reference alone tells that float32 can be asked for the results.
+
+    It cannot if errors of rounding's size move them by half the tolerance. That happens when a ReLU
+    or a pool flips, or when large terms cancel.
+    """
+    rng = np.random.default_rng([seed, 0, 1])
     for attempt in itertools.count():
-        net, most_rows = random_net(seed, inputs, attempt)
-        for rows in np.linspace(most_rows, 1, BATCHES, dtype=int).tolist():
-            x = draw_inputs(inputs, (rows, *net.input_shape), rng)
-            y = rng.integers(0, net.output_shape[0], rows)
-            y = y if net.loss.task == "classes" else np.eye(net.output_shape[0])[y]
-            expected = reference_results(net, x, y)
-            if is_well_conditioned(net, x, y, expected, rng):
-                return net, x, y, expected, attempt
+        drawn = random_net(seed, attempt, huge=inputs == "large")
+        net = drawn.net
+        for rows in np.linspace(drawn.most_rows, 1, BATCHES, dtype=int).tolist():
+            xs = random_inputs(drawn, rows, inputs, rng)
+            predictions = by_output(
+                net, reference.run(net, net._signature.for_inputs(xs)).prediction
+            )
+            ys, key = random_targets(net, predictions, rng), rng.integers(2**32)
+            expected = reference_results(net, xs, ys)
+            if not all(np.abs(values).max(initial=0) < 1e30 for values in expected.values()):
+                continue
+            bounds, close = bounds_of(net, expected)
+            for sign in (1, -1):
+                disturbed = disturbed_results(net, xs, ys, key, sign)
+                if beyond(bounds, disturbed, expected, 0.5):
+                    break
+                close = None if not close or beyond(close, disturbed, expected, 0.5) else close
+            else:
+                return Case(drawn, xs, ys, expected, predictions, bounds, close, attempt)
 
 
-def results_by_route(net, x, y):
-    plain, fused = copy.deepcopy(net), copy.deepcopy(net)
-    vol = jn.Vol.from_array(x)
-    plain.forward(vol, train=True)
-    plain_loss, fused_loss = plain.backward(y), jn.Trainer(fused, jn.SGD(0.0)).step(x, y)
+# What jitnet gives
+
+
+def real_steps(case, name, rows):
+    """Take an output's padding off, and check its shape."""
+    net, expected = case.drawn.net, case.predictions[name]
+    source, *slides = net._signature.heads[name].spec.timeline or [None]
+    if (pad := getattr(net._wiring.inputs.get(source), "pad", None)) is not None:
+        starts = (case.xs[source] != pad).argmax(axis=1) * (not slides)
+        rows = [row[at : at + len(e)] for row, at, e in zip(rows, starts, expected, strict=True)]
+    assert list(map(np.shape, rows)) == list(map(np.shape, expected))
+    return joined(rows)
+
+
+def flat_outputs(case, outputs):
+    outputs = by_output(case.drawn.net, outputs)
+    return {name: real_steps(case, name, outputs[name]) for name in case.predictions}
+
+
+def predicted(case, model):
+    return flat_outputs(case, model.predict(case.drawn.net._signature.for_inputs(case.xs)))
+
+
+def trained(case, net, step):
+    """Take two steps from the same weights. The second meets what the first left in the buffers."""
+    signature, params, state = net._signature, net.params.copy(), net._state.copy()
+    for order in (-1, 1):
+        net.params[:], net._state[:] = params, state
+        xs, ys = ({name: rows[::order] for name, rows in each.items()} for each in case[1:3])
+        results = step(xs, signature.for_outputs(ys))
+    return results | {"state": net._state}
+
+
+def by_plain_passes(case, net):
+    def step(xs, y):
+        rows = {name: x for name, x in xs.items() if has_gradient(x)}
+        vols = {n: jn.Vol.from_array(x[:, None] if x.ndim == 3 else x) for n, x in rows.items()}
+        net.forward(net._signature.for_inputs(xs | vols), train=True)
+        return {
+            "loss": net.backward(y),
+            "grads": net.grads,
+            "dx": joined(v.dw for v in vols.values()),
+        }
+
+    return trained(case, net, step)
+
+
+def by_trainer(case, net):
+    def step(xs, y):
+        before, loss = net.params.copy(), trainer.step(net._signature.for_inputs(xs), y)
+        return {"loss": loss, "update": (before - net.params) / RATE}
+
+    trainer = jn.Trainer(net, jn.SGD(RATE))
+    return trained(case, net, step)
+
+
+def by_activations(case, net):
+    """The plain passes out of training, for the outputs to which no loss adds its link."""
+    x, wiring = net._signature.for_inputs(case.xs), net._wiring
+    values = [None] * len(wiring.inputs) + net.activations(x)
+    bare = [n for n, head in net._signature.heads.items() if not head.link]
+    found = {name: values[wiring.outputs[name]] for name in bare}
+    return {name: real_steps(case, name, rows) for name, rows in found.items() if rows is not None}
+
+
+def results_by_route(case, net, copied):
     return {
-        "plain": {"loss": plain_loss, "grads": plain.grads, "state": plain._state, "dx": vol.dw},
-        "fused": {"loss": fused_loss, "grads": fused.grads, "state": fused._state},
-        "predict": {"y": net.predict(x)},
-        "Predictor": {"y": jn.Predictor(net).predict(x)},
+        "plain passes": by_plain_passes(case, copied(net)),
+        "step": by_trainer(case, copied(net)),
+        "activations": by_activations(case, net),
+        "predict": predicted(case, net),
+        "Predictor": predicted(case, copied(jn.Predictor(net))),
     }
+
+
+def first_sample(case):
+    """Return a case of the first sample alone, which is only for predicting."""
+    predictions = {name: rows[:1] for name, rows in case.predictions.items()}
+    expected = {name: joined(rows) for name, rows in predictions.items()}
+    xs = {name: x[:1] for name, x in case.xs.items()}
+    return case._replace(xs=xs, predictions=predictions, expected=expected)
+
+
+def as_array(x):
+    return x.toarray() if hasattr(x, "toarray") else np.asarray(x)
+
+
+def by_session(case):
+    """Feed one sample, a few steps at a time."""
+    net, steps, fixed = case.drawn.net, {}, {}
+    for name, input_ in net._wiring.inputs.items():
+        (x,) = as_array(case.xs[name])
+        (steps if input_.sequence else fixed)[name] = (
+            x[x != input_.pad] if input_.ids and x.ndim else x
+        )
+    session, answers = jn.Predictor(net).session(), []
+    sizes, count = itertools.cycle([2, 1, 1, 35]), len(next(iter(steps.values())))
+    while (at := session.steps) < count:
+        piece = slice(at, at + next(sizes))
+        xs = {name: x[piece] for name, x in steps.items()} | fixed
+        answers.append(by_output(net, session.feed(net._signature.for_inputs(xs))))
+    return {
+        name: joined(each[name] for each in (answers if head.spec.steps else answers[-1:]))
+        for name, head in net._signature.heads.items()
+    }
+
+
+def by_onnx_runtime(case, path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, names = 1, list(case.predictions)
+    session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+    outputs = session.run(names, {name: as_array(x) for name, x in case.xs.items()})
+    return {name: real_steps(case, name, rows) for name, rows in zip(names, outputs, strict=True)}
+
+
+# The checks
 
 
 @contextlib.contextmanager
@@ -242,16 +276,37 @@ def one_thread():
         numba.set_num_threads(before)
 
 
-def check(seed, inputs="noise"):
-    net, x, y, expected, _ = well_conditioned_case(seed, inputs)
-    print(f"seed {seed}: {len(x)} rows through {net}")
-    results = results_by_route(net, x, y)
-    with one_thread():
-        np.testing.assert_equal(results_by_route(net, x, y), results)
+def require_right(case, route, results, close=True):
+    bounds = (close and case.close_bounds) or case.bounds
+    assert not (errors := beyond(bounds, results, case.expected)), (route, errors)
 
-    learns = np.zeros(net.params.size, bool)
-    for segment in net._parameters.segments:
-        learns[segment.start : segment.stop] = segment.trainable
+
+def check(seed, folder, inputs="noise"):
+    case = well_conditioned_case(seed, inputs)
+    net, path = copy.deepcopy(case.drawn.net), folder / "net.safetensors"
+    print(f"seed {seed}: {len(next(iter(case.predictions.values())))} rows of {net}")
+    results = results_by_route(case, net, copy.deepcopy)
     for route, got in results.items():
-        found = errors(net, got, expected, learns if route == "fused" else ...)
-        assert all(error <= TOLERANCE for error in found.values()), (route, found)
+        require_right(case, route, got)
+    if case.drawn.is_stream:
+        require_right(first_sample(case), "session", by_session(first_sample(case)))
+
+    # Neither a file, nor a pickle, nor the number of threads may change a bit.
+    jn.save(net, path)
+    loaded = jn.load(path, custom={"OwnPReLU": OwnPReLU})
+    with one_thread():
+        again = results_by_route(case, loaded, lambda model: pickle.loads(pickle.dumps(model)))
+    np.testing.assert_equal(again, results)
+    return case
+
+
+def check_onnx(case, path):
+    try:
+        jn.save(case.drawn.net, path)
+    except ValueError as error:
+        assert any(refusal in str(error) for refusal in NO_ONNX), error
+        return
+    is_ragged = any(isinstance(x, list) for x in case.xs.values())  # which ONNX cannot be given
+    batch = first_sample(case) if is_ragged else case
+    require_right(batch, "ONNX Runtime", by_onnx_runtime(batch, path), close=False)
+    require_right(case, "ONNX, loaded again", predicted(case, jn.load(path)), close=False)

@@ -5,6 +5,7 @@ here. The same code is then also compiled for the real instruction set, without 
 """
 
 import re
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import pytest
@@ -16,7 +17,7 @@ from tests.robustness.random_nets import check
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(8)
+SEEDS = range(16)
 PRETEND = """
 import importlib.util, sys
 spec = importlib.util.spec_from_file_location({name!r}, {path!r})
@@ -28,11 +29,11 @@ target.LANES, target.REGISTERS = target.vector_registers(target.TRIPLE, target.F
 """
 
 
-def run_and_cross_compile(triple, cpu):
+def run_and_cross_compile(triple, cpu, folder):
     sources, machine_code = [], backend.machine_code
     backend.machine_code = lambda module: sources.append(str(module)) or machine_code(module)
     for seed in SEEDS:
-        check(seed)
+        check(seed, Path(folder))
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -62,7 +63,7 @@ def test_other_targets_are_right_here_and_compile_to_their_own_instructions(
     )
     env = {"NUMBA_CACHE_DIR": tmp_path, "NUMBA_NUM_THREADS": 1}
     width, assembly = in_new_process(
-        run_and_cross_compile, triple, cpu, before=pretend, env=env, time_limit=1800
+        run_and_cross_compile, triple, cpu, str(tmp_path), before=pretend, env=env, time_limit=1800
     )
     assert width == lanes
     assert len(re.findall(multiply_add, assembly)) > 100

@@ -1,4 +1,4 @@
-"""Every sequence layer, on ragged batches and by every route, against PyTorch in float64."""
+"""Every sequence layer, on ragged batches and by every route, against the reference."""
 
 import copy
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from tests import reference
 from tests.reference import assert_close
 from tests.robustness.random_nets import one_thread
 
@@ -74,34 +75,6 @@ AFTER_AS_SEQUENCE = [
 LENGTHS = {"few": [3, 9, 4], "one": [70], "many": [3, 88, *range(4, 80, 2), 33, 32]}
 
 
-@pytest.fixture(scope="module")
-def Twin(torch):
-    from tests.reference.sequences import SequenceTwin
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # its pool only slows such small steps
-    yield SequenceTwin
-    torch.set_num_threads(threads)
-
-
-def unsettled(net, rng):
-    net.params[:] += rng.normal(0, 0.05, net.params.size)
-    return net
-
-
-def expected_results(Twin, net, xs, rng):
-    """Return targets, and PyTorch's outputs, mean squared error and gradient for them."""
-    twin = Twin(net)
-    outputs = [twin.run(*sample)["output"] for sample in zip(*xs, strict=True)]
-    y = [rng.normal(size=output.shape) for output in outputs]
-    errors = [
-        (output - output.new_tensor(t)).square().mean(-1).reshape(-1)
-        for output, t in zip(outputs, y, strict=True)
-    ]
-    loss = sum(each.sum() for each in errors) / sum(map(len, errors))
-    return y, [output.detach().numpy() for output in outputs], loss.item(), twin.gradient_of(loss)
-
-
 def results_by_route(net, x, y):
     plain, fused = copy.deepcopy(net), copy.deepcopy(net)
     plain.forward(x, train=True)
@@ -109,25 +82,27 @@ def results_by_route(net, x, y):
     return losses, [plain.grads, fused.grads], [net.predict(x), jn.Predictor(net).predict(x)]
 
 
-def check(Twin, net, xs, rng):
-    y, outputs, loss, gradient = expected_results(Twin, unsettled(net, rng), xs, rng)
+def check(net, xs, rng):
+    net.params[:] += rng.normal(0, 0.05, net.params.size)
     x = dict(zip(net.inputs, xs, strict=True)) if len(xs) > 1 else xs[0]
+    y = [rng.normal(size=each.shape) for each in net.predict(x)]
+    expected = reference.run(net, x, y)
     losses, gradients, predictions = results = results_by_route(net, x, y)
-    assert losses == pytest.approx([loss] * 3, rel=1e-5)
+    assert losses == pytest.approx([expected.loss] * 3, rel=1e-5)
     for each in gradients:
-        assert_close(each, gradient)
+        assert_close(each, expected.grads)
     for each in predictions:
-        assert_close(np.concatenate(list(each)), np.concatenate(outputs))
+        assert_close(np.concatenate(list(each)), np.concatenate(expected.output))
     with one_thread():
         np.testing.assert_equal(results_by_route(net, x, y), results)
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
 @pytest.mark.parametrize("layer", LAYERS, ids=repr)
-def test_a_layer(Twin, rng, layer, lengths):
+def test_a_layer(rng, layer, lengths):
     layers = [jn.Dense(12), copy.deepcopy(layer), jn.Dense(3)]
     net = jn.Net(jn.Input(5, sequence=True), layers, loss="mse", seed=0)
-    check(Twin, net, [[rng.normal(size=(steps, 5)) for steps in LENGTHS[lengths]]], rng)
+    check(net, [[rng.normal(size=(steps, 5)) for steps in LENGTHS[lengths]]], rng)
 
 
 @pytest.mark.parametrize(
@@ -135,14 +110,14 @@ def test_a_layer(Twin, rng, layer, lengths):
     [jn.LSTM(300), jn.GRU(131, bidirectional=True), jn.Conv1D(150, 5), jn.TransformerBlock(2)],
     ids=repr,
 )
-def test_wide_layers_on_long_and_offset_sequences(Twin, rng, layer):
+def test_wide_layers_on_long_and_offset_sequences(rng, layer):
     layers = [jn.LayerNorm(), jn.Dense(160), copy.deepcopy(layer), jn.Dense(3)]
     net = jn.Net(jn.Input(9, sequence=True), layers, loss="mse", seed=0)
-    check(Twin, net, [[5 + rng.normal(size=(steps, 9)) for steps in (600, 5, 41, 7, 130)]], rng)
+    check(net, [[5 + rng.normal(size=(steps, 9)) for steps in (600, 5, 41, 7, 130)]], rng)
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
-def test_an_encoder_and_a_decoder(Twin, rng, lengths):
+def test_an_encoder_and_a_decoder(rng, lengths):
     source, target = jn.Input(ids=11, sequence=True), jn.Input(ids=11, sequence=True)
     embedding = jn.Embedding(16, init="lecun")
     encoded = jn.GRU(8, sequences=True, bidirectional=True)(embedding(source))
@@ -152,30 +127,30 @@ def test_an_encoder_and_a_decoder(Twin, rng, lengths):
     scores = jn.Unembedding(embedding)(jn.Dense(16)(jn.Concat()(summary, read, decoded)))
     net = jn.Net.from_graph({"source": source, "target": target}, scores, loss="mse", seed=0)
     counts = LENGTHS[lengths], [1 + steps // 2 for steps in reversed(LENGTHS[lengths])]
-    check(Twin, net, [[rng.integers(0, 11, steps) for steps in each] for each in counts], rng)
+    check(net, [[rng.integers(0, 11, steps) for steps in each] for each in counts], rng)
 
 
 @pytest.mark.parametrize("rows", [1, 11, 100])
-def test_a_fixed_length_can_be_flattened(Twin, rng, rows):
+def test_a_fixed_length_can_be_flattened(rng, rows):
     layers = [jn.Conv1D(24, 5, stride=2), jn.MaxPool1D(2), jn.Flatten(), jn.Dense(30), jn.Dense(2)]
     net = jn.Net(jn.Input(3, steps=96), layers, loss="mse", seed=0)
     assert net.layers[2].output_shape == (23 * 24,)
-    check(Twin, net, [rng.normal(size=(rows, 96, 3))], rng)
+    check(net, [rng.normal(size=(rows, 96, 3))], rng)
 
 
 @pytest.mark.parametrize("rows", [1, 11, 300])
 @pytest.mark.parametrize("after", AFTER_AS_SEQUENCE, ids=repr)
-def test_a_sample_can_be_cut_into_steps(Twin, rng, after, rows):
+def test_a_sample_can_be_cut_into_steps(rng, after, rows):
     layers = [jn.Dense(84), jn.AsSequence(12), *copy.deepcopy(after)]
-    check(Twin, jn.Net(90, layers, loss="mse", seed=0), [3 + rng.normal(size=(rows, 90))], rng)
+    check(jn.Net(90, layers, loss="mse", seed=0), [3 + rng.normal(size=(rows, 90))], rng)
 
 
 @pytest.mark.parametrize("rows", [1, 11, 300])
 @pytest.mark.parametrize("merge", MERGES, ids=repr)
-def test_merges_of_given_steps_cut_steps_and_a_row(Twin, rng, merge, rows):
+def test_merges_of_given_steps_cut_steps_and_a_row(rng, merge, rows):
     inputs = {"steps": jn.Input(3, steps=7), "row": jn.Input(90)}
     given, merge = jn.Dense(19)(inputs["steps"]), copy.deepcopy(merge)
     row, steps = (jn.Dense(n, activation="exp", init="lecun")(inputs["row"]) for n in (19, 133))
     y = merge(row, jn.Activation("exp")(jn.Clip(-2, 2)(merge(given, jn.AsSequence(19)(steps)))))
     net = jn.Net.from_graph(inputs, y, loss="mse", seed=0)
-    check(Twin, net, [rng.normal(size=(rows, 7, 3)), 0.5 * rng.normal(size=(rows, 90))], rng)
+    check(net, [rng.normal(size=(rows, 7, 3)), 0.5 * rng.normal(size=(rows, 90))], rng)

@@ -1,4 +1,4 @@
-"""Recurrent layers with other activations, or peepholes, against their formulas in float64."""
+"""Recurrent layers with other activations, or peepholes, against the reference."""
 
 import copy
 
@@ -11,52 +11,8 @@ from tests.reference import assert_close
 from tests.sequences.small import assert_rows_close, net_of, series
 from tests.sequences.test_parity import LENGTHS, check
 
-torch = pytest.importorskip("torch")
-
-F = torch.nn.functional
 EVERYTHING = {"activation": "softsign", "gate_activation": "hardsigmoid", "peepholes": True}
 ONNX_ACTIVATIONS = "elu hardsigmoid identity leaky_relu relu sigmoid softplus softsign tanh".split()  # noqa: SIM905
-
-
-def function(name):
-    return (lambda x: x) if name == "identity" else getattr(F, name)
-
-
-def one_way(layer, x, w, u, b, p):
-    f, h, c, states = function(layer.activation), *x.new_zeros(2, layer.units), []
-    for z in x @ w + b:
-        if isinstance(layer, jn.RNN):
-            h = f(z + h @ u)
-        else:
-            gate, (write, forget, candidate, show) = (
-                function(layer.gate_activation),
-                (z + h @ u).chunk(4),
-            )
-            c = gate(forget + p[1] * c) * c + gate(write + p[0] * c) * f(candidate)
-            h = gate(show + p[2] * c) * f(c)
-        states.append(h)
-    return torch.stack(states)
-
-
-def twin_of(net):
-    from tests.reference.sequences import SequenceTwin
-
-    class Twin(SequenceTwin):
-        def call(self, layer, p, x):
-            if not isinstance(layer, jn.RNN | jn.LSTM):
-                return super().call(layer, p, x)
-            ways = 1 + layer.bidirectional
-            peepholes = p["P"].reshape(ways, 3, -1) if "P" in p else np.zeros((ways, 3))
-            arrays = p["W"].chunk(ways, 1), p["U"].chunk(ways), p["b"].chunk(ways), peepholes
-            runs = [
-                one_way(layer, x.flip(0) if way else x, *own)
-                for way, own in enumerate(zip(*arrays, strict=True))
-            ]
-            if layer.sequences:
-                return torch.cat([runs[0], *(run.flip(0) for run in runs[1:])], 1)
-            return torch.cat([run[-1] for run in runs])
-
-    return Twin(net)
 
 
 @pytest.mark.slow
@@ -74,7 +30,7 @@ def twin_of(net):
 def test_values_and_gradients_by_every_route(rng, layer, lengths):
     layers = [jn.Dense(12), copy.deepcopy(layer), jn.Dense(3)]
     net = jn.Net(jn.Input(5, sequence=True), layers, loss="mse", seed=0)
-    check(twin_of, net, [[3 * rng.normal(size=(steps, 5)) for steps in LENGTHS[lengths]]], rng)
+    check(net, [[3 * rng.normal(size=(steps, 5)) for steps in LENGTHS[lengths]]], rng)
 
 
 def test_sessions_and_native_files(rng, tmp_path):
