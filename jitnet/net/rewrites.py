@@ -117,8 +117,6 @@ def _merged(linear: Layer, norm: BatchNorm, input_shape: Shape) -> Layer:
     kind = next(kind for kind in LINEAR if isinstance(linear, kind))  # not a user's subclass of it
     by_filter = scale[:, np.newaxis] if kind is ConvTranspose else scale
     config = {name: getattr(linear, name) for name in constructor_defaults(kind)}
-    if kind is Dense:  # a projection inside a sequence layer has no setting that says its width
-        config["units"] = len(scale)
     merged = kind(**config | {"activation": None, "init": 0.0, "bias": True}).build(input_shape)
     merged.params.update(
         W=linear.params["W"] * by_filter, b=centered_bias * scale + norm.params["beta"]
