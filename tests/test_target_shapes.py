@@ -43,7 +43,9 @@ def test_a_quantile_loss(torch, Twin, rng, grid, masked):
     x, y, twin = rng.normal(size=(11, *grid, 5)), rng.normal(size=(11, *grid)), Twin(net)
     mask, levels = rng.random(y.shape) < (0.7 if masked else 1), torch.tensor(LEVELS)
     gap = torch.tensor(y[..., None]) - twin(x)
-    loss = torch.maximum(levels * gap, (levels - 1) * gap)[torch.tensor(mask)].sum() / 11
+    loss = torch.maximum(levels * gap, (levels - 1) * gap)[torch.tensor(mask)].sum() / (
+        11 * mask.mean()
+    )
     loss.backward()
     y[~mask], mask = np.nan, mask if masked else None
     history = jn.Trainer(net, jn.SGD(0)).fit(x, y, mask=mask, validation=(x, y, None, mask))

@@ -63,7 +63,7 @@ def test_loss_and_gradient(name, seed, chunks, pixels, depth, weighted, masked):
     z, t = bench.normal(chunks.total, pixels, 2 * depth), None if is_kl else bench.normal(*shape)
     weights = bench.rng.choice([0, 0.5, 3], chunks.total) if weighted else None
     mask = bench.rng.choice([0, 0.5, 1], shape) if masked and not is_kl else None
-    expected, expected_dz = reference.losses.score(name, z, t, weights, mask)
+    expected, expected_dz = reference.losses.score_over_all(name, z, t, weights, mask)
 
     values, dz = bench.output(chunks.total), bench.output(*z.shape)
     inputs = (NOTHING if array is None else bench.input(array) for array in (z, t, weights, mask))
