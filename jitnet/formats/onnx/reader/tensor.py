@@ -223,5 +223,8 @@ def broadcast(*tensors: Tensor) -> list[Tensor]:
     alike = aligned(*tensors)
     if sum(not mark.is_batch for mark in alike[0].marks) > 1:
         raise ValueError("it pairs every step with every other, and is not part of an attention.")
-    cells = np.broadcast_arrays(*(each.cells for each in alike))
-    return [replace(each, cells=own) for each, own in zip(alike, cells, strict=True)]
+    shape = np.broadcast_shapes(*(x.cells.shape for x in alike))
+    return [
+        x if x.cells.shape == shape else x.with_cells(np.broadcast_to(x.cells, shape))
+        for x in alike
+    ]
