@@ -147,3 +147,15 @@ def test_the_tokenizers_files_name_the_padding(tmp_path, files, configured):
         (tmp_path / name).write_bytes(text.encode())
     hidden = jn.load(model.write(tmp_path)).predict([0, 7, 2, 1, 1])
     assert_close(hidden[:3], model([0, 7, 2]))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_an_exported_model_treats_padding_alike(tmp_path, side):
+    runtime, model = pytest.importorskip("onnxruntime"), Tiny("roberta", "ForQuestionAnswering")
+    net = jn.load(model.write(tmp_path), token_types=False)
+    jn.save(net, tmp_path / "net.onnx")
+    x = encoded(side=side, pad=1)
+    ids, is_real = np.array(x["input_ids"]), np.array(x["attention_mask"]) > 0
+    (scores,) = runtime.InferenceSession(tmp_path / "net.onnx").run(None, {"input": ids})
+    assert_close(scores[is_real], np.concatenate([model(row) for row in ROWS]))
+    assert np.array_equal(scores[~is_real], net.predict(ids)[~is_real])

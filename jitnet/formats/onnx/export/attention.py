@@ -50,6 +50,10 @@ def _positions(writer: Writer, layer: layers.Positions) -> None:
         writer.apply("Add", _sines(writer, speeds_of(spec.depth)[waves], is_cosine * np.pi / 2))
         return
     places = steps.places(spec)
+    if layer.skips_pad and spec.timeline in steps.padded_ids:
+        is_pad = writer.node("Equal", *steps.padded_ids[spec.timeline])
+        pads_so_far = writer.node("CumSum", writer.cast(is_pad, np.int64), 1)
+        places = writer.node("Where", is_pad, layer.steps, writer.node("Sub", places, pads_so_far))
     if steps.is_padded(spec):  # padding may reach beyond the table
         places = writer.node("Where", steps.is_real(spec), places, 0)
     writer.apply("Add", writer.node("Gather", *writer.weights(layer, layer.params["W"]), places))

@@ -56,12 +56,13 @@ def write(net: Net) -> bytes:
     for name in map(str, graph.outputs):
         writer.value, spec = values[graph.outputs[name]], graph.nodes[graph.outputs[name]].spec
         writer.channels_last()
+        filling = net._filler(name)
         while name in [each.name for each in inputs + outputs]:  # ONNX has one set of names
             name += "_out"
         if spec.ids:  # an input that is also an output, which `predict` gives as numbers
             writer.x = writer.unsqueezed(writer.cast(writer.x, np.float32), -1)
             spec = spec.shaped(1)
-        result = writer.steps.padded_as_given(writer.x, spec)
+        result = writer.steps.padded_as_given(writer.x, spec, filling)
         writer.nodes.append(onnx.helper.make_node("Identity", [result], [name]))
         outputs.append(writer.declared(name, spec))
 

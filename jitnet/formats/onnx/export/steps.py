@@ -22,6 +22,7 @@ class Steps:
         self._totals: dict[tuple[Any, ...], str] = {}
         self._lengths: dict[tuple[Any, ...], str] = {}
         self._offsets: dict[tuple[Any, ...], str] = {}  # the padding before an input's real steps
+        self.padded_ids: dict[tuple[Any, ...], tuple[str, int]] = {}  # with the padding id
 
     def is_padded(self, spec: Spec) -> bool:
         return spec.timeline[:1] in self._offsets
@@ -73,7 +74,7 @@ class Steps:
         """Return each sample's steps at its own row of `places`."""
         return self._nodes.node("GatherND", x, self._nodes.unsqueezed(places, -1), batch_dims=1)
 
-    def shifted(self, x: str, spec: Spec, zeros: str, total: str) -> str:
+    def shifted(self, x: str, spec: Spec, zeros: str, total: str, filling: float = 0) -> str:
         """Return `total` steps: for each sample so many `zeros`, its real steps, and more zeros."""
         node = self._nodes.node
         places = node("Sub", self.up_to(total), zeros)
@@ -81,7 +82,7 @@ class Steps:
         is_real = node("And", started, unfinished)
         places = node("Where", is_real, places, 0)
         x = self.taken(x, places) if self.is_padded(spec) else node("Gather", x, places, axis=1)
-        return self._where(is_real, x, 0)
+        return self._where(is_real, x, filling)
 
     def as_long_as(self, like: str, wanted: Spec, x: str, spec: Spec) -> str:
         """Sequences that are joined have the same real steps, but may differ in their padding."""
@@ -100,14 +101,16 @@ class Steps:
             return ids
         nodes, node = self._nodes, self._nodes.node
         is_real = nodes.cast(node("Not", node("Equal", ids, spec.pad)), np.int32)
-        lengths = node("ReduceSum", is_real, nodes.integers([1]))
-        self._lengths[spec.timeline] = nodes.cast(lengths, np.int64)
         offsets = self._offsets[spec.timeline] = node("ArgMax", is_real, axis=1)  # the first 1
+        lasts = node("ArgMax", is_real, axis=1, select_last_index=1)
+        self._lengths[spec.timeline] = node("Add", node("Sub", lasts, offsets), 1)
         places = node("Mod", node("Add", self.places(spec), offsets), self.total(spec))
-        return node("GatherElements", ids, places, axis=1)
+        moved = node("GatherElements", ids, places, axis=1)
+        self.padded_ids[spec.timeline] = moved, spec.pad
+        return moved
 
-    def padded_as_given(self, x: str, spec: Spec) -> str:
+    def padded_as_given(self, x: str, spec: Spec, filling: float) -> str:
         """Return an output of the model. As in `predict`, padding stays last after a slide."""
         if spec.timeline not in self._offsets:
-            return self.masked(x, spec)
-        return self.shifted(x, spec, self._offsets[spec.timeline], self.total(spec))
+            return self.masked(x, spec, filling)
+        return self.shifted(x, spec, self._offsets[spec.timeline], self.total(spec), filling)
