@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from jitnet.formats.onnx.reader.arranging import arranged
 from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, sample_shape
 from jitnet.formats.onnx.reader.operators.labels import Likeliest
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor
 from jitnet.layers import Activation, Reshape
+from jitnet.net.fillers import LOWEST_SCORE
 from jitnet.support import blaming
 
 
@@ -83,7 +86,7 @@ def _delivered(y: Tensor, layout: AxisOrder, what: str, notes: list[str]) -> Sou
         return arranged(source, cells.reshape(sample_shape(sides, what, notes)))
     if not source.varies or sides[0] > 1:
         y.require_fixed(y.steps.axis)
-    if y.steps.real and (y.steps.offset or y.filling != 0):
+    if y.steps.real and (y.steps.offset or y.filling not in (0, float(np.float32(LOWEST_SCORE)))):
         raise ValueError("it depends on the padding of its sequence, and a net's outputs never do.")
     if sum(side > 1 for side in sides) > 1:
         notes.append(f"A step is flat, so {what} has {cells.size} features, and not {sides[1:]}.")

@@ -5,7 +5,7 @@ leave is a record of what padded steps hold, which each layer that looks along t
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,12 @@ def _counts(places: Tensor, total: int) -> bool:
 IS_NO_PAD = "Cast", ("Not", ("Equal", "ids", "pad"))
 
 
-@idiom(("ReduceSum", IS_NO_PAD, 1, {"keepdims": 1}))
+FIRST_REAL, LAST_REAL = (
+    ("ArgMax", IS_NO_PAD, {"axis": 1, "keepdims": 1, "select_last_index": last}) for last in (0, 1)
+)
+
+
+@idiom(("Add", ("Sub", LAST_REAL, FIRST_REAL), 1), ("ReduceSum", IS_NO_PAD, 1, {"keepdims": 1}))
 def _lengths(ids: Tensor, pad: Tensor) -> Tensor | None:
     return _for_each_sample(ids, steps.steps_of(ids).real) if _is_padded_by(ids, pad) else None
 
@@ -71,6 +76,16 @@ def _padded_last(ids: Tensor, places: Tensor, offsets: Tensor, total: Tensor) ->
     rolls_by_offset = (scalar(offsets), scalar(total)) == (mark.offset, mark.size)
     fits = rolls_by_offset and _counts(places, mark.size)
     return replace(ids, source=ids.source.ids) if fits else None
+
+
+IS_PAD = "Equal", "ids", "pad"
+
+
+@idiom(("Where", IS_PAD, "own", ("Sub", "places", ("CumSum", ("Cast", IS_PAD), 1))))
+def _places_skipping_pad(ids: Tensor, pad: Tensor, own: Tensor, places: Tensor) -> Tensor | None:
+    """The net that is read refuses a padding id among real steps, so no place is skipped."""
+    fits = isinstance(ids.source, Source) and ids.source.spec.pad == scalar(pad)
+    return places if fits and places.source is PLACES and own.is_constant else None
 
 
 @idiom(("Less", "places", "lengths"))
@@ -152,7 +167,7 @@ def _is_sequence(x: Tensor) -> bool:
     return is_by_sample and isinstance(x.source, Source) and (not x.steps or x.is_along_steps(1))
 
 
-def _shifted(zeros: Pattern) -> Pattern:
+def _shifted(zeros: Pattern, filling: Any = 0) -> Pattern:
     """x's real steps after some zeros, and then more zeros."""
     places = "Sub", "places", zeros
     is_real = "And", ("Greater", places, -1), ("Less", places, "lengths")
@@ -161,16 +176,18 @@ def _shifted(zeros: Pattern) -> Pattern:
         ("GatherND", "x", ("Unsqueeze", safe, -1), {"batch_dims": 1}),
         ("Gather", "x", safe, {"axis": 1}),
     )
-    return "Where", ("Unsqueeze", is_real, -1), taken, 0
+    return "Where", ("Unsqueeze", is_real, -1), taken, filling
 
 
-@idiom(_shifted("offsets"))
-def _padded_as_given(x: Tensor, places: Tensor, offsets: Tensor, lengths: Tensor) -> Tensor | None:
+@idiom(_shifted("offsets", "filling"))
+def _padded_as_given(
+    x: Tensor, places: Tensor, offsets: Tensor, lengths: Tensor, filling: Tensor
+) -> Tensor | None:
     if not ((mark := _steps(x)) and mark.offset and _counts(places, mark.size)):
         return None
-    if (scalar(offsets), scalar(lengths)) != (mark.offset, mark.real):
+    if (scalar(offsets), scalar(lengths)) != (mark.offset, mark.real) or scalar(filling) is None:
         return None
-    return replace(x, filling=0).with_steps(mark._replace(offset=None))
+    return replace(x, filling=scalar(filling)).with_steps(mark._replace(offset=None))
 
 
 SAME = _shifted(("Div", ("Max", ("Sub", "covered", "lengths"), 0), 2))
