@@ -85,7 +85,8 @@ IS_PAD = "Equal", "ids", "pad"
 def _places_skipping_pad(ids: Tensor, pad: Tensor, own: Tensor, places: Tensor) -> Tensor | None:
     """The net that is read refuses a padding id among real steps, so no place is skipped."""
     fits = isinstance(ids.source, Source) and ids.source.spec.pad == scalar(pad)
-    return places if fits and places.source is PLACES and own.is_constant else None
+    fits = fits and places.source is PLACES and own.is_constant
+    return aligned(places, _for_each_sample(ids, 0))[0] if fits else None
 
 
 @idiom(("Less", "places", "lengths"))
