@@ -555,6 +555,16 @@ class Net(Serving, Guarded):
             numbers = [name for name, each in self._wiring.inputs.items() if not each.ids]
             xs |= {name: given[name] for name in numbers if isinstance(given.get(name), Vol)}
         outputs = self._forward(xs, bool(train), single)
+        passes, _ = self._tape.pending("Net")
+        for name, head in self._signature.heads.items():
+            gives_values = head.loss and head.loss.task == "values"  # compared with padded targets
+            if name in passes.framings and not gives_values:
+                are_logits = bool(head.link) and scored_output(passes.outputs, name) == name
+                grid = passes.framings[name].as_grid()
+                steps = outputs[name].w.reshape(grid.totals.sum(), -1)
+                steps[np.delete(np.arange(len(steps)), grid.places())] = self._filler(
+                    name, are_logits
+                )
         return self._signature.for_outputs({name: outputs[name] for name in self._signature.heads})
 
     def _forward(

@@ -12,7 +12,7 @@ from jitnet.errors import DivergenceError
 from jitnet.graph.timing import framing_of
 from jitnet.layers.values import Input
 from jitnet.net import scoring
-from jitnet.net.fillers import output_filler, with_label_filler
+from jitnet.net.fillers import LOWEST_SCORE, output_filler, with_label_filler
 from jitnet.net.inference import Inference
 from jitnet.net.wiring import Wiring
 
@@ -95,10 +95,12 @@ class Serving:
             rows = rows.reshape(batch.rows, head.spec.steps, *rows.shape[1:])
         return rows[0] if single else rows
 
-    def _filler(self, name: str) -> float:
-        """Return what `predict` gives at the padding of an output for each step."""
+    def _filler(self, name: str, are_logits: bool = False) -> float:
+        """Return what an output for each step, or its logits, has at the padding."""
         head = self._signature.heads[name]
-        return 0.0 if self._fills_with_zeros(head) else output_filler(self._wiring, name, head)
+        if self._fills_with_zeros(head):
+            return 0.0
+        return LOWEST_SCORE if are_logits else output_filler(self._wiring, name, head)
 
     def _fills_with_zeros(self, head: Head) -> bool:
         source = self._signature.inputs.get(head.spec.timeline[0]) if head.spec.steps else None

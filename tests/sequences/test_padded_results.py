@@ -70,3 +70,10 @@ def test_an_input_pickled_without_zero_fill_keeps_its_zeros():
     net = jn.Net(old, [jn.Embedding(2), jn.Dense(2)])
     assert not net.predict(PADDED)[PADDED == 0].any()
     assert not net.classify(PADDED)[PADDED == 0].any()
+
+
+@pytest.mark.parametrize("loss", [None, "cross_entropy"])
+def test_the_logits_of_a_forward_pass_are_lowest_at_the_padding(loss):
+    net = all_negative(loss=loss)
+    alone = [net.forward(row).to_array().argmax(0) for row in ROWS]
+    assert np.array_equal(net.forward(ROWS).to_array().argmax(1), alone)
