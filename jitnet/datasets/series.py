@@ -1,6 +1,6 @@
 """Cutting a long series or text into inputs and targets."""
 
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Collection, Iterable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,9 @@ def _checked_series(series: Any, targets: Any, steps: int) -> list[tuple[Array, 
     """Return the values and the targets of each series."""
     if not _are_several(series, steps):
         return [_checked(series, targets)]
-    if targets is not None and not (isinstance(targets, Sized) and len(targets) == len(series)):
+    if targets is not None and not (
+        isinstance(targets, Collection) and len(targets) == len(series)
+    ):
         raise ValueError(f"There are {len(series)} series, so targets must be a list of as many.")
     pairs: list[tuple[Array, Array]] = []
     for number, pair in enumerate(

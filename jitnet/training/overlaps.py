@@ -255,9 +255,11 @@ def _goes_on_elsewhere(cells: Cells) -> bool:
     owners, shifts = np.nonzero((runs[..., 1:] != runs[..., :-1]).sum(axis=2) >= run // 2)
     if len(np.unique(owners)) < LEAST_SHARE * len(sample):
         return False
-    # Only a row whose first value begins a run can be one that is looked for.
-    heads, firsts = np.unique(runs[..., 0]), cells.values(np.arange(cells.rows), columns[:1])[:, 0]
-    likely = np.flatnonzero(heads.take(np.searchsorted(heads, firsts), mode="clip") == firsts)
+    # Most rows are ruled out by a hash of their first value.
+    begins_a_run = np.zeros(1 << 18, bool)
+    begins_a_run[_keys(runs[..., :1]) >> 46] = True
+    beginnings = cells.values(np.arange(cells.rows), columns[:1])
+    likely = np.flatnonzero(begins_a_run[_keys(beginnings) >> 46])
     if not likely.size:
         return False
     blocks = np.array_split(likely, 1 + len(likely) // BLOCK_ROWS)
@@ -279,5 +281,5 @@ def _goes_on_elsewhere(cells: Cells) -> bool:
 
 def _keys(runs: Array) -> Array:
     bits = np.ascontiguousarray(runs, np.float64).view(np.uint64)
-    factors = np.random.default_rng(0).integers(2**63, size=bits.shape[1], dtype=np.uint64) | 1
-    return np.asarray(((bits ^ bits >> 32) * factors).sum(axis=1))
+    factors = np.random.default_rng(0).integers(2**63, size=bits.shape[-1], dtype=np.uint64) | 1
+    return np.asarray(((bits ^ bits >> 32) * factors).sum(axis=-1))
