@@ -85,6 +85,7 @@ class Plan:
         self._costs, self._capacities = costs, capacities
         self.batch = Cuts(rows, costs_by_sample(costs, rows, capacities), self.gradients)
         self._timelines: dict[Hashable, Timeline] = {}
+        self._starts: dict[Hashable, Ints] = {}
         # In a session: the most steps that it takes, how many it has had, and what it must keep.
         self.session_steps, self.fed = session_steps, np.zeros(1, np.int64)
         self.memories: dict[Buffer, tuple[int, type[np.generic]]] = {}
@@ -114,17 +115,23 @@ class Plan:
     def timeline(self, spec: Spec) -> Timeline:
         """Return where a value's sequences start. Whoever feeds an input fills in its `starts`."""
         if spec.timeline not in self._timelines:
-            starts = self.allocate(2 * (self.batch.rows + 1)).view(np.int64)
-            if len(spec.timeline) > 1:
-                earlier = self._timelines[spec.timeline[:-1]].starts
-                self.forward(slide_starts.bind(starts, earlier, Slide(*spec.timeline[-1])))
-            elif spec.is_cut_from_sample:
-                starts[:] = spec.steps * np.arange(starts.size)
+            starts = self._starts_along(spec.timeline)
             capacity = capacity_of(spec, self.batch.rows, self._capacities)
             costs = [c for c in self._costs if c.along and c.along.timeline == spec.timeline]
             cuts = Cuts(capacity, costs, self.gradients, starts[-1:], self.batch.serial)
             self._timelines[spec.timeline] = Timeline(starts, cuts)
         return self._timelines[spec.timeline]
+
+    def _starts_along(self, timeline: tuple[Any, ...]) -> Ints:
+        """They follow from the inputs' alone, so they may be asked for before any op is added."""
+        if timeline not in self._starts:
+            starts = self._starts[timeline] = self.allocate(2 * self.batch.rows + 2).view(np.int64)
+            earlier, last = timeline[:-1], timeline[-1]
+            if earlier:
+                self.forward(slide_starts.bind(starts, self._starts_along(earlier), Slide(*last)))
+            elif isinstance(last, int):  # each sample is cut into so many steps
+                starts[:] = last * np.arange(starts.size)
+        return self._starts[timeline]
 
     def starts_of(self, spec: Spec) -> Ints:
         """Return where each sample's rows start. A value that is no sequence has one for each."""

@@ -45,6 +45,7 @@ LAYERS = [
     jn.Pad1D((3, 1)),
     jn.Crop1D((2, 0)),
     jn.Residual([jn.Pad1D((0, 2)), jn.Reverse(), jn.Crop1D(1)]),
+    jn.Block([jn.Pad1D(2), jn.AvgPool1D(2), jn.Crop1D((0, 1))]),
     jn.Reverse(),
     jn.Gather([3, -1, 11, 3, 0]),
     jn.Clip(-0.5, 0.25),
@@ -64,12 +65,12 @@ LAYERS = [
     jn.Normalize(),
     jn.Residual([jn.Conv1D(12, 3, pad="same"), jn.Activation("tanh")], activation="relu"),
 ]
-MERGES = [jn.Divide(), jn.Maximum()]
 AFTER_AS_SEQUENCE = [
     [jn.Dense(2)],
     [jn.GRU(5, sequences=True)],
     [jn.Positions(7), jn.Attention(2)],
     [jn.Conv1D(5, 3, stride=2), jn.SequencePool("sum")],
+    [jn.Pad1D((0, 3)), jn.MaxPool1D(2)],
     [jn.Reverse(), jn.Flatten(), jn.AsSequence(14), jn.Pad1D(1)],
 ]
 LENGTHS = {"few": [3, 9, 4], "one": [70], "many": [3, 88, *range(4, 80, 2), 33, 32]}
@@ -146,7 +147,7 @@ def test_a_sample_can_be_cut_into_steps(rng, after, rows):
 
 
 @pytest.mark.parametrize("rows", [1, 11, 300])
-@pytest.mark.parametrize("merge", MERGES, ids=repr)
+@pytest.mark.parametrize("merge", [jn.Divide(), jn.Maximum()], ids=repr)
 def test_merges_of_given_steps_cut_steps_and_a_row(rng, merge, rows):
     inputs = {"steps": jn.Input(3, steps=7), "row": jn.Input(90)}
     given, merge = jn.Dense(19)(inputs["steps"]), copy.deepcopy(merge)
