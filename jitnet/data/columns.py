@@ -1,17 +1,13 @@
 """Frames that a net reads by position: their columns' names, and columns that it must not get."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitnet.support.frames import column_labels, is_frame, is_pandas
+from jitnet.support.frames import INDEX_NAME, column_labels, is_frame, is_pandas
 
 Names: TypeAlias = tuple[str, ...]
-
-# What pandas, Arrow and R call an index that was saved as a column.
-_INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 
 
 def _names(labels: Sequence[Any] | None) -> Names | None:
@@ -69,7 +65,7 @@ def require_quantities(x: Any, name: str) -> None:
                 "with jn.Table(frame), or if they are quantities, convert the column to floats."
             )
     for label in column_labels(x) or ():
-        if isinstance(label, str) and _INDEX_NAME.fullmatch(label):
+        if isinstance(label, str) and INDEX_NAME.fullmatch(label):
             cells = np.asarray(x[label])
             if cells.dtype.kind in "iuf" and not (cells % 1).any():
                 raise ValueError(

@@ -18,12 +18,14 @@ class CodedRows(np.ndarray[Any, np.dtype[np.float32]]):
 
 
 class Table(Input):
-    """An input that learns its columns from a `frame`: pandas, Polars, or a dict of columns.
+    """An input that learns its columns from a `frame`: pandas, Polars, Arrow or a dict of columns.
 
-    Numbers are standardised, and a missing one becomes the mean and sets a flag. Text, categories
-    and booleans get an embedding each, with one slot for the missing, the rare and the unseen.
-    `categorical` names columns of numbers that are codes. A value is rare if it is in fewer than
-    `min_count` rows: by default 5, or fewer in a frame of under 400 rows.
+    Numbers are standardised, and a missing one becomes the mean and sets a flag. Each is also
+    spread over at most `bins` piecewise-linear bins: by default 24, or fewer in a very wide table.
+    A date becomes a trend and its calendar parts. Text, categories and booleans get an embedding
+    each, with one slot for the missing, the rare and the unseen. `categorical` names columns of
+    numbers that are codes. A value is rare if it is in fewer than `min_count` rows: by default 5,
+    or fewer in a frame of under 400 rows.
 
     The net's x is then such a frame, or one dict of values. Your layers get each row as a flat
     sample.
@@ -35,16 +37,21 @@ class Table(Input):
     """
 
     def __init__(
-        self, frame: Any, *, categorical: Iterable[str] = (), min_count: int | None = None
+        self,
+        frame: Any,
+        *,
+        categorical: Iterable[str] = (),
+        min_count: int | None = None,
+        bins: int | None = None,
     ) -> None:
-        self._take(Coding.learn(frame, categorical, min_count))
+        self._take(Coding.learn(frame, categorical, min_count, bins))
 
     def _take(self, coding: Coding) -> None:
         self._coding = coding
         super().__init__(coding.numbers + len(coding.slots))
-        embedding = TableEmbedding(coding.numbers, coding.slots)
-        embedding._take_ownership()  # so that each net copies it, and none trains another's
-        self._embedded = embedding(self)
+        self._embedding = TableEmbedding(coding.numbers, coding.slots, coding.bins())
+        self._embedding._take_ownership()  # so that each net copies it, and none trains another's
+        self._embedded = self._embedding(self)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -58,7 +65,7 @@ class Table(Input):
     def _read_by(self, layer: Any) -> Value:
         if not isinstance(layer, TableEmbedding):
             return self._embedded
-        if (layer.numbers, layer.slots) != (self._coding.numbers, self._coding.slots):
+        if not layer.is_like(self._embedding):
             raise ValueError(
                 "This TableEmbedding was made for another Table. Use that one, which is its net's "
                 "`inputs`, or leave the layer out."

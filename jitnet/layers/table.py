@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
+from jitnet.kernels.bins import bins_backward, bins_forward
 from jitnet.kernels.math.spans import clear_all
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -12,10 +15,12 @@ from jitnet.layers.embedding import Embedding
 from jitnet.layers.merge import Concat
 from jitnet.layers.rows import Container
 from jitnet.layers.tracing import Tracer
+from jitnet.runtime import Floats
 from jitnet.support import arguments
 from jitnet.support.arrays import MOST_IDS
 
 WIDEST = 32
+NO_BINS: Floats = np.zeros((0, 4), np.float32)
 
 
 class IdColumn(Layer):
@@ -35,17 +40,53 @@ class IdColumn(Layer):
             plan.backward(clear_all.bind(x.dw))
 
 
-class TableEmbedding(Container):
-    """Passes on some `numbers`, and joins to them an embedding of each further column.
+class Bins(Layer):
+    """Spreads numbers over their bins. `rows` is as a `TableEmbedding` has it."""
 
-    `slots` is how many ids each of those has. Its embedding is about their square root wide.
+    _traits = Traits(backward_reads="x")
+
+    def __init__(self, rows: Floats) -> None:
+        self.rows = rows
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(x.shaped(len(self.rows)))
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        numbers, lows, highs, means = self.rows.T
+        starts = np.searchsorted(numbers, np.arange(x.size + 1)).astype(np.int64)
+        shared = x.w, np.concatenate([lows, 1 / (highs - lows), means]), starts, plan.samples
+        plan.forward(bins_forward.bind(y.w, *shared))
+        if x.dw is not None:
+            plan.backward(bins_backward.bind(x.dw, y.gradient, *shared))
+
+
+class TableEmbedding(Container):
+    """Passes on some `numbers`, and joins to them an embedding of each further column, and bins.
+
+    `slots` is how many ids each of those columns has. Its embedding is about their square root
+    wide. `bins` has a row for each bin: which number it is of, its two edges, and its mean fill.
     """
 
-    def __init__(self, numbers: int, slots: Sequence[int]) -> None:
+    bins = NO_BINS
+
+    def __init__(self, numbers: int, slots: Sequence[int], bins: Floats = NO_BINS) -> None:
         self.numbers = arguments.whole(numbers, "numbers", least=0)
         self.slots = tuple(arguments.whole(count, "slots", most=MOST_IDS) for count in slots)
+        self.bins = np.asarray(bins, np.float32).reshape(-1, 4)
+        of, lows, highs, _ = self.bins.T
+        is_in_order = (np.diff(of, prepend=0, append=max(numbers - 1, 0)) >= 0).all()
+        if not (is_in_order and np.isfinite(self.bins).all() and (lows < highs).all()):
+            raise ValueError("bins must be finite, in the order of their numbers, and not empty.")
         widths = [min(round(1.5 * count**0.5), WIDEST) for count in self.slots]
         (self._embeddings,) = self._adopt([Embedding(width) for width in widths])
+
+    def __repr__(self) -> str:
+        bins = f", <{len(self.bins)} bins>" if len(self.bins) else ""
+        return f"TableEmbedding({self.numbers}, {self.slots}{bins})"
+
+    def is_like(self, other: "TableEmbedding") -> bool:
+        sizes_match = (self.numbers, self.slots) == (other.numbers, other.slots)
+        return sizes_match and np.array_equal(self.bins, other.bins)
 
     def _children(self) -> dict[str, Layer]:
         return {f"columns.{i}": layer for i, layer in enumerate(self._embeddings)}
@@ -56,9 +97,6 @@ class TableEmbedding(Container):
         parts = [tracer.node(Slice(0, self.numbers), *xs)] if self.numbers else []
         for i, (embedding, ids) in enumerate(zip(self._embeddings, self.slots, strict=True)):
             parts.append(tracer.call(embedding, tracer.node(IdColumn(self.numbers + i, ids), *xs)))
+        if len(self.bins):
+            parts.append(tracer.node(Bins(self.bins), *xs))
         return tracer.node(Concat(), *parts)
-
-
-def users_own(layers: Sequence[Layer]) -> list[Layer]:
-    """Leave out the layers that Tables have added, which are new in each net."""
-    return [layer for layer in layers if not isinstance(layer, TableEmbedding)]

@@ -24,8 +24,13 @@ def value_names(wiring: Wiring) -> list[str]:
 def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
     """Return a header and rows. A graph has a row for each call, and says what each reads."""
     names = value_names(wiring)
-    rows: list[Row] = [(name, each.shape, "", "") for name, each in wiring.inputs.items()]
-    for path, (_, *sources), use in zip(names[len(rows) :], wiring.calls, uses, strict=True):
+    rows: list[Row] = []
+    for name, each in wiring.inputs.items():
+        unused = each._coding.unused.items() if isinstance(each, Table) else ()
+        rows.append((name, each.shape, "", ""))
+        rows += [(f"  unused: {column!r} {reason}", "", "", "") for column, reason in unused]
+    paths = names[len(wiring.inputs) :]
+    for path, (_, *sources), use in zip(paths, wiring.calls, uses, strict=True):
         is_repeat = "'" in path
         own, *inner = _rows_of(path, use.layer, "")
         reads = ", ".join(names[source] for source in sources)

@@ -1,7 +1,11 @@
 """What pandas, Polars and Arrow frames have in common. An array never causes an import."""
 
+import re
 from collections.abc import Hashable
 from typing import Any
+
+# What pandas, Polars, Arrow and R call an index that was saved as a column.
+INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 
 
 def is_frame(x: object) -> bool:

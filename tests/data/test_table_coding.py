@@ -14,6 +14,7 @@ from jitnet.data.table import Coding, categorical
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
 pytestmark = pytest.mark.filterwarnings("error")
 
 BIG = 2**62
@@ -60,6 +61,10 @@ SOURCES = {
     "polars categorical": pl.DataFrame(DATA, schema_overrides={"job": pl.Categorical}),
     "polars enum": pl.DataFrame(DATA, schema_overrides={"job": pl.Enum(["z", "b", "a"])}),
     "polars series": pl.DataFrame(DATA).to_dict(),
+    "arrow": pa.table(DATA),
+    "arrow arrays": {name: pa.array(cells) for name, cells in DATA.items()},
+    "arrow dictionary": pa.table(DATA | {"job": pa.array(DATA["job"]).dictionary_encode()}),
+    "pandas on arrow": pa.table(DATA).to_pandas(types_mapper=pd.ArrowDtype),
 }
 
 
@@ -141,28 +146,52 @@ def test_the_category_dtype_makes_codes():
     assert Coding.learn(frame).encode(frame)[0].tolist() == [[1, 1], [2, 1], [1, 2]]
 
 
+DICTIONARY = pa.array([5, 9, 7, 5]).dictionary_encode()
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        {"a": pd.Categorical([5, 9, 7, 5])},
+        {"a": pd.Series([5, 9, 7, 5], dtype="category")},
+        {"a": DICTIONARY},
+        pa.table({"a": DICTIONARY}),
+        pa.record_batch({"a": DICTIONARY}),
+        pa.table({"a": DICTIONARY}).to_pandas(types_mapper=pd.ArrowDtype),
+    ],
+)
+def test_numbers_that_are_declared_categories_are_codes_wherever_they_are(frame):
+    assert Coding.learn(frame).encode(frame)[0].ravel().tolist() == [1, 3, 2, 1]
+
+
+def test_an_interval_matches_however_pandas_spells_its_ends():
+    frame = pd.DataFrame({"age": pd.cut([10, 30, np.nan, 70], [0, 18, 65, 100])})
+    for training in frame, frame.to_dict("records"), frame.astype(object).dropna().astype(str):
+        for x in frame, frame.to_dict("records"):
+            assert Coding.learn(training).encode(x)[0].ravel().tolist() == [1, 2, 0, 3]
+
+
 def test_rare_categories_share_a_slot():
     assert Coding.learn({"c": list("abcdef")}).slots == (7,)
-    assert Coding.learn({"c": [f"id{i}" for i in range(100)]}).slots == (1,)
     assert encoded(["a"] * 991 + ["b"] * 5 + ["c"] * 4, list("abcd")) == [1, 2, 0, 0]
     assert encoded(list("aab"), list("ab"), min_count=2) == [1, 0]
-
-
-def test_measurements_as_text_are_warned_of():
-    frame = {"c": [" ", *(f"{i}.5" for i in range(200))]}
-    with pytest.warns(UserWarning, match="'c' holds numbers as text"):
-        Coding.learn(frame)
-    Coding.learn(frame, ["c"])
 
 
 @pytest.mark.parametrize(
     ("training", "cell", "message"),
     [
-        ([1, 2], "3", "text in a column of numbers"),
+        ([1, 2], "three", "text in a column of numbers"),
+        ([1, 2], "3 kg", "in kg, but the column is in no unit"),
         ([1, 2], np.inf, "not finite"),
-        ([1, 2], 1e39, "too large for float32 once standardised"),
         ([1, 2], 10**400, "too large for float64"),
-        ([1, 2], np.timedelta64(1, "ns"), "date or a duration"),
+        ([1, 2], np.timedelta64(1, "ns"), "a duration in a column of numbers"),
+        (["2020-01-01"], 5, "is no date"),
+        (["2020-01-01"], "2020-02-30", "is no date"),
+        (["2020-01-01"], "01/02/2020", "its day or its month first"),
+        (["2020-01-01"], "2020-01-01T00:00Z", "has a time zone"),
+        (["2020-01-01T00:00Z"], "2020-01-01", "has no time zone"),
+        ([datetime.timedelta(1)], 5, "is no duration"),
+        (["10:30"], "noon", "is no time of day"),
         ([1, 2], 1j, "of type complex"),
         (["a"], {}, "of type dict"),
         (["a"], 1, "held text in training"),
@@ -200,9 +229,6 @@ def test_a_bad_table_is_refused(coding, x, message):
         coding.encode(x)
 
 
-DAYS = [datetime.datetime(2020, 1, 1)]
-
-
 @pytest.mark.parametrize(
     ("frame", "options", "message"),
     [
@@ -216,9 +242,8 @@ DAYS = [datetime.datetime(2020, 1, 1)]
         ([{"a": 1}, {"a": 1, "b": 2}], {}, "row 0 has no column 'b'"),
         (DATA, {"categorical": ["jobs"]}, "categorical names 'jobs'"),
         (DATA, {"min_count": 0}, "min_count must be at least 1"),
-        (pd.DataFrame({"a": DAYS}), {}, "'a'.*a date"),
-        (pl.DataFrame({"a": DAYS}), {}, "'a'.*a date"),
-        ({"a": np.array(DAYS, "M8[ns]")}, {}, "'a'.*a date"),
+        (DATA, {"bins": -1}, "bins must be at least 0"),
+        ({"Unnamed: 0": [0, 1]}, {}, "only numbers its rows"),
     ],
 )
 def test_a_bad_frame_is_not_learned(frame, options, message):
@@ -240,16 +265,32 @@ def damaged(record):
     yield {"columns": record["columns"] * 2}
     for entry in record["columns"]:
         for key in entry:
-            yield {"columns": [{k: v for k, v in entry.items() if k != key}]}
+            if key != "is_unused":  # which older files lack
+                yield {"columns": [{k: v for k, v in entry.items() if k != key}]}
             for junk in (None, {}, [[]], [None], [1, 1.0], [np.nan], np.nan, 10**400):
                 yield {"columns": [entry | {key: junk}]}
-    yield {"columns": [record["columns"][0] | {"scale": -1}]}
+    for scale in (
+        ["value", 0, -1],
+        ["year", 0, 1],
+        ["value", 0, 1, 2, 1],
+        ["value", 0, 1, 0, 1, [0, 1]],
+    ):
+        yield {"columns": [record["columns"][0] | {"scales": [scale]}]}
 
 
 def test_a_damaged_description_is_refused(coding):
     for record in damaged(coding.description()):
         with pytest.raises((TypeError, ValueError), match="table's"):
             Coding.from_description(record)
+
+
+def test_a_column_of_format_2_is_neither_clipped_nor_binned():
+    column = {"kind": "numeric", "name": "c", "mean": 1, "scale": 0.5, "flagged": False}
+    coding = Coding.from_description({"columns": [column]})
+    assert coding.encode({"c": [2, 1001]})[0].tolist() == [[2], [2000]] and not len(coding.bins())
+    for x in {"c": 1e39}, {"c": [1e39]}:
+        with pytest.raises(ValueError, match="too large for float32 once standardised"):
+            coding.encode(x)
 
 
 def test_slots_are_limited(coding, monkeypatch):

@@ -37,6 +37,7 @@ FORMS = {
     "pandas": lambda columns: library("pandas").DataFrame(columns),
     "nullable pandas": lambda columns: library("pandas").DataFrame(columns).convert_dtypes(),
     "polars": lambda columns: library("polars").DataFrame(columns),
+    "arrow": lambda columns: library("pyarrow").table(columns),
 }
 every_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
@@ -68,9 +69,17 @@ def trained(net, x=WITH_USERS, epochs=2):
     return trainer
 
 
+def two_bins(values):
+    """Those below and above the median, by interpolation. A gap is at the mean."""
+    edges = np.nanquantile(values, [0, 0.5, 1], method="lower")
+    fills = np.column_stack([np.interp(values, edges, y) for y in ([0, 1, 1], [0, 0, 1])])
+    at_mean = [np.interp(np.nanmean(values), edges, y) for y in ([0, 1, 1], [0, 0, 1])]
+    return (np.where(np.isnan(fills), at_mean, fills) - np.nanmean(fills, axis=0)) / 2
+
+
 def loss_in_float64(params):
-    """The whole of `row_net`, from the raw cells on."""
-    shapes = (4, 3), (3, 3), (9, 16), (16,), (16, 2), (2,)
+    """The whole of `row_net` on a Table with two bins, from the raw cells on."""
+    shapes = (4, 3), (3, 3), (13, 16), (16,), (16, 2), (2,)
     pieces = np.split(params, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
     jobs, cities, w1, b1, w2, b2 = map(np.reshape, pieces, shapes)
     ages = np.array(COLUMNS["age"], float)
@@ -81,6 +90,8 @@ def loss_in_float64(params):
             np.isnan(ages),
             jobs[[[None, "cook", "nurse", "pilot"].index(job) for job in COLUMNS["job"]]],
             cities[[[None, "Bath", "Leeds"].index(city) for city in COLUMNS["city"]]],
+            two_bins(ages),
+            two_bins(PAY),
         ]
     )
     z = np.tanh(x @ w1 + b1) @ w2 + b2
@@ -88,7 +99,7 @@ def loss_in_float64(params):
 
 
 def test_the_loss_and_gradient_are_those_of_float64():
-    net = row_net()
+    net = row_net(jn.Table(COLUMNS, bins=2))
     params = net.params.astype(np.float64)
     steps = 1e-6 * np.eye(params.size)
     slopes = [(loss_in_float64(params + h) - loss_in_float64(params - h)) / 2e-6 for h in steps]
@@ -202,9 +213,9 @@ def test_two_nets_of_one_table_share_no_weights():
         assert (untrained.params == before).all()
 
 
-def test_layers_that_were_trained_behind_another_table_are_warned_of():
+def test_layers_that_were_trained_behind_another_table_need_weights_said():
     net = trained(row_net()).net
-    with pytest.warns(UserWarning, match="another net has trained"):
+    with pytest.raises(ValueError, match="trained in another net"):
         jn.Net(jn.Table(COLUMNS), net.layers[1:])
     kept = jn.Net(net.inputs, net.layers, loss=net.loss, weights="keep")
     assert (kept.predict(COLUMNS) == net.predict(COLUMNS)).all()
@@ -245,11 +256,11 @@ def test_the_summary_counts_each_columns_embedding_under_its_name():
     lines = [" ".join(line.split()) for line in row_net().summary().splitlines()]
     assert lines[2:6] == [
         "input (5,)",
-        "0 TableEmbedding (9,) 0",
+        "0 TableEmbedding (57,) 0",
         "columns.0 Embedding(3) of 'job' (3,) 12",
         "columns.1 Embedding(3) of 'city' (3,) 9",
     ]
-    assert lines[-1] == "total 215"
+    assert lines[-1] == "total 983"
 
 
 @pytest.mark.parametrize("name", ["net.onnx", "net.json"])

@@ -4,13 +4,15 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache, cached_property
+from datetime import datetime, time, timedelta
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.data.table.cells import Cells, Place, as_list, value_of
+from jitnet.data.table.cells import Cells, Factored, Place, factored, value_of
+from jitnet.data.table.readers import GAP_WORDS
 from jitnet.support.arguments import LARGEST_FLOAT, flag
 from jitnet.support.arrays import LARGEST_EXACT_INTEGER, MOST_IDS
 
@@ -21,6 +23,7 @@ MAX_SLOTS = MOST_IDS
 
 _TRUTH_VALUES = {"false": 0, "true": 1}
 _NUMERAL = re.compile(r"([+-]?[0-9]{1,100})(\.[0-9]*)?")
+_INTERVAL = re.compile(r"[(\[][-+.\w]+, [-+.\w]+[)\]]")
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class CategoricalColumn:
     categories: tuple[Category, ...]  # those of slots 1, 2, ...
     had_words: bool  # whether training saw text that spells no number
     had_numbers: bool  # whether it saw a number, a boolean, or text that spells one
+    is_unused: bool = False  # hardly any cell recurs, as in free text
 
     @classmethod
-    def learn(cls, cells: Cells, place: Place, min_count: int) -> "CategoricalColumn":
-        counts = count_categories(cells, place)
+    def learn(cls, cells: Factored, place: Place, min_count: int) -> "CategoricalColumn":
+        counts = Counter[Any]()
+        for category, count in zip(place.convert(_category_of, cells), cells.counts(), strict=True):
+            counts[category] += count
+        del counts[None]
         numbers = {category: as_number(category) for category in counts}
         for category, number in numbers.items():
             if isinstance(category, str) and number is not None and number in counts:
@@ -56,7 +63,7 @@ class CategoricalColumn:
 
     @classmethod
     def restore(
-        cls, name: str, categories: Any, had_words: Any, had_numbers: Any
+        cls, name: str, categories: Any, had_words: Any, had_numbers: Any, is_unused: Any
     ) -> "CategoricalColumn":
         """Build a column from fields that may be damaged."""
         if not isinstance(categories, list) or len(categories) >= MAX_SLOTS:
@@ -68,7 +75,7 @@ class CategoricalColumn:
         if len(set(categories)) < len(categories):
             raise ValueError("a category is listed twice.")
         seen = flag(had_words, "had_words"), flag(had_numbers, "had_numbers")
-        return cls(name, tuple(categories), *seen)
+        return cls(name, tuple(categories), *seen, flag(is_unused, "is_unused"))
 
     def encode_cell(self, cell: Any) -> int:
         category = _category_of(cell)
@@ -78,21 +85,22 @@ class CategoricalColumn:
 
     def encode(self, cells: Cells, place: Place) -> NDArray[np.int32]:
         """Do as `encode_cell` does, to a whole column, and once for each distinct cell."""
-        cells = as_list(cells)
-        try:
-            return np.fromiter(map(cache(self.encode_cell), cells), np.int32, len(cells))
-        except (TypeError, ValueError):  # A cell is bad, or is masked and so has no hash.
-            return np.array(place.convert(self.encode_cell, cells), np.int32)
+        cells = factored(cells)
+        return np.array(place.convert(self.encode_cell, cells), np.int32)[cells.codes]
 
     def _slot_of_stranger(self, category: Category) -> int:
         number = as_number(category)
         if number is None:
-            if self.had_numbers and not self.had_words:
+            if (
+                self.had_numbers
+                and not self.had_words
+                and str(category).strip().lower() not in GAP_WORDS
+            ):
                 raise TypeError("is text, but the column held numbers or booleans in training")
             return UNKNOWN
         if isinstance(category, str):
             return self._slots.get(number, UNKNOWN)
-        if self.had_words and not self.had_numbers:
+        if self.had_words and not (self.had_numbers or self.is_unused):
             raise TypeError("is not text, but the column held text in training")
         spellings = self._spellings.get(number, [])
         if len(spellings) > 1:
@@ -101,7 +109,7 @@ class CategoricalColumn:
 
     @cached_property
     def _slots(self) -> dict[Category, int]:
-        return {category: slot for slot, category in enumerate(self.categories, 1)}
+        return {_plain(category): slot for slot, category in enumerate(self.categories, 1)}
 
     @cached_property
     def _spellings(self) -> dict[float | None, list[Category]]:
@@ -109,15 +117,6 @@ class CategoricalColumn:
         for category in self.categories:
             spellings.setdefault(as_number(category), []).append(category)
         return spellings
-
-
-def count_categories(cells: Cells, place: Place) -> Counter[Category]:
-    cells = as_list(cells)
-    try:
-        counts = Counter(map(cache(_category_of), cells))
-    except (TypeError, ValueError):
-        counts = Counter(place.convert(_category_of, cells))
-    return Counter({category: n for category, n in counts.items() if category is not None})
 
 
 def as_number(category: Category) -> float | None:
@@ -133,14 +132,23 @@ def as_number(category: Category) -> float | None:
 
 def _category_of(cell: Any) -> Category | None:
     value = value_of(cell)
+    if isinstance(value, datetime | time | timedelta):
+        return str(value).removesuffix(" 00:00:00")
     if not isinstance(value, float):
-        return int(value) if isinstance(value, bool) else value
+        return None if value is None else int(value) if isinstance(value, bool) else _plain(value)
     if abs(value) >= LARGEST_EXACT_INTEGER:
         raise ValueError(
             "is a float too large to keep a code's last digits; give the column as integers "
             "(pandas's Int64 allows gaps) or as text"
         )
     return int(value) if value.is_integer() else _shortest(value)
+
+
+def _plain(category: Category) -> Category:
+    """Make (18.0, 65.0] the same code as (18, 65]. pandas gives either, for one column."""
+    if isinstance(category, str) and _INTERVAL.fullmatch(category):
+        return re.sub(r"\.0(?=[,)\]])", "", category)
+    return category
 
 
 def _shortest(number: float) -> float:

@@ -1,4 +1,4 @@
-"""Take named columns out of a pandas or Polars frame, a dict, records or an array."""
+"""Take named columns out of a frame of any library, a dict, records or an array."""
 
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,23 +7,34 @@ from typing import Any
 import numpy as np
 
 from jitnet.data.samples import require_rows
-from jitnet.data.table.cells import Cells
-from jitnet.support.arrays import REAL_KINDS, is_pandas
+from jitnet.data.table.cells import Cells, Factored, factored
+from jitnet.support.arrays import REAL_KINDS
+from jitnet.support.frames import as_narwhals, is_frame, is_pandas
 
-Names = tuple[str, ...]
+Names = Sequence[str]
 
 
-def names_in(x: Any, table: str) -> Names:
+def names_in(x: Any, table: str) -> tuple[str, ...]:
     """List a table's columns. Those of records are the keys that any of them has."""
-    if _is_frame(x):
-        return tuple(map(str, x.columns))
     if isinstance(x, Mapping):
         return tuple(map(str, x))
+    if isinstance(x, np.ndarray) and (x.ndim == 2 or x.dtype.names):
+        return x.dtype.names or tuple(map(str, range(x.shape[1])))
     if isinstance(x, list | tuple):
         require_rows(x, table)
         _require_records(x, table)
         return tuple(map(str, dict.fromkeys(key for record in x for key in record)))
-    raise _not_a_table(x, table)
+    return tuple(map(str, _as_frame(x, table).columns))
+
+
+def by_name(x: Any, names: Names, table: str) -> dict[str, Any]:
+    """Give names to the columns of an array."""
+    if x.ndim != 2 or x.shape[1] != len(names):
+        raise ValueError(
+            f"{table} has shape {x.shape}, but an array must have shape (rows, {len(names)}), "
+            f"with the columns {reprlib.repr(list(names))}."
+        )
+    return dict(zip(names, x.T, strict=True))
 
 
 def single_row(x: Any, names: Names, table: str) -> list[Any] | None:
@@ -37,8 +48,8 @@ def single_row(x: Any, names: Names, table: str) -> list[Any] | None:
     return None
 
 
-def columns_of(x: Any, names: Names, table: str) -> list[Cells]:
-    """Return a batch's columns in the order of `names`. They have one length."""
+def columns_of(x: Any, names: Names, table: str) -> list[Any]:
+    """Return a batch's columns as they are, in the order of `names`. They have one length."""
     columns = _raw_columns(x, names, table)
     for name, column in zip(names, columns, strict=True):
         if not _is_column(column) or getattr(column, "ndim", 1) != 1:
@@ -51,7 +62,7 @@ def columns_of(x: Any, names: Names, table: str) -> list[Cells]:
                 f"{table}: column {name!r} has {len(column)} rows, "
                 f"but column {names[0]!r} has {len(columns[0])}."
             )
-    return [_cells(column) for column in columns]
+    return list(columns)
 
 
 def column_in(x: Any, name: str, table: str) -> Any:
@@ -62,22 +73,27 @@ def column_in(x: Any, name: str, table: str) -> Any:
 
 
 def _raw_columns(x: Any, names: Names, table: str) -> Sequence[Any]:
-    if _is_frame(x):
-        labels = list(x.columns)
-        return [x[labels[position]] for position in _positions(labels, names, table)]
+    if isinstance(x, np.ndarray):
+        x = {name: x[name] for name in x.dtype.names} if x.dtype.names else by_name(x, names, table)
     if isinstance(x, Mapping):
         return _pick_from_mapping(x, names, table)
     if isinstance(x, list | tuple):
         _require_records(x, table)
         return _columns_of_records(x, names, table)
-    if isinstance(x, np.ndarray):
-        if x.ndim != 2 or x.shape[1] != len(names):
-            raise ValueError(
-                f"{table} has shape {x.shape}, but an array must have shape (rows, {len(names)}), "
-                f"with the columns {reprlib.repr(list(names))}."
-            )
-        return list(x.T)
-    raise _not_a_table(x, table)
+    frame = _as_frame(x, table)
+    labels = list(frame.columns)
+    return [frame[labels[position]] for position in _positions(labels, names, table)]
+
+
+def _as_frame(x: Any, table: str) -> Any:
+    """pandas stays itself, since it allows two columns of one name where neither is read."""
+    if is_frame(x):
+        return x if is_pandas(x) else as_narwhals(x)
+    hint = f" Pass {table}.collect()." if hasattr(type(x), "collect") else ""
+    raise TypeError(
+        f"{table} must be a frame, a dict of columns or a list of dicts, "
+        f"got {type(x).__name__}.{hint}"
+    )
 
 
 def _columns_of_records(records: Sequence[Any], names: Names, table: str) -> Sequence[Any]:
@@ -113,42 +129,57 @@ def _positions(labels: Iterable[Any], names: Names, owner: str) -> list[int]:
     return [found[name] for name in names]
 
 
-def _cells(column: Any) -> Cells:
-    """Give plain numbers as an array, and all else as a list, in which no integer is rounded."""
+def cells_of(column: Any) -> Cells:
+    """Give plain numbers and times as an array. In all else, no integer is rounded."""
+    if isinstance(column, Factored):
+        return column
+    if hasattr(column, "factorize") and not isinstance(
+        column.dtype, np.dtype
+    ):  # pandas's own types
+        if column.dtype.kind == "f":
+            return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
+        codes, distinct = column.factorize()
+        has_gaps = bool((codes < 0).any())  # whose code is -1
+        return Factored([None] * has_gaps + distinct.tolist(), codes + has_gaps)
     if is_pandas(column):
-        is_numpy = isinstance(column.dtype, np.dtype)
-        column = column.to_numpy() if is_numpy else _pandas_objects(column)
-    elif hasattr(type(column), "null_count"):  # Polars
-        is_narrow_integer = column.dtype.is_integer() and "128" not in str(column.dtype)
-        is_plain = column.dtype.is_float() or (is_narrow_integer and not column.null_count())
-        column = column.to_numpy() if is_plain else column.to_list()
+        column = column.to_numpy()
+    elif (series := _as_series(column)) is not None:
+        dtype = series.dtype
+        is_whole = dtype.is_integer() and "128" not in str(dtype) and not series.null_count()
+        is_naive_time = str(dtype) == "Date" or getattr(dtype, "time_zone", "") is None
+        is_plain = dtype.is_float() or is_whole or is_naive_time
+        column = series.to_numpy() if is_plain else series.to_list()
 
-    if not isinstance(column, np.ndarray):
-        return column if isinstance(column, list) else list(column)
-    if column.dtype.kind in "mM":
-        return list(column)  # tolist() would turn nanoseconds into integers.
-    if column.dtype.kind in REAL_KINDS and not np.ma.is_masked(column):
-        return np.asarray(column)
-    cells: list[Any] = column.tolist()
-    return cells
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in (*REAL_KINDS, "m", "M") and not np.ma.is_masked(column):
+            return np.asarray(column)
+        column = list(column) if column.dtype.kind in "mM" else column.tolist()
+    if set(map(type, column)) <= {float, np.float64, type(None)}:
+        return np.array(column, np.float64)
+    return factored(list(column))
 
 
-def _pandas_objects(column: Any) -> Any:
-    if is_declared_categorical(column):
-        # The code of a gap is -1. pandas's own conversion would go through floats if there is one.
-        categories = np.append(column.array.categories.to_numpy(dtype=object), [None])
-        return categories[column.array.codes]
-    return column.to_numpy(dtype=object, na_value=None)
+def _as_series(column: Any) -> Any:
+    """Return a column of Polars, Arrow or the like under one interface, or else None."""
+    if isinstance(column, list | tuple | np.ndarray | Factored):
+        return None
+    import narwhals
+
+    if (arrow := narwhals.dependencies.get_pyarrow()) and isinstance(column, arrow.Array):
+        column = arrow.chunked_array([column])
+    series = narwhals.from_native(column, series_only=True, pass_through=True)
+    return series if isinstance(series, narwhals.Series) else None
 
 
 def is_declared_categorical(column: Any) -> bool:
-    """Spot pandas's category dtype, which may hold numbers. Those of Polars hold only text."""
-    return is_pandas(column) and column.dtype.name == "category"
+    """Spot pandas's category dtype and Arrow's dictionary, which may hold numbers."""
+    if hasattr(column, "factorize") and not hasattr(column.dtype, "pyarrow_dtype"):
+        return bool(column.dtype.name == "category")
+    return (series := _as_series(column)) is not None and _is_category(series.dtype)
 
 
-def declared_categorical(x: Any) -> set[str]:
-    columns = x.items() if isinstance(x, Mapping) or is_pandas(x) else ()
-    return {str(label) for label, column in columns if is_declared_categorical(column)}
+def _is_category(dtype: Any) -> bool:
+    return type(dtype).__name__ in ("Categorical", "Enum")
 
 
 def _require_records(records: Any, table: str) -> None:
@@ -160,18 +191,6 @@ def _require_records(records: Any, table: str) -> None:
         )
 
 
-def _is_frame(x: object) -> bool:
-    return hasattr(type(x), "columns") and hasattr(type(x), "__len__")  # A lazy one has no length.
-
-
 def _is_column(x: object) -> bool:
     is_sized = hasattr(x, "__len__") and getattr(x, "ndim", 1) > 0
     return is_sized and not isinstance(x, str | bytes | Mapping | set | frozenset)
-
-
-def _not_a_table(x: object, table: str) -> TypeError:
-    hint = f" Pass {table}.collect()." if hasattr(type(x), "collect") else ""
-    return TypeError(
-        f"{table} must be a pandas or Polars frame, a dict of columns or a list of dicts, "
-        f"got {type(x).__name__}.{hint}"
-    )

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.tabular.cells import GAPS, TRUTH_VALUES, folded, is_gap, iso_dates, kind_of
+from jitnet.datasets.tabular.cells import GAPS, TRUTH_VALUES, folded, is_gap, kind_of
 from jitnet.datasets.tabular.sheet import SEPARATOR, Sheet
 from jitnet.errors import FormatError
 from jitnet.support.arrays import FLOAT32_OVERFLOW, LARGEST_EXACT_INTEGER
+from jitnet.support.dates import ISO_DATE, moments
 from jitnet.support.numerals import OTHER_MARK, quantity_of, readings
 
 MAX_LABEL_CHARACTERS = 256
@@ -26,7 +28,6 @@ _NO_LABEL = "is not a number or a class; skip_missing_labels=True leaves such ro
 _VOTERS = 1000  # A column's commonest cells decide what it holds.
 _PLAIN = f"0123456789eE+-{SEPARATOR}".encode()
 _LEADING_ZERO = re.compile(rf"{SEPARATOR}0[0-9]+{SEPARATOR}")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 _PLACEHOLDER = re.compile(r"\W+|#[A-Z/0]+[!?]")  # such as - and #DIV/0!
 
 
@@ -199,17 +200,17 @@ class Column:
     def _dates(self) -> dict[str, str]:
         """Spell every date as ISO 8601 does, in the one order of day and month that fits all."""
         orders = self._notation.date_orders
-        spelled = {c: iso_dates(c) for c in self._filled if not _ISO_DATE.fullmatch(c)}
+        spelled = {c: moments(c) for c in self._filled if not ISO_DATE.fullmatch(c)}
         for cell, dates in spelled.items():
             if not (orders := [order for order in orders if order in dates]):
                 cause = "is not a date in the order of the others or of date_order=; mend it, "
                 raise self._error(cell, cause + "or see gaps= and text_columns=")
         for cell, dates in spelled.items():
-            if len(meanings := sorted({dates[order] for order in orders})) > 1:
+            if len(meanings := sorted({_iso(dates[order]) for order in orders})) > 1:
                 options = " or ".join(map(repr, orders))
                 cause = f"may be {' or '.join(meanings)}; pass date_order={options}"
                 raise self._error(cell, cause)
-        return {c: spelled[c][orders[0]] if c in spelled else c for c in self._filled}
+        return {c: _iso(spelled[c][orders[0]]) if c in spelled else c for c in self._filled}
 
     def _mapped(self, value_of: Mapping[str, Any], gap: Any, dtype: type) -> NDArray[Any]:
         values = map(value_of.get, self._sheet.cells(self._position), repeat(gap))
@@ -233,3 +234,7 @@ def _composed(cell: str) -> str:
 
 def _unit(cell: str) -> str:
     return re.sub(r"(?<=\w\w)s$", "", readings(cell)[1])  # 1 year and 2 years have one.
+
+
+def _iso(moment: datetime) -> str:
+    return moment.isoformat().removesuffix("T00:00:00")

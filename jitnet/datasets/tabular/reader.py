@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.tabular.cells import DATE_ORDERS, GAPS, folded, is_gap
+from jitnet.datasets.tabular.cells import GAPS, folded, is_gap
 from jitnet.datasets.tabular.columns import Column, Notation, find_mark
 from jitnet.datasets.tabular.layout import Layout
 from jitnet.datasets.tabular.roles import features_of, positions
 from jitnet.datasets.tabular.sheet import Sheet
 from jitnet.datasets.tabular.text import CsvText, Row
+from jitnet.support.dates import DATE_ORDERS
 
 Key = int | str  # a column's index or name
 

@@ -1,13 +1,11 @@
 """Decide what each column of a table is: a feature, a label, or left out."""
 
-import re
 import reprlib
 from collections import defaultdict
 
 from jitnet.datasets.tabular.cells import counts_up, folded
 from jitnet.datasets.tabular.layout import Layout
-
-_FORMER_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|\.\.\.1")  # as pandas and readr head it
+from jitnet.support.frames import INDEX_NAME
 
 
 def positions(layout: Layout, keys: list[int | str]) -> list[int]:
@@ -41,7 +39,7 @@ def features_of(layout: Layout, labels: list[int], dropped: list[int], mixed: bo
     features, seen = [], {""}
     for column, name in layout.names.items():
         is_corner = layout.header and not name and column == layout.columns.start
-        if is_corner or _FORMER_INDEX.fullmatch(name):
+        if is_corner or (name and INDEX_NAME.fullmatch(name)):
             cells = layout.cells(column)
             if column in labels and counts_up(cells):
                 raise _error(layout, "the label column holds row numbers; name the label", column)

@@ -153,9 +153,7 @@ class CsvText:
         whole = [d for d, rows in cuts.items() if len(set(map(len, rows))) == 1 < len(rows[0])]
         if whole and " " not in whole:
             del cuts[" "]
-        best = max(
-            cuts, key=lambda delimiter: _fit(cuts[delimiter], delimiter)
-        )  # the first of ties
+        best = max(cuts, key=lambda each: _fit(cuts[each], each))  # the first of ties
         if not _fit(cuts[best], best):
             return ","
         is_one_column = best not in lines[0] and all(readings(line)[0] for line in lines[1:])

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from jitnet.kernels.bins import bins_backward, bins_forward
+from jitnet.runtime import cut
+from tests.reference import assert_close
+
+
+@pytest.mark.parametrize("counts", [(1,), (3, 0, 17, 0), (0, 40)])
+@pytest.mark.parametrize("rows", [1, 7])
+def test_bins_are_an_interpolation_and_have_its_slope(counts, rows, rng):
+    edges = [np.cumsum(rng.uniform(0.1, 1, count + 1)).astype(np.float32) for count in counts]
+    x = np.column_stack([rng.uniform(-1, each[-1] + 1, rows) for each in edges]).astype(np.float32)
+    means, dy = rng.random(sum(counts)), rng.normal(size=(rows, sum(counts))).astype(np.float32)
+
+    def reference(x):
+        bins = [(i, each[k : k + 2]) for i, each in enumerate(edges) for k in range(len(each) - 1)]
+        return (np.column_stack([np.interp(x[:, i], ends, [0, 1]) for i, ends in bins]) - means) / 2
+
+    lows, inverses = [each[:-1] for each in edges], [1 / np.diff(each) for each in edges]
+    table = np.concatenate([*lows, *inverses, means]).astype(np.float32)
+    shared = x.ravel(), table, np.cumsum([0, *counts]), cut(rows, 3)
+    y, dx = np.full_like(dy, np.nan), np.full_like(x, np.nan)
+    bins_forward.bind(y.ravel(), *shared).run()
+    bins_backward.bind(dx.ravel(), dy.ravel(), *shared).run()
+
+    steps = 1e-7 * np.eye(len(counts))
+    slopes = [((reference(x + h) - reference(x - h)) * dy).sum(axis=1) / 2e-7 for h in steps]
+    assert_close(y, reference(x))
+    assert_close(dx, np.transpose(slopes))
