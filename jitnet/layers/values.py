@@ -57,9 +57,8 @@ class Input(Fixed, Value):
 
     Ids go to an `Embedding`. A `sequence` has any number of steps, each of them such numbers or
     such an id; with `steps`, it has exactly that many. The id `pad` stands for nothing: at either
-    end of a sequence it is padding, and its row in an embedding never learns. In a padded result,
-    a score there is very low and a label is no class, or with `zero_fill` both are 0. `tokens` is
-    how `load` marks an input that takes a Hugging Face tokenizer's output.
+    end of a sequence it is padding, and its row in an embedding never learns. `tokens` is how
+    `load` marks an input that takes a Hugging Face tokenizer's output.
 
     >>> image = jn.Input((28, 28, 1))  # x is (n, 28, 28, 1)
     >>> user = jn.Input(ids=1000)  # x is (n,)
@@ -77,7 +76,6 @@ class Input(Fixed, Value):
         sequence: bool = False,
         steps: int | None = None,
         pad: int | None = None,
-        zero_fill: bool = False,
         tokens: Mapping[str, Any] | None = None,
     ) -> None:
         if (shape is None) == (ids is None):
@@ -89,7 +87,7 @@ class Input(Fixed, Value):
             if self.ids is None:
                 raise ValueError("Input: pad is an id, so it needs ids=.")
             pad = arguments.whole(pad, "Input: pad", least=0, most=self.ids - 1)
-        self.pad, self.zero_fill = pad, arguments.flag(zero_fill, "Input: zero_fill")
+        self.pad = pad
         takes_ids = bool(self.ids and self.sequence and not self.steps)
         self.tokens = None if tokens is None else _checked_tokens(tokens, takes_ids)
         sides = (1,) if shape is None else arguments.shape(shape, "Input: shape")
@@ -114,12 +112,7 @@ class Input(Fixed, Value):
         return self.config()
 
     def __setstate__(self, config: dict[str, Any]) -> None:
-        Input.__init__(self, **with_saved_defaults(config))
-
-
-def with_saved_defaults(config: dict[str, Any]) -> dict[str, Any]:
-    """An Input that was saved without `zero_fill` had zeros at its padding, and keeps them."""
-    return {"zero_fill": config.get("pad") is not None} | config
+        Input.__init__(self, **config)
 
 
 def as_input(given: Any, name: str) -> Input:

@@ -1,4 +1,4 @@
-"""What stands at the padding of a result for each step, so that no decision can fall on it."""
+"""What stands at the padding of a pretrained model's results, so that no decision falls on it."""
 
 from typing import Any
 

@@ -34,7 +34,8 @@ class Serving:
 
         `x` is a batch, (n, *input_shape), which gives (n, *output_shape), or one sample without the
         batch axis. Named inputs are given as a dict, and named outputs come so. An output for each
-        step is a list if x is one. Where x has padding it holds zeros or, for scores, -1e18.
+        step is a list if x is one. Where x has padding it holds zeros, or as a Hugging Face model's
+        scores -1e18.
 
         >>> net = jn.Net(4, [jn.Dense(3)], loss="cross_entropy")
         >>> net.predict(np.ones((5, 4))).shape, net.predict(np.ones(4)).shape
@@ -103,8 +104,9 @@ class Serving:
         return LOWEST_SCORE if are_logits else output_filler(self._wiring, name, head)
 
     def _fills_with_zeros(self, head: Head) -> bool:
+        """Only a pretrained model's scores are compared along steps, as for an answer's start."""
         source = self._signature.inputs.get(head.spec.timeline[0]) if head.spec.steps else None
-        return source is None or source.zero_fill
+        return source is None or source.tokens is None
 
     def _classes_by_output(self) -> Any:
         signature = self._signature

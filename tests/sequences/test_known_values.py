@@ -14,8 +14,7 @@ PADDINGS = [[1, 2], [1, 2, 0, 0], [0, 0, 1, 2], [0, 1, 2, 0]]
 
 def on_numbers(*layers, padding=0):
     """Return a net in which the ids 1 and 2 stand for those numbers, and 0 is padding."""
-    ids = jn.Input(ids=3, sequence=True, pad=0, zero_fill=True)
-    net = jn.Net(ids, [jn.Embedding(1), *layers], loss="mse")
+    net = jn.Net(jn.Input(ids=3, sequence=True, pad=0), [jn.Embedding(1), *layers], loss="mse")
     net.layers[0].params["W"] = [[padding], [1], [2]]
     return net
 

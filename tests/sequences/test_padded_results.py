@@ -1,4 +1,4 @@
-"""A padded array leads to the decisions that a list does."""
+"""For a pretrained model, a padded array leads to the decisions that a list does."""
 
 import pickle
 
@@ -11,11 +11,12 @@ from tests.reference import assert_close
 
 ROWS = [[3, 1, 4], [5], [2, 6, 5, 3]]
 PADDED = np.array([[3, 1, 4, 0, 0], [0, 0, 5, 0, 0], [0, 2, 6, 5, 3]])
+TOKENS = {"key": "input_ids"}
 
 
-def all_negative(*after, loss=None, classes=None, **options):
+def all_negative(*after, loss=None, classes=None, tokens=TOKENS):
     layers = [jn.Embedding(4), jn.Dense(2), *after]
-    ids = jn.Input(ids=7, sequence=True, pad=0, **options)
+    ids = jn.Input(ids=7, sequence=True, pad=0, tokens=tokens)
     net = jn.Net(ids, layers, loss=loss, classes=classes, seed=0)
     net.layers[1].params["b"] = [-3, -5]
     return net
@@ -42,7 +43,7 @@ def test_no_choice_among_steps_falls_on_padding(after, loss):
 
 def test_probabilities_and_hidden_states_add_up_over_the_steps():
     hidden = all_negative(jn.LayerNorm())
-    for net in (hidden, all_negative(loss="cross_entropy"), all_negative(zero_fill=True)):
+    for net in (hidden, all_negative(loss="cross_entropy"), all_negative(tokens=None)):
         assert_close(net.predict(PADDED).sum(1), [row.sum(0) for row in net.predict(ROWS)])
 
 
@@ -62,14 +63,6 @@ def test_padding_is_of_no_class(classes, filler):
     labels = net.classify(PADDED)
     assert labels[PADDED > 0].tolist() == np.concatenate(net.classify(ROWS)).tolist()
     assert set(labels[PADDED == 0].tolist()) == {filler}
-
-
-def test_an_input_pickled_without_zero_fill_keeps_its_zeros():
-    old = jn.Input.__new__(jn.Input)
-    old.__setstate__({"shape": None, "ids": 7, "sequence": True, "steps": None, "pad": 0})
-    net = jn.Net(old, [jn.Embedding(2), jn.Dense(2)])
-    assert not net.predict(PADDED)[PADDED == 0].any()
-    assert not net.classify(PADDED)[PADDED == 0].any()
 
 
 @pytest.mark.parametrize("loss", [None, "cross_entropy"])

@@ -159,4 +159,6 @@ def test_an_exported_model_treats_padding_alike(tmp_path, side):
     (scores,) = runtime.InferenceSession(tmp_path / "net.onnx").run(None, {"input": ids})
     assert_close(scores[is_real], np.concatenate([model(row) for row in ROWS]))
     assert np.array_equal(scores[~is_real], net.predict(ids)[~is_real])
-    assert_close(jn.load(tmp_path / "net.onnx").predict([4, 9, 2]), model([4, 9, 2]))
+    again = jn.load(tmp_path / "net.onnx")
+    assert_close(again.predict([4, 9, 2]), model([4, 9, 2]))
+    assert np.array_equal(scores[~is_real], again.predict(ids)[~is_real])

@@ -77,6 +77,8 @@ def write(net: Net) -> bytes:
     labels = {"columns": net.columns, "metadata": net.metadata}
     labels["named_inputs"] = isinstance(net.inputs, dict) and INPUT in net.inputs
     labels["named_outputs"] = isinstance(net.outputs, dict) and OUTPUT in net.outputs
+    starts = net._wiring.inputs.items()
+    labels["tokens"] = {name: each.config()["tokens"] for name, each in starts if each.tokens}
     for key, value in (("classes", plain_classes(net)), ("target_columns", net.target_columns)):
         labels[key] = {names[k]: v for k, v in value.items()} if isinstance(value, dict) else value
     with blaming("metadata"):

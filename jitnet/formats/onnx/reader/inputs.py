@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitnet.formats.limits import MOST_DESCRIPTION_BYTES
 from jitnet.formats.onnx.reader.file import Dims, ModelFile
 from jitnet.formats.onnx.reader.sizes import BATCH, Mark, stand_in
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.formats.onnx.reader.tensor import Tensor, numbered
 from jitnet.formats.onnx.reader.usage import Usage, usage_of
-from jitnet.formats.reading import Shapes, shapes_by_name
+from jitnet.formats.reading import Shapes, parse_json, shapes_by_name
 from jitnet.layers.values import Input
 from jitnet.support import Shape, blaming
 from jitnet.support.arrays import MOST_IDS
@@ -53,6 +54,7 @@ class Inputs:
         given = shapes_by_name(shapes, names, unread=set(file.body.inputs) - read)
         self._notes, self._batch = notes, 0
         self.is_ours = file.is_ours  # and so its axes are in order already
+        self._tokens = dict(parse_json(file.properties.get("tokens", "{}"), MOST_DESCRIPTION_BYTES))
         self.sources: dict[str, Source] = {}
         self.tensors: dict[str, Tensor] = {}
         self.layouts: dict[str, AxisOrder] = {}
@@ -128,7 +130,8 @@ class Inputs:
                 raise ValueError("ids must come one for each sample, or one for each step.")
             if not sides or (steps == 1 and usage.pad is None and not self.is_ours):
                 return Input(ids=usage.ids)
-            return Input(ids=usage.ids or MOST_IDS, sequence=True, steps=steps, pad=usage.pad)
+            ids, tokens = usage.ids or MOST_IDS, self._tokens.get(name)
+            return Input(ids=ids, sequence=True, steps=steps, pad=usage.pad, tokens=tokens)
         if len(sides) == 2 or (sides and steps is None):
             return Input(int((*sides, 1)[1]), sequence=True, steps=steps)
         return Input(sample_shape(list(map(int, sides)), f"the input {name!r}", self._notes))
