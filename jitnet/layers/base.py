@@ -76,6 +76,7 @@ class Layer(Configured):
     _drawn: int | None = None
     _unlearned: int | None = None
     _columns: Mapping[tuple[int, str], Any] = {}  # of the frames that it was fitted on
+    _target_scale: Any = None  # a `TargetScale` after it, if it gives an output that has one
     _copies: tuple["weakref.ref[Layer]", ...] = ()  # those that other nets have made of it
     _missed: Mapping[str, Any] = {}  # in such a copy: what has since been set on the original
     _alert = Alert()
@@ -302,6 +303,10 @@ class Layer(Configured):
         return self._drawn is not None and self._drawn == self._checksum()
 
     @property
+    def _is_set_by_hand(self) -> bool:
+        return self._drawn is not None and not self._is_as_drawn
+
+    @property
     def _has_learned(self) -> bool:
         return self._unlearned is not None and self._unlearned != self._checksum()
 
@@ -318,9 +323,12 @@ class Layer(Configured):
     def _keep_columns(self, columns: Mapping[tuple[int, str], Any]) -> None:
         self._columns = columns
 
+    def _scale_result(self, scale: Any) -> None:
+        self._target_scale = scale
+
     def _start_anew(self) -> None:
         """Have the next build draw its arrays."""
-        self._specs, self._columns = (), {}
+        self._specs, self._columns, self._target_scale = (), {}, None
         self._note_origin()
 
     def _first_arrays(self, use: Use, rng: np.random.Generator) -> Layout:

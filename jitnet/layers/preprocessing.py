@@ -70,6 +70,27 @@ class Rescale(Fixed, Layer):
         _scale(plan, y, x, affine.constant_coefficients(*self._by_channel(x.depth)))
 
 
+class TargetScale(Rescale):
+    """Takes a layer's result from standard units to those of the targets.
+
+    A Trainer's step multiplies the gradient by `slope` and not by `scale`. That gives the gradient
+    of the loss on standardised targets, so rates and penalties mean the same in any units.
+    """
+
+    def __init__(self, scale: ArrayLike, offset: ArrayLike, slope: ArrayLike) -> None:
+        super().__init__(scale, offset)
+        self.slope = _per_channel(slope, "The targets' slope")
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        super()._wire(plan, y, x._replace(dw=None))
+        if x.dw is not None:
+            slope = _for_depth(self.slope if plan.fast else self.scale, "slope", x.depth)
+            table, sizes = affine.constant_coefficients(slope, slope), (x.pixels, x.depth)
+            plan.backward(
+                affine.affine_backward.bind(x.dw, y.gradient, table, *sizes, plan.samples)
+            )
+
+
 class Standardize(Fixed, Layer):
     """Standardises each channel: (x - `mean`) / `std`. The shape is kept.
 

@@ -71,6 +71,8 @@ class Tracer:
             raise ValueError(f"it takes {wanted} input{'s' * (most > 1)}, got {len(xs)}{advice}.")
         self._owners = owners = (*self._owners, layer)
         y = int(layer._expand(self, *xs, **sizes))
+        if layer._target_scale:
+            y = self.node(layer._target_scale, y)
         self._owners = owners[:-1]
         layout = self._layouts.get(id(layer), Layout(self.spec(y)))
         specs, label = tuple(map(self.spec, xs)), ": ".join(self._labels)

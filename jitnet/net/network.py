@@ -33,7 +33,7 @@ from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh
 from jitnet.layers.tracing import Parameters, Tracer
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
-from jitnet.net import backward, columns, diagram, scoring
+from jitnet.net import backward, columns, diagram, scoring, target_scales
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.outputs import with_classes, with_losses
@@ -63,6 +63,8 @@ class Net(Serving, Guarded):
     - `weights` says whether layers that have weights "keep" them or start "fresh". Layers that
       another net has trained need it. Without it, weights that you loaded or set are kept, and
       the rest come from the seed. A free layer is adopted; one that another Net owns is copied.
+    - With `scale_targets`, a net that predicts values learns their centre and spread at its first
+      `fit`, and still answers in their units. None means yes if it has a Table or a Standardize.
     - Without `winograd`, convolutions are slower, and no output feels a pixel outside its window.
 
     A `Trainer` trains it. For forks and merges, see `Net.from_graph`. The attribute `metadata` is a
@@ -75,6 +77,7 @@ class Net(Serving, Guarded):
     """
 
     _winograd, _may_have_learned = True, False
+    _unscaled: tuple[str, ...] = ()  # the outputs whose targets' scale the first `fit` is to learn
     _set_instead: ClassVar[Mapping[str, str]] = {
         name: f"{setting} on each of net.layers"
         for name, setting in (dict(zip(SETTINGS, SETTINGS, strict=True)) | FOREIGN_SETTINGS).items()
@@ -90,10 +93,11 @@ class Net(Serving, Guarded):
         classes: Iterable[Hashable] | None = None,
         seed: int | None = None,
         weights: str | None = None,
+        scale_targets: bool | None = None,
         winograd: bool = True,
     ) -> None:
         wiring = row_wiring(as_input(input_shape, "input_shape"), as_layers(layers, "layers"))
-        self._build(wiring, loss, None, classes, seed, weights, winograd)
+        self._build(wiring, loss, None, classes, seed, weights, winograd, scale_targets)
 
     @classmethod
     def from_graph(
@@ -106,6 +110,7 @@ class Net(Serving, Guarded):
         classes: Any = None,
         seed: int | None = None,
         weights: str | None = None,
+        scale_targets: bool | None = None,
         winograd: bool = True,
     ) -> "Net":
         """Make a net of the layers that were called between `inputs` and `outputs`.
@@ -113,7 +118,7 @@ class Net(Serving, Guarded):
         Each is one value, or a dict of them by name, and then the net takes or gives such dicts.
         `loss` is one for all outputs, or a dict; an output without one is only predicted. The net's
         loss is their sum, each times its entry in `loss_weights`. `classes`, by name if the outputs
-        have names, `seed`, `weights` and `winograd` are as in `Net`.
+        have names, `seed`, `weights`, `scale_targets` and `winograd` are as in `Net`.
 
         >>> user, film = jn.Input(ids=900), jn.Input(ids=1700)
         >>> rating = jn.Dot()(jn.Embedding(16)(user), jn.Embedding(16)(film))
@@ -123,7 +128,7 @@ class Net(Serving, Guarded):
         """
         wiring, numbers = graph_wiring(inputs, outputs)
         net = cls.__new__(cls)
-        net._build(wiring, loss, loss_weights, classes, seed, weights, winograd)
+        net._build(wiring, loss, loss_weights, classes, seed, weights, winograd, scale_targets)
         net._numbers.update(numbers)
         return net
 
@@ -143,6 +148,7 @@ class Net(Serving, Guarded):
         seed: int | None,
         weights: str | None = "keep",
         winograd: bool = True,
+        scale_targets: bool | None = False,
         *,
         notes_drawn: bool = True,
     ) -> None:
@@ -163,6 +169,12 @@ class Net(Serving, Guarded):
             new = [part for part in parts if not part._specs]
             keeps_weights = any(p._specs and p._params.size + p._state.size for p in parts)
             tracer = self._trace(loss, loss_weights, classes)
+            if names := target_scales.wanted(self._graph, self._signature, scale_targets):
+                self._wiring, self._unscaled = (
+                    target_scales.with_own_ends(self._wiring, names),
+                    names,
+                )
+                tracer = self._trace(loss, loss_weights, classes)
             self._take_layers(tracer, np.random.default_rng(self._seed), 0)
         for part in new if notes_drawn else ():
             if part._params.size + part._state.size:
@@ -208,6 +220,21 @@ class Net(Serving, Guarded):
         graph = with_outputs_before_links(self._graph, self._signature.heads)
         self._seed, self._tape = seed, Tape(graph, seed, training_passes)
 
+    def _await_scales(self, names: Iterable[str]) -> None:
+        scored = self._signature.scored
+        self._unscaled = tuple(arguments.choice(name, "An output", scored) for name in names)
+
+    def _scale_outputs(self, scales: Mapping[str, Any]) -> None:
+        """Give each of these outputs its `TargetScale`. Programs made before go on without."""
+        self._unscaled = ()
+        if not scales:
+            return
+        for name, scale in scales.items():
+            self._wiring.last_layer(name)._scale_result(scale)
+        self._graph, self._uses = self._wiring.trace(Tracer())
+        self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
+        self._restart(self._seed, self._tape.training_passes)
+
     def _expect_learning(self) -> None:
         """The net is about to meet data, so whatever changes its arrays from now on is learning."""
         if not self._may_have_learned:
@@ -224,6 +251,7 @@ class Net(Serving, Guarded):
 
     def _note_training(self) -> None:
         if self._alert.is_raised:
+            self._unscaled = ()  # the weights now count on the units that they have
             for part in self._parts:
                 part._note_training()
             self._alert.is_raised = any(part._missed for part in self._parts)
@@ -464,6 +492,7 @@ class Net(Serving, Guarded):
         ours, theirs = self._array_shapes(), other._array_shapes()
         if ours != theirs:
             raise ValueError(f"copy_from needs a like net: this has {ours}, the other {theirs}.")
+        self._scale_outputs(target_scales.to_copy(self._wiring, self._unscaled, other._wiring))
         for target, source in ((self._params, other._params), (self._state, other._state)):
             target[:] = source if tau == 1 else target + tau * (source - target)
         for part, original in zip(self._holders(), other._holders(), strict=True):
@@ -558,13 +587,12 @@ class Net(Serving, Guarded):
         passes, _ = self._tape.pending("Net")
         for name, head in self._signature.heads.items():
             gives_values = head.loss and head.loss.task == "values"  # compared with padded targets
-            if name in passes.framings and not gives_values:
+            if name in passes.framings and not (gives_values or self._fills_with_zeros(head)):
                 are_logits = bool(head.link) and scored_output(passes.outputs, name) == name
                 grid = passes.framings[name].as_grid()
                 steps = outputs[name].w.reshape(grid.totals.sum(), -1)
-                steps[np.delete(np.arange(len(steps)), grid.places())] = self._filler(
-                    name, are_logits
-                )
+                padding = np.delete(np.arange(len(steps)), grid.places())
+                steps[padding] = self._filler(name, are_logits)
         return self._signature.for_outputs({name: outputs[name] for name in self._signature.heads})
 
     def _forward(

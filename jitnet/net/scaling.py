@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data import Array, Batch, Signature
+from jitnet.data import Array, Batch
 from jitnet.data.checks import targets_by_output
 from jitnet.data.names import by_input_of_numbers, label_of
 from jitnet.graph import Graph
 from jitnet.layers import Rescale, Standardize
 from jitnet.net.inference import Inference
+from jitnet.net.network import Net
 from jitnet.support import as_numeric
 from jitnet.support.arrays import FLOAT32_OVERFLOW
 from jitnet.support.frames import column_labels, column_of
@@ -35,15 +36,17 @@ def learn_standardization(graph: Graph, inputs: Batch, winograd: bool) -> None:
                 node.op._learn(blocks, may_change=number in may_change)
 
 
-def require_precision(graph: Graph, signature: Signature, x: object, y: object) -> None:
+def require_precision(net: Net, x: object, y: object) -> None:
     """Refuse numbers that lie so close together, for their size, that float32 would merge them."""
+    graph, signature = net._graph, net._signature
     for name, given in by_input_of_numbers(signature, x).items():
         depth, unit = signature.inputs[name]._spec.depth, _unit_of(graph, graph.inputs[name])
         _require_apart(given, depth, unit, label_of("x", name))
     for name, given in targets_by_output(signature, y).items():
         head = signature.heads[name]
         if head.loss and head.loss.task == "values" and not head.classes:
-            _require_apart(given, head.target_shape[-1], 1.0, label_of("y", name))
+            unit = 0.0 if name in net._unscaled else 1.0
+            _require_apart(given, head.target_shape[-1], unit, label_of("y", name))
 
 
 def _unit_of(graph: Graph, value: int) -> Any:

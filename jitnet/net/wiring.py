@@ -23,6 +23,9 @@ class Wiring(NamedTuple):
     def is_row(self) -> bool:
         return self == _chained(next(iter(self.inputs.values())), self.layers)
 
+    def last_layer(self, output: str) -> Layer:
+        return self.layers[self.calls[self.outputs[output] - len(self.inputs)][0]]
+
     def trace(self, tracer: Tracer) -> tuple[Graph, list[Use]]:
         """Return the graph, and a use for each call."""
         nodes, uses = [tracer.input(name, each._spec) for name, each in self.inputs.items()], []

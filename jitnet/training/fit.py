@@ -1,7 +1,8 @@
 """One call of `Trainer.fit`: epochs, validation, callbacks and the history."""
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jitnet.data import IN_TURN, Batch, Signature
 from jitnet.data.checks import is_batches, learned_from, with_columns_of
 from jitnet.data.weights import asks_for_balance, balanced_on
+from jitnet.net import target_scales
 from jitnet.net.scaling import learn_standardization, require_precision
 from jitnet.net.scoring import Scores
 from jitnet.runtime import Doubles, Ints, ceil_div
@@ -22,8 +24,10 @@ from jitnet.training.holdout import Split, early_split_of, split_of
 from jitnet.training.learner import Learner
 from jitnet.training.logs import EpochLogs, KeptBatches
 from jitnet.training.progress import Progress, progress_bar
-from jitnet.training.read_ahead import read_ahead
+from jitnet.training.read_ahead import copies_of, read_ahead
 from jitnet.training.validation import Validation, logs_of, losses_of, require_distinct_logs
+
+SCALING_BATCHES = 16
 
 
 class Fit:
@@ -73,6 +77,7 @@ class Fit:
         self._check_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
         net._adopt(signature)
+        net._scale_outputs(self._target_scales([data]))
         learn_standardization(net._graph, middles(data, signature).inputs(), net.winograd)
         self.seen.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
@@ -92,15 +97,17 @@ class Fit:
         if isinstance(validation, Real):
             raise ValueError("validation can be a fraction only of arrays; give its own batches.")
         self._check_validation(validation, net._signature)
+        if net._unscaled:  # the first batches stand for all
+            first = list(itertools.islice(copies_of(batches), SCALING_BATCHES))
+            batches = itertools.chain(first, batches) if isinstance(batches, Iterator) else batches
+            net._scale_outputs(
+                self._target_scales(self._checked_batches(first, class_weight, validation))
+            )
         default = "loss" if validation is None else "val_loss"
         keeps = any(c._judges_weights_by(default) == "loss" for c in self.audience.callbacks)
 
         def checked(ready: Iterator[tuple[Any, ...]]) -> Iterator[Batch]:
-            for number, batch in enumerate(ready):
-                with blaming(f"batch {number}"):
-                    data = self._checked_batch(batch, class_weight)
-                    if not (number or self.epoch):  # the first batch stands for all
-                        self._take_columns(batch[0], batch[1], validation)
+            for data in self._checked_batches(ready, class_weight, validation):
                 if keeps:
                     self.seen.add(data)
                 yield data
@@ -126,9 +133,23 @@ class Fit:
         x, y, sample_weight, mask = (*batch, None, None)[:4]
         return self.learner.checked(x, y, sample_weight, mask, class_weight)
 
+    def _checked_batches(
+        self, batches: Iterable[Any], class_weight: object, validation: object
+    ) -> Iterator[Batch]:
+        for number, batch in enumerate(batches):
+            with blaming(f"batch {number}"):
+                data = self._checked_batch(batch, class_weight)
+                if not (number or self.epoch):  # the first batch stands for all
+                    self._take_columns(batch[0], batch[1], validation)
+            yield data
+
+    def _target_scales(self, batches: Iterable[Batch]) -> dict[str, Any]:
+        net = self.net
+        return target_scales.learned(net._graph, net._signature, net._unscaled, list(batches))
+
     def _take_columns(self, x: object, y: object, validation: object) -> None:
         net = self.net
-        require_precision(net._graph, net._signature, x, y)
+        require_precision(net, x, y)
         if (signature := with_columns_of(net._signature, x, y)) != net._signature:
             self._check_validation(validation, signature)  # its frames must have these columns too
             net._adopt(signature)

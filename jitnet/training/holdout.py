@@ -26,7 +26,7 @@ class Split(NamedTuple):
     held_out: Ints | slice
 
 
-def split_of(data: Batch, fraction: Real, shuffle: bool) -> Split:
+def split_of(data: Batch, fraction: float | Real, shuffle: bool) -> Split:
     count = _count(data.rows, fraction)
     if overlaps := overlaps_of(data):
         return _by_time(overlaps, data.rows, count)
@@ -41,14 +41,14 @@ def split_of(data: Batch, fraction: Real, shuffle: bool) -> Split:
     return _cut(_stratified(_classes(data), count), count)
 
 
-def early_split_of(data: Batch, fraction: Real, shuffle: bool, seed: int) -> Split:
+def early_split_of(data: Batch, fraction: float | Real, shuffle: bool, seed: int) -> Split:
     """A run from the first two releases has trained on all rows but these."""
     count = _count(data.rows, fraction)
     order = np.random.default_rng([seed, 2]).permutation(data.rows)
     return _cut(order, count) if shuffle else _last(count)
 
 
-def _count(rows: int, fraction: Real) -> int:
+def _count(rows: int, fraction: float | Real) -> int:
     count = round(arguments.real(fraction, "validation", above=0, below=1) * rows)
     if not 0 < count < rows:
         raise ValueError(f"validation={fraction} of {rows} rows leaves one of the parts empty.")

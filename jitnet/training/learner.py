@@ -121,7 +121,7 @@ class Learner:
         order: Ints,
         start: int,
         most: int,
-        report: Report,
+        report: Report | None = None,
         first_row: int = 0,
     ) -> float:
         """Take up to `most` steps on flat data, from `start` in its order. Return a score."""

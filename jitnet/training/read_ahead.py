@@ -24,6 +24,11 @@ def _copied(part: Any) -> Any:
     return part.copy() if hasattr(part, "copy") else part
 
 
+def copies_of(batches: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    for number, batch in enumerate(batches):
+        yield tuple(map(_copied, as_parts(batch, number)))
+
+
 @contextmanager
 def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
     """Give an iterator over the batches, which raises what reading them raises."""
@@ -32,10 +37,10 @@ def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
 
     def read() -> None:
         try:
-            for number, batch in enumerate(batches):
+            for batch in copies_of(batches):
                 if stopped.is_set():
                     return
-                ready.put(tuple(map(_copied, as_parts(batch, number))))
+                ready.put(batch)
                 if stopped.is_set():
                     return
             ready.put(END)

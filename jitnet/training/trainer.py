@@ -236,7 +236,7 @@ class Trainer(Guarded):
             names = as_metrics(metrics, validation is not None or bool(self._ranks))
             run = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
             if y is not None or is_data_without_targets(self.net._signature, x):
-                require_precision(self.net._graph, self.net._signature, x, y)
+                require_precision(self.net, x, y)
                 run.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
             elif sample_weight is not None or mask is not None:
                 raise ValueError("Without y, sample_weight and mask belong in each batch.")
@@ -270,7 +270,7 @@ class Trainer(Guarded):
                     pass  # Nothing has changed. The long way tells bad data from divergence.
             batch, net = learner.checked(x, y, sample_weight, mask), learner.net
             if not learner.steps:
-                require_precision(net._graph, net._signature, x, y)
+                require_precision(net, x, y)
                 net._adopt(with_columns_of(net._signature, x, y))
             step = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
             if plain and step.program.is_compiled:  # a user's layer must never see a NaN

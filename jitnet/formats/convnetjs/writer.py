@@ -18,6 +18,7 @@ from jitnet.formats.exporting import entries_for, mean_and_std, plain_classes, p
 from jitnet.formats.reading import Record, as_weights
 from jitnet.graph import as_image
 from jitnet.layers import Layer
+from jitnet.layers.preprocessing import TargetScale
 from jitnet.layers.resize import NO_MARGINS
 from jitnet.losses import SVM
 from jitnet.net import Net
@@ -231,6 +232,7 @@ LAYERS: dict[type, Callable[[Any, Any], None]] = {
     layers.LRN: _lrn,
     layers.Activation: _activation,
     layers.Rescale: _rescale,
+    TargetScale: _rescale,
     layers.Standardize: _standardize,
     layers.BatchNorm: _batch_norm,
     layers.Reshape: _reshape,

@@ -50,6 +50,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
         name: encode(getattr(net, name), name)
         for name in ("layers", "loss", "classes", "seed", "winograd", *COLUMNS)
     }
+    record["unscaled"] = list(net._unscaled)
     record["training_passes"] = net._tape.training_passes
     if net._wiring.is_row and net._plain_shape and net.loss_weights in (None, 1):
         record["input_shape"] = list(net.input_shape)
@@ -92,6 +93,7 @@ def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str
     net.winograd = field(record, "winograd", bool, True)
     net.metadata = dict(decoder.decode(field(record, "metadata", dict, {"dict": []})))
     net.columns, net.target_columns = (decoder.decode(record.get(name)) for name in COLUMNS)
+    net._await_scales(field(record, "unscaled", list, []))
     net._restart(net.seed, _count(record, "training_passes"))
 
     arrays = _arrays_of(net)

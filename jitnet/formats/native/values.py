@@ -16,10 +16,11 @@ from jitnet.data.table_input import Table
 from jitnet.formats import limits
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
+from jitnet.layers.preprocessing import TargetScale
 from jitnet.layers.rows import Container
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.table import TableEmbedding
-from jitnet.layers.values import Input, with_saved_defaults
+from jitnet.layers.values import Input
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Configured, arguments, constructor_defaults
 from jitnet.training import optimizers
@@ -110,6 +111,8 @@ class Encoder:
             record["trainable"] = bool(value.trainable)
             for name in ("lr_multiplier", "penalty_multiplier"):
                 record[name] = arguments.real(getattr(value, name), f"{cls.__name__}: {name}")
+            if value._target_scale:
+                record["target_scale"] = self.encode((*value._target_scale.config().values(),), "")
             self._layers[id(value)], self._count = self._count, self._count + 1
         return record
 
@@ -209,7 +212,6 @@ class Decoder:
         if isinstance(cls, Configured) or not callable(cls):
             raise ValueError(f"custom[{name!r}] must be the class itself, got {cls!r}.")
         config = {key: self.decode(item) for key, item in field(record, "config", dict).items()}
-        config = with_saved_defaults(config) if cls is Input else config
         try:
             inspect.signature(cls).bind(**config)
         except TypeError as error:
@@ -221,5 +223,7 @@ class Decoder:
             value.trainable = field(record, "trainable", bool)
             for key in ("lr_multiplier", "penalty_multiplier"):
                 setattr(value, key, arguments.real(field(record, key, float), f"{name}: {key}"))
+            if scale := field(record, "target_scale", list, None):
+                value._scale_result(TargetScale(*self.decode(scale)))
             self._layers.append(value)
         return value

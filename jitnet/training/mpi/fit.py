@@ -1,6 +1,6 @@
 """A fit in which the ranks take each decision together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -31,6 +31,13 @@ class SharedFit(Fit):
 
     def _checked_batch(self, batch: tuple[Any, ...], class_weight: object) -> Batch:
         return Batch() if is_empty(batch[0]) else super()._checked_batch(batch, class_weight)
+
+    def _target_scales(self, batches: Iterable[Batch]) -> dict[str, Any]:
+        """All take those of the first rank that has any."""
+        if not self.net._unscaled:
+            return {}
+        answers = self.ranks.exchange(Purpose.CALLING_FIT, super()._target_scales(batches))
+        return next(filter(None, answers), {})
 
     def _run(self, train_epoch: Callable[[], None], steps: int | None) -> None:
         agree(self.learner, self.ranks, Purpose.CALLING_FIT, **self.facts)

@@ -8,6 +8,7 @@ from jitnet import layers
 from jitnet.formats.exporting import mean_and_std
 from jitnet.formats.onnx.export.writer import Entries, Writer
 from jitnet.kernels.activations import ACTIVATIONS, GELU_CUBIC, GELU_SCALE
+from jitnet.layers.preprocessing import TargetScale
 
 PLAIN_ACTIVATIONS = {
     "abs": "Abs",
@@ -99,5 +100,6 @@ LAYERS: Entries = {
     layers.PReLU: _prelu,
     layers.Dropout: lambda writer, layer: None,
     layers.Rescale: _rescale,
+    TargetScale: _rescale,
     layers.Standardize: _standardize,
 }
