@@ -14,7 +14,8 @@ from scipy import sparse
 from sklearn import datasets
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import recall_score
+from sklearn.feature_selection import SequentialFeatureSelector
+from sklearn.metrics import recall_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
@@ -27,7 +28,7 @@ from jitnet.sklearn import NetClassifier, NetRegressor
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 RNG = np.random.default_rng(0)
-X = RNG.standard_normal((120, 5))
+X = scale(RNG.standard_normal((120, 5)))
 SIGNAL = X @ RNG.standard_normal((5, 3))
 LABELS = SIGNAL.argmax(axis=1)
 WEIGHTS = RNG.uniform(0.5, 4, len(X))
@@ -37,7 +38,7 @@ PROBLEMS = {
     "multi-label": (NetClassifier, MLPClassifier, (SIGNAL > 0).astype(int), {}),
     "one target": (NetRegressor, MLPRegressor, SIGNAL[:, 0], {}),
     "three targets": (NetRegressor, MLPRegressor, SIGNAL, {}),
-    "counts": (NetRegressor, MLPRegressor, RNG.poisson(np.exp(SIGNAL / 3)), {"loss": "poisson"}),
+    "counts": (NetRegressor, MLPRegressor, RNG.poisson(np.exp(SIGNAL)), {"loss": "poisson"}),
 }
 MINIBATCH_EXCEPTIONS = {
     f"check_sample_weight_equivalence_on_{kind}_data": "repeated rows make other minibatches"
@@ -97,6 +98,10 @@ def test_follows_its_peer_step_for_step(problem, weighted):
     options |= {"learning_rate_init": 0.01, "max_iter": 12, "shuffle": False, "random_state": 3}
     options["batch_size"] = len(X) if weighted else 40
     weights = WEIGHTS if weighted else None
+    if problem == "counts":  # in the units that jitnet would put them in
+        y = y / np.average(y, 0, weights)
+    elif ours is NetRegressor:
+        y = StandardScaler().fit_transform(y.reshape(len(y), -1), sample_weight=weights).squeeze()
     ours, theirs = (kind(**options).fit(X, y, weights) for kind in (ours, theirs))
 
     assert_same_weights(ours, theirs, atol=1e-5)
@@ -282,19 +287,21 @@ def test_dates_serve_as_labels():
     assert (model.predict(X) == y).mean() > 0.9
 
 
-def test_a_dataframes_columns_are_checked_by_the_estimator_and_its_net():
+def test_a_dataframes_columns_go_by_name_in_the_estimator_and_its_net():
     pandas = pytest.importorskip("pandas", reason="pandas is not installed")
     frame = pandas.DataFrame(X, columns=list("abcde"))
     model = small().fit(frame, pandas.Series(LABELS).map("xyz".__getitem__).astype("category"))
     assert set(model.predict(frame)) <= set("xyz")
     for predict in model.predict, model.net_.predict:
-        with pytest.raises(ValueError, match="order"):
-            predict(frame[list("edcba")])
+        assert (predict(frame[list("edcba")]) == predict(frame)).all()
+        with pytest.raises(ValueError, match="no column 'e'"):
+            predict(frame[list("abcd")])
 
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_sparse_rows_train_as_dense_ones_do(solver):
-    x, model = X * (X > 0), small(solver=solver, batch_size=50, early_stopping=True)
+    x, layers = X * (X > 0), [jn.Dense(7, activation="relu")]  # with which neither is scaled
+    model = small(layers=layers, solver=solver, batch_size=50, early_stopping=True)
     dense, packed = (clone(model).fit(rows, LABELS, WEIGHTS) for rows in (x, sparse.csc_array(x)))
     assert_same_weights(packed, dense, atol=1e-6)
     assert packed.validation_loss_curve_ == pytest.approx(dense.validation_loss_curve_)
@@ -328,10 +335,50 @@ def test_a_row_gets_the_same_bits_alone_and_among_others(features, form):
 
 
 def test_confident_probabilities_keep_their_digits():
-    model = small(hidden_layer_sizes=()).fit([[0], [1]], [0, 1])
+    model = small(hidden_layer_sizes=()).fit([[-1], [1]], [0, 1])
     model.coefs_, model.intercepts_ = [[[1.0]]], [[0.0]]
     assert model.predict_proba([[30]])[0, 0] == pytest.approx(np.exp(-30), rel=1e-6, abs=0)
     assert model.predict_log_proba([[1000]]).tolist() == [[-1000, 0]]
+
+
+# Defaults on raw data
+
+
+def test_early_stopping_watches_the_loss_where_accuracy_says_nothing():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 10))
+    y = x[:, 0] + rng.logistic(size=len(x)) > 3.2
+    model = NetClassifier(early_stopping=True, random_state=0).fit(x[:2000], y[:2000])
+    assert np.argmax(model.validation_scores_) < 3 < np.argmin(model.validation_loss_curve_)
+    assert roc_auc_score(y[2000:], model.predict_proba(x[2000:])[:, 1]) > 0.7  # 0.77 at best
+
+
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+@pytest.mark.parametrize(("size", "offset"), [(1e5, 3e5), (1e-6, 0), (1, 1e9)])
+def test_the_units_of_features_and_targets_change_nothing(solver, size, offset):
+    y, model = SIGNAL[:, 0], small(NetRegressor, solver=solver, max_iter=10, tol=0.02)
+    plain, moved = clone(model).fit(X, y), model.fit(size * X + offset, size * y + offset)
+    found = (moved.predict(size * X + offset) - offset) / size
+    np.testing.assert_allclose(found, plain.predict(X), atol=1e-3)
+    assert moved.loss_ / size**2 == pytest.approx(plain.loss_, rel=1e-3)
+    assert moved.n_iter_ == plain.n_iter_
+
+
+@pytest.mark.parametrize("loss", [jn.losses.GaussianNLL(), jn.losses.Quantile([0.1, 0.5])], ids=str)
+@pytest.mark.parametrize("y", [SIGNAL[:, 0], SIGNAL], ids=["one", "three"])
+def test_a_loss_may_need_several_outputs_for_each_target(loss, y):
+    model = small(NetRegressor, loss=loss, learning_rate_init=0.03, max_iter=150).fit(X, 1e4 * y)
+    assert model.predict(X).shape == y.shape and model.score(X, 1e4 * y) > 0.9
+    assert model.net_.predict(X).size == 2 * y.size
+
+
+def test_arrays_may_have_gaps_at_first_or_later():
+    x = np.where(np.arange(X.size).reshape(X.shape) % 17, X, np.nan)
+    selector = SequentialFeatureSelector(small(max_iter=1), n_features_to_select=1, cv=2)
+    assert selector.fit(x, LABELS).support_.sum() == 1
+    model = small().fit(X, LABELS)
+    expected = model.predict_proba(np.where(np.isnan(x), X.mean(axis=0), x))
+    np.testing.assert_allclose(model.predict_proba(x), expected, atol=1e-6)
 
 
 # What it adds
@@ -413,10 +460,10 @@ def test_early_stopping_keeps_the_best_epoch_of_the_validation_curve(problem):
     kind, _, y, _ = PROBLEMS[problem]
     model = small(kind, early_stopping=True, learning_rate_init=0.2, max_iter=200, alpha=0)
     model.fit(X[:30], y[:30], X_val=X[30:], y_val=y[30:])
-    best = np.argmax(model.validation_scores_)
+    best = np.argmin(model.validation_loss_curve_)
     assert best < model.n_iter_ - 1 < 199
     assert model.score(X[30:], y[30:]) == pytest.approx(model.validation_scores_[best])
-    assert model.best_validation_score_ == model.validation_scores_[best]
+    assert model.best_validation_score_ == max(model.validation_scores_)
 
     # A full batch's training loss is from before its step, so it is that of the kept weights.
     expected = model.validation_loss_curve_[best]
@@ -476,7 +523,7 @@ def test_a_standardize_layer_learns_from_the_data(solver):
         ({"layers": [jn.Dense]}, "entry 0 must be a layer"),
         ({"loss": "mse"}, "loss must be one of"),
         ({"loss": jn.losses.MSE()}, "not a loss for classes"),
-        ({"class_weight": {0: -1}}, "Negative"),
+        ({"class_weight": {0: -1}}, "each of class_weight must be at least 0"),
         ({"class_weight": {0: 1, 7: 2}}, r"names \[7\], which are not"),
         ({"class_weight": "even"}, "class_weight, unless a dict"),
         ({"early_stopping": True, "validation_fraction": 0.001}, "too small"),

@@ -144,24 +144,18 @@ def test_categorical_names_columns_of_codes(x, categorical):
     assert coded.fit(x, SHOP % 2).score(x, SHOP % 2) == 1
 
 
-def test_a_frame_of_numbers_without_gaps_is_taken_as_an_array_is():
-    model = small(max_iter=2).fit(FRAME, LABELS)
-    expected = clone(model).fit(NUMBERS.to_numpy(float), LABELS).net_.params.tobytes()
-    for x in NUMBERS, NUMBERS.astype({"shop": "category"}), NUMBERS.convert_dtypes():
-        assert model.fit(x, LABELS).net_.params.tobytes() == expected
-    assert not hasattr(
-        model.set_params(categorical=[]).fit([[0], [1]], [0, 1]), "feature_names_in_"
-    )
+def test_a_frame_of_numbers_is_standardised_and_its_categories_are_codes():
+    linear, frame = small(hidden_layer_sizes=()), NUMBERS.assign(size=PAY)
+    assert linear.fit(frame, PAY > 3e4).score(frame, PAY > 3e4) > 0.97
+    frame = frame.astype({"shop": "category"})
+    assert linear.fit(frame, SHOP % 2).score(frame, SHOP % 2) == 1
+    assert not hasattr(linear.fit([[0], [1]], [0, 1]), "feature_names_in_")
 
 
 @pytest.mark.parametrize("dtype", ["float64", "Float64", "object"])
-def test_a_later_gap_in_plain_numbers_is_explained_and_the_advice_works(dtype):
+def test_a_later_gap_in_plain_numbers_is_the_mean(dtype):
     later, model = NUMBERS.astype({"size": dtype}), small(max_iter=2).fit(NUMBERS, LABELS)
     later.loc[4, "size"] = None
-    for call in model.predict, lambda x: model.partial_fit(x, LABELS):
-        with pytest.raises(ValueError, match=r"row 4, column 'size', is a gap.*categorical=\[\]"):
-            call(later)
-    model.set_params(categorical=[]).fit(NUMBERS, LABELS)
     filled = later.fillna({"size": NUMBERS["size"].mean()})
     assert_close(model.predict_proba(later), model.predict_proba(filled))
 
@@ -176,7 +170,7 @@ def test_a_later_gap_in_plain_numbers_is_explained_and_the_advice_works(dtype):
         (FRAME, None, None, "y is None"),
         (FRAME[:0], LABELS[:0], None, "zero rows"),
         (FRAME.assign(pay=np.inf), LABELS, None, "row 0, column 'pay', holds inf"),
-        (FRAME.assign(day=pandas.Timestamp(0)), LABELS, None, "column 'day'.* is a date"),
+        (FRAME.assign(z=1j), LABELS, None, "column 'z'.* is of type complex"),
         (sparse.eye_array(ROWS), LABELS, [0], "X is sparse"),
         (PAY, LABELS, [0], "Expected 2D array"),
     ],

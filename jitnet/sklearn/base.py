@@ -16,9 +16,11 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 
 from jitnet.data import Array
+from jitnet.data.checks import checked_batch
 from jitnet.data.inputs import input_batch
 from jitnet.data.table_input import Table
 from jitnet.graph import OUTPUT
+from jitnet.layers import Standardize
 from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
 from jitnet.net.inference import Inference
@@ -29,6 +31,7 @@ from jitnet.sklearn.rows import Rows, checked_weights
 from jitnet.sklearn.settings import Settings, dense_layers
 from jitnet.sklearn.solvers import Minibatches, as_objective
 from jitnet.support.arguments import choice
+from jitnet.training.holdout import split_of
 
 # Fewer rows take a route that rounds differently, and scikit-learn asks that a row's prediction
 # not depend on the rows that come with it.
@@ -41,20 +44,40 @@ ADVICE = {
 
 
 class RawOutputs(Inference):
-    """A net's outputs before any softmax or sigmoid, which are better taken in float64."""
+    """A net's outputs before any softmax or sigmoid. Those and its targets' scale need float64."""
 
     def __init__(self, net: Net) -> None:
-        super().__init__(net._graph, {}, fewest_rows=FEWEST_ROWS)
-        self.net = net
+        graph, self.net = net._graph, net
+        if net.layers[-1]._target_scale:
+            graph = graph.giving({OUTPUT: graph.nodes[graph.outputs[OUTPUT]].inputs[0]})
+        super().__init__(graph, {}, fewest_rows=FEWEST_ROWS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.net,)
+
+    def of(self, x: Any) -> Doubles:
+        batch, _ = input_batch(self.net._signature, x, finite=False)
+        outputs = self.outputs_of(batch)[OUTPUT].astype(np.float64)
+        units = self.net.layers[-1]._target_scale
+        return outputs * units.scale + units.offset if units else outputs
+
+
+@contextmanager
+def unchanged_on_error(estimator: BaseEstimator) -> Iterator[None]:
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
 
 
 class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
     loss: str | Loss
     net_: Net
     _table: Table | None = None  # what reads X, unless that is plain numbers
+    _unit = 1.0  # of the loss: how large it is where the targets' spread would make it 1
+    _least_watched: float | None = None  # None in earlier releases, which watched the score
     _named_losses: ClassVar[Mapping[str, Loss]]
 
     # What each estimator provides
@@ -95,15 +118,15 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         loss. `X_val` and `y_val` give the validation curves. Under `early_stopping`, they are used
         instead of a `validation_fraction` of X.
         """
-        with self._unchanged_on_error():
+        with unchanged_on_error(self):
             fresh = not (self.warm_start and self.__sklearn_is_fitted__())
             rows = self._prepare(X, y, sample_weight, fresh=fresh)
             rows, validation = self._with_validation(rows, X_val, y_val)
             rows, penalty = as_objective(rows, self._gain(), self.alpha)
         with self._training():
             if self.solver == "lbfgs":
-                search = Lbfgs(self.net_, rows, penalty)
-                self.loss_, ending = search.run(self, fresh=fresh)
+                search = Lbfgs(self.net_, rows, penalty, self._unit)
+                self.loss_, ending = search.run(self)
                 self.n_iter_ = search.iterations
             else:
                 converged = self._run_epochs(self.max_iter, rows, penalty, validation)
@@ -136,48 +159,40 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = self.categorical is None
+        tags.input_tags.allow_nan = self.layers is None or self.categorical is not None
         return tags
 
     # Before training
-
-    @contextmanager
-    def _unchanged_on_error(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, *, fresh: bool, classes: ArrayLike | None = None
     ) -> Rows:
         self._check_settings()
         if fresh:
+            self.__dict__.pop("net_", None)
             self._learn_inputs(X)
         x, y = self._checked(X, y)
+        weights = checked_weights(sample_weight, len(y))
         if fresh:
             self._learn_outputs(y, classes)
-            self._start()
+            self._start(x, y, weights)
         elif (wanted := self._blueprint(self.n_outputs_, self._loss())) != self._built_from:
             raise ValueError(
                 f"Training cannot go on: the net is {self._built_from}, and the parameters now "
                 f"ask for {wanted}. Call fit with warm_start=False."
             )
-        return self._as_rows(x, y, checked_weights(sample_weight, len(y)))
+        return self._as_rows(x, y, weights)
 
     def _learn_inputs(self, X: Any) -> None:
         """Set `n_features_in_`, any `feature_names_in_`, and the Table if X needs one."""
-        if self.categorical is None and not frames.needs_table(X):
+        needs_table = self.categorical is not None or frames.has_names(X)
+        if needs_table or (self.layers is None and not frames.are_plain_numbers(X)):
+            columns, codes = frames.learn_columns(self, X)
+            self._table = Table(columns, categorical=codes, bins=0)
+        else:
             self._table = None
             validate_data(self, X, skip_check_array=True)
-            return
-        self._table = frames.learned_table(X, self.categorical)
-        self.n_features_in_ = len(self._table.columns)
-        self.__dict__.pop("feature_names_in_", None)
-        if names := frames.feature_names(X):
-            self.feature_names_in_ = np.array(names, object)
 
     def _checked(self, X: Any, y: Any) -> tuple[Any, Array]:
         x = self._features(X)
@@ -190,19 +205,26 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
     def _features(self, X: Any) -> Any:
         """Return X as the net takes it."""
         if self._table:
-            return frames.coded(self._table, X)
-        try:
-            return validate_data(self, X, reset=False, **frames.FEATURES)
-        except (TypeError, ValueError):
-            if hasattr(X, "columns") and frames.needs_table(X):
-                frames.require_no_gaps(X)
-            raise
+            return frames.coded(self, self._table, X)
+        first = self.net_.layers[0] if self.__sklearn_is_fitted__() else None
+        fills_gaps = isinstance(first, Standardize) and first._is_learned and not issparse(X)
+        x = validate_data(
+            self,
+            X,
+            reset=False,
+            accept_sparse="csr",
+            dtype=np.float32,
+            order="C",
+            ensure_all_finite="allow-nan" if fills_gaps else True,
+        )
+        if first and fills_gaps and (gaps := np.isnan(x)).any():
+            return np.where(gaps, first.state["mean"], x)
+        return x
 
-    def _start(self) -> None:
+    def _start(self, x: Any, y: Array, weights: Array | None) -> None:
+        standardizes = not (self._table or issparse(x)) and self.layers is None
         inputs = self._table or self.n_features_in_
-        self.net_ = self._new_net(inputs, self.n_outputs_, self._loss())
-        if hasattr(self, "feature_names_in_") and not self._table:
-            self.net_.columns = tuple(self.feature_names_in_)
+        self.net_ = self._new_net(inputs, self.n_outputs_, self._loss(), standardizes)
         self._built_from = self._blueprint(self.n_outputs_, self._loss())
         self._raw = RawOutputs(self.net_)
         self._minibatches: Minibatches | None = None
@@ -211,6 +233,7 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         self.validation_loss_curve_: list[float] = []
         self.validation_scores_: list[float] = []
         self.best_loss_, self.best_validation_score_ = math.inf, -math.inf
+        self._least_watched = math.inf
 
     def _gain(self) -> int:
         """What turns a named loss's mean over the outputs into scikit-learn's sum."""
@@ -227,15 +250,17 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
             return rows, self._as_rows(*self._checked(X_val, y_val), None)
         if not self.early_stopping or self.solver == "lbfgs":
             return rows, None
-        kept, held_out = train_test_split(
-            np.arange(len(rows.y)),
-            test_size=self.validation_fraction,
-            stratify=self._strata(rows.y),
-            random_state=self.net_.seed,  # so that a warm start holds out the same rows
-        )
-        if len(held_out) < 2:
+        if round(self.validation_fraction * len(rows.y)) < 2:
             raise ValueError("The validation set is too small; raise validation_fraction.")
-        return rows.take(kept), rows.take(held_out)
+        if self._least_watched is None:  # as earlier releases split them
+            options = {"stratify": self._strata(rows.y), "random_state": self.net_.seed}
+            numbers = np.arange(len(rows.y))
+            parts = train_test_split(numbers, test_size=self.validation_fraction, **options)
+        else:
+            with self._training():
+                batch = checked_batch(self.net_._signature, rows.x, rows.y)
+            parts = split_of(batch, self.validation_fraction, shuffle=True)
+        return rows.take(parts[0]), rows.take(parts[1])
 
     # Training
 
@@ -251,7 +276,7 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
         if self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True.")
-        with self._unchanged_on_error():
+        with unchanged_on_error(self):
             fresh = not self.__sklearn_is_fitted__()
             rows = self._prepare(X, y, sample_weight, fresh=fresh, classes=classes)
             rows, penalty = as_objective(rows, self._gain(), self.alpha)
@@ -269,7 +294,8 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         best = [array.copy() for array in live]
         self.n_iter_, converged = 0, False
         while self.n_iter_ < epochs and not converged:
-            improvement = self._record(solver.epoch(self, rows), len(rows.y), validation)
+            loss, penalty = solver.epoch(self, rows)
+            improvement = self._record(loss + self._unit * penalty, len(rows.y), validation)
             if improvement > 0:
                 _copy_into(best, live, "best")
             converged = solver.has_converged(self, improvement)
@@ -280,30 +306,39 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
         """Log an epoch, and return how far it beat the best before it."""
         self.n_iter_, self.t_, self.loss_ = self.n_iter_ + 1, self.t_ + count, loss
         self.loss_curve_.append(loss)
-        improvement, self.best_loss_ = self.best_loss_ - loss, min(self.best_loss_, loss)
+        improvement = (self.best_loss_ - loss) / self._unit
+        self.best_loss_ = min(self.best_loss_, loss)
         line = f"Iteration {self.n_iter_}, loss = {loss:.8f}"
         if validation is not None:
-            score = self._validation_score(self._outputs_of(validation.x), validation)
+            score = self._validation_score(self._raw.of(validation.x), validation)
             self.validation_scores_.append(score)
             mean_loss = self.net_.mean_loss(validation.x, validation.y)
             self.validation_loss_curve_.append(self._gain() * mean_loss)
-            if self.early_stopping:
+            if self.early_stopping and self._least_watched is None:
                 improvement = score - self.best_validation_score_
+            elif self.early_stopping:
+                improvement = self._watch(validation, mean_loss)
             self.best_validation_score_ = max(self.best_validation_score_, score)
             line += f", validation score = {score:.6f}"
         if self.verbose:
             print(line)
         return improvement
 
+    def _watch(self, rows: Rows, loss: float) -> float:
+        """Return how far the validation rows' loss, under any weights, is below its least."""
+        if rows.weights is not None and rows.weights.any():
+            weights = rows.weights / rows.weights.mean()
+            loss = self.net_.mean_loss(rows.x, rows.y, sample_weight=weights)
+        least = self._least_watched
+        assert least is not None
+        self._least_watched = min(least, loss)
+        return self._gain() * (least - loss) / self._unit
+
     # Predicting
 
     def _outputs(self, X: Any) -> Doubles:
         check_is_fitted(self)
-        return self._outputs_of(self._features(X))
-
-    def _outputs_of(self, x: Any) -> Doubles:
-        batch, _ = input_batch(self.net_._signature, x, finite=False)
-        return self._raw.outputs_of(batch)[OUTPUT].astype(np.float64)
+        return self._raw.of(self._features(X))
 
 
 def has_epochs(estimator: NetEstimator) -> bool:

@@ -15,8 +15,7 @@ from jitnet.data import Array
 from jitnet.losses import BinaryCrossEntropy, CrossEntropy, Hinge, Loss, SquaredHinge
 from jitnet.runtime import Doubles
 from jitnet.sklearn.base import NetEstimator, has_epochs
-from jitnet.sklearn.rows import Rows, checked_weights
-from jitnet.support.arguments import choice
+from jitnet.sklearn.rows import Rows, checked_weights, class_weights
 
 
 def _gives_probabilities(classifier: "NetClassifier") -> bool:
@@ -39,7 +38,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
       "constant", "adaptive", or "invscaling" with the exponent `power_t`.
     - `beta_1`, `beta_2` and `epsilon` are Adam's betas and eps.
     - Training ends after `n_iter_no_change` epochs that gain less than `tol`. With
-      `early_stopping`, the gain is in the score on a held-out `validation_fraction` of X.
+      `early_stopping`, the gain is in the loss on a held-out `validation_fraction` of X.
     - `random_state` seeds it, `verbose` prints progress, and with `warm_start` a `fit` goes on from
       the last.
 
@@ -47,9 +46,9 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
 
     - `loss` is "log_loss", "hinge", "squared_hinge", or an object from `jitnet.losses`.
     - `class_weight` is a dict from label to weight, or "balanced".
-    - X may be a frame with text, categories and gaps, which a `jitnet.Table` then reads.
-    - `categorical` lists the names or positions of columns of codes. Any list, even an empty one,
-      has a Table read X.
+    - X may be a frame with text, categories and gaps, which a `jitnet.Table` then reads. A dense
+      array is standardised, unless `layers` is given.
+    - `categorical` lists the names or positions of columns of codes.
     - `dropout` is the share of each hidden layer's outputs that training drops.
     - `layers` are jitnet layers in place of the hidden ones. The output layer is added to them.
     - `weights` says whether `layers` that have weights "keep" them or start "fresh".
@@ -147,8 +146,8 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
             raise ValueError(f"loss={self.loss!r} is not a loss for {kind}.")
         self.n_outputs_ = 1 if count == 2 and task == "labels" and not self._multilabel else count
 
-    def _start(self) -> None:
-        super()._start()
+    def _start(self, x: Any, y: Array, weights: Array | None) -> None:
+        super()._start(x, y, weights)
         are_dates = self.classes_.dtype.kind in "mM"  # a Net holds only text and numbers
         if not (self._multilabel or are_dates):
             self.net_.classes = self.classes_
@@ -164,27 +163,9 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
             return Rows(x, y.astype(np.float32), weights)
         indices = self._indices_of(y)
         if self.class_weight is not None:
-            by_row = self._class_weights(indices)
+            by_row = class_weights(self.class_weight, self.classes_, indices)
             weights = checked_weights(by_row if weights is None else by_row * weights, len(y))
         return Rows(x, indices, weights)
-
-    def _class_weights(self, indices: Array) -> Array:
-        """Return the weight of each row's class. These rows need not hold every class."""
-        if not isinstance(self.class_weight, Mapping):
-            choice(self.class_weight, "class_weight, unless a dict,", ["balanced"])
-            counts = np.bincount(indices)
-            return np.asarray(len(indices) / (np.count_nonzero(counts) * counts[indices]))
-        # As in scikit-learn, the key 1 serves for the label "1".
-        given: dict[Any, float] = {str(key): weight for key, weight in self.class_weight.items()}
-        given.update(self.class_weight)
-        known = set(self.classes_)
-        unknown = [key for key in self.class_weight if key not in known and str(key) not in known]
-        if unknown and not known <= given.keys():  # else they are classes that this fold lacks
-            raise ValueError(
-                f"class_weight names {unknown[:20]}, which are not in classes_: {self.classes_}."
-            )
-        by_class = np.array([given.get(label, 1) for label in self.classes_], np.float64)
-        return np.asarray(by_class[indices])
 
     def _indices_of(self, y: Array) -> Array:
         if y.ndim > 1:

@@ -1,4 +1,4 @@
-"""Deciding whether X is plain numbers or a raw table, and coding a table once for all epochs."""
+"""Taking X as a raw table, and coding that once for all epochs."""
 
 from collections.abc import Iterable, Mapping
 from numbers import Integral
@@ -7,65 +7,59 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
 
 from jitnet.data.samples import require_rows
-from jitnet.data.table.cells import Place, as_list, value_of
-from jitnet.data.table.sources import columns_of, names_in
+from jitnet.data.table import sources
+from jitnet.data.table.cells import Cells
 from jitnet.data.table_input import CodedRows, Table
+from jitnet.support.arrays import REAL_KINDS
+from jitnet.support.frames import column_labels, is_frame
 
-FEATURES = {"accept_sparse": "csr", "dtype": np.float32, "order": "C"}
+LEAST_RANGE = 1e-4  # of a column's size. float32 then has a thousand values within it.
 
 
 def has_names(x: Any) -> bool:
     """Tell a frame, a dict of columns or a list of records from an array."""
     is_records = isinstance(x, list | tuple) and len(x) > 0 and isinstance(x[0], Mapping)
-    return not issparse(x) and (is_records or isinstance(x, Mapping) or hasattr(x, "columns"))
+    return not issparse(x) and (is_records or isinstance(x, Mapping) or is_frame(x))
 
 
-def needs_table(x: Any) -> bool:
-    """What scikit-learn's own networks take as numbers is taken so here too."""
-    if not has_names(x):
-        return False
-    try:
-        check_array(x, **FEATURES)
-    except (TypeError, ValueError):
+def are_plain_numbers(x: Any) -> bool:
+    """Tell an array with no gaps and no text, whose columns keep their digits in float32."""
+    if issparse(x):
         return True
-    return False
+    array = np.asarray(x)
+    if array.dtype.kind not in REAL_KINDS or array.ndim != 2 or not array.size:
+        return False
+    low, high = array.min(axis=0).astype(float), array.max(axis=0).astype(float)
+    with np.errstate(invalid="ignore"):
+        return bool(((high == low) | (high - low > LEAST_RANGE * np.abs(high))).all())
 
 
-def require_no_gaps(x: Any) -> None:
-    """Explain a gap in a frame, to an estimator that was fitted on plain numbers."""
-    names = names_in(x, "X")
-    for name, cells in zip(names, columns_of(x, names, "X"), strict=True):
-        values = Place("X", name).convert(value_of, as_list(cells))
-        if None in values:
-            raise ValueError(
-                f"X: row {values.index(None)}, column {name!r}, is a gap (NaN or None), but the "
-                "estimator was fitted on numbers without gaps, which it takes as they are. Fit it "
-                "with categorical=[] to have numbers standardised and gaps filled in."
-            ) from None
+def learn_columns(estimator: Any, x: Any) -> tuple[dict[str, Cells], list[str]]:
+    """Set `n_features_in_` and any `feature_names_in_`. Return the columns, and those of codes."""
+    x = x if has_names(x) else _as_array(x)
+    names = sources.names_in(x, "X")
+    raw = dict(zip(names, sources.columns_of(x, names, "X"), strict=True))
+    estimator.n_features_in_ = len(names)
+    vars(estimator).pop("feature_names_in_", None)
+    labels = x if isinstance(x, Mapping) else column_labels(x) or names
+    if has_names(x) and all(isinstance(label, str) for label in labels):  # as scikit-learn has it
+        estimator.feature_names_in_ = np.array(names, object)
+
+    chosen = estimator.categorical
+    if isinstance(chosen, str) or not isinstance(chosen, Iterable):
+        chosen = [] if chosen is None else [chosen]
+    codes = [_name_of(column, names) for column in chosen]
+    codes += [name for name, column in raw.items() if sources.is_declared_categorical(column)]
+    return {name: sources.cells_of(column) for name, column in raw.items()}, codes
 
 
-def learned_table(x: Any, categorical: Any) -> Table:
-    """`categorical` holds columns' names, or their positions."""
+def coded(estimator: Any, table: Table, x: Any) -> CodedRows:
     if not has_names(x):
-        x = {str(position): column for position, column in enumerate(_as_cells(x).T)}
-    if isinstance(categorical, str) or not isinstance(categorical, Iterable):
-        categorical = [] if categorical is None else [categorical]
-    names = names_in(x, "X")
-    return Table(x, categorical=[_name_of(column, names) for column in categorical])
-
-
-def feature_names(x: Any) -> list[str] | None:
-    """As in scikit-learn, there are none unless all are text."""
-    if not has_names(x):
-        return None
-    labels = list(x.columns if hasattr(x, "columns") else names_in(x, "X"))
-    return labels if all(isinstance(label, str) for label in labels) else None
-
-
-def coded(table: Table, x: Any) -> CodedRows:
-    rows, _ = table._coding.encode(x if has_names(x) else _as_cells(x), "X")
+        x = validate_data(estimator, _as_array(x), reset=False, skip_check_array=True)
+    rows, _ = table._coding.encode(x, "X")
     require_rows(rows, "X")
     return rows.view(CodedRows)
 
@@ -77,8 +71,8 @@ def _name_of(column: Any, names: tuple[str, ...]) -> str:
     return str(column)
 
 
-def _as_cells(x: Any) -> Any:
+def _as_array(x: Any) -> Any:
     if issparse(x):
-        raise TypeError("X is sparse, but a table with categories must be a frame or an array.")
-    cells = x if isinstance(x, np.ndarray) else np.array(x, object)  # so numbers stay numbers
+        raise TypeError("X is sparse, but a table must be a frame or a dense array.")
+    cells = np.array(x, object) if isinstance(x, list | tuple) else x  # so numbers stay numbers
     return check_array(cells, dtype=None, ensure_all_finite=False, input_name="X")

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import xlogy
 
 from jitnet.errors import DivergenceError
-from jitnet.losses import MAE, MSE, HalfSquaredError, Huber, Poisson
+from jitnet.losses import Poisson
 from jitnet.net import Net
 from jitnet.net.gradient import add_penalty
 from jitnet.runtime import Doubles
@@ -38,19 +38,13 @@ class Point(NamedTuple):
 class Lbfgs:
     """One search for the net's best parameters, on all the rows at once."""
 
-    def __init__(self, net: Net, rows: Rows, penalty: float) -> None:
-        self.net, self.l2 = net, penalty / len(rows.y)
+    def __init__(self, net: Net, rows: Rows, penalty: float, unit: float) -> None:
+        """The search is on the loss in that `unit`, in which the net's steps leave its gradient."""
+        self.net, self.l2, self.unit = net, penalty / len(rows.y), unit
         self.x, self.y, self.weights = rows
         self.standing = Trainer(net, SGD(lr=0))  # its step moves nothing, but leaves the gradient
         self.standing.fit(self.x, self.y, epochs=0, progress=False)  # for a Standardize to learn
         self.iterations = self.evaluations = 0
-
-        # Where only output - target matters, both lose the targets' median during the search.
-        self.offset = np.zeros(net.params.size)
-        if isinstance(net.loss, HalfSquaredError | MSE | MAE | Huber):
-            median = np.median(self.y if self.weights is None else self.y[self.weights > 0], axis=0)
-            self.offset[-len(median) :] = median  # the last parameters are the outputs' biases
-            self.y = self.y - median
 
         # Poisson's loss is large even for a perfect fit, so it is measured from that fit's.
         self.is_poisson = isinstance(net.loss, Poisson) and net.loss.log_input
@@ -58,17 +52,15 @@ class Lbfgs:
         if self.is_poisson:
             self.least_loss = self._mean(self.y - xlogy(self.y, self.y, dtype=np.float64))
 
-    def run(self, settings: Settings, *, fresh: bool) -> tuple[float, Ending]:
+    def run(self, settings: Settings) -> tuple[float, Ending]:
         """Leave the net at the best point found, and return its loss and why the search ended."""
-        # Fresh biases are near 0, which suits the targets without their median.
-        start = self.net.params - (0 if fresh else self.offset)
-        self.best = Point(start.astype(np.float64), math.inf, np.zeros(0))
+        self.best = Point(self.net.params.astype(np.float64), math.inf, np.zeros(0))
         try:
             self.best = self._at(self.best.params)
             ending = self._search(settings)
         finally:
-            self.net.params = self.best.params + self.offset
-        return self.best.loss + self.least_loss, ending
+            self.net.params = self.best.params
+        return self.unit * self.best.loss + self.least_loss, ending
 
     def _search(self, settings: Settings) -> Ending:
         while abs(self.best.gradient).max() > settings.tol:
@@ -119,7 +111,7 @@ class Lbfgs:
         if self.is_poisson:  # in float64, where the difference keeps its digits
             z = net.forward(self.x, train=True).w.reshape(self.y.shape).astype(np.float64)
             loss = self._mean(np.exp(z) - self.y * z) - self.least_loss
-        loss += add_penalty(gradient, net._parameters, 0, self.l2)
+        loss = loss / self.unit + add_penalty(gradient, net._parameters, 0, self.l2)
         return Point(params.copy(), loss, gradient.astype(np.float64))
 
     def _mean(self, terms: Doubles) -> float:

@@ -11,9 +11,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from jitnet.data.table_input import Table
-from jitnet.layers import Dense, Dropout, Layer
+from jitnet.layers import Dense, Dropout, Layer, Standardize
 from jitnet.layers.activation import NAMES
-from jitnet.layers.rows import as_layers, wants_fresh_weights
+from jitnet.layers.rows import as_layers
 from jitnet.losses import Loss
 from jitnet.net import Net
 from jitnet.support.arguments import choice, flag, real, whole
@@ -84,9 +84,7 @@ class Settings:
         return any(isinstance(part, Dropout) and part.rate > 0 for part in parts)
 
     def _hidden_sizes(self) -> list[int]:
-        given: Any = self.hidden_layer_sizes
-        sizes = given if np.iterable(given) else [given]
-        return [whole(size, "each of hidden_layer_sizes") for size in sizes]
+        return layer_sizes(self.hidden_layer_sizes, "hidden_layer_sizes")
 
     def _hidden_layers(self) -> list[Layer]:
         if self.layers is not None:
@@ -106,14 +104,19 @@ class Settings:
             described += f", with categorical={np.array(self.categorical, object).tolist()}"
         return without_addresses(described)
 
-    def _new_net(self, inputs: int | Table, outputs: int, loss: Loss) -> Net:
+    def _new_net(self, inputs: int | Table, outputs: int, loss: Loss, standardizes: bool) -> Net:
         rng = check_random_state(self.random_state)
         width = inputs._embedded.shape[0] if isinstance(inputs, Table) else inputs
         drawn = [] if self.layers is not None else self._first_weights(width, outputs, rng)
-        layers = [*self._hidden_layers(), Dense(outputs)]
-        fresh = wants_fresh_weights(layers[:-1], self.weights)
-        weights = "fresh" if fresh else "keep"
-        net = Net(inputs, layers, loss=loss, seed=rng.randint(SEEDS), weights=weights)
+        layers = [Standardize()] * standardizes + [*self._hidden_layers(), Dense(outputs)]
+        net = Net(
+            inputs,
+            layers,
+            loss=loss,
+            seed=rng.randint(SEEDS),
+            weights=self.weights,
+            scale_targets=False,
+        )
         for layer, params in zip(dense_layers(net), drawn, strict=False):
             layer.params.update(params)
         return net
@@ -135,6 +138,10 @@ class Settings:
             return Adam(self.learning_rate_init, betas=(self.beta_1, self.beta_2), eps=self.epsilon)
         kind = Nesterov if self.nesterovs_momentum else SGD
         return kind(self.learning_rate_init, momentum=self.momentum)
+
+
+def layer_sizes(given: Any, name: str) -> list[int]:
+    return [whole(size, f"each of {name}") for size in (given if np.iterable(given) else [given])]
 
 
 def dense_layers(net: Net) -> list[Dense]:

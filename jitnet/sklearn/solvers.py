@@ -46,17 +46,17 @@ class Minibatches:
         for name, value in settings._new_optimizer().config().items():
             setattr(self.trainer.optimizer, name, value)
 
-    def epoch(self, settings: Settings, rows: Rows) -> float:
-        """Train for an epoch, and return its mean loss, with the penalty."""
+    def epoch(self, settings: Settings, rows: Rows) -> tuple[float, float]:
+        """Train for an epoch, and return its mean loss and its mean penalty."""
         trainer, count = self.trainer, len(rows.y)
         trainer.optimizer.lr = self._rate(settings)
         history = trainer.fit(
             rows.x, rows.y, sample_weight=rows.weights, shuffle=settings.shuffle, progress=False
         )
         self.rows_seen += count
-        scores = history.scores
+        loss, scores = history["loss"][0], history.scores
         missing = len(scores) * trainer.batch_size - count  # from the last batch
-        return float(scores.sum() * trainer.batch_size - scores[-1] * missing) / count
+        return loss, float(scores.sum() * trainer.batch_size - scores[-1] * missing) / count - loss
 
     def has_converged(self, settings: Settings, improvement: float) -> bool:
         """Count an epoch. When patience runs out, slow down if that is asked for, or else stop."""
