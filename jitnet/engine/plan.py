@@ -65,7 +65,6 @@ class Mode(NamedTuple):
     train: bool  # dropout drops, and batch norms learn
     gradients: bool
     fast: bool
-    winograd: bool = True
 
 
 class Plan:
@@ -81,7 +80,7 @@ class Plan:
     ) -> None:
         """`capacities` is the most steps of each input that is a sequence, over all its rows."""
         self.rows, self.clock, self.prepared = rows, clock, prepared or Prepared()
-        self.train, self.gradients, self.fast, self.winograd = mode
+        self.train, self.gradients, self.fast = mode
         self._costs, self._capacities = costs, capacities
         self.batch = Cuts(rows, costs_by_sample(costs, rows, capacities), self.gradients)
         self._timelines: dict[Hashable, Timeline] = {}

@@ -25,10 +25,9 @@ class Inference:
         heads: Mapping[str, Head],
         *,
         prepared: Prepared | None = None,
-        winograd: bool = True,
         fewest_rows: int = 1,
     ) -> None:
-        costs, mode = costs_of(graph), Mode(False, False, True, winograd)
+        costs, mode = costs_of(graph), Mode(False, False, True)
         for name, head in heads.items():
             graph = with_link(graph, name, head.link)
         self.graph, self._fewest_rows = graph, fewest_rows
@@ -94,7 +93,7 @@ class Inference:
     def for_sessions(self, graph: Graph) -> "Inference":
         """Return one for a like graph, which shares the prepared weights."""
         model = self._model
-        return Inference(graph, {}, prepared=model.prepared, winograd=model.mode.winograd)
+        return Inference(graph, {}, prepared=model.prepared)
 
     def continued(
         self, batch: Batch, memories: list[Array], fed: int, room: int

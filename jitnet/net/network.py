@@ -65,7 +65,6 @@ class Net(Serving, Guarded):
       the rest come from the seed. A free layer is adopted; one that another Net owns is copied.
     - With `scale_targets`, a net that predicts values learns their centre and spread at its first
       `fit`, and still answers in their units. None means yes if it has a Table or a Standardize.
-    - Without `winograd`, convolutions are slower, and no output feels a pixel outside its window.
 
     A `Trainer` trains it. For forks and merges, see `Net.from_graph`. The attribute `metadata` is a
     dict of your own data, such as a vocabulary, that is saved with the net.
@@ -76,7 +75,7 @@ class Net(Serving, Guarded):
     ((10,), 13610)
     """
 
-    _winograd, _may_have_learned = True, False
+    _may_have_learned = False
     _unscaled: tuple[str, ...] = ()  # the outputs whose targets' scale the first `fit` is to learn
     _set_instead: ClassVar[Mapping[str, str]] = {
         name: f"{setting} on each of net.layers"
@@ -94,10 +93,9 @@ class Net(Serving, Guarded):
         seed: int | None = None,
         weights: str | None = None,
         scale_targets: bool | None = None,
-        winograd: bool = True,
     ) -> None:
         wiring = row_wiring(as_input(input_shape, "input_shape"), as_layers(layers, "layers"))
-        self._build(wiring, loss, None, classes, seed, weights, winograd, scale_targets)
+        self._build(wiring, loss, None, classes, seed, weights, scale_targets)
 
     @classmethod
     def from_graph(
@@ -111,14 +109,13 @@ class Net(Serving, Guarded):
         seed: int | None = None,
         weights: str | None = None,
         scale_targets: bool | None = None,
-        winograd: bool = True,
     ) -> "Net":
         """Make a net of the layers that were called between `inputs` and `outputs`.
 
         Each is one value, or a dict of them by name, and then the net takes or gives such dicts.
         `loss` is one for all outputs, or a dict; an output without one is only predicted. The net's
         loss is their sum, each times its entry in `loss_weights`. `classes`, by name if the outputs
-        have names, `seed`, `weights`, `scale_targets` and `winograd` are as in `Net`.
+        have names, `seed`, `weights` and `scale_targets` are as in `Net`.
 
         >>> user, film = jn.Input(ids=900), jn.Input(ids=1700)
         >>> rating = jn.Dot()(jn.Embedding(16)(user), jn.Embedding(16)(film))
@@ -128,7 +125,7 @@ class Net(Serving, Guarded):
         """
         wiring, numbers = graph_wiring(inputs, outputs)
         net = cls.__new__(cls)
-        net._build(wiring, loss, loss_weights, classes, seed, weights, winograd, scale_targets)
+        net._build(wiring, loss, loss_weights, classes, seed, weights, scale_targets)
         net._numbers.update(numbers)
         return net
 
@@ -147,12 +144,10 @@ class Net(Serving, Guarded):
         classes: Any,
         seed: int | None,
         weights: str | None = "keep",
-        winograd: bool = True,
         scale_targets: bool | None = False,
         *,
         notes_drawn: bool = True,
     ) -> None:
-        self._winograd = arguments.flag(winograd, "winograd")
         self._seed = arguments.seed(seed, "seed")
         self.metadata: dict[str, Any] = {}
         self._single = False  # whether the last `forward` was given one sample with no batch axis
@@ -211,7 +206,7 @@ class Net(Serving, Guarded):
         for part in self._parts:
             part._take_ownership(self._alert)
         self._numbers: weakref.WeakKeyDictionary[Value, int] = weakref.WeakKeyDictionary()
-        self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
+        self._inference = Inference(self._graph, self._signature.heads)
         self._training_lock = threading.Lock()
         self._restart(self._seed, training_passes)
 
@@ -232,7 +227,7 @@ class Net(Serving, Guarded):
         for name, scale in scales.items():
             self._wiring.last_layer(name)._scale_result(scale)
         self._graph, self._uses = self._wiring.trace(Tracer())
-        self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
+        self._inference = Inference(self._graph, self._signature.heads)
         self._restart(self._seed, self._tape.training_passes)
 
     def _expect_learning(self) -> None:
@@ -283,6 +278,7 @@ class Net(Serving, Guarded):
         state = vars(self)
         state.update({"metadata": {}} | attributes)
         state.pop("_is_trained", None)  # as the second release pickled it
+        state.pop("_winograd", None)  # an option of the second release
         if "_layers" in state:  # as the first release pickled it
             self._wiring = row_wiring(Input(state.pop("_input_shape")), state.pop("_layers"))
             state["_heads"] = state.pop("_loss"), None, state.pop("_classes")
@@ -347,16 +343,6 @@ class Net(Serving, Guarded):
     def seed(self) -> int:
         """The seed that it was given, or else the one that it drew."""
         return self._seed
-
-    @property
-    def winograd(self) -> bool:
-        """Whether `fit` and `predict` may convolve by Winograd's method. It is saved."""
-        return self._winograd
-
-    @winograd.setter
-    def winograd(self, allowed: bool) -> None:
-        self._winograd = arguments.flag(allowed, "winograd")
-        self._inference = Inference(self._graph, self._signature.heads, winograd=self._winograd)
 
     @property
     def classes(self) -> Any:
@@ -452,7 +438,7 @@ class Net(Serving, Guarded):
         classes = {name: head and head.classes for name, head in kept.items()}
         by_name = losses, weights, classes
         options = by_name if wiring.names_outputs else (losses[OUTPUT], None, classes[OUTPUT])
-        part = self._wired(wiring, *options, self._seed, "keep", self._winograd)
+        part = self._wired(wiring, *options, self._seed, "keep")
         own = self._signature
         was = {self._values[number]: name for number, name in enumerate(own.inputs)}
         ins = {name: was.get(value, "") for name, value in named(starts, INPUT, "inputs").items()}
@@ -531,7 +517,7 @@ class Net(Serving, Guarded):
         signature, inference, scores = self._signature, self._inference, None
         if not signature.scored:
             heads = {name: head._replace(loss=MSE()) for name, head in signature.heads.items()}
-            inference = Inference(self._graph, heads, winograd=self._winograd)
+            inference = Inference(self._graph, heads)
         if y is None and (mask is not None or not is_batches(x)):
             raise TypeError("evaluate needs y as well, unless x is an iterable of (x, y) batches.")
         for number, parts in enumerate(x if y is None else [(x, y, None, mask)]):

@@ -85,4 +85,4 @@ class Predictor(Serving, Guarded):
         self._wiring = net._wiring
         self._adopt(net._signature)
         heads, prepared = net._signature.heads, Prepared(fixed=True)
-        self._inference = Inference(graph, heads, prepared=prepared, winograd=net.winograd)
+        self._inference = Inference(graph, heads, prepared=prepared)

@@ -21,7 +21,7 @@ SAMPLED = 256
 NOISE = 2.0**-44  # float64 values that differ by a smaller share of their size are one value
 
 
-def learn_standardization(graph: Graph, inputs: Batch, winograd: bool) -> None:
+def learn_standardization(graph: Graph, inputs: Batch) -> None:
     """Have each `Standardize` measure the channels that it has not yet seen vary."""
     may_change: set[int] = set()  # the values that depend on weights
     measured: set[int] = set()
@@ -31,7 +31,7 @@ def learn_standardization(graph: Graph, inputs: Batch, winograd: bool) -> None:
         if isinstance(node.op, Standardize) and id(node.op) not in measured:
             measured.add(id(node.op))
             if node.op._unmeasured.any():
-                before = Inference(graph.giving({0: node.inputs[0]}), {}, winograd=winograd)
+                before = Inference(graph.giving({0: node.inputs[0]}), {})
                 blocks = (slab.outputs[0] for slab in before.slabs(inputs))
                 node.op._learn(blocks, may_change=number in may_change)
 

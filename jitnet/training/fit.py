@@ -78,7 +78,7 @@ class Fit:
         # Only now that everything has been checked does the net take anything from the data.
         net._adopt(signature)
         net._scale_outputs(self._target_scales([data]))
-        learn_standardization(net._graph, middles(data, signature).inputs(), net.winograd)
+        learn_standardization(net._graph, middles(data, signature).inputs())
         self.seen.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
         self._run(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)

@@ -91,7 +91,7 @@ class Learner:
     ) -> StepProgram:
         """Take up the settings as they are now, and return the program that suits them."""
         settings, layers = self.settings, self._take_up_settings(rows, self._idle).layers
-        options = settings.augment, settings.clip_norm is not None, self.net.winograd
+        options = settings.augment, settings.clip_norm is not None
         trainable, counting = tuple([layer[0] for layer in layers]), EARLY_RULES not in self.memory
         key = StepKey(rows, own_rows, columns, *options, trainable, counting, any_masked)
         return self._workspace.get(key, self._new_program)

@@ -42,7 +42,6 @@ class StepKey(NamedTuple):
     columns: tuple[Column, ...]
     augment: Augment | None
     clips_norm: bool
-    winograd: bool
     trainable: tuple[bool, ...]  # each layer's
     counts_kept: bool  # a mean leaves out the pixels that a mask or a shift does
     any_masked: bool  # when processes share the batch: some have a "kept" column, if not this one
@@ -70,7 +69,7 @@ class StepProgram:
         self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
     ) -> None:
         self.seconds: float | None = None  # what one step took, when last timed
-        mode = Mode(train=True, gradients=True, fast=True, winograd=key.winograd)
+        mode = Mode(train=True, gradients=True, fast=True)
         costs, capacities = costs_of(net._graph), capacities_of(key.columns)
         plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared, capacities)
         self.feed = Feed(plan, key.columns)

@@ -147,7 +147,7 @@ def objects():
         "prices_trainer": trained(3, hidden, NUMBERS, PRICES, loss="mse"),
         "standardized": trained(4, scaled, with_constant(7), LABELS, **classes).net,
         "columns": trained(3, [jn.Dense(2)], measures(), LABELS, **classes).net,
-        "direct": jn.Net(IMAGES.shape[1:], convolutions, seed=1, winograd=False, **classes),
+        "direct": jn.Net(IMAGES.shape[1:], convolutions, seed=1, **classes),
         "writer": jn.Predictor(jn.Net(jn.Input(ids=9, sequence=True), writer, seed=3, **classes)),
         "bert": pretrained("bert", "ForSequenceClassification"),
         "gpt2": pretrained("gpt2", "LMHeadModel"),

@@ -20,6 +20,10 @@ STEPS = [
             ("training", "[:-1], jn.Dense(1)],", '[:-1], jn.Dense(1)], weights="keep",'),
         ),
     ),
+    Step(
+        "Delete `winograd=`",
+        removes=("jn.Net(winograd=)", "jn.Net.from_graph(winograd=)", "jn.Net.winograd"),
+    ),
 ]
 
 

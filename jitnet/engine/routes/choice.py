@@ -19,8 +19,7 @@ class Route:
         if pool is not None:  # outputs that no window of the pool covers are not computed
             covered = job.window._replace(out_height=pool.height, out_width=pool.width)
             job = job._replace(window=covered)
-        allowed = plan.fast and plan.winograd and Winograd.fits(job)
-        winograd = Winograd(job, plan) if allowed else None
+        winograd = Winograd(job, plan) if plan.fast and Winograd.fits(job) else None
         if winograd and winograd.cycles(1, backward=False) > 0.9 * direct.cycles(job, plan, 1):
             winograd = None
 

@@ -21,7 +21,7 @@ def _suits_winograd(plan: Plan, slide: Slide, filters: Filters) -> bool:
     """Its transforms pay only with enough channels and enough steps."""
     fits = 3 <= slide.size <= 5 and slide.stride == slide.dilation == filters.groups == 1
     pays = min(filters.depth, filters.filters) >= 3 * LANES and plan.rows >= 2 * WINDOWS
-    return plan.fast and plan.winograd and not plan.session_steps and fits and pays
+    return plan.fast and not plan.session_steps and fits and pays
 
 
 def wire(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, slide: Slide, groups: int) -> None:

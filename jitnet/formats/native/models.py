@@ -48,7 +48,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     encode = Encoder(tensors).encode
     record = {
         name: encode(getattr(net, name), name)
-        for name in ("layers", "loss", "classes", "seed", "winograd", *COLUMNS)
+        for name in ("layers", "loss", "classes", "seed", *COLUMNS)
     }
     record["unscaled"] = list(net._unscaled)
     record["training_passes"] = net._tape.training_passes
@@ -90,7 +90,6 @@ def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str
     loss, classes = (decoder.decode(record.get(name)) for name in ("loss", "classes"))
     loss_weights = decoder.decode(graph.get("loss_weights"))
     net = Net._wired(wiring, loss, loss_weights, classes, field(record, "seed", int))
-    net.winograd = field(record, "winograd", bool, True)
     net.metadata = dict(decoder.decode(field(record, "metadata", dict, {"dict": []})))
     net.columns, net.target_columns = (decoder.decode(record.get(name)) for name in COLUMNS)
     net._await_scales(field(record, "unscaled", list, []))

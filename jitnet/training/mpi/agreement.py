@@ -12,7 +12,7 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
     """Refuse settings and `facts` that differ, and hand out rank 0's model if models do."""
     net, update = learner.net, learner.update
     settings = vars(learner.settings) | {"net": net, "classes": net.classes}
-    settings |= {"optimizer": learner.optimizer, "winograd": net.winograd}
+    settings["optimizer"] = learner.optimizer
     settings["loss weights"] = net.loss_weights
     tables = [each for each in net._wiring.inputs.values() if isinstance(each, Table)]
     settings["tables' checksums"] = [table._checksum for table in tables]
