@@ -63,70 +63,49 @@ def block_arrays(p):
     return arrays
 
 
-def loaded(torch, make, arrays):
-    module = make(torch.nn).double()
-    given = {name: torch.tensor(values) for name, values in arrays.items()}
-    module.load_state_dict(module.state_dict() | given)
+def loaded(torch, arrays, kind, *arguments):
+    module = getattr(torch.nn, kind)(*arguments).double()
+    module.load_state_dict(module.state_dict() | {k: torch.tensor(v) for k, v in arrays.items()})
     return module
 
 
-IMAGE, STEPS, BOTH = jn.Input((7, 6, 6)), jn.Input(6, steps=9), {"bidirectional": True}
-CHANNELS_FIRST = [
-    (
-        IMAGE,
-        jn.Conv(9, (3, 2), groups=3, dilation=2),
-        lambda nn: nn.Conv2d(6, 9, (3, 2), 1, 0, 2, 3),
-    ),
-    (
-        IMAGE,
-        jn.Conv(2, 3, stride=(3, 2), pad=(1, 2)),
-        lambda nn: nn.Conv2d(6, 2, 3, (3, 2), (1, 2)),
-    ),
-    (
-        IMAGE,
-        jn.ConvTranspose(3, 3, stride=2, pad=1, output_pad=1),
-        lambda nn: nn.ConvTranspose2d(6, 3, 3, 2, 1, 1),
-    ),
-    (IMAGE, jn.MaxPool((3, 2), stride=2, pad=1), lambda nn: nn.MaxPool2d((3, 2), 2, 1)),
-    (IMAGE, jn.AvgPool(3, stride=2, pad=1), lambda nn: nn.AvgPool2d(3, 2, 1, False, False)),
-    (IMAGE, jn.PReLU(), lambda nn: nn.PReLU(6)),
-    (IMAGE, jn.BatchNorm(), lambda nn: nn.BatchNorm2d(6)),
-    (IMAGE, jn.GroupNorm(2), lambda nn: nn.GroupNorm(2, 6)),
-    (IMAGE, jn.LRN(4, alpha=1.5, beta=0.5, k=2), lambda nn: nn.LocalResponseNorm(4, 1.5, 0.5, 2)),
-    (IMAGE, jn.Upsample(3, mode="bilinear"), lambda nn: nn.Upsample(None, 3, "bilinear")),
-    (
-        IMAGE,
-        jn.Upsample((4, 1), mode="bilinear", align_corners=True),
-        lambda nn: nn.Upsample(None, (4, 1), "bilinear", True),
-    ),
-    (STEPS, jn.Conv1D(9, 3, stride=2, pad=1, groups=3), lambda nn: nn.Conv1d(6, 9, 3, 2, 1, 1, 3)),
-    (STEPS, jn.MaxPool1D(3, stride=2, pad=1), lambda nn: nn.MaxPool1d(3, 2, 1)),
-    (STEPS, jn.AvgPool1D(3, pad=1), lambda nn: nn.AvgPool1d(3, 3, 1, False, False)),
-    (STEPS, jn.BatchNorm(momentum=0.5), lambda nn: nn.BatchNorm1d(6, momentum=0.5)),
+# Each layer, and then the name and the arguments of PyTorch's module.
+ON_IMAGES = [
+    (jn.Conv(9, (3, 2), groups=3, dilation=2), "Conv2d", 6, 9, (3, 2), 1, 0, 2, 3),
+    (jn.Conv(2, 3, stride=(3, 2), pad=(1, 2)), "Conv2d", 6, 2, 3, (3, 2), (1, 2)),
+    (jn.ConvTranspose(3, 3, stride=2, pad=1, output_pad=1), "ConvTranspose2d", 6, 3, 3, 2, 1, 1),
+    (jn.MaxPool((3, 2), stride=2, pad=1), "MaxPool2d", (3, 2), 2, 1),
+    (jn.AvgPool(3, stride=2, pad=1), "AvgPool2d", 3, 2, 1, False, False),
+    (jn.PReLU(), "PReLU", 6),
+    (jn.BatchNorm(), "BatchNorm2d", 6),
+    (jn.GroupNorm(2), "GroupNorm", 2, 6),
+    (jn.LRN(4, alpha=1.5, beta=0.5, k=2), "LocalResponseNorm", 4, 1.5, 0.5, 2),
+    (jn.Upsample((2, 3), mode="bilinear"), "Upsample", None, (2, 3), "bilinear"),
+    (jn.Upsample(4, mode="bilinear", align_corners=True), "Upsample", None, 4, "bilinear", True),
 ]
-STEPS_FIRST = [
-    (jn.LayerNorm(eps=0.1), lambda nn: nn.LayerNorm(6, 0.1), image_arrays),
-    (jn.RMSNorm(eps=0.1), lambda nn: nn.RMSNorm(6, 0.1), image_arrays),
-    (jn.RNN(5, sequences=True, **BOTH), lambda nn: nn.RNN(6, 5, **BOTH), recurrent_arrays),
-    (jn.GRU(5, sequences=True, **BOTH), lambda nn: nn.GRU(6, 5, **BOTH), recurrent_arrays),
-    (jn.LSTM(5, sequences=True, **BOTH), lambda nn: nn.LSTM(6, 5, **BOTH), recurrent_arrays),
-    (
-        jn.TransformerBlock(2),
-        lambda nn: nn.TransformerEncoderLayer(6, 2, 24, 0, "gelu", norm_first=True),
-        block_arrays,
-    ),
-    (
-        jn.TransformerBlock(3, hidden=7, norm_first=False, activation="relu"),
-        lambda nn: nn.TransformerEncoderLayer(6, 3, 7, 0),
-        block_arrays,
-    ),
+ON_FIXED_STEPS = [
+    (jn.Conv1D(9, 3, stride=2, pad=1, groups=3), "Conv1d", 6, 9, 3, 2, 1, 1, 3),
+    (jn.MaxPool1D(3, stride=2, pad=1), "MaxPool1d", 3, 2, 1),
+    (jn.AvgPool1D(3, pad=1), "AvgPool1d", 3, 3, 1, False, False),
+    (jn.BatchNorm(momentum=0.5), "BatchNorm1d", 6, 1e-5, 0.5),
+]
+BOTH, ENCODER = {"sequences": True, "bidirectional": True}, "TransformerEncoderLayer"
+ON_RAGGED_STEPS = [
+    (jn.LayerNorm(eps=0.1), "LayerNorm", 6, 0.1),
+    (jn.RMSNorm(eps=0.1), "RMSNorm", 6, 0.1),
+    (jn.RNN(5, **BOTH), "RNN", 6, 5, 1, "tanh", True, False, 0, True),
+    (jn.GRU(5, **BOTH), "GRU", 6, 5, 1, True, False, 0, True),
+    (jn.LSTM(5, **BOTH), "LSTM", 6, 5, 1, True, False, 0, True),
+    (jn.TransformerBlock(2), ENCODER, 6, 2, 24, 0, "gelu", 1e-5, False, True),
+    (jn.TransformerBlock(3, hidden=7, norm_first=False, activation="relu"), ENCODER, 6, 3, 7, 0),
 ]
 
 
-@pytest.mark.parametrize(("input_", "layer", "make"), CHANNELS_FIRST)
-def test_windows_and_norms_are_pytorchs(torch, rng, input_, layer, make):
+@pytest.mark.parametrize("case", ON_IMAGES + ON_FIXED_STEPS, ids=lambda case: case[1])
+def test_windows_and_norms_are_pytorchs(torch, rng, case):
+    layer, input_ = case[0], jn.Input((7, 6, 6)) if case in ON_IMAGES else jn.Input(6, steps=9)
     net, x = unsettle(jn.Net(input_, [layer], seed=0), rng), rng.normal(size=(3, *input_.shape))
-    module = loaded(torch, make, image_arrays(arrays_of(net)[layer]))
+    module = loaded(torch, image_arrays(arrays_of(net)[layer]), *case[1:])
     for train in (False, True):
         theirs = module.train(train)(torch.tensor(x).movedim(-1, 1).contiguous()).movedim(1, -1)
         ours = reference.run(net, x, train=train)
@@ -135,10 +114,12 @@ def test_windows_and_norms_are_pytorchs(torch, rng, input_, layer, make):
         assert_close(values, getattr(module, name), 1e-12)
 
 
-@pytest.mark.parametrize(("layer", "make", "renamed"), STEPS_FIRST)
-def test_ragged_batches_are_pytorchs_one_by_one(torch, rng, layer, make, renamed):
-    net = unsettle(jn.Net(jn.Input(6, sequence=True), [layer], seed=0), rng)
-    module = loaded(torch, make, renamed(arrays_of(net)[layer]))
+@pytest.mark.parametrize("case", ON_RAGGED_STEPS, ids=lambda case: case[1])
+def test_ragged_batches_are_pytorchs_one_by_one(torch, rng, case):
+    net = unsettle(jn.Net(jn.Input(6, sequence=True), case[:1], seed=0), rng)
+    p = arrays_of(net)[case[0]]
+    renamed = recurrent_arrays if "U" in p else image_arrays if "gamma" in p else block_arrays
+    module = loaded(torch, renamed(p), *case[1:])
     xs = [rng.normal(size=(steps, 6)) for steps in (4, 1, 7)]
     for x, ours in zip(xs, reference.run(net, xs).output, strict=True):
         theirs = module(torch.tensor(x))
