@@ -42,7 +42,7 @@ def merge(operation):
 
     def rule(layer, *xs):
         if getattr(layer, "normalize", False):
-            xs = [x.through(ops.normalize) for x in xs]
+            xs = [normalize(layer, x) for x in xs]
         like = max(xs, key=lambda x: (x.lengths is not None, x.value[..., 0].size, x.value.ndim))
         first, *others = (spread(x, like) for x in xs)
         return first.through(operation, *others)
@@ -91,6 +91,14 @@ def gaussian_sample(_, x):
     return x.through(ops.gaussian_sample, drawn)
 
 
+def normalize(_, x):
+    def operation(values):  # over few channels, the terms of dx nearly cancel
+        (y, exact), length = ops.normalize(values), np.linalg.norm(values, axis=-1, keepdims=True)
+        return y, lambda dy: exact(dy) + x.tape.error(dy) / np.maximum(length, ops.SHORTEST)
+
+    return x.through(operation)
+
+
 def residual(layer, x):
     return (row(layer.layers, x) + row(layer.shortcut, x)).activated(layer.activation)
 
@@ -132,7 +140,7 @@ RULES = sequences.RULES | {
     "Maximum": merge(ops.maximum),
     "Maxout": plain(ops.maxout, "group"),
     "Multiply": merge(ops.multiply),
-    "Normalize": plain(ops.normalize),
+    "Normalize": normalize,
     "PReLU": plain(ops.prelu),
     "Pad": plain(ops.pad, "cells"),
     "RMSNorm": plain(ops.rms_norm, "eps"),

@@ -460,7 +460,8 @@ class Generator:
         outputs = {name: value for name, (value, _) in self.heads.items()}
         losses = {name: loss for name, (_, loss) in self.heads.items() if loss}
         weights = {name: self.pick(1, 1, 0.3, 2.5) for name in losses}
-        net = jn.Net.from_graph(inputs, outputs, loss=losses, loss_weights=weights, seed=seed)
+        options = {"seed": seed, "scale_targets": False}  # which would add layers of its own
+        net = jn.Net.from_graph(inputs, outputs, loss=losses, loss_weights=weights, **options)
         # The reference follows the net's own record of the calls.
         wiring, values = net._wiring, [*inputs.values(), *self.calls]
         calls = [(net.layers[k], tuple(values[n] for n in read)) for k, *read in wiring.calls]
