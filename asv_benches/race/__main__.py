@@ -21,6 +21,7 @@ CHOICES = {"train": TRAINED, "predict": WORKLOADS}
 GENERATORS = {"shapes": shapes.draw, "sequences": sequence_shapes.draw}
 FIGURES = {
     "tables": "the table estimators' error and time, against boosted trees and RealMLP",
+    "lazy": "a lazy step on a large embedding, against PyTorch with SparseAdam",
     "models": "serving imported image models, against ONNX Runtime and OpenVINO",
     "language": "MiniLM against ONNX Runtime, and decoding with distilgpt2 against PyTorch",
     "startup": "time to a first step, warm and cold, over the time to import torch",

@@ -6,11 +6,11 @@ which pass applies a ReLU, and how the gradients of a fork are added.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple, Protocol
 
 from jitnet.engine.cuts import Cost
-from jitnet.engine.plan import Plan, Signal
+from jitnet.engine.plan import LazyTable, Plan, Signal
 from jitnet.graph import Graph, Node, Spec
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR
@@ -53,6 +53,20 @@ def costs_of(graph: Graph) -> list[Cost]:
     return costs
 
 
+def lazy_tables_of(graph: Graph, sparse_inputs: Collection[str]) -> dict[int, LazyTable]:
+    """Find the weights that every reader uses by rows, and key them as `Plan.lazy_tables`."""
+    sparse = {graph.inputs[name] for name in sparse_inputs if name in graph.needed_inputs}
+    sparse = {number for number in sparse if _may_stay_sparse(graph, number)}
+    tables, read_whole = {}, set()
+    for node in (node for _, node in graph.steps if node.op._grads.size):
+        x, start = graph.nodes[node.inputs[0]].spec, address(node.op._grads)
+        if x.ids or node.inputs[0] in sparse:
+            tables[start] = LazyTable(x.ids or x.size, node.spec.size, [])
+        else:
+            read_whole.add(start)
+    return {start: table for start, table in tables.items() if start not in read_whole}
+
+
 def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashable, Signal]:
     """Add a graph's calls to a plan, and return its outputs. The inputs may be overwritten."""
     unread: dict[int, list[Signal]] = {}  # a signal for each of a value's readers
@@ -86,10 +100,12 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
     return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
 
 
+def _may_stay_sparse(graph: Graph, number: int) -> bool:
+    return all(n and graph.nodes[n].op._traits.takes_sparse for n in graph.readers[number])
+
+
 def _readable(graph: Graph, plan: Plan, number: int, x: Signal) -> Signal:
-    """Leave sparse rows so if all their readers take them."""
-    readers = graph.readers[number]
-    if x.sparse is None or all(n and graph.nodes[n].op._traits.takes_sparse for n in readers):
+    if x.sparse is None or _may_stay_sparse(graph, number):
         return x
     dense = plan.signal(x.spec, gradient=False)
     plan.forward(densify.bind(dense.w, x.w, x.sparse, x.size, plan.samples))

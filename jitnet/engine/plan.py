@@ -67,6 +67,22 @@ class Mode(NamedTuple):
     fast: bool
 
 
+class RowUse(NamedTuple):
+    """A node's share of a lazy table's gradient: `kernel(sums, used, width, *operands)`."""
+
+    most: int  # how many rows it may use
+    kernel: Kernel[...]
+    operands: tuple[Any, ...]
+
+
+class LazyTable(NamedTuple):
+    """Weights whose gradient is only wanted for the rows that a batch uses."""
+
+    rows: int
+    width: int
+    uses: list[RowUse]
+
+
 class Plan:
     def __init__(
         self,
@@ -103,6 +119,8 @@ class Plan:
         self.floats = 0  # how much has been allocated
         # Where gradients start that something adds to, after their own pass has written them.
         self.disturbed: set[int] = set()
+        self.lazy_tables: dict[int, LazyTable] = {}  # by where their gradients start
+        self.lazy_table: LazyTable | None = None  # that of the node that is being added
 
     # Rows
 
@@ -213,6 +231,9 @@ class Plan:
 
     def begin_node(self, grads: Floats, frozen: bool) -> None:
         """Passes overwrite, so each further use of a layer gets a gradient of its own to add."""
+        self.lazy_table = self.lazy_tables.get(address(grads))
+        if self.lazy_table:  # only a bias is left
+            grads = grads[self.lazy_table.rows * self.lazy_table.width :]
         self.frozen, self.grads = frozen, grads
         if not (self.learning and grads.size):
             return
@@ -241,7 +262,7 @@ class Plan:
 
     def weight_gradient(self, call: Call) -> None:
         """Add a backward call whose result no other needs, so that it may wait for the end."""
-        if call.arguments["chunks"] is self.samples:
+        if call.arguments.get("chunks") is self.samples:
             self.backward(call)
         else:
             self._weight_gradients.append(call)

@@ -19,7 +19,13 @@ from jitnet.support.arguments import real
 from jitnet.training.history import History
 from jitnet.training.optimizers import Optimizer
 from jitnet.training.settings import StepSettings
-from jitnet.training.step_program import LoneUpdate, StepKey, StepProgram, scored_graph
+from jitnet.training.step_program import (
+    LoneUpdate,
+    StepKey,
+    StepProgram,
+    local_program,
+    scored_graph,
+)
 from jitnet.training.update import Update, UpdateSettings
 
 Report = Callable[[Doubles], None]  # is given each step's row of `Update.record`
@@ -48,7 +54,7 @@ class Learner:
         arrays = enumerate(net._parameters.segments)
         self._idle = frozenset(n for n, array in arrays if id(array.owners[-1]) not in reached)
         self._lone_updates: Workspace[LoneUpdate] = Workspace()
-        self.use_programs(StepProgram)
+        self.use_programs(local_program)
 
     @property
     def steps(self) -> int:
@@ -91,7 +97,7 @@ class Learner:
     ) -> StepProgram:
         """Take up the settings as they are now, and return the program that suits them."""
         settings, layers = self.settings, self._take_up_settings(rows, self._idle).layers
-        options = settings.augment, settings.clip_norm is not None
+        options = settings.augment, settings.clip_norm is not None, settings.lazy
         trainable, counting = tuple([layer[0] for layer in layers]), EARLY_RULES not in self.memory
         key = StepKey(rows, own_rows, columns, *options, trainable, counting, any_masked)
         return self._workspace.get(key, self._new_program)
@@ -144,6 +150,10 @@ class Learner:
         report: Report | None,
     ) -> float:
         clock = self.clock
+        if step.row_sets != self.update.listed:  # a lazy step clears only the last one's rows
+            for sets in step.row_sets:
+                sets.grads[:] = 0
+            self.update.listed = step.row_sets
         self.update.rates[:count] = self._rates(count)
         clock[TAKEN] = clock[HALT] = clock[UPDATED] = 0
         clock[CURSOR], clock[FIRST_ROW] = start, first_row
@@ -155,10 +165,10 @@ class Learner:
             step.seconds = (time.perf_counter() - started) / count
             finite = int(clock[TAKEN])
             if finite < count:
-                self._restore()
+                self._restore(step)
                 step.run(finite)
         except BaseException:
-            self._restore()
+            self._restore(step)
             raise
         finally:
             step.release()
@@ -186,12 +196,12 @@ class Learner:
                 real(rate, f"The schedule's rate at step {number}", least=0)
         return rates
 
-    def _restore(self) -> None:
+    def _restore(self, step: StepProgram | LoneUpdate) -> None:
         try:
             if self.clock[UPDATED]:
-                self.update.undo()
+                step.undo()
             for live, saved in self._saved:
                 live[...] = saved
         except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
-            self._restore()
+            self._restore(step)
             raise

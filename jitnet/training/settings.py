@@ -28,6 +28,7 @@ CHECKS: dict[str, Callable[[Any, str], Any]] = {
     **dict.fromkeys(("clip_norm", "clip_value"), _limit),
     "augment": _augment,
     "convention": functools.partial(arguments.choice, known=("standard", "dl4j-0.9")),
+    "lazy": arguments.flag,
 }
 
 
@@ -40,6 +41,7 @@ class StepSettings:
     clip_value: float | None = None
     augment: Augment | None = None
     convention: str = "standard"
+    lazy: bool = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, CHECKS[name](value, name))

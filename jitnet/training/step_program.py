@@ -1,6 +1,8 @@
 """One training step as a program: gather, forward, loss, backward, update."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from jitnet.engine import (
     lower,
 )
 from jitnet.engine.cuts import Cuts
+from jitnet.engine.lowering import lazy_tables_of
 from jitnet.engine.tape import PlainRun
 from jitnet.graph import Graph, Spec
 from jitnet.kernels.losses import count_kept
@@ -26,9 +29,10 @@ from jitnet.net import Net
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import before_link, with_pools_fused
 from jitnet.runtime import NOTHING, Chunks, Floats, Ints
+from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 from jitnet.training.augment import Augment
-from jitnet.training.update import MOST_STEPS, Update
+from jitnet.training.update import MOST_STEPS, LazyUpdate, RowSets, Update
 
 RUN_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 USUAL_STEPS = 16  # of a sequence, for what must not depend on the data
@@ -42,6 +46,7 @@ class StepKey(NamedTuple):
     columns: tuple[Column, ...]
     augment: Augment | None
     clips_norm: bool
+    lazy: bool
     trainable: tuple[bool, ...]  # each layer's
     counts_kept: bool  # a mean leaves out the pixels that a mask or a shift does
     any_masked: bool  # when processes share the batch: some have a "kept" column, if not this one
@@ -65,6 +70,8 @@ def _update_spans(net: Net, rows: int) -> Chunks:
 
 
 class StepProgram:
+    row_sets: Sequence[RowSets] = ()  # of the tables that it updates lazily
+
     def __init__(
         self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
     ) -> None:
@@ -76,12 +83,10 @@ class StepProgram:
         # For each head: how many pixels or steps of the whole batch its loss is a mean over.
         heads = net._signature.scored.values()
         self.counts = np.array([key.rows * head.spec.pixels for head in heads], np.int64)
-        gradient, losses = self._gradient(net, key, plan)
-        spans = _update_spans(net, key.rows)
-        ending = update.actions(losses, self.counts, key.rows, spans, key.clips_norm)
-        self.program = Program([*gradient, *ending], plan, block)
+        self.program = Program(self._actions(net, update, key, plan), plan, block)
         self.own_floats = self.program.own_floats
-        self.run, self.release = self.program.run, self.program.release
+        self.run: Callable[[int], None] = self.program.run
+        self.release = self.program.release
 
     def affordable(self, most: int) -> int:
         """Return how many steps, up to `most`, fit in the time of one run."""
@@ -89,6 +94,11 @@ class StepProgram:
 
     def run_length(self, most: int) -> int:
         return self.affordable(most) if self.program.is_compiled else 1
+
+    def _actions(self, net: Net, update: Update, key: StepKey, plan: Plan) -> list[Action]:
+        gradient, losses = self._gradient(net, key, plan)
+        parts, self.undo = [(update.whole, _update_spans(net, key.rows))], update.whole.undo
+        return [*gradient, *update.actions(parts, key.clips_norm, losses, self.counts, key.rows)]
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses of each head in turn."""
@@ -138,16 +148,46 @@ class StepProgram:
         return column.shape[:2] if column and head.has_image_targets else ()
 
 
+class LazyStepProgram(StepProgram):
+    """A step that updates only the rows of tables that its batch uses."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.run = partial(self._lazy.run, self.program)
+
+    def _actions(self, net: Net, update: Update, key: StepKey, plan: Plan) -> list[Action]:
+        sparse = [column.name for column in key.columns if column.is_sparse]
+        learn = {address(net._grads[a.start :]) for a in net._parameters.segments if a.trainable}
+        tables = lazy_tables_of(scored_graph(net), sparse)
+        plan.lazy_tables = {start: table for start, table in tables.items() if start in learn}
+        gradient, losses = self._gradient(net, key, plan)
+        self._lazy = lazy = LazyUpdate(net, update, plan)
+        self.row_sets, self.undo = tuple(lazy.row_sets), lazy.undo
+        *moves, finish = update.actions(lazy.parts, key.clips_norm, losses, self.counts, key.rows)
+        return [*gradient, *lazy.takes, *moves, lazy.puts, finish]
+
+
+def local_program(
+    net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
+) -> StepProgram:
+    """Make the program of a step that no other process shares."""
+    return (LazyStepProgram if key.lazy else StepProgram)(net, update, prepared, key, block)
+
+
 class LoneUpdate:
     """Only the update, from the gradient as it stands. Like `backward`, it is on Numba's pool."""
 
     own_floats = 0
+    row_sets: Sequence[RowSets] = ()
 
     def __init__(self, net: Net, update: Update, key: tuple[int, bool], _: MemoryBlock) -> None:
         rows, clips_norm = key
         self.seconds: float | None = None
         counts, spans = np.zeros(len(net._signature.scored), np.int64), _update_spans(net, rows)
-        self._run = PlainRun(update.actions(NOTHING, counts, rows, spans, clips_norm))
+        self._run = PlainRun(
+            update.actions([(update.whole, spans)], clips_norm, NOTHING, counts, rows)
+        )
+        self.undo = update.whole.undo
 
     def run(self, count: int) -> None:
         for _ in range(count):

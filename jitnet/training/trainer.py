@@ -73,6 +73,8 @@ class Trainer(Guarded):
     - `convention` is the order of a step. "standard" is: mean gradient, penalty, clipping, the
       optimizer's rule. "dl4j-0.9" is: summed gradient, clipping, rule, penalty, and division by the
       rows.
+    - `lazy` has a step update only those rows of embeddings, and of the weights of sparse inputs,
+      that its batch used, as PyTorch's `SparseAdam` does.
     - `comm` is an mpi4py communicator, whose ranks then share each batch and train one model.
 
     >>> (x, y), (x_test, y_test) = jn.datasets.digits()
@@ -87,6 +89,7 @@ class Trainer(Guarded):
     clip_norm, clip_value = Setting[float | None](), Setting[float | None]()
     augment = Setting[Augment | None]()
     convention = Setting[str]()
+    lazy = Setting[bool]()
 
     _ranks: "Ranks | None" = None  # None unless there are several
     _comm: Any = None
@@ -104,6 +107,7 @@ class Trainer(Guarded):
         clip_value: float | None = None,
         augment: Augment | None = None,
         convention: str = "standard",
+        lazy: bool = False,
         comm: Any = None,
     ) -> None:
         if not isinstance(net, Net):
@@ -113,7 +117,7 @@ class Trainer(Guarded):
         self._learner, self._shortcut = Learner(net, optimizer), Shortcut(net)
         self.batch_size, self.l1, self.l2, self.convention = batch_size, l1, l2, convention
         self.clip_norm, self.clip_value, self.augment = clip_norm, clip_value, augment
-        self.comm = comm
+        self.lazy, self.comm = lazy, comm
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep the arguments and what has been learned, but no communicator."""
@@ -290,6 +294,11 @@ class Trainer(Guarded):
         [0.5 1.5]
         """
         with self._ranks or contextlib.nullcontext(), self._free_lock():
+            if self.lazy:
+                raise ValueError(
+                    "apply_gradients has no batch to tell it which rows a lazy step should update. "
+                    "Use step, or set trainer.lazy = False for this call."
+                )
             self.net._begin_training()
             if self._ranks:
                 _mpi().average_gradients(self._learner, self._ranks)

@@ -3,8 +3,11 @@
 import numpy as np
 
 from jitnet.engine import Plan, Signal
+from jitnet.engine.plan import RowUse
 from jitnet.kernels import sparse
 from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
+from jitnet.kernels.math import sum_rows
+from jitnet.kernels.step.lazy import add_entries, add_lookups
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, cut
 
 MOST_BLOCKS = 8  # each looks through all the ids
@@ -22,10 +25,14 @@ def by_rows(
 
 def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -> None:
     plan.forward(embedding_forward.bind(y.w, ids, table, y.size, plan.samples))
-    if plan.learning:
+    pad = NONE if pad is None else pad
+    if plan.learning and plan.lazy_table:
+        operands = y.gradient, ids, pad, plan.samples
+        plan.lazy_table.uses.append(RowUse(plan.rows, add_lookups, operands))
+    elif plan.learning:
         scratch, chunks = by_rows(plan, table.size // y.size, y.size, plan.rows)
         outputs = plan.grads, *scratch
-        inputs = y.gradient, ids, plan.undisturbed_steps(), NONE if pad is None else pad
+        inputs = y.gradient, ids, plan.undisturbed_steps(), pad
         plan.weight_gradient(embedding_backward.bind(*outputs, *inputs, plan.samples, chunks))
 
 
@@ -33,7 +40,11 @@ def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> No
     assert x.sparse is not None
     rows = x.w, x.sparse
     plan.forward(sparse.sparse_forward.bind(z.w, *rows, w, b, z.floor, z.size, plan.samples))
-    if plan.learning:
+    if plan.learning and plan.lazy_table:
+        plan.lazy_table.uses.append(RowUse(x.w.size // 2, add_entries, (z.gradient, *rows)))
+        if b.size:
+            plan.weight_gradient(sum_rows.bind(plan.grads, z.gradient, 0, plan.rows * z.size))
+    elif plan.learning:
         scratch, chunks = by_rows(plan, x.size, z.size, x.w.size // 2)
         outputs = plan.grads, *scratch
         inputs = z.gradient, *rows, plan.undisturbed_steps()

@@ -133,7 +133,10 @@ def restore_trainer(
     decoder.require_custom(description)
     net = restore_net(description, tensors, custom)
     optimizer = decoder.decode(field(record, "optimizer", dict))
-    trainer = Trainer(net, optimizer, **{key: decoder.decode(record.get(key)) for key in SETTINGS})
+    settings = {"lazy": False} | record  # which earlier releases did not write
+    trainer = Trainer(
+        net, optimizer, **{key: decoder.decode(settings.get(key)) for key in SETTINGS}
+    )
     update, steps = trainer._learner.update, _count(record, "steps")
     _fill(update.moments, tensors, MOMENTS)
     if (missed := field(record, "missed_steps", list, None)) is not None:

@@ -57,6 +57,13 @@ def adam(g: Vector, m: Vector, v: Vector, hyper: Hyper, terms: Terms) -> Move:
 
 
 @inline
+def sparse_adam(g: Vector, m: Vector, v: Vector, hyper: Hyper, terms: Terms) -> Move:
+    """Adam, but eps joins the root of v before that is corrected."""
+    m, v = blend(m, g, hyper.beta1), blend(v, g * g, hyper.beta2)
+    return m * terms[0] / ((sqrt(v) + hyper.eps) * terms[1]), m, v
+
+
+@inline
 def adamax(g: Vector, m: Vector, v: Vector, hyper: Hyper, terms: Terms) -> Move:
     m, v = blend(m, g, hyper.beta1), at_least(magnitude(g) + hyper.eps, hyper.beta2 * v)
     return m * terms[0] / v, m, v

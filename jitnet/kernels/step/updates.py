@@ -193,6 +193,7 @@ def update_pass(
 SGD = update_pass(rules.sgd, rules.no_terms, moments=1)
 NESTEROV = update_pass(rules.nesterov, rules.no_terms, moments=1)
 ADAM = update_pass(rules.adam, rules.bias_terms, moments=2)
+SPARSE_ADAM = update_pass(rules.sparse_adam, rules.bias_terms, moments=2)
 ADAMAX = update_pass(rules.adamax, rules.bias_terms, moments=2)
 NADAM = update_pass(rules.nadam, rules.nadam_terms, moments=2)
 ADAGRAD = update_pass(rules.adagrad, rules.adagrad_terms, moments=1)

@@ -20,7 +20,7 @@ from jitnet.runtime.native.words import address
 from jitnet.training.learner import Learner, Report
 from jitnet.training.mpi.agreement import agree
 from jitnet.training.mpi.ranks import Disagreement, Purpose, Ranks, ranks_of
-from jitnet.training.step_program import StepKey, StepProgram
+from jitnet.training.step_program import StepKey, StepProgram, local_program
 
 
 class SharedStepProgram(StepProgram):
@@ -43,6 +43,11 @@ class SharedStepProgram(StepProgram):
         plan.forward(self._counter(own, count))
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
+        if key.lazy:
+            raise Disagreement(
+                "lazy=True cannot be used under MPI, whose ranks add up the gradient of every row. "
+                "Set trainer.lazy = False, or train in one process."
+            )
         plan.disturbed.update(address(part._grads) for part in net._parts)
         if key.own_rows:
             own_actions, own_losses = super()._gradient(net, key, plan)
@@ -80,7 +85,7 @@ def join(learner: Learner, comm: Any) -> Ranks | None:
     if ranks := None if comm is None else ranks_of(comm):
         with ranks:
             agree(learner, ranks, Purpose.MAKING_A_TRAINER)
-    learner.use_programs(partial(SharedStepProgram, ranks) if ranks else StepProgram)
+    learner.use_programs(partial(SharedStepProgram, ranks) if ranks else local_program)
     return ranks
 
 
