@@ -96,16 +96,27 @@ class Learner:
         self, columns: tuple[Column, ...], rows: int, own_rows: int, any_masked: bool = False
     ) -> StepProgram:
         """Take up the settings as they are now, and return the program that suits them."""
-        settings, layers = self.settings, self._take_up_settings(rows, self._idle).layers
+        settings, trainable = self.settings, self._take_up_settings(rows, self._idle)
         options = settings.augment, settings.clip_norm is not None, settings.lazy
-        trainable, counting = tuple([layer[0] for layer in layers]), EARLY_RULES not in self.memory
-        key = StepKey(rows, own_rows, columns, *options, trainable, counting, any_masked)
-        return self._workspace.get(key, self._new_program)
+        key = (
+            rows,
+            own_rows,
+            columns,
+            *options,
+            trainable,
+            EARLY_RULES not in self.memory,
+            any_masked,
+        )
+        # A plain tuple finds a StepKey too, and is made in a fraction of the time.
+        found = self._workspace.kept.get(key)
+        return found or self._workspace.get(StepKey(*key), self._new_program)
 
-    def _take_up_settings(self, rows: int, idle: frozenset[int]) -> UpdateSettings:
+    def _take_up_settings(self, rows: int, idle: frozenset[int]) -> tuple[bool, ...]:
+        """Return which layers are trainable."""
         shaping, hyper = self.settings.shaping(self.optimizer, rows), self.optimizer._hyper()
-        self.update.adopt(settings := UpdateSettings(shaping, hyper, self.layer_settings(), idle))
-        return settings
+        if (settings := (shaping, hyper, self.layer_settings(), idle)) != self.update.adopted:
+            self.update.adopt(UpdateSettings(*settings))
+        return self.update.trainable
 
     # Steps. `first_row` is where these rows start in a batch that processes share.
 

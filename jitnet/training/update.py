@@ -69,7 +69,8 @@ class Update:
         self.bounds = np.zeros((count, 3), np.int64)
         self._factors = np.zeros((count, 3), np.float32)
         self._values: Doubles = np.zeros(len(Shaping._fields + Hyper._fields))
-        self._adopted: UpdateSettings | None = None
+        self.adopted: UpdateSettings | None = None
+        self.trainable: tuple[bool, ...] = ()  # each layer's, as adopted
         self._frozen, self._counted_until = np.zeros(count, bool), 0
         self.whole = self.part(0, size, self.bounds)
         self.row_sets: dict[int, RowSets] = {}  # by the number of their array
@@ -91,10 +92,8 @@ class Update:
         self.bounds[:, MISSED] = missed_steps
 
     def adopt(self, settings: UpdateSettings) -> None:
-        if settings == self._adopted:
-            return
         self._values[:] = (*settings.shaping, *settings.hyper)
-        last = self._adopted
+        last = self.adopted
         if last is None or (settings.layers, settings.idle) != (last.layers, last.idle):
             arrays = self._net._parameters.segments
             learn = [a.trainable and n not in settings.idle for n, a in enumerate(arrays)]
@@ -107,7 +106,8 @@ class Update:
                 self._factors[number], self._frozen[number] = array.factors, not trainable
                 if not trainable:
                     self._net._grads[start:stop] = 0  # no pass will write them
-        self._adopted = settings
+        self.trainable = tuple(layer[0] for layer in settings.layers)
+        self.adopted = settings
 
     def part(self, start: int, stop: int, bounds: Ints) -> Part:
         """Return a stretch of the parameters, with `bounds` that count from its start."""
