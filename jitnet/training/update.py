@@ -152,14 +152,16 @@ class LazyUpdate:
 
     def __init__(self, net: Net, update: Update, plan: Plan) -> None:
         self._update, self._plan = update, plan
-        self.row_sets: list[RowSets] = []
+        self.row_sets: list[RowSets] = []  # for each of `_tables`
         self.parts: list[tuple[Part, Chunks]] = []
         self._between: list[Part] = []
-        self._tables: list[Part] = []
-        self._origins: list[tuple[Ints, Ints, Ints]] = []  # bounds = the net's - a start
+        self._tables: list[Part] = []  # at their full size
+        self._origins: list[
+            tuple[Ints, Ints, Ints]
+        ] = []  # a part's bounds, the net's, and its start
         self._sums: list[list[Call]] = []  # for each table, in order
         self._takes: list[Call] = []
-        self.puts: list[Call] = []
+        self.puts: list[Call] = []  # after the rule's passes
         at = 0
         for number, array in enumerate(net._parameters.segments):
             if table := plan.lazy_tables.get(address(net._grads[array.start :])):
@@ -190,6 +192,7 @@ class LazyUpdate:
         self.row_sets.append(sets)
         self._tables.append(whole)
 
+        # The small table. What its rule's pass saves is `unread`, since `take_rows` does that job.
         rows = min(max(most, 1), table.rows)
         grads, *values = (plan.unchunked(rows * width) for _ in range(1 + len(whole.values)))
         sums, homes = plan.totals(rows * width, cut(1, 1)), plan.indices(rows)
@@ -212,6 +215,7 @@ class LazyUpdate:
             self.puts.append(lazy.put_rows.bind(live, small, *used))
 
     def run(self, program: Program, count: int) -> None:
+        """Follow the layers' settings as they are now, and take `count` steps."""
         for bounds, of_net, start in self._origins:
             np.subtract(of_net, start, out=bounds)
         for sets in self.row_sets:

@@ -136,6 +136,20 @@ def test_used_rows_take_the_usual_step_and_the_others_none(name, convention, rng
         assert_close(trainer.net.grads, usual.net.grads)
 
 
+def test_without_momentum_several_tables_among_other_layers_learn_as_usual(rng):
+    text, user, rows = jn.Input(ids=3000, sequence=True), jn.Input(ids=7), jn.Input(IDS)
+    branches = [jn.GRU(32)(jn.Embedding(33)(text)), jn.Embedding(1)(user), jn.Dense(5)(rows)]
+    inputs = {"text": text, "user": user, "rows": rows}
+    net = jn.Net.from_graph(inputs, jn.Dense(1)(jn.Concat()(*branches)), loss="mse", seed=0)
+    x = {"text": [rng.integers(3000, size=rng.integers(1, 40)) for _ in range(300)]}
+    x |= {"user": rng.integers(7, size=300), "rows": sparse_rows(rng, 300)[0]}
+    y, twin = rng.normal(size=300), copy.deepcopy(net)
+    for each in (net, twin):
+        jn.Trainer(each, jn.SGD(0.1), batch_size=128, lazy=each is net).fit(x, y, epochs=2)
+    assert_close(net.params, twin.params)
+    assert_close(net.grads, twin.grads)
+
+
 def test_the_norm_that_is_clipped_is_of_the_used_rows_and_all_other_arrays(rng):
     net, (x, used), y = looked_up(), single_ids(rng, 20), rng.normal(size=(20, 1))
     before = net.params.copy()
