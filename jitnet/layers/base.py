@@ -38,6 +38,9 @@ class Alert:
     """Shared by a net and its layers. While it is down, a step of training need not visit them."""
 
     is_raised = True
+    # The tables whose gradient is 0 outside the rows of the last lazy step. Whatever else may write
+    # to a gradient empties this.
+    listed: tuple[object, ...] = ()
 
 
 class Layer(Configured):
@@ -140,7 +143,7 @@ class Layer(Configured):
     @property
     def grads(self) -> Views:
         """The gradients from the last backward pass, named and shaped as `params` are."""
-        return self._named(lambda layer: Views.over(layer._grads, layer._param_shapes))
+        return self._named(lambda layer: Views.over(layer._lent_grads(), layer._param_shapes))
 
     @property
     def state(self) -> Views:
@@ -193,6 +196,7 @@ class Layer(Configured):
         tape = self._own_tape()
         passes, outputs = tape.pending(type(self).__name__)
         passes.set_gradients({OUTPUT: passes.real_steps(OUTPUT, outputs[OUTPUT].dw)})
+        self._alert.listed = ()
         passes.backward()
         tape.hand_back(passes)
 
@@ -289,6 +293,11 @@ class Layer(Configured):
         for path, child in self._children().items():
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
         return Views(views)
+
+    def _lent_grads(self) -> Floats:
+        if self._traits.takes_ids or self._traits.takes_sparse:
+            self._alert.listed = ()
+        return self._grads
 
     def _take_ownership(self, alert: Alert | None = None) -> None:
         self._owned, self._alert = True, alert or self._alert

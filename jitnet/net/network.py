@@ -394,11 +394,12 @@ class Net(Serving, Guarded):
     @property
     def grads(self) -> Floats:
         """The last gradient of the mean loss, laid out as `params` is."""
+        self._alert.listed = ()
         return self._grads.view()
 
     @grads.setter
     def grads(self, values: ArrayLike) -> None:
-        assign(self._grads, values, "grads")
+        assign(self.grads, values, "grads")
 
     def summary(self) -> str:
         """Return a table of the layers, their output shapes and their parameter counts."""
@@ -617,6 +618,7 @@ class Net(Serving, Guarded):
             shown = scored_output(passes.outputs, name) if grad is None else name
             outputs[name].dw[:] = passes.as_vol_holds(shown, passes.gradients[shown]).ravel()
         earlier = self._grads.copy() if accumulate else None
+        self._alert.listed = ()
         passes.backward()
         if earlier is not None:
             with np.errstate(all="ignore"):  # an overflow is reported below

@@ -161,10 +161,10 @@ class Learner:
         report: Report | None,
     ) -> float:
         clock = self.clock
-        if step.row_sets != self.update.listed:  # a lazy step clears only the last one's rows
+        if step.row_sets != self.net._alert.listed:  # a lazy step clears only the last one's rows
             for sets in step.row_sets:
                 sets.grads[:] = 0
-            self.update.listed = step.row_sets
+            self.net._alert.listed = step.row_sets
         self.update.rates[:count] = self._rates(count)
         clock[TAKEN] = clock[HALT] = clock[UPDATED] = 0
         clock[CURSOR], clock[FIRST_ROW] = start, first_row

@@ -1,6 +1,6 @@
 """One training step as a program: gather, forward, loss, backward, update."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -70,7 +70,7 @@ def _update_spans(net: Net, rows: int) -> Chunks:
 
 
 class StepProgram:
-    row_sets: Sequence[RowSets] = ()  # of the tables that it updates lazily
+    row_sets: tuple[RowSets, ...] = ()  # of the tables that it updates lazily
 
     def __init__(
         self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
@@ -178,7 +178,7 @@ class LoneUpdate:
     """Only the update, from the gradient as it stands. Like `backward`, it is on Numba's pool."""
 
     own_floats = 0
-    row_sets: Sequence[RowSets] = ()
+    row_sets: tuple[RowSets, ...] = ()
 
     def __init__(self, net: Net, update: Update, key: tuple[int, bool], _: MemoryBlock) -> None:
         rows, clips_norm = key

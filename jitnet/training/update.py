@@ -1,7 +1,7 @@
 """The end of a step: the optimizer's memory, and the tables that its pass reads."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +74,6 @@ class Update:
         self._frozen, self._counted_until = np.zeros(count, bool), 0
         self.whole = self.part(0, size, self.bounds)
         self.row_sets: dict[int, RowSets] = {}  # by the number of their array
-        self.listed: Sequence[RowSets] = ()  # those outside whose used rows the gradient is 0
 
     @property
     def missed_steps(self) -> Ints:

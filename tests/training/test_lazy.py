@@ -192,6 +192,26 @@ def test_sparse_and_dense_batches_may_take_turns(rng):
         assert_close(trainer.net.grads, expected)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda net, x, y: (net.forward(x), net.backward(y)),
+        lambda net, x, y: jn.Trainer(net, jn.SGD()).step(x, y),
+        lambda net, x, y: jn.Trainer(net, jn.SGD(), lazy=True).step(x, y),
+        lambda net, x, y: net.grads.fill(1),
+        lambda net, x, y: setattr(net, "grads", np.ones(net.params.size)),
+        lambda net, x, y: net.layers[0].grads["W"].fill(1),
+    ],
+)
+def test_a_step_leaves_nothing_of_a_gradient_from_elsewhere(write):
+    trainer = jn.Trainer(net := looked_up(), jn.Adam(), lazy=True)
+    trainer.step([1], [1.0])
+    write(net, [2], [1.0])
+    expected = gradient_of(net, [3], [1.0])
+    trainer.step([3], [1.0])
+    assert_close(net.grads, expected)
+
+
 def test_each_embedding_of_a_table_is_lazy(rng):
     columns = {name: rng.choice([f"{name}{n}" for n in range(100)], 2000) for name in "ab"}
     frame = pd.DataFrame(columns | {"c": rng.normal(size=2000)})
