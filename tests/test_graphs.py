@@ -1,4 +1,4 @@
-"""Graphs as users meet them. `robustness/test_random_graphs.py` checks their arithmetic."""
+"""Graphs as users meet them. `robustness/test_random_nets.py` checks their arithmetic."""
 
 import copy
 import pickle

@@ -15,7 +15,7 @@ from jitnet.layers.embedding import Embedding
 from jitnet.layers.merge import Concat
 from jitnet.layers.rows import Container
 from jitnet.layers.tracing import Tracer
-from jitnet.runtime import Floats
+from jitnet.runtime import Floats, Ints
 from jitnet.support import arguments
 from jitnet.support.arrays import MOST_IDS
 
@@ -51,10 +51,14 @@ class Bins(Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(len(self.rows)))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def tables(self, inputs: int) -> tuple[Floats, Ints]:
+        """Return the bins' figures, and where each input's begin, as the passes take them."""
         numbers, lows, highs, means = self.rows.T
-        starts = np.searchsorted(numbers, np.arange(x.size + 1)).astype(np.int64)
-        shared = x.w, np.concatenate([lows, 1 / (highs - lows), means]), starts, plan.samples
+        starts = np.searchsorted(numbers, np.arange(inputs + 1)).astype(np.int64)
+        return np.concatenate([lows, 1 / (highs - lows), means]), starts
+
+    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+        shared = x.w, *self.tables(x.size), plan.samples
         plan.forward(bins_forward.bind(y.w, *shared))
         if x.dw is not None:
             plan.backward(bins_backward.bind(x.dw, y.gradient, *shared))

@@ -11,6 +11,7 @@ from jitnet.layers import (
     Activation,
     AsSequence,
     BatchNorm,
+    Concat,
     Conv,
     ConvTranspose,
     Dense,
@@ -18,7 +19,9 @@ from jitnet.layers import (
     MaxPool,
     Reshape,
 )
+from jitnet.layers.binned_dense import BinnedDense
 from jitnet.layers.conv_pool import ConvPool
+from jitnet.layers.table import Bins
 from jitnet.support import Shape, constructor_defaults
 
 LINEAR: tuple[type[Layer], ...] = Conv, ConvTranspose, Dense
@@ -82,9 +85,27 @@ def _with_relus_after_pools(graph: Graph) -> Graph:
     return graph.replacing(swapped)
 
 
+def _with_bins_fused(graph: Graph) -> Graph:
+    """Join a Table's bins with a dense layer that alone reads what they are joined to."""
+    fused = {}
+    for number, node in graph.steps:
+        joined = graph.nodes[source := node.inputs[0]]
+        if type(node.op) is not Dense or not isinstance(joined.op, Concat):
+            continue
+        *others, last = joined.inputs
+        bins = graph.nodes[last]
+        is_pair = isinstance(bins.op, Bins) and graph.only_reader(source) == number
+        if is_pair and BinnedDense.suits(bins.op):
+            rest = joined.spec.shaped(joined.spec.size - bins.spec.size)
+            fused[source] = joined._replace(inputs=tuple(others), spec=rest)
+            op = BinnedDense(node.op, bins.op)
+            fused[number] = node._replace(op=op, inputs=(source, *bins.inputs))
+    return graph.replacing(fused)
+
+
 def with_pools_fused(graph: Graph) -> Graph:
     """Join each convolution with a max pool that alone reads it, and a ReLU on either side."""
-    graph, fused = _with_relus_after_pools(graph), {}
+    graph, fused = _with_relus_after_pools(_with_bins_fused(graph)), {}
     for number, node in graph.steps:
         if not isinstance(node.op, Conv) or (last := graph.only_reader(number)) is None:
             continue

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+import jitnet as jn
 from jitnet.kernels.bins import bins_backward, bins_forward
+from jitnet.net.rewrites import with_pools_fused
 from jitnet.runtime import cut
 from tests.reference import assert_close
 
@@ -28,3 +30,22 @@ def test_bins_are_an_interpolation_and_have_its_slope(counts, rows, rng):
     slopes = [((reference(x + h) - reference(x - h)) * dy).sum(axis=1) / 2e-7 for h in steps]
     assert_close(y, reference(x))
     assert_close(dx, np.transpose(slopes))
+
+
+@pytest.mark.parametrize(
+    ("rows", "units", "bins", "bias"), [(1, 3, 5, True), (37, 67, 40, False), (2100, 17, 24, True)]
+)
+def test_a_dense_layer_on_running_sums_gives_what_it_does_on_the_bins(rows, units, bins, bias, rng):
+    def frame(rows, spread):
+        numbers = {name: spread * rng.lognormal(size=rows) - spread for name in "abc"}
+        return numbers | {"flag": rng.integers(0, 2, rows), "kind": rng.choice(list("xyz"), rows)}
+
+    layers = [jn.Dense(units, activation="relu", bias=bias), jn.Dense(1)]
+    table = jn.Table(frame(300, 1), bins=bins)
+    net = jn.Net(table, layers, loss="mse", seed=0, scale_targets=False)
+    x, y = frame(rows, 2), rng.normal(size=rows)
+    assert "BinnedDense" in [type(node.op).__name__ for _, node in with_pools_fused(net._graph).steps]
+    assert_close(net.predict(x), net.forward(x).to_array())
+    gradient, loss = net.gradient_and_score(x, y)
+    assert_close(jn.Trainer(net, jn.SGD(0)).step(x, y), loss)
+    assert_close(net.grads, gradient.flat)

@@ -1,0 +1,45 @@
+"""A dense layer together with a Table's bins before it. Only `net.rewrites` makes these."""
+
+import numpy as np
+
+from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine.routes import dense
+from jitnet.kernels.fast import binned
+from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR
+from jitnet.layers.dense import Dense
+from jitnet.layers.table import Bins
+from jitnet.runtime import ceil_div
+
+FEWEST_BINS = 4  # for each number, on average. With fewer, the plain product is as quick.
+
+
+class BinnedDense:
+    """It reads all else that the dense layer did, and then the numbers that the bins were of."""
+
+    _traits = Traits(backward_reads="x", takes_floor=True)
+
+    def __init__(self, layer: Dense, bins: Bins) -> None:
+        self.layer, self.bins, self._grads = layer, bins, layer._grads
+
+    @staticmethod
+    def suits(bins: Bins) -> bool:
+        numbers = len(np.unique(bins.rows[:, 0]))
+        return numbers <= min(len(bins.rows) / FEWEST_BINS, MOST_ADDITIONS)
+
+    def _wire(self, plan: Plan, z: Signal, rest: Signal, x: Signal) -> None:
+        (w, b), cut = self.layer._weights_and_bias(), rest.size * z.size
+        table, starts = self.bins.tables(x.size)
+        inputs = np.flatnonzero(np.diff(starts)).astype(np.int64)
+        places = plan.buffer(2 * inputs.size)
+        sums = plan.prepare(binned.running_sums, w.size - cut, w[cut:], table, starts, z.size)
+        dense.forward(plan, rest, z._replace(floor=NO_FLOOR), w[:cut], b)
+        operands = x.w, w[cut:], sums, table, starts, inputs, z.floor
+        plan.forward(binned.binned_forward.bind(z.w, places, *operands, plan.samples))
+        dense.backward(plan, rest, z, w[:cut], plan.grads[:cut])
+        if plan.learning:
+            parts = 1 if plan.cuts.serial else plan.cuts.parts(inputs.size, 1)
+            chunks = plan.cuts.evenly(ceil_div(plan.rows, MOST_ADDITIONS), parts)
+            grads, most = plan.grads[cut:], int(np.diff(starts).max())
+            outputs = plan.partials(grads, chunks), grads.size, plan.scratch(most * z.size, chunks)
+            operands = z.gradient, places, table, starts, inputs, most, z.size
+            plan.weight_gradient(binned.binned_backward_weights.bind(*outputs, *operands, chunks))
