@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from jitnet.errors import warn
 from jitnet.runtime import Floats
 from jitnet.support import as_numeric
-from jitnet.support.tables import html_table
+from jitnet.support.terminal import html_table
 
 __all__ = ["Vol"]
 

@@ -1,4 +1,4 @@
-from jitnet.support.tables import html_table, text_table
+from jitnet.support.terminal import html_table, text_table
 
 
 def test_text_columns_line_up():

@@ -1,5 +1,4 @@
 """Checks of what users pass as `x` and `y`, and the batch that is made of them."""
 
-from jitnet.data.batch import IN_TURN, Batch, Column, Samples, batch_of
-from jitnet.data.heads import Head, Signature
-from jitnet.data.samples import Array
+from jitnet.data.batch import IN_TURN, Array, Batch, Column, Samples, batch_of
+from jitnet.data.signature import Head, Signature

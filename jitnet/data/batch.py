@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jitnet.data.samples import Array, is_flat_memory
 from jitnet.runtime import Ints
 from jitnet.support import Shape
 from jitnet.support.ragged import Ragged
@@ -16,6 +16,7 @@ CONVERTED_FLOATS = 1 << 20
 COMPARED_ROWS = 64
 IN_TURN: Ints = np.zeros(0, np.int64)  # an order of rows that is no shuffle
 
+Array: TypeAlias = NDArray[Any]
 Samples: TypeAlias = Array | Ragged
 # An input; an output's targets, as values or as class indices; their weights; their mask.
 # If the output is a sequence, those are by step, and each sample may have a weight as well.
@@ -145,6 +146,11 @@ def digest(*arrays: Array) -> int:
     for array in arrays:
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return checksum
+
+
+def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
+    """Tell whether a kernel can read the array as it is."""
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
 
 
 def _is_flat(array: Samples, dtype: type[np.generic]) -> bool:

@@ -6,19 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data.batch import Batch, Column, batch_of
-from jitnet.data.columns import column_names, require_columns, require_quantities
-from jitnet.data.heads import Signature
+from jitnet.data.batch import Array, Batch, Column, batch_of, flat
 from jitnet.data.inputs import SourceShape, input_batch
-from jitnet.data.names import blaming_output, by_input_of_numbers, by_output, label_of
-from jitnet.data.sequences import naming_steps, per_step
-from jitnet.data.targets import Classes, as_label_array, text_classes
-from jitnet.data.truth import step_truth_columns, truth_columns
-from jitnet.graph import OUTPUT
+from jitnet.data.samples import axes_of, naming_steps, per_step
+from jitnet.data.signature import (
+    Head,
+    Signature,
+    blaming_output,
+    by_input_of_numbers,
+    by_output,
+    column_names,
+    label_of,
+    require_columns,
+    require_quantities,
+)
+from jitnet.data.targets import Classes, Targets, as_label_array, as_targets, text_classes
+from jitnet.data.weights import Balanced, as_factors, as_mask, class_weights, combined
+from jitnet.graph import OUTPUT, Spec
 from jitnet.graph.timing import framing_of
-from jitnet.support import Shape
-from jitnet.support.frames import is_frame
-from jitnet.support.ragged import Ragged
+from jitnet.runtime import NOTHING
+from jitnet.support import Shape, as_numeric
+from jitnet.support.arrays import is_frame
+from jitnet.support.ragged import Framing, Ragged, covered
 
 
 def _with_targets(signature: Signature) -> list[str]:
@@ -101,8 +110,8 @@ def checked_batch(
             if head.has_image_targets
         }
         signature = signature._replace(heads={**signature.heads, **larger})
-    truth = truth_batch(signature, inputs.rows, inputs.sequences(), single, y, *factors)
-    return Batch(inputs.columns + truth.columns, inputs.arrays + truth.arrays)
+    targets = target_batch(signature, inputs.rows, inputs.sequences(), single, y, *factors)
+    return Batch(inputs.columns + targets.columns, inputs.arrays + targets.arrays)
 
 
 def _source_grid(signature: Signature, inputs: Batch) -> Shape:
@@ -118,7 +127,7 @@ def _source_grid(signature: Signature, inputs: Batch) -> Shape:
     return next(iter(grids.values()))
 
 
-def truth_batch(
+def target_batch(
     signature: Signature,
     rows: int,
     sequences: Mapping[str, Ragged],
@@ -143,8 +152,8 @@ def truth_batch(
                 require_columns(own_mask, expected, label_of("mask", name), kept_in)
         if head.spec.steps:
             framing = framing_of(head.spec, sequences, rows)
-            return step_truth_columns(name, head, framing, single, *given)
-        return truth_columns(name, head, rows, single, *given)
+            return _step_target_columns(name, head, framing, single, *given)
+        return _target_columns(name, head, rows, single, *given)
 
     if not signature.names_outputs:
         return batch_of(columns_of(OUTPUT, y, sample_weight, mask, class_weight))
@@ -191,3 +200,136 @@ def as_parts(batch: Any, number: int) -> tuple[Any, ...]:
             "(x, y, sample_weight) or (x, y, sample_weight, mask). Is y missing?"
         )
     return tuple(batch)
+
+
+# One head's targets and their factors, by sample or by step
+
+
+def _target_columns(
+    name: str,
+    head: Head,
+    rows: int,
+    single: bool,
+    y: object,
+    sample_weight: object,
+    mask: object,
+    class_weight: object,
+) -> dict[Column, Any]:
+    """`single`: x had no batch axis."""
+    shape, columns = head.target_shape, {}
+    weights = as_factors(sample_weight, "sample_weight", rows, single, (1,))
+    if shape == (0,):
+        columns[Column("y", name, shape)] = np.empty((rows, 0), np.float32)
+    else:
+        counted, by_pixel = as_mask(mask, rows, single, shape)
+        targets = as_targets(y, rows, single, shape, head.loss, head.classes, counted)
+        columns[_column_of(targets, name, shape)] = targets.values
+        if by_pixel:
+            weights = combined(weights, counted[..., 0])
+        elif counted.size:
+            columns[Column("mask", name, shape)] = counted
+        if counted.size:
+            by_target = counted[..., :1] if by_pixel else counted.reshape(rows, *shape)
+            columns |= _kept_column(name, by_target)
+        if class_weight is not None:
+            weights = combined(weights, class_weights(class_weight, targets, counted, head))
+    if weights.size:
+        columns[Column("weights", name, shape[:-1] if weights.size > rows else ())] = weights
+    return columns
+
+
+def _step_target_columns(
+    name: str,
+    head: Head,
+    framing: Framing,
+    single: bool,
+    y: object,
+    sample_weight: object,
+    mask: object,
+    class_weight: object,
+) -> dict[Column, Any]:
+    """For a head that gives a sequence. Its steps are checked as if each were a sample."""
+    head, shape = head._replace(spec=Spec(head.spec.shape)), head.target_shape
+    rows, columns, weights = len(framing.lengths), dict[Column, Any](), NOTHING
+    if _is_by_step(sample_weight, single):
+        weights = _step_factors(sample_weight, "sample_weight", framing, single, (1,))
+    elif sample_weight is not None:
+        by_sample = as_factors(sample_weight, "sample_weight", rows, single, (1,))
+        columns[Column("sample_weights", name, ())] = by_sample
+    if shape == (0,):
+        if weights.size:
+            by_step = Ragged.end_to_end(flat(weights, np.float32), framing.lengths)
+            columns[Column("weights", name, (), is_steps=True)] = by_step
+        return _target_columns(name, head, rows, single, y, None, mask, class_weight) | columns
+
+    steps = per_step(y, framing, single, as_label_array, "y")
+    takes_labels = bool(head.classes) or head.loss is None or head.loss.task != "values"
+    _require_step_shape(steps, "y", shape, one_serves=takes_labels)
+    counted = NOTHING if mask is None else _step_factors(mask, "mask", framing, single, shape)
+    if weights.size or counted.size or isinstance(class_weight, str | Balanced):
+        steps = steps.compact()  # a step that windows share may count differently in each
+    if isinstance(class_weight, Balanced):
+        own = steps[class_weight.rows]
+        class_weight = Balanced(covered(own.spans[:, 0], own.lengths))
+    with naming_steps(steps, "y"):
+        found = _columns_of_steps(name, head, steps.values, weights, counted, class_weight)
+    of_steps = {}
+    for column, values in found.items():
+        entries = flat(values, np.float32).reshape(len(values), -1)
+        of_steps[column._replace(is_steps=True, dtype=np.float32)] = Ragged(entries, steps.spans)
+    return of_steps | columns
+
+
+def _columns_of_steps(
+    name: str, head: Head, y: Array, weights: Array, mask: Array, class_weight: object
+) -> dict[Column, Array]:
+    """Each array has a row for each step.
+
+    A mask with one value a step becomes a weight, and so is never as wide as a vocabulary.
+    """
+    shape, columns = head.target_shape, _kept_column(name, mask) if mask.size else {}
+    if mask.size and mask.shape[1] > 1:
+        columns[Column("mask", name, shape)] = mask
+    elif mask.size:
+        weights, mask = combined(weights, mask), np.broadcast_to(mask, (len(y), y.size // len(y)))
+        if y.dtype.kind == "f":  # a masked NaN gives way to a harmless target
+            y = np.where(mask.reshape(y.shape), y, np.nan)
+    targets = as_targets(y, len(y), False, shape, head.loss, head.classes, mask)
+    if class_weight is not None:
+        weights = combined(weights, class_weights(class_weight, targets, mask, head))
+    if weights.size:
+        columns[Column("weights", name, ())] = weights
+    return {_column_of(targets, name, shape): targets.values} | columns
+
+
+def _kept_column(name: str, mask: Array) -> dict[Column, Array]:
+    """Mark each row, or pixel, of which the mask keeps any target, unless that is all of them."""
+    kept = np.ascontiguousarray(mask.any(axis=-1)).view(np.uint8)
+    return {} if kept.all() else {Column("kept", name, kept.shape[1:], np.uint8): kept}
+
+
+def _column_of(targets: Targets, name: str, shape: Shape) -> Column:
+    return Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
+
+
+def _is_by_step(sample_weight: Any, single: bool) -> bool:
+    if single:
+        return axes_of(sample_weight) > 0 and np.size(sample_weight) > 1
+    return axes_of(sample_weight) > 1 and getattr(sample_weight, "shape", ())[1:] != (1,)
+
+
+def _step_factors(given: object, label: str, framing: Framing, single: bool, shape: Shape) -> Array:
+    """Return a row for each real step: one factor, or as many as `shape` has."""
+    steps = per_step(given, framing, single, as_numeric, label)
+    _require_step_shape(steps, label, shape, one_serves=True)
+    with naming_steps(steps, label):
+        as_factors(steps.values, label, len(steps.values), False, (1,), shape)
+    factors = steps.packed()[0]
+    return factors.reshape(len(factors), -1)
+
+
+def _require_step_shape(steps: Ragged, label: str, shape: Shape, *, one_serves: bool) -> None:
+    sizes = {math.prod(shape), 1} if one_serves else {math.prod(shape)}
+    if (size := math.prod(steps.values.shape[1:])) not in sizes:
+        expected = " or ".join(map(str, sorted(sizes)))
+        raise ValueError(f"{label} has {size} values for each step; expected {expected}.")

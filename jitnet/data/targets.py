@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jitnet.data.samples import Array, require_finite_quickly, serves_for
+from jitnet.data.batch import Array
+from jitnet.data.samples import require_finite_quickly, serves_for
 from jitnet.losses import SVM, Hinge, Loss
 from jitnet.runtime import NOTHING
 from jitnet.support import Shape, as_numeric, cell_name

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.data.heads import Head
-from jitnet.data.samples import Array, serves_for
+from jitnet.data.batch import Array
+from jitnet.data.samples import serves_for
+from jitnet.data.signature import Head
 from jitnet.data.targets import BLOCK_ROWS, Targets, class_count
 from jitnet.runtime import NOTHING, Ints
 from jitnet.support import Shape, arguments, as_numeric, cell_name, require_finite

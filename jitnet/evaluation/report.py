@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from jitnet.support.tables import html_table, text_table
+from jitnet.support.terminal import html_table, text_table
 
 
 class PrintedTable(NamedTuple):

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitnet.data import Array, Batch, Column, Signature
-from jitnet.data.checks import truth_batch
-from jitnet.data.names import by_output, label_of
-from jitnet.data.samples import serves_for
-from jitnet.data.sequences import naming_steps, per_step
+from jitnet.data.checks import target_batch
+from jitnet.data.samples import naming_steps, per_step, serves_for
+from jitnet.data.signature import by_output, label_of
 from jitnet.engine.tape import PlainPasses, PlainRun
 from jitnet.graph import OUTPUT
 from jitnet.losses import Truth
@@ -65,7 +64,7 @@ def start_from_losses(passes: PlainPasses, signature: Signature, y: object, sing
     """Return the mean loss."""
     rows = passes.plan.batch.rows
     labels = _as_lone_labels(signature, rows, y)
-    columns, arrays = labels or truth_batch(signature, rows, passes.sequences, single, y)
+    columns, arrays = labels or target_batch(signature, rows, passes.sequences, single, y)
     if not (losses := passes.losses.get(columns)):
         losses = passes.losses[columns] = PlainLosses(passes, signature, columns)
     if len(passes.outputs) > len(columns):

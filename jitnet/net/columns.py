@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.data import Signature
-from jitnet.data.columns import Names
-from jitnet.data.names import require_keys
+from jitnet.data.signature import Names, require_keys
 from jitnet.data.table_input import Table
 from jitnet.graph import Graph, Node
 

@@ -15,7 +15,7 @@ from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use
 from jitnet.net.summary import value_names
 from jitnet.net.wiring import Wiring
-from jitnet.support.tables import display_width, one_line
+from jitnet.support.terminal import display_width, one_line
 
 FONT_SIZE, LETTER_WIDTH, LINE_HEIGHT, MOST_LETTERS = 12, 7.4, 15, 44  # of a monospaced font
 BOX_HEIGHT, ROW_HEIGHT, PADDING, GAP, ARROW_HEAD = 38, 68, 10, 14, 6

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.data import Array, Head
-from jitnet.data.sequences import naming_steps
+from jitnet.data.samples import naming_steps
 from jitnet.errors import DivergenceError
 from jitnet.graph import Graph, Spec
 from jitnet.layers import Activation

@@ -46,7 +46,7 @@ from jitnet.runtime.clock import STEP, new_clock
 from jitnet.support import Shape, arguments, as_numeric, blaming, require_finite
 from jitnet.support.arrays import is_finite, is_sparse
 from jitnet.support.attributes import Guarded
-from jitnet.support.tables import html_table, text_table
+from jitnet.support.terminal import html_table, text_table
 from jitnet.vol import Vol
 
 __all__ = ["Net"]

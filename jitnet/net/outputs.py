@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jitnet.data import Head, Signature
-from jitnet.data.names import blaming_output, by_output
+from jitnet.data.signature import blaming_output, by_output
 from jitnet.data.targets import checked_classes
 from jitnet.losses import as_loss
 from jitnet.support import arguments

@@ -7,14 +7,13 @@ import numpy as np
 
 from jitnet.data import Array, Batch
 from jitnet.data.checks import targets_by_output
-from jitnet.data.names import by_input_of_numbers, label_of
+from jitnet.data.signature import by_input_of_numbers, label_of
 from jitnet.graph import Graph
 from jitnet.layers import Rescale, Standardize
 from jitnet.net.inference import Inference
 from jitnet.net.network import Net
 from jitnet.support import as_numeric
-from jitnet.support.arrays import FLOAT32_OVERFLOW
-from jitnet.support.frames import column_labels, column_of
+from jitnet.support.arrays import FLOAT32_OVERFLOW, column_labels, column_of
 
 COARSEST = 0.01  # the largest share of a column's spread that rounding may move a value by
 SAMPLED = 256

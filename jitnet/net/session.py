@@ -4,8 +4,8 @@ from typing import Any, NoReturn
 
 from jitnet.data import Signature
 from jitnet.data.inputs import named_batch
-from jitnet.data.names import by_input, label_of
 from jitnet.data.samples import require_rows
+from jitnet.data.signature import by_input, label_of
 from jitnet.graph import VARYING, Graph
 from jitnet.layers.values import Input, input_of
 from jitnet.net.inference import Inference

@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.data import Array, Batch, Column, Head
 from jitnet.data.batch import capacities_of
-from jitnet.data.names import label_of
+from jitnet.data.signature import label_of
 from jitnet.engine import Cost, MemoryBlock, Mode, Plan, Prepared, Program, lower
 from jitnet.engine.cuts import power_of_two
 from jitnet.graph import Graph

@@ -13,8 +13,7 @@ from jitnet.data.samples import require_rows
 from jitnet.data.table import sources
 from jitnet.data.table.cells import Cells
 from jitnet.data.table_input import CodedRows, Table
-from jitnet.support.arrays import REAL_KINDS
-from jitnet.support.frames import column_labels, is_frame
+from jitnet.support.arrays import REAL_KINDS, column_labels, is_frame
 
 LEAST_RANGE = 1e-4  # of a column's size. float32 then has a thousand values within it.
 

@@ -1,16 +1,14 @@
-"""Turn what users pass into arrays of real numbers, or say why it is not one."""
+"""Turn the arrays and frames that users pass into real numbers, or say why that fails."""
 
 import numbers
+import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from jitnet.support.frames import as_narwhals, column_labels, is_frame
-from jitnet.support.frames import is_pandas as is_pandas
 
 # The least magnitude that rounds to infinity in float32.
 FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
@@ -29,6 +27,8 @@ _OTHER_KINDS = {
 _BLOCK_CELLS, _FEW_CELLS = 1 << 17, 1 << 13
 MOST_IDS = 1 << 24  # beyond which float32 cannot tell whole numbers apart
 LARGEST_EXACT_INTEGER = 1 << 53  # the same, for float64
+# What pandas, Polars, Arrow and R call an index that was saved as a column.
+INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 
 
 def as_numeric(x: object, name: str) -> NDArray[Any]:
@@ -192,3 +192,38 @@ def _describe(value: object) -> str:
     if isinstance(value, complex):
         return f"the complex number {value}"
     return reprlib.repr(value)
+
+
+# Frames of pandas, Polars and Arrow. An array never causes an import.
+
+
+def is_frame(x: object) -> bool:
+    return hasattr(type(x), "columns") and hasattr(type(x), "__len__")  # a lazy one has no length
+
+
+def is_pandas(x: object) -> bool:
+    """Tell a DataFrame or a Series, without importing pandas."""
+    return hasattr(type(x), "iloc")
+
+
+def column_labels(x: Any) -> list[Any] | None:
+    """Return a frame's headings, or None for anything else. Arrow's `columns` are its cells."""
+    labels = getattr(x, "column_names" if hasattr(type(x), "column_names") else "columns", None)
+    if labels is None or not all(isinstance(label, Hashable) for label in labels):
+        return None
+    return list(labels)
+
+
+def as_narwhals(frame: Any) -> Any:
+    """Return a Polars or Arrow frame behind one interface."""
+    import narwhals
+
+    if narwhals.dependencies.is_into_dataframe(frame):
+        return narwhals.from_native(frame, eager_only=True)
+    return narwhals.from_arrow(frame, backend="pyarrow")  # such as a record batch
+
+
+def column_of(frame: Any, label: Hashable) -> Any:
+    """Return one column, as something that has a shape and that NumPy can read."""
+    column = frame[label]
+    return column if hasattr(column, "shape") else as_narwhals(frame)[label].to_numpy()

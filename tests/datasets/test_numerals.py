@@ -1,6 +1,6 @@
 import pytest
 
-from jitnet.support.numerals import looks_like_quantity, quantity_of
+from jitnet.support.notation import looks_like_quantity, quantity_of
 
 
 @pytest.mark.parametrize(

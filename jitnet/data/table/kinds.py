@@ -10,9 +10,8 @@ import numpy as np
 from jitnet.data.table import readers
 from jitnet.data.table.cells import Cells, Factored, Place, Value, factored, value_of
 from jitnet.data.table.readers import GAP_WORDS, Reading
-from jitnet.support.dates import CLOCK, DATE_ORDERS
-from jitnet.support.frames import INDEX_NAME
-from jitnet.support.numerals import looks_like_quantity, quantity_of
+from jitnet.support.arrays import INDEX_NAME
+from jitnet.support.notation import CLOCK, DATE_ORDERS, looks_like_quantity, quantity_of
 
 SAMPLED_CELLS = 64
 FEWEST_IDS = 20  # fewer numbers may all differ by chance

@@ -11,8 +11,7 @@ from datetime import datetime, time, timedelta, timezone
 from typing import Any, NamedTuple
 
 from jitnet.data.table.cells import Value, value_of
-from jitnet.support.dates import CLOCK, clock_seconds, moments
-from jitnet.support.numerals import quantity_of
+from jitnet.support.notation import CLOCK, clock_seconds, moments, quantity_of
 
 GAP_WORDS = frozenset({"", "?", "-", "--", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
 HOUR, DAY = 3600, 86400

@@ -8,8 +8,7 @@ import numpy as np
 
 from jitnet.data.samples import require_rows
 from jitnet.data.table.cells import Cells, Factored, factored
-from jitnet.support.arrays import REAL_KINDS
-from jitnet.support.frames import as_narwhals, is_frame, is_pandas
+from jitnet.support.arrays import REAL_KINDS, as_narwhals, is_frame, is_pandas
 
 Names = Sequence[str]
 

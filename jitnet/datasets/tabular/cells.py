@@ -2,8 +2,7 @@
 
 import unicodedata
 
-from jitnet.support.dates import moments
-from jitnet.support.numerals import looks_like_quantity, readings
+from jitnet.support.notation import looks_like_quantity, moments, readings
 
 GAPS = frozenset({"", "?", "#n/a", "n/a", "na", "nan", "null"})
 TRUTH_VALUES = {"false": 0.0, "true": 1.0}

@@ -19,8 +19,7 @@ from jitnet.datasets.tabular.cells import GAPS, TRUTH_VALUES, folded, is_gap, ki
 from jitnet.datasets.tabular.sheet import SEPARATOR, Sheet
 from jitnet.errors import FormatError
 from jitnet.support.arrays import FLOAT32_OVERFLOW, LARGEST_EXACT_INTEGER
-from jitnet.support.dates import ISO_DATE, moments
-from jitnet.support.numerals import OTHER_MARK, quantity_of, readings
+from jitnet.support.notation import ISO_DATE, OTHER_MARK, moments, quantity_of, readings
 
 MAX_LABEL_CHARACTERS = 256
 

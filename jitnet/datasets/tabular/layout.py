@@ -9,7 +9,7 @@ import numpy as np
 
 from jitnet.datasets.tabular.cells import counts_up, folded, is_gap, kind_of
 from jitnet.datasets.tabular.text import CsvText, Row
-from jitnet.support.numerals import readings
+from jitnet.support.notation import readings
 
 _LONG_RUN = 8  # So many numbers are seldom in order by chance.
 _USUAL_HEADINGS = frozenset({"category", "class", "label", "labels", "target"})

@@ -15,7 +15,7 @@ from jitnet.datasets.tabular.layout import Layout
 from jitnet.datasets.tabular.roles import features_of, positions
 from jitnet.datasets.tabular.sheet import Sheet
 from jitnet.datasets.tabular.text import CsvText, Row
-from jitnet.support.dates import DATE_ORDERS
+from jitnet.support.notation import DATE_ORDERS
 
 Key = int | str  # a column's index or name
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from jitnet.datasets.tabular.cells import counts_up, folded
 from jitnet.datasets.tabular.layout import Layout
-from jitnet.support.frames import INDEX_NAME
+from jitnet.support.arrays import INDEX_NAME
 
 
 def positions(layout: Layout, keys: list[int | str]) -> list[int]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jitnet.datasets.gzipped import GZIP_ERRORS, unpacked
 from jitnet.datasets.tabular.cells import kind_of
 from jitnet.errors import FormatError
-from jitnet.support.numerals import readings
+from jitnet.support.notation import readings
 
 MAX_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 24

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jitnet.data.tokens import IDS, TYPES
+from jitnet.data.inputs import IDS, TYPES
 from jitnet.formats.huggingface.body import hidden_states
 from jitnet.formats.huggingface.builder import Builder
 from jitnet.formats.huggingface.config import ANSWERS, SEQUENCE, Config
