@@ -9,6 +9,8 @@ import numpy as np
 
 import jitnet as jn
 from jitnet.formats.native import container
+from jitnet.layers.sequence.attention import Mixing
+from jitnet.layers.sequence.positions import Rotation
 
 
 def randomized(net, seed=0):
@@ -110,6 +112,13 @@ def every_sequence_layer():
     net = jn.Net.from_graph(inputs, outputs, loss="cross_entropy", seed=5)
     net.params[:] += np.random.default_rng(0).normal(0, 0.1, net.params.size)
     return net
+
+
+def plain_attention():
+    """Attention from its parts, with one head of keys and values for two of queries."""
+    x = jn.Input(3, sequence=True)
+    q, k = Rotation(2, base=50)(jn.Dense(8)(x)), Rotation(1, base=50)(jn.Dense(4)(x))
+    return jn.Net.from_graph(x, Mixing(2, causal=True, scale=0.3)(q, k, jn.Dense(4)(x)), seed=0)
 
 
 def sequence_data(rows=6):

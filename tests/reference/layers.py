@@ -354,9 +354,9 @@ def embedding(w, ids, pad=None):
     return w[ids], backward
 
 
-def attention(q, k, v, causal, mask=1):
+def attention(q, k, v, causal, mask=1, scale=None):
     """On one sample's (heads, steps, width). `mask` scales the weights, as dropout does."""
-    scale = q.shape[-1] ** -0.5
+    scale = scale or q.shape[-1] ** -0.5
     scores = scale * q @ k.swapaxes(1, 2)
     p, unweigh = activation(
         np.where(np.tri(*scores.shape[1:]) >= causal, scores, -np.inf), "softmax"
@@ -369,12 +369,14 @@ def attention(q, k, v, causal, mask=1):
     return p * mask @ v, backward
 
 
-def angles(steps, width):
-    return np.outer(np.arange(steps), 10000.0 ** -(np.arange(0, width, 2) / width))
+def angles(steps, width, base=10_000):
+    return np.outer(np.arange(steps), base ** -(np.arange(0, width, 2) / width))
 
 
-def rotate(x, sign=1):
+def rotate(x, base=10_000, sign=1):
     """The halves of each head, (heads, steps, width), are real and imaginary parts."""
     real, imaginary = np.split(x, 2, axis=-1)
-    turned = (real + 1j * imaginary) * np.exp(1j * sign * angles(*x.shape[1:]))
-    return np.concatenate([turned.real, turned.imag], axis=-1), lambda dy: rotate(dy, -sign)[0]
+    turned = (real + 1j * imaginary) * np.exp(1j * sign * angles(*x.shape[1:], base))
+    return np.concatenate([turned.real, turned.imag], axis=-1), lambda dy: rotate(dy, base, -sign)[
+        0
+    ]

@@ -44,8 +44,8 @@ def as_sequence(layer, x):
 
 def positions(layer, x, W=None):
     if W is None:
-        turned = ops.angles(x.lengths.max(), width := x.value.shape[1])
-        W = np.stack([np.sin(turned), np.cos(turned)], -1).reshape(len(turned), -1)[:, :width]
+        angles = ops.angles(x.lengths.max(), width := x.value.shape[1])
+        W = np.stack([np.sin(angles), np.cos(angles)], -1).reshape(len(angles), -1)[:, :width]
     return x + W[np.concatenate([np.arange(steps) for steps in x.lengths])]
 
 
@@ -104,25 +104,37 @@ def projected(x, arrays, name):
     return x.through(ops.dense, arrays[f"{name}.W"], arrays.get(f"{name}.b", 0))
 
 
-def attention(layer, x, other=None, *, rate=None, **arrays):
-    rate = layer.dropout if rate is None else rate
-    sources = {"query": x, "key": other or x, "value": other or x}
-    batches = [projected(each, arrays, name).sequences() for name, each in sources.items()]
-    key, mixed = rate and x.tape.noise and next(x.tape.noise), []
-    for sample, qkv in enumerate(zip(*batches, strict=True)):
-        q, k, v = (each.reshaped(len(each.value), layer.heads, -1).swapped() for each in qkv)
-        if layer.rotary:
-            q, k = q.through(ops.rotate), k.through(ops.rotate)
-        mask, (heads, queries, _), keys = 1, q.value.shape, k.value.shape[1]
+def turned(x, heads, base=10_000):
+    by_head = (each.reshaped(len(each.value), heads, -1).swapped() for each in x.sequences())
+    ys = (each.through(ops.rotate, base).swapped() for each in by_head)
+    return end_to_end([y.reshaped(len(y.value), -1) for y in ys])
+
+
+def mixing(layer, *qkv, rate=None):
+    rate, heads, tape = layer.dropout if rate is None else rate, layer.heads, qkv[0].tape
+    key, mixed = rate and tape.noise and next(tape.noise), []
+    width = qkv[0].value.shape[1] // heads
+    for sample, steps in enumerate(zip(*(x.sequences() for x in qkv), strict=True)):
+        q, k, v = (each.reshaped(len(each.value), -1, width).swapped() for each in steps)
+        k, v = (each[np.arange(heads) * len(each.value) // heads] for each in (k, v))
+        mask, queries, keys = 1, q.value.shape[1], k.value.shape[1]
         if key:  # each query of each head has a stream of its own
             own = (
                 noise.scramble(key, sample * heads + h, i) for h, i in np.ndindex(heads, queries)
             )
             chances = np.array([noise.uniform(each, keys) for each in own])
             mask = noise.mask(chances.reshape(heads, queries, keys), rate)
-        y = q.through(ops.attention, k, v, layer.causal, mask)
+        y = q.through(ops.attention, k, v, layer.causal, mask, getattr(layer, "scale", None))
         mixed.append(y.swapped().reshaped(queries, -1))
-    return projected(end_to_end(mixed), arrays, "output")
+    return end_to_end(mixed)
+
+
+def attention(layer, x, other=None, *, rate=None, **arrays):
+    sources = {"query": x, "key": other or x, "value": other or x}
+    q, k, v = (projected(each, arrays, name) for name, each in sources.items())
+    if layer.rotary:
+        q, k = turned(q, layer.heads), turned(k, layer.heads)
+    return projected(mixing(layer, q, k, v, rate=rate), arrays, "output")
 
 
 def layer_norm(layer, x, gamma, beta=0):
@@ -170,10 +182,12 @@ RULES = {
     "LSTM": recurrent(lstm_cell),
     "LayerNorm": layer_norm,
     "MaxPool1D": pool(ops.max_pool),
+    "Mixing": mixing,
     "Pad1D": lambda layer, x: as_images(x, ops.pad, ((0, 0), layer.steps)),
     "Positions": positions,
     "RNN": recurrent(rnn_cell),
     "Reverse": lambda _, x: end_to_end([each[::-1] for each in x.sequences()]),
+    "Rotation": lambda layer, x: turned(x, layer.heads, layer.base),
     "SequencePool": sequence_pool,
     "TransformerBlock": transformer_block,
 }

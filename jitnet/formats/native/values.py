@@ -18,6 +18,8 @@ from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
 from jitnet.layers.preprocessing import TargetScale
 from jitnet.layers.rows import Container
+from jitnet.layers.sequence.attention import Mixing
+from jitnet.layers.sequence.positions import Rotation
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.table import TableEmbedding
 from jitnet.layers.values import Input
@@ -40,7 +42,7 @@ BUILT_IN: dict[str, type] = {
     ]
     for name in names
     if getattr(module, name) not in BASES
-} | {cls.__name__: cls for cls in (Augment, Input, TableEmbedding)}
+} | {cls.__name__: cls for cls in (Augment, Input, Mixing, Rotation, TableEmbedding)}
 NAME_OF_BUILT_IN = {cls: name for name, cls in BUILT_IN.items()}
 
 # What JSON lacks is written as {"the type's name": text}. Each has its writer and its reader.

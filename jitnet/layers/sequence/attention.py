@@ -1,6 +1,9 @@
 """Attention, and the transformer block around it."""
 
+import math
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import attention
@@ -9,14 +12,16 @@ from jitnet.layers.activation import Dropout, activated, checked_activation
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.dense import Dense
+from jitnet.layers.gather import Gather
 from jitnet.layers.merge import Add
 from jitnet.layers.norm import LayerNorm
+from jitnet.layers.preprocessing import Rescale
 from jitnet.layers.rows import Container
 from jitnet.layers.sequence.positions import Rotation
 from jitnet.layers.sequence.specs import require_sequence
 from jitnet.layers.tracing import Tracer
 from jitnet.layers.weighted import Weighted
-from jitnet.support import arguments
+from jitnet.support import Fixed, arguments
 
 Rates: TypeAlias = float | tuple[float, ...]
 
@@ -38,21 +43,63 @@ class Projection(Dense):
         return self._weighted_layout(x.shaped(units), (x.size, units))
 
 
-class Mixing(Layer):
-    """softmax(Q Kᵀ / √width) V: the part of `Attention` between its projections."""
+class Mixing(Fixed, Layer):
+    """softmax(`scale` Q Kᵀ) V for each of `heads`: the part of `Attention` between its projections.
 
-    def __init__(self, heads: int, causal: bool, dropout: float) -> None:
-        self.heads, self.causal, self.dropout = heads, causal, dropout
+    It is called on the queries, the keys and the values, each (steps, heads x a head's width), and
+    gives the queries' shape. Keys and values may have fewer heads, each of which then serves
+    several neighbouring heads of queries. `scale` is by default 1 / √(a head's width).
+    """
+
+    _input_counts = 3, 3
+
+    def __init__(
+        self, heads: int, *, causal: bool = False, scale: float | None = None, dropout: float = 0.0
+    ) -> None:
+        self.heads = arguments.whole(heads, "Mixing: heads")
+        self.causal = arguments.flag(causal, "Mixing: causal")
+        self.scale = None if scale is None else arguments.real(scale, "Mixing: scale", above=0)
+        self.dropout = arguments.real(dropout, "Mixing: dropout", least=0, below=1)
 
     @property
     def _traits(self) -> Traits:
         return Traits(backward_reads="x", takes_any_lengths=True, looks_ahead=not self.causal)
 
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        q, k, v = xs
+        queries, keys, _ = specs = list(map(tracer.spec, xs))
+        self._layout(*specs)
+        width = queries.depth // self.heads
+        if keys.depth < queries.depth:
+            by_head = np.arange(keys.depth).reshape(-1, width)
+            repeated = by_head.repeat(queries.depth // keys.depth, axis=0).ravel()
+            k, v = (tracer.node(Gather(repeated), each) for each in (k, v))
+        if self.scale:
+            q = tracer.node(Rescale(self.scale * math.sqrt(width)), q)
+        return tracer.node(self, q, k, v)
+
     def _layout(self, q: Spec, k: Spec, v: Spec) -> Layout:
+        for x in (q, k, v):
+            require_sequence(x)
+        if q.depth % self.heads:
+            raise ValueError(f"{self.heads} heads must divide its queries' width, {q.depth}.")
+        if k.depth != v.depth or k.depth % (q.depth // self.heads) or q.depth % k.depth:
+            raise ValueError(
+                f"its keys and values are {k.depth} and {v.depth} wide, but both must be the same "
+                f"number of heads of {q.depth // self.heads}, which divides {self.heads}."
+            )
+        if not _are_as_long(k, v):
+            raise ValueError("its keys and values must come from one sequence.")
+        if self.causal and not _are_as_long(q, k):
+            raise ValueError("causal is for a sequence that attends to itself.")
         return Layout(q)
 
     def _wire(self, plan: Plan, y: Signal, *qkv: Signal) -> None:
         attention.wire(plan, y, qkv, self.heads, self.causal, self.dropout if plan.train else 0.0)
+
+
+def _are_as_long(a: Spec, b: Spec) -> bool:
+    return a.steps == b.steps and (a.steps > 0 or a.timeline == b.timeline)
 
 
 class Attention(Container):
@@ -103,7 +150,7 @@ class Attention(Container):
         v = tracer.call(value, xs[-1], units=width)
         if self.rotary:
             q, k = (tracer.node(Rotation(self.heads), each) for each in (q, k))
-        mixed = tracer.node(Mixing(self.heads, self.causal, self.dropout), q, k, v)
+        mixed = tracer.node(Mixing(self.heads, causal=self.causal, dropout=self.dropout), q, k, v)
         return tracer.call(output, mixed, units=width)
 
 

@@ -25,18 +25,18 @@ def _places(plan: Plan, x: Signal) -> Floats:
     return timeline.shared["places"]
 
 
-def speeds_of(width: int) -> Doubles:
+def speeds_of(width: int, base: float = LONGEST_WAVE) -> Doubles:
     """Return the angle by which each pair of channels turns from one step to the next."""
-    return np.asarray(LONGEST_WAVE ** -(np.arange(0, width, 2) / width))
+    return np.asarray(base ** -(np.arange(0, width, 2) / width))
 
 
-def _waves(plan: Plan, x: Signal, width: int, in_halves: bool) -> Floats:
-    shared = plan.timeline(x.spec).shared
-    if (width, in_halves) not in shared:
-        places, speeds = _places(plan, x), speeds_of(width)
-        waves = shared[width, in_halves] = plan.buffer(width)
+def _waves(plan: Plan, x: Signal, speeds: Doubles, width: int, in_halves: bool) -> Floats:
+    shared, key = plan.timeline(x.spec).shared, (speeds.tobytes(), width, in_halves)
+    if key not in shared:
+        places = _places(plan, x)
+        waves = shared[key] = plan.buffer(width)
         plan.forward(waves_at.bind(waves, places, speeds, width, in_halves, plan.samples))
-    return shared[width, in_halves]
+    return shared[key]
 
 
 class Positions(Fixed, Layer):
@@ -72,7 +72,8 @@ class Positions(Fixed, Layer):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if not self.learned:
-            Add()._wire(plan, y, x, Signal(x.spec, _waves(plan, x, x.depth, False), None))
+            waves = _waves(plan, x, speeds_of(x.depth), x.depth, False)
+            Add()._wire(plan, y, x, Signal(x.spec, waves, None))
             return
         rows, timeline = plan.signal(x.spec, plan.learning), plan.timeline(x.spec)
         if self.skips_pad and timeline.padded_ids and not plan.session_steps:
@@ -84,17 +85,33 @@ class Positions(Fixed, Layer):
         Add()._wire(plan, y, x, rows)
 
 
-class Rotation(Layer):
-    """Rotary positions, for the queries and keys of so many heads. Only `Attention` makes these."""
+class Rotation(Fixed, Layer):
+    """Rotary positions: turns the queries or keys of so many `heads` by their places.
+
+    Channels i and i + width / 2 of each head are a point in a plane, which turns by the angle
+    `base`^(-2 i / width) from one step to the next. The shape is kept.
+    """
 
     _traits = Traits(backward_reads="", elementwise=True)
 
-    def __init__(self, heads: int) -> None:
-        self.heads = heads
+    def __init__(self, heads: int, *, base: float = LONGEST_WAVE) -> None:
+        self.heads = arguments.whole(heads, "Rotation: heads")
+        self.base = arguments.real(base, "Rotation: base", least=1)
+
+    def speeds(self, width: int) -> Doubles:
+        """Return the angle by which each point of a head of this width turns in a step."""
+        return speeds_of(width, self.base)
+
+    def _layout(self, x: Spec) -> Layout:
+        require_sequence(x)
+        if x.depth % (2 * self.heads):
+            raise ValueError(f"its width, {x.depth}, is not {self.heads} heads of an even width.")
+        return Layout(x)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         width = x.depth // self.heads
-        waves, sizes = _waves(plan, x, width, True), (self.heads, width, plan.samples)
+        waves = _waves(plan, x, self.speeds(width), width, True)
+        sizes = self.heads, width, plan.samples
         plan.forward(rotate.bind(y.w, x.w, waves, 1.0, *sizes))
         if x.dw is not None:
             plan.backward(rotate.bind(x.dw, y.gradient, waves, -1.0, *sizes))

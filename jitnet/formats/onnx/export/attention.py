@@ -62,7 +62,7 @@ def _positions(writer: Writer, layer: layers.Positions) -> None:
 def _rotation(writer: Writer, op: Rotation) -> None:
     """(a, b) becomes (a, b) cos + (-b, a) sin, where a and b are the halves of a head."""
     width = writer.input_spec.depth // op.heads
-    speeds = speeds_of(width)
+    speeds = op.speeds(width)
 
     def for_all_heads(first_half: Doubles, phase: float) -> str:
         return writer.unsqueezed(_sines(writer, np.append(first_half, speeds), phase), 1)
