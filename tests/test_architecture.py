@@ -18,7 +18,7 @@ ORDER = [
     {"support"},
     {"runtime"},
     {"kernels"},
-    {"vol", "graph"},
+    {"vol", "graph", "weights"},
     {"engine"},
     {"layers"},
     {"losses", "evaluation", "schedules"},

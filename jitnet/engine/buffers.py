@@ -1,40 +1,13 @@
 """The memory that kernels work on."""
 
-import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from jitnet.runtime import Chunks, Floats
-from jitnet.runtime.native import host
 from jitnet.runtime.native.words import address
-
-LINE_FLOATS = 16
-
-physical_bytes = functools.cache(host.memory_bytes)
-
-
-def require_memory(floats: int, what: str) -> None:
-    """Refuse now what the system would promise, and then kill the process for touching."""
-    available = physical_bytes()
-    if 4 * floats > available:
-        raise MemoryError(
-            f"{what} would take {4 * floats / 2**30:,.1f} GiB, "
-            f"and this process may have {available / 2**30:,.1f} GiB."
-        )
-
-
-def aligned(size: int, make: Callable[..., Floats]) -> Floats:
-    """Return values that start on a cache line, with a spare one behind them."""
-    require_memory(size, "A buffer")
-    block = make(size + 2 * LINE_FLOATS, np.float32)
-    start = -(address(block) // 4) % LINE_FLOATS
-    return block[start : start + size]
-
-
-def zeros(size: int) -> Floats:
-    return aligned(size, np.zeros)
+from jitnet.weights.memory import aligned, require_memory  # noqa: F401
 
 
 class Buffer:

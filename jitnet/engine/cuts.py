@@ -6,9 +6,9 @@ Work is counted in floating-point operations. A core does about 100,000 in a mic
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitnet.engine.buffers import LINE_FLOATS
 from jitnet.graph import Spec
 from jitnet.runtime import Chunks, Ints, LiveChunks, ceil_div, cut
+from jitnet.weights.memory import LINE_FLOATS
 
 SERIAL_WORK = 2.5e6  # a prediction below this is not worth a second thread
 TASK_WORK = 5e6  # the least that is worth a task of its own

@@ -7,16 +7,16 @@ which pass applies a ReLU, and how the gradients of a fork are added.
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plan import LazyTable, Plan, Signal
-from jitnet.graph import Graph, Node, Spec
+from jitnet.graph import Graph, Node
 from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import NO_FLOOR
 from jitnet.kernels.sparse import densify
-from jitnet.runtime import Floats
 from jitnet.runtime.native.words import address
+from jitnet.weights import NO_WEIGHTS, Store
 
 
 class Traits(NamedTuple):
@@ -36,14 +36,6 @@ class Traits(NamedTuple):
     forgets_steps: bool = False  # it needs earlier steps, and keeps none for a session
 
 
-class Op(Protocol):
-    _grads: Floats
-    _traits: Traits
-
-    def _cost(self, y: Spec, *xs: Spec) -> Cost: ...
-    def _wire(self, plan: Plan, y: Signal, *xs: Signal) -> None: ...
-
-
 def costs_of(graph: Graph) -> list[Cost]:
     costs = []
     for node in (node for _, node in graph.steps if not node.is_tail):
@@ -53,13 +45,15 @@ def costs_of(graph: Graph) -> list[Cost]:
     return costs
 
 
-def lazy_tables_of(graph: Graph, sparse_inputs: Collection[str]) -> dict[int, LazyTable]:
+def lazy_tables_of(
+    graph: Graph, store: Store, sparse_inputs: Collection[str]
+) -> dict[int, LazyTable]:
     """Find the weights that every reader uses by rows, and key them as `Plan.lazy_tables`."""
     sparse = {graph.inputs[name] for name in sparse_inputs if name in graph.needed_inputs}
     sparse = {number for number in sparse if _may_stay_sparse(graph, number)}
     tables, read_whole = {}, set()
-    for node in (node for _, node in graph.steps if node.op._grads.size):
-        x, start = graph.nodes[node.inputs[0]].spec, address(node.op._grads)
+    for node in (node for _, node in graph.steps if node.weights):
+        x, start = graph.nodes[node.inputs[0]].spec, address(store[node.weights].grads)
         if x.ids or node.inputs[0] in sparse:
             tables[start] = LazyTable(x.ids or x.size, node.spec.size, [])
         else:
@@ -67,7 +61,9 @@ def lazy_tables_of(graph: Graph, sparse_inputs: Collection[str]) -> dict[int, La
     return {start: table for start, table in tables.items() if start not in read_whole}
 
 
-def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashable, Signal]:
+def lower(
+    graph: Graph, store: Store, plan: Plan, inputs: Mapping[str, Signal]
+) -> dict[Hashable, Signal]:
     """Add a graph's calls to a plan, and return its outputs. The inputs may be overwritten."""
     unread: dict[int, list[Signal]] = {}  # a signal for each of a value's readers
     spare: set[int] = set()  # values that their one reader may overwrite
@@ -77,8 +73,8 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
         if graph.only_reader(number) is not None and not is_needed_later:
             spare.add(number)
 
-    uses = Counter(address(node.op._grads) for _, node in graph.steps if node.op._grads.size)
-    plan.disturbed.update(start for start, count in uses.items() if count > 1)
+    uses = Counter(node.weights for _, node in graph.steps if node.weights)
+    plan.disturbed.update(address(store[name].grads) for name, count in uses.items() if count > 1)
     for name, number in graph.inputs.items():
         if number in graph.readers:
             offer(number, _readable(graph, plan, number, inputs[name]), is_needed_later=False)
@@ -89,7 +85,7 @@ def lower(graph: Graph, plan: Plan, inputs: Mapping[str, Signal]) -> dict[Hashab
         if traits.is_view or (traits.only_trains and not plan.train):
             offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
             continue
-        plan.begin_node(node.op._grads, node.is_frozen)
+        plan.begin_node(store[node.weights] if node.weights else NO_WEIGHTS, node.is_frozen)
         y = _output(plan, node, traits, xs, node.inputs[0] in spare)
         is_kept = y.dw is not None and "y" in traits.backward_reads
         if plan.fast and traits.takes_floor and not is_kept and _feeds_only_a_relu(graph, number):
@@ -113,8 +109,9 @@ def _readable(graph: Graph, plan: Plan, number: int, x: Signal) -> Signal:
 
 
 def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare: bool) -> Signal:
-    op: Op = node.op
-    has_gradient = any(x.dw is not None for x in xs) or (plan.learning and op._grads.size > 0)
+    has_gradient = any(x.dw is not None for x in xs) or (
+        plan.learning and plan.weights.grads.size > 0
+    )
     has_gradient &= not node.spec.ids
     x, size = xs[0], node.spec.size
     shares = plan.fast and traits.elementwise and x.spec == node.spec

@@ -12,9 +12,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from jitnet.engine.buffers import LINE_FLOATS, Buffer, buffer_of
+from jitnet.engine.buffers import Buffer, buffer_of
 from jitnet.engine.stages import Stage
 from jitnet.runtime import ceil_div
+from jitnet.weights.memory import LINE_FLOATS
 
 K = TypeVar("K", bound=Hashable)
 # This much stays in the caches anyway, and taking turns would only pass lines between cores.

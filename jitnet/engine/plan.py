@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jitnet.engine.buffers import Buffer, Prepared, buffer_of, require_memory, zeros
+from jitnet.engine.buffers import Buffer, Prepared, buffer_of
 from jitnet.engine.cuts import Cost, Cuts
 from jitnet.engine.timeline import Timeline, capacity_of, costs_by_sample
 from jitnet.graph import Spec
@@ -24,6 +24,8 @@ from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel,
 from jitnet.runtime.clock import TAKEN
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
+from jitnet.weights import NO_WEIGHTS, Weights
+from jitnet.weights.memory import require_memory, zeros
 
 # A kernel call; calls that are independent of each other; or Python, such as a user's layer.
 Action: TypeAlias = Call | list[Call] | Callable[[], None]
@@ -105,9 +107,9 @@ class Plan:
         self.session_steps, self.fed = session_steps, np.zeros(1, np.int64)
         self.memories: dict[Buffer, tuple[int, type[np.generic]]] = {}
         # Of the node that is being added: its rows, which are steps if it gives a sequence, how
-        # they are cut, whether it is frozen, and where its gradient goes.
+        # they are cut, whether it is frozen, its weights, and where their gradient goes.
         self.cuts, self.samples = self.batch, self.batch.samples
-        self.frozen, self.grads = False, NOTHING
+        self.frozen, self.weights, self.grads = False, NO_WEIGHTS, NOTHING
         self.preparations: dict[Hashable, Call] = {}  # depend on the weights alone
         self.conversions: list[Call] = []  # bring a route's summed gradient into the usual layout
         self.forward_actions: list[Action] = []
@@ -229,8 +231,9 @@ class Plan:
         """Whether the node that is being added must give its parameters' gradients."""
         return self.gradients and not (self.fast and self.frozen)
 
-    def begin_node(self, grads: Floats, frozen: bool) -> None:
+    def begin_node(self, weights: Weights, frozen: bool) -> None:
         """Passes overwrite, so each further use of a layer gets a gradient of its own to add."""
+        self.weights, grads = weights, weights.grads
         self.lazy_table = self.lazy_tables.get(address(grads))
         if self.lazy_table:  # only a bias is left
             grads = grads[self.lazy_table.rows * self.lazy_table.width :]

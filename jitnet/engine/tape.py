@@ -18,6 +18,7 @@ from jitnet.runtime.clock import STEP, new_clock
 from jitnet.runtime.jit import Calls
 from jitnet.support.ragged import Framing, Ragged
 from jitnet.vol import Vol
+from jitnet.weights import Store
 
 Samples = NDArray[Any] | Ragged
 
@@ -57,7 +58,7 @@ class PlainKey(NamedTuple):
 class PlainPasses:
     """A plain plan. Values are copied in and out, so no kernel ever sees a user's buffer."""
 
-    def __init__(self, graph: Graph, key: PlainKey, clock: Ints) -> None:
+    def __init__(self, graph: Graph, store: Store, key: PlainKey, clock: Ints) -> None:
         capacities = dict(zip(graph.inputs, key.capacities, strict=True))
         mode = Mode(key.train, True, fast=False)
         self.plan = plan = Plan(costs_of(graph), key.rows, clock, mode, None, capacities)
@@ -66,7 +67,7 @@ class PlainPasses:
             for name, number in graph.inputs.items()
         }
         self.outputs, self._values, self._gradients = {}, {}, {}
-        for name, y in lower(graph, plan, self.inputs).items():
+        for name, y in lower(graph, store, plan, self.inputs).items():
             plan.over(y.spec)
             if y.dw is None:
                 y = y._replace(dw=plan.buffer(y.size))
@@ -139,9 +140,9 @@ class PlainPasses:
 class Tape:
     """Remembers the last forward pass, which a backward pass needs, and reuses its buffers."""
 
-    def __init__(self, graph: Graph, seed: int, training_passes: int = 0) -> None:
+    def __init__(self, graph: Graph, store: Store, seed: int, training_passes: int = 0) -> None:
         self.graph, self.seed, self.training_passes = graph, seed, training_passes
-        self._clock = new_clock(seed)
+        self._store, self._clock = store, new_clock(seed)
         self._owners = list({id(o): o for node in graph.nodes for o in node.owners}.values())
         self._workspace: Workspace[PlainPasses] = Workspace()
         self._has_met_a_vol = False  # until then, nobody can see an input's gradient
@@ -177,7 +178,7 @@ class Tape:
         return as_steps(vol) if spec.steps else np.asarray(vol)
 
     def _new_passes(self, key: PlainKey, _: object) -> PlainPasses:
-        return PlainPasses(self.graph, key, self._clock)
+        return PlainPasses(self.graph, self._store, key, self._clock)
 
     def pending(self, owner: str) -> tuple[PlainPasses, dict[Hashable, Vol]]:
         """Return the passes and the outputs of the last forward pass."""

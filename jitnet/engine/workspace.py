@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
-from jitnet.engine import buffers
 from jitnet.runtime import NOTHING
 from jitnet.runtime.native.words import address
+from jitnet.weights.memory import zeros
 
 # What programs hold of their own may add up to a few times the largest's, or to a small amount.
 KEPT_PROGRAMS, KEPT_FLOATS = 4, 4 << 20
@@ -28,7 +28,7 @@ class MemoryBlock:
 
     def reserve(self, size: int) -> None:
         if size > self.values.size:
-            values = buffers.zeros(size)
+            values = zeros(size)
             self.values, self.address = values, address(values)
 
 

@@ -87,7 +87,7 @@ def load(
             raise ValueError("head and token_types are only for a Hugging Face folder.")
         match kind:
             case "native":
-                net = models.restore_net(*container.read(file), supplied)
+                net = Net._from_blueprint(models.blueprint_of(*container.read(file), supplied))
             case "onnx":
                 from jitnet.formats.onnx.reader import model
 

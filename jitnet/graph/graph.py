@@ -17,6 +17,7 @@ class Node(NamedTuple):
     owners: tuple[Any, ...] = ()  # the user's layers that this is, or is a part of
     label: str = ""  # how an error names it
     is_tail: bool = False  # it is the `activation=` of the node that it reads
+    weights: str = ""  # their name in the store, such as "3.attention.query", if it has any
 
     @property
     def is_frozen(self) -> bool:

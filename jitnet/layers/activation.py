@@ -126,7 +126,7 @@ class PReLU(Fixed, Layer):
         return Layout(x, {"slope": Declared((x.depth,), 0.25)})
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        shared = x.w, self._params, x.pixels, plan.samples
+        shared = x.w, plan.weights.params, x.pixels, plan.samples
         plan.forward(prelu_forward.bind(y.w, *shared))
         if y.dw is not None:
             dx, partials, sums = gradient_buffers(plan, x)

@@ -1,6 +1,5 @@
 """A layer's arrays: how it declares them, and the named views that users see."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from jitnet.graph import Spec
 from jitnet.runtime import Floats
-from jitnet.support import Shape, as_numeric, require_finite
+from jitnet.support import Shape, as_numeric
+from jitnet.weights import Shapes
 
 
 class Declared(NamedTuple):
@@ -17,6 +17,12 @@ class Declared(NamedTuple):
     shape: Shape
     first: Any | Callable[[Floats, np.random.Generator], None] = 0.0
     penalised: bool = False  # by L1 and L2
+
+    def fill(self, out: Floats, rng: np.random.Generator) -> None:
+        if callable(self.first):
+            self.first(out, rng)
+        else:
+            out[...] = self.first
 
 
 class Layout(NamedTuple):
@@ -27,25 +33,13 @@ class Layout(NamedTuple):
     state: Mapping[str, Declared] = {}
 
     @property
-    def shapes(self) -> tuple[dict[str, Shape], dict[str, Shape]]:
-        return shapes_of(self.params), shapes_of(self.state)
+    def arrays(self) -> dict[str, Declared]:
+        return {**self.params, **self.state}
 
-
-def shapes_of(arrays: Mapping[str, Declared]) -> dict[str, Shape]:
-    return {name: array.shape for name, array in arrays.items()}
-
-
-def size_of(arrays: Mapping[str, Declared]) -> int:
-    return sum(math.prod(array.shape) for array in arrays.values())
-
-
-def fill(flat: Floats, arrays: Mapping[str, Declared], rng: np.random.Generator) -> None:
-    for name, view in Views.over(flat, shapes_of(arrays)).items():
-        if callable(first := arrays[name].first):
-            first(view, rng)
-        else:
-            require_finite(np.asarray(first), name)
-            view[...] = first
+    @property
+    def shapes(self) -> Shapes:
+        kinds = self.params, self.state
+        return Shapes(*({role: array.shape for role, array in kind.items()} for kind in kinds))
 
 
 def assign(target: Floats, values: Any, name: str) -> None:
@@ -58,12 +52,6 @@ def assign(target: Floats, values: Any, name: str) -> None:
 
 class Views(dict[str, Floats]):
     """Named, writable views of a flat buffer. Assigning to a name copies into its view."""
-
-    @classmethod
-    def over(cls, flat: Floats, shapes: Mapping[str, Shape]) -> "Views":
-        ends = np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=np.int64)
-        pieces = zip(shapes.items(), np.split(flat, ends), strict=False)
-        return cls({name: piece.reshape(shape) for (name, shape), piece in pieces})
 
     def __missing__(self, name: str) -> Floats:
         if not self:

@@ -15,14 +15,16 @@ from jitnet.engine.tape import Tape, as_steps
 from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT, Spec, as_image
 from jitnet.graph.timing import Timing
-from jitnet.layers.arrays import Layout, Views, fill
-from jitnet.layers.tracing import Parameters, Tracer, Use
+from jitnet.layers.arrays import Layout, Views
+from jitnet.layers.tracing import Parameters, Tracer, Use, store_of
 from jitnet.layers.values import Input, Value, as_input, result_of
-from jitnet.runtime import NOTHING, Floats
+from jitnet.runtime import Floats
 from jitnet.runtime.clock import SEED, STEP
 from jitnet.support import Configured, Shape, arguments
 from jitnet.support.arrays import require_ids
 from jitnet.vol import Vol
+from jitnet.weights import NO_WEIGHTS, Shapes, Weights
+from jitnet.weights.store import views_of
 
 LayerT = TypeVar("LayerT", bound="Layer")
 SETTINGS = "trainable", "lr_multiplier", "penalty_multiplier"
@@ -65,11 +67,8 @@ class Layer(Configured):
 
     _input_counts: tuple[int, float] = 1, 1  # the fewest and the most values that it is called on
     _specs: tuple[Spec, ...] = ()  # once built: its inputs, and then its output
-    _param_shapes: Mapping[str, Shape] = {}
-    _state_shapes: Mapping[str, Shape] = {}
-    _params: Floats = NOTHING
-    _grads: Floats = NOTHING
-    _state: Floats = NOTHING
+    _weights: Weights = NO_WEIGHTS  # its own, in a store. Passes get theirs from their plan.
+    _has_setup = False  # a user's code runs when it is built
     _tape: Tape | None = None  # for use alone
     _randomness = 0, 0  # the seed and the count of training passes that a new tape starts from
     _owned = False
@@ -138,17 +137,19 @@ class Layer(Configured):
     @property
     def params(self) -> Views:
         """The parameters by name. A layer that contains others has theirs, as "layers.0.W"."""
-        return self._named(lambda layer: Views.over(layer._params, layer._param_shapes))
+        return self._named(lambda layer: views_of(layer._params, layer._weights.shapes.params))
 
     @property
     def grads(self) -> Views:
         """The gradients from the last backward pass, named and shaped as `params` are."""
-        return self._named(lambda layer: Views.over(layer._lent_grads(), layer._param_shapes))
+        return self._named(
+            lambda layer: views_of(layer._lent_grads(), layer._weights.shapes.params)
+        )
 
     @property
     def state(self) -> Views:
         """What is learned, but not from gradients, such as running statistics."""
-        return self._named(lambda layer: Views.over(layer._state, layer._state_shapes))
+        return self._named(lambda layer: views_of(layer._state, layer._weights.shapes.state))
 
     def build(self: LayerT, input_shape: int | Shape | Input, seed: int | None = None) -> LayerT:
         """Give the layer fresh parameters, for use without a Net, and return it.
@@ -238,13 +239,19 @@ class Layer(Configured):
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep arguments, settings and arrays, and nothing that is made of them."""
-        left_out = "_owned", "_copies", "_missed", "_alert", "_tape"
+        left_out = "_owned", "_copies", "_missed", "_alert", "_tape", "_weights"
         state = {k: v for k, v in vars(self).items() if k not in left_out}
         if self._tape:
             state["_randomness"] = self._tape.seed, self._tape.training_passes
         if self._specs:
             state["_specs"] = tuple(map(tuple, self._specs))
-        return state if self._grads.any() else state | {"_grads": None}
+        shapes, params, values, grads = self._weights
+        state |= {"_param_shapes": shapes.params, "_state_shapes": shapes.state}
+        return state | {
+            "_params": params,
+            "_state": values,
+            "_grads": grads if grads.any() else None,
+        }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         state = vars(self)
@@ -257,11 +264,14 @@ class Layer(Configured):
             for name in self._once_pickled:
                 state.pop(name, None)
         state["_specs"] = tuple(Spec(*fields) for fields in self._specs)
-        if self._grads is None:
-            state["_grads"] = np.zeros(self._params.size, np.float32)
+        shapes = Shapes(state.pop("_param_shapes", {}), state.pop("_state_shapes", {}))
+        params, values, grads = (state.pop(name, None) for name in ("_params", "_state", "_grads"))
+        params, values = (() if each is None else each for each in (params, values))
+        arrays = params, values, np.zeros(len(params), np.float32) if grads is None else grads
         # joblib and Ray hand over arrays on read-only memory, and kernels write regardless.
-        for name in ("_params", "_grads", "_state"):
-            state[name] = np.require(getattr(self, name), np.float32, ["C", "A", "W"])
+        self._weights = Weights(
+            shapes, *(np.require(a, np.float32, ["C", "A", "W"]) for a in arrays)
+        )
 
     def __copy__(self: LayerT) -> LayerT:
         return copy.deepcopy(self)  # two layers must never share a tape or children
@@ -280,7 +290,8 @@ class Layer(Configured):
     def _own_tape(self) -> Tape:
         if self._tape is None:
             tracer = self._traced(self._built_specs()[0])
-            self._tape = Tape(tracer.graph({OUTPUT: tracer.uses[-1].output}), *self._randomness)
+            graph = tracer.graph({OUTPUT: tracer.uses[-1].output})
+            self._tape = Tape(graph, store_of(graph), *self._randomness)
         return self._tape
 
     def _walk(self) -> Iterator["Layer"]:
@@ -294,10 +305,18 @@ class Layer(Configured):
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
         return Views(views)
 
+    @property
+    def _params(self) -> Floats:
+        return self._weights.params
+
+    @property
+    def _state(self) -> Floats:
+        return self._weights.state
+
     def _lent_grads(self) -> Floats:
         if self._traits.takes_ids or self._traits.takes_sparse:
             self._alert.listed = ()
-        return self._grads
+        return self._weights.grads
 
     def _take_ownership(self, alert: Alert | None = None) -> None:
         self._owned, self._alert = True, alert or self._alert
@@ -343,32 +362,22 @@ class Layer(Configured):
     def _first_arrays(self, use: Use, rng: np.random.Generator) -> Layout:
         return use.layout
 
-    def _move_into(
-        self,
-        use: Use,
-        params: Floats,
-        grads: Floats,
-        state: Floats,
-        rng: np.random.Generator | None,
-    ) -> None:
-        """Keep this layer's own arrays in these slices from now on. Once built, it keeps them."""
-        shapes = use.layout.shapes
-        if self._specs and shapes != (self._param_shapes, self._state_shapes):
-            raise ValueError(
-                f"its weights were made for an input of shape {self.input_shape}, "
-                f"and do not fit {use.specs[0].shape}; use a new layer here."
-            )
-        if rng is not None:
-            layout = self._first_arrays(use, rng)
-            fill(params, layout.params, rng)
-            fill(state, layout.state, rng)
-            self._randomness = int(rng.integers(2**63)), 0
+    def _seed_passes(self, seed: int) -> None:
+        self._randomness = seed, 0
+
+    def _move_into(self, use: Use, weights: Weights) -> None:
+        """Keep this layer's own arrays there from now on. Once built, it keeps their values."""
         if self._specs:
-            params[:], state[:] = self._params, self._state
-            if self._grads.any():  # zeros that are never written take no memory
-                grads[:] = self._grads
-        self._params, self._grads, self._state, self._tape = params, grads, state, None
-        self._param_shapes, self._state_shapes = shapes
+            own = self._weights
+            if weights.shapes != own.shapes:
+                raise ValueError(
+                    f"its weights were made for an input of shape {self.input_shape}, "
+                    f"and do not fit {use.specs[0].shape}; use a new layer here."
+                )
+            weights.params[:], weights.state[:] = own.params, own.state
+            if own.grads.any():  # zeros that are never written take no memory
+                weights.grads[:] = own.grads
+        self._weights, self._tape = weights, None
         self._specs = *use.specs, use.layout.output
 
 

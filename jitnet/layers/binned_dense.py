@@ -6,7 +6,6 @@ from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import dense
 from jitnet.kernels.fast import binned
 from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR
-from jitnet.layers.dense import Dense
 from jitnet.layers.table import Bins
 from jitnet.runtime import ceil_div
 
@@ -18,8 +17,8 @@ class BinnedDense:
 
     _traits = Traits(backward_reads="x", takes_floor=True)
 
-    def __init__(self, layer: Dense, bins: Bins) -> None:
-        self.layer, self.bins, self._grads = layer, bins, layer._grads
+    def __init__(self, bins: Bins) -> None:
+        self.bins = bins
 
     @staticmethod
     def suits(bins: Bins) -> bool:
@@ -27,7 +26,7 @@ class BinnedDense:
         return numbers <= min(len(bins.rows) / FEWEST_BINS, MOST_ADDITIONS)
 
     def _wire(self, plan: Plan, z: Signal, rest: Signal, x: Signal) -> None:
-        (w, b), cut = self.layer._weights_and_bias(), rest.size * z.size
+        (w, b), cut = plan.weights.flat("W", "b"), rest.size * z.size
         table, starts = self.bins.tables(x.size)
         inputs = np.flatnonzero(np.diff(starts)).astype(np.int64)
         places = plan.buffer(2 * inputs.size)

@@ -65,7 +65,7 @@ class Conv(Weighted):
         else:
             height, width, _ = padded_shape(x.shape, margins)
             window = window._replace(height=height, width=width, pad_top=0, pad_left=0)
-        job = Convolution(window, *self._weights_and_bias(), plan.grads)
+        job = Convolution(window, *plan.weights.flat("W", "b"), plan.grads)
         return Route(job, margins, plan, x, pool)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:

@@ -18,7 +18,7 @@ class ConvPool:
         height = (pool.out_height - 1) * pool.stride_y + pool.size_y - pool.pad_top
         width = (pool.out_width - 1) * pool.stride_x + pool.size_x - pool.pad_left
         self.pool = pool._replace(height=min(height, pool.height), width=min(width, pool.width))
-        self.conv, self.relu, self._grads = conv, relu, conv._grads
+        self.conv, self.relu = conv, relu
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         route, pool = self.conv._route(plan, x, self.pool), self.pool

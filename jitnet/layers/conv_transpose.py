@@ -73,7 +73,7 @@ class ConvTranspose(Weighted):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         window, margins = self._spread(x.shape)
-        job, canvas = Convolution(window, *self._weights_and_bias(), plan.grads), y
+        job, canvas = Convolution(window, *plan.weights.flat("W", "b"), plan.grads), y
         if margins != NO_MARGINS:
             spec = y.spec.shaped(*canvas_shape(window))
             canvas = plan.signal(spec, y.dw is not None)._replace(floor=y.floor)

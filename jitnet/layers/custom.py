@@ -11,7 +11,7 @@ from jitnet.layers.arrays import Declared, Layout, assign
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use
 from jitnet.runtime import Floats
-from jitnet.support import Shape, arguments, as_numeric
+from jitnet.support import Shape, arguments, as_numeric, require_finite
 
 
 def read_only(array: Floats) -> Floats:
@@ -38,6 +38,7 @@ class CustomLayer(Layer):
     """
 
     _once_pickled = ()
+    _has_setup = True
     _draft: dict[str, dict[str, Declared]] | None = None  # what `setup` has declared so far
 
     def setup(self, input_shape: Shape, rng: np.random.Generator) -> int | Shape:
@@ -74,6 +75,7 @@ class CustomLayer(Layer):
         if any(name in arrays for arrays in self._draft.values()):
             raise ValueError(f"it declares {name!r} twice.")
         array = as_numeric(values, name)
+        require_finite(array, name)
         self._draft[kind][name] = Declared(array.shape, array, penalised=name == "W")
 
     def _layout(self, x: Spec) -> Layout:
@@ -82,7 +84,7 @@ class CustomLayer(Layer):
             return self._set_up(x, np.random.default_rng(0))
         params, state = (
             {name: Declared(shape, penalised=name == "W") for name, shape in shapes.items()}
-            for shapes in (self._param_shapes, self._state_shapes)
+            for shapes in self._weights.shapes
         )
         return Layout(self._specs[-1], params, state)
 
@@ -112,9 +114,9 @@ class CustomLayer(Layer):
         grads = plan.grads
 
         def backward() -> None:
-            self._grads[:] = 0
+            self._weights.grads[:] = 0
             gradient = self.gradient(real(inputs), read_only(real(outputs)), real(dy))
-            grads[:] = self._grads
+            grads[:] = self._weights.grads
             if dx is not None:
                 assign(real(dx), gradient, f"{kind}'s gradient")
 

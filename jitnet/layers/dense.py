@@ -36,7 +36,7 @@ class Dense(Weighted):
         return self._weighted_layout(x.shaped(self.units), (x.size, self.units))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        w, b = self._weights_and_bias()
+        w, b = plan.weights.flat("W", "b")
         if x.sparse is not None:
             tables.sparse_product(plan, x, y, w, b)
             return

@@ -57,7 +57,7 @@ class Embedding(Fixed, Layer):
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if x.spec.steps and x.spec.pad is not None:
             plan.timeline(x.spec).padded_ids = x.w, x.spec.pad
-        tables.lookup(plan, x.w, y, self._params, x.spec.pad)
+        tables.lookup(plan, x.w, y, plan.weights.params, x.spec.pad)
 
 
 class Unembedding(Fixed, Layer):
@@ -83,7 +83,7 @@ class Unembedding(Fixed, Layer):
         use = next((use for use in tracer.uses if use.layer is self.embedding), None)
         if use is None:
             raise ValueError("its embedding must be among the layers before it.")
-        return tracer.node(TableProduct(self.embedding, use.specs[0]), *xs, owners=use.owners)
+        return tracer.node(TableProduct(self.embedding, use.specs[0]), *xs, tied_to=use)
 
 
 class TableProduct:
@@ -94,10 +94,6 @@ class TableProduct:
     def __init__(self, embedding: Embedding, ids: Spec) -> None:
         self.embedding, self.ids = embedding, ids
 
-    @property
-    def _grads(self) -> Floats:
-        return self.embedding._grads
-
     def _layout(self, x: Spec) -> Layout:
         if x.shape != (self.embedding.width,):
             raise ValueError(f"its input must be {self.embedding.width} wide, got {x.shape}.")
@@ -107,6 +103,6 @@ class TableProduct:
         return Cost(y.size, 1, y.size * x.size)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        dense.transposed_product(plan, x, y, self.embedding._params)
+        dense.transposed_product(plan, x, y, plan.weights.params)
         if plan.learning and (pad := self.ids.pad) is not None:
             plan.conversions.append(clear_all.bind(plan.grads[pad * x.size : (pad + 1) * x.size]))

@@ -53,15 +53,19 @@ class BatchNorm(Fixed, Layer):
         back_table = plan.allocate(size)
         sums = plan.totals(3 * x.depth, samples)
         from_batch = plan.train and not plan.frozen and plan.rows * x.pixels > 1
-        moments = plan.allocate(3 * x.depth) if from_batch else self._state
+        moments = plan.allocate(3 * x.depth) if from_batch else plan.weights.state
 
         if from_batch:
             table = plan.allocate(size)
             plan.forward(bn.batch_norm_sums.bind(sums, x.w, norm, samples))
-            plan.forward(bn.batch_norm_statistics.bind(moments, self._state, sums, norm, samples))
-            plan.forward(bn.batch_norm_coefficients.bind(table, moments, self._params, norm))
+            plan.forward(
+                bn.batch_norm_statistics.bind(moments, plan.weights.state, sums, norm, samples)
+            )
+            plan.forward(bn.batch_norm_coefficients.bind(table, moments, plan.weights.params, norm))
         else:
-            table = plan.prepare(bn.batch_norm_coefficients, size, moments, self._params, norm)
+            table = plan.prepare(
+                bn.batch_norm_coefficients, size, moments, plan.weights.params, norm
+            )
             if plan.train and not plan.frozen:  # another call may move them before backward runs
                 copy = moments, 1.0, moments.size, cut(1, 1)
                 moments = plan.prepare(add_backward, moments.size, *copy)
@@ -77,7 +81,7 @@ class BatchNorm(Fixed, Layer):
             plan.backward(
                 bn.batch_norm_gradient_sums.bind(sums, y.gradient, x.w, moments, norm, samples),
                 bn.batch_norm_backward_params.bind(
-                    plan.grads, back_table, sums, moments, self._params, norm, samples
+                    plan.grads, back_table, sums, moments, plan.weights.params, norm, samples
                 ),
             )
 
@@ -106,7 +110,7 @@ class LayerNorm(Fixed, Layer):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         moments, samples = plan.buffer(2 * x.pixels), plan.samples
-        shared = self._params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
+        shared = plan.weights.params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
         plan.forward(layer_norm_forward.bind(y.w, moments, x.w, *shared))
         if y.dw is not None:
             outputs = gradient_buffers(plan, x)
@@ -132,7 +136,7 @@ class RMSNorm(Fixed, Layer):
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         shrinks = plan.buffer(x.pixels)
-        shared = self._params, Norm(x.pixels, x.depth, self.eps, 0.0), plan.samples
+        shared = plan.weights.params, Norm(x.pixels, x.depth, self.eps, 0.0), plan.samples
         plan.forward(rms_norm_forward.bind(y.w, shrinks, x.w, *shared))
         if y.dw is not None:
             outputs = gradient_buffers(plan, x)
@@ -165,11 +169,11 @@ class GroupNorm(Fixed, Layer):
         sums = plan.totals(3 * x.depth, samples)
         tables = plan.scratch(coefficients_size(x.depth), samples)
         shared = Norm(x.pixels, x.depth, self.eps, 0.0), self.groups, samples
-        inputs = x.w, self._params, y.floor, *shared
+        inputs = x.w, plan.weights.params, y.floor, *shared
         plan.forward(group_norm_forward.bind(y.w, moments, sums, tables, *inputs))
         if y.dw is not None:
             dx, partials, totals = gradient_buffers(plan, x)
-            kept = y.gradient, x.w, moments, self._params, *shared
+            kept = y.gradient, x.w, moments, plan.weights.params, *shared
             plan.backward(group_norm_backward.bind(dx, partials, totals, sums, tables, *kept))
 
 

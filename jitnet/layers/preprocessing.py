@@ -150,5 +150,5 @@ class Standardize(Fixed, Layer):
                 "Standardize has no mean and std yet: give them, or first call fit on arrays."
             )
         size = affine.coefficients_size(x.depth)
-        mean, std = self._state[: x.depth], self._state[x.depth :]
+        mean, std = plan.weights.flat("mean", "std")
         _scale(plan, y, x, plan.prepare(affine.standardizing_coefficients, size, mean, std))

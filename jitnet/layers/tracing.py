@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.engine.buffers import require_memory, zeros
 from jitnet.graph import Graph, Node, Spec
-from jitnet.layers.arrays import Layout, size_of
+from jitnet.layers.arrays import Layout
 from jitnet.support import blaming
+from jitnet.weights import Store, Weights
+from jitnet.weights.memory import require_memory, zeros
+from jitnet.weights.store import size_of
 
 
 class Use(NamedTuple):
@@ -24,6 +26,7 @@ class Use(NamedTuple):
     layout: Layout
     owners: tuple[Any, ...]
     label: str
+    name: str  # of its own arrays in the store
 
 
 class Tracer:
@@ -36,6 +39,8 @@ class Tracer:
         self._layouts: dict[int, Layout] = {}
         self._owners: tuple[Any, ...] = ()
         self._labels: list[str] = []
+        self._names: dict[int, str] = {}
+        self._outermost = 0  # how many layers it has met that are inside no other
 
     def input(self, name: str, spec: Spec) -> int:
         self.inputs[name] = len(self.nodes)
@@ -46,9 +51,9 @@ class Tracer:
         return self.nodes[x].spec
 
     def node(
-        self, op: Any, *xs: int, is_tail: bool = False, owners: Sequence[Any] = (), **sizes: Any
+        self, op: Any, *xs: int, is_tail: bool = False, tied_to: Use | None = None, **sizes: Any
     ) -> int:
-        """`owners` are those of the op's weights, if they are not the layers being called."""
+        """An op that is `tied_to` an earlier layer works on that one's weights."""
         specs = list(map(self.spec, xs))
         if any(spec.ids for spec in specs) and not op._traits.takes_ids:
             raise ValueError("its input is ids, which are no quantities; put an Embedding first.")
@@ -57,8 +62,11 @@ class Tracer:
             raise ValueError(
                 f"a sequence's steps must be flat, and cannot be {layout.output.shape}."
             )
-        owners, label = tuple(owners or self._owners), ": ".join(self._labels)
-        self.nodes.append(Node(op, xs, layout.output, owners, label, is_tail))
+        owners, weights = self._owners, self._names[id(op)] if layout.arrays else ""
+        if tied_to:
+            owners, weights = tied_to.owners, tied_to.name
+        label = ": ".join(self._labels)
+        self.nodes.append(Node(op, xs, layout.output, owners, label, is_tail, weights))
         return len(self.nodes) - 1
 
     def call(self, layer: Any, *xs: int, **sizes: int) -> int:
@@ -69,6 +77,9 @@ class Tracer:
             wanted = f"{fewest}" if most == fewest else f"{fewest}{up_to}"
             advice = "; call it on values, and use Net.from_graph" if len(xs) == 1 else ""
             raise ValueError(f"it takes {wanted} input{'s' * (most > 1)}, got {len(xs)}{advice}.")
+        if id(layer) not in self._names:
+            self._name(layer, str(self._outermost))
+            self._outermost += 1
         self._owners = owners = (*self._owners, layer)
         y = int(layer._expand(self, *xs, **sizes))
         if layer._target_scale:
@@ -76,8 +87,14 @@ class Tracer:
         self._owners = owners[:-1]
         layout = self._layouts.get(id(layer), Layout(self.spec(y)))
         specs, label = tuple(map(self.spec, xs)), ": ".join(self._labels)
-        self.uses.append(Use(layer, xs, y, specs, self.spec(y), layout, owners, label))
+        name = self._names[id(layer)]
+        self.uses.append(Use(layer, xs, y, specs, self.spec(y), layout, owners, label, name))
         return y
+
+    def _name(self, layer: Any, name: str) -> None:
+        self._names[id(layer)] = name
+        for path, child in layer._children().items():
+            self._name(child, f"{name}.{path}")
 
     def numbered_call(self, layers: Sequence[Any], number: int, *xs: int) -> int:
         with self.naming(f"{type(layers[number]).__name__} (layer {number})"):
@@ -132,28 +149,52 @@ def first_uses(uses: Sequence[Use]) -> list[Use]:
     return list(firsts.values())
 
 
+def store_of(graph: Graph) -> Store:
+    """Return the arrays that a graph's layers, which are built, have now."""
+    return {node.weights: node.owners[-1]._weights for node in graph.nodes if node.weights}
+
+
+def draw_weights(uses: Sequence[Use], new: Store, rng: np.random.Generator) -> None:
+    """Give their first values to the layers that are `new`, in the order of their first uses."""
+    # A file holds the seed, and not what a user's `setup` has kept of its draws. So those must
+    # follow from the seed alone, whichever layers before it are new.
+    setups = [n for n, use in enumerate(uses) if use.layer._has_setup and use.name in new]
+    for number, use in enumerate(uses):
+        if use.name in new or (setups and number < setups[-1]):
+            arrays = (new.get(use.name) or Weights.blank(use.layout.shapes)).arrays
+            with blaming(use.label):
+                for role, array in use.layer._first_arrays(use, rng).arrays.items():
+                    array.fill(arrays[role], rng)
+        use.layer._seed_passes(int(rng.integers(2**63)))
+
+
 class Parameters:
     """Three flat buffers, in which the traced layers keep their arrays from now on.
 
-    With `rng`, first values are drawn for every layer, so that one that keeps its own does not
-    change what the others get. Without, all must have theirs already.
+    Layers that were built bring theirs along. The others' are drawn from `rng`, or else left at 0.
     """
 
     def __init__(self, uses: Sequence[Use], rng: np.random.Generator | None) -> None:
         uses = first_uses(uses)
-        size = sum(size_of(use.layout.params) for use in uses)
-        require_memory(3 * size, f"A net of {size:,} parameters")
+        size = sum(size_of(use.layout.shapes.params) for use in uses)
+        require_memory(size, f"A net of {size:,} parameters")
         self.values, self.grads = zeros(size), zeros(size)
-        self.state = zeros(sum(size_of(use.layout.state) for use in uses))
+        self.state = zeros(sum(size_of(use.layout.shapes.state) for use in uses))
         self.segments: list[Segment] = []
+        self.store: dict[str, Weights] = {}
         at = state_at = 0
         for use in uses:
-            start = at
+            start, shapes = at, use.layout.shapes
             for array in use.layout.params.values():
                 stop = at + math.prod(array.shape)
                 self.segments.append(Segment(at, stop, array.penalised, use.owners))
                 at = stop
-            own, state = slice(start, at), slice(state_at, state_at + size_of(use.layout.state))
+            state = self.state[state_at : (state_at := state_at + size_of(shapes.state))]
+            own = self.values[start:at], state, self.grads[start:at]
+            self.store[use.name] = Weights(shapes, *own)
+        if rng is not None:
+            new = {use.name: self.store[use.name] for use in uses if not use.layer._specs}
+            draw_weights(uses, new, rng)
+        for use in uses:
             with blaming(use.label):
-                use.layer._move_into(use, self.values[own], self.grads[own], self.state[state], rng)
-            state_at = state.stop
+                use.layer._move_into(use, self.store[use.name])

@@ -10,7 +10,6 @@ from jitnet.layers.activation import activated, checked_activation
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Tracer
-from jitnet.runtime import Floats
 from jitnet.support import Fixed, Shape, arguments
 
 
@@ -42,8 +41,4 @@ class Weighted(Fixed, Layer):
         return activated(tracer, tracer.node(self, *xs), self.activation)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
-        return Cost(y.size, y.pixels, math.prod(self._param_shapes["W"]))
-
-    def _weights_and_bias(self) -> tuple[Floats, Floats]:
-        weights = math.prod(self._param_shapes["W"])
-        return self._params[:weights], self._params[weights:]
+        return Cost(y.size, y.pixels, math.prod(self._weights.shapes.params["W"]))

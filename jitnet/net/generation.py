@@ -92,7 +92,7 @@ def _gives_chances(graph: Graph, output: int) -> bool:
     chances: set[int] = set()
     for number, node in graph.steps:
         name = node.op.name if isinstance(node.op, Activation) else None
-        keeps_them = name not in ("log", "log_softmax") and not node.op._grads.size
+        keeps_them = name not in ("log", "log_softmax") and not node.weights
         if name in ("softmax", "sigmoid", "exp") or (keeps_them and chances >= set(node.inputs)):
             chances.add(number)
     return output in chances

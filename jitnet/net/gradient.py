@@ -8,6 +8,7 @@ from jitnet.layers.arrays import Views
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Parameters
 from jitnet.runtime import Floats
+from jitnet.weights.store import views_of
 
 
 class Gradient(tuple[Views, ...]):
@@ -29,7 +30,7 @@ class Gradient(tuple[Views, ...]):
         """Return views of the vector `flat`, shaped as the parameters of these `layers` are."""
         shapes = [{name: view.shape for name, view in layer.params.items()} for layer in layers]
         ends = np.cumsum([sum(part._params.size for part in layer._walk()) for layer in layers])
-        gradient = cls(map(Views.over, np.split(flat, ends.astype(np.int64)), shapes))
+        gradient = cls(map(Views, map(views_of, np.split(flat, ends.astype(np.int64)), shapes)))
         gradient.flat = flat
         return gradient
 

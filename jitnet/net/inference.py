@@ -10,20 +10,26 @@ from jitnet.engine import MemoryBlock, Mode, Prepared, Workspace, costs_of
 from jitnet.engine.program import build_team_kernels
 from jitnet.graph import VARYING, Graph
 from jitnet.graph.timing import lengths_of
+from jitnet.layers.tracing import store_of
 from jitnet.net.rewrites import with_link
 from jitnet.net.slabs import Model, Slab, SlabProgram, SlabSize
 from jitnet.runtime import Floats
 from jitnet.support.ragged import rounded_up
+from jitnet.weights import Store
 
 
 class Inference:
-    """`prepared` holds rearranged weights. One that is `fixed` fills them only once."""
+    """Without a `store`, it reads the weights of the graph's own layers.
+
+    `prepared` holds rearranged weights. One that is `fixed` fills them only once.
+    """
 
     def __init__(
         self,
         graph: Graph,
         heads: Mapping[str, Head],
         *,
+        store: Store | None = None,
         prepared: Prepared | None = None,
         fewest_rows: int = 1,
     ) -> None:
@@ -31,7 +37,9 @@ class Inference:
         for name, head in heads.items():
             graph = with_link(graph, name, head.link)
         self.graph, self._fewest_rows = graph, fewest_rows
-        self._model = Model(graph, heads, costs, mode, prepared or Prepared())
+        self._model = Model(
+            graph, store or store_of(graph), heads, costs, mode, prepared or Prepared()
+        )
         specs = {name: graph.nodes[n].spec for name, n in graph.inputs.items()}
         self._inputs = tuple(
             Column("x", name, spec.shape, is_steps=bool(spec.steps)) for name, spec in specs.items()
@@ -93,7 +101,7 @@ class Inference:
     def for_sessions(self, graph: Graph) -> "Inference":
         """Return one for a like graph, which shares the prepared weights."""
         model = self._model
-        return Inference(graph, {}, prepared=model.prepared)
+        return Inference(graph, {}, store=model.store, prepared=model.prepared)
 
     def continued(
         self, batch: Batch, memories: list[Array], fed: int, room: int

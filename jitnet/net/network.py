@@ -30,10 +30,11 @@ from jitnet.layers.base import (
     restored_on_error,
 )
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
-from jitnet.layers.tracing import Parameters, Tracer
+from jitnet.layers.tracing import Parameters, Tracer, first_uses
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
 from jitnet.net import backward, columns, diagram, scoring, target_scales
+from jitnet.net.blueprint import Blueprint
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.outputs import with_classes, with_losses
@@ -76,6 +77,7 @@ class Net(Serving, Guarded):
     """
 
     _may_have_learned = False
+    _single = False  # whether the last `forward` was given one sample with no batch axis
     _unscaled: tuple[str, ...] = ()  # the outputs whose targets' scale the first `fit` is to learn
     _set_instead: ClassVar[Mapping[str, str]] = {
         name: f"{setting} on each of net.layers"
@@ -130,6 +132,24 @@ class Net(Serving, Guarded):
         return net
 
     @classmethod
+    def _from_blueprint(cls, blueprint: Blueprint) -> "Net":
+        net = cls.__new__(cls)
+        net._follow(blueprint)
+        return net
+
+    def _follow(self, blueprint: Blueprint) -> None:
+        self._seed, self._wiring = arguments.seed(blueprint.seed, "seed"), blueprint.wiring
+        self.metadata = dict(blueprint.metadata)
+        tracer = self._trace(blueprint.loss, blueprint.loss_weights, blueprint.classes)
+        supplies = blueprint.supplies_for(first_uses(tracer.uses), self._seed)
+        self._take_layers(tracer, None, blueprint.training_passes)
+        for name, weights in self._store.items():
+            for role, array in weights.arrays.items():
+                supplies[name][role].fill(array)
+        self.columns, self.target_columns = blueprint.columns, blueprint.target_columns
+        self._await_scales(blueprint.unscaled)
+
+    @classmethod
     def _wired(cls, wiring: Wiring, *options: Any) -> "Net":
         """Make a net whose weights, which a reader fills in or a net had, are not its seed's."""
         net = cls.__new__(cls)
@@ -149,8 +169,7 @@ class Net(Serving, Guarded):
         notes_drawn: bool = True,
     ) -> None:
         self._seed = arguments.seed(seed, "seed")
-        self.metadata: dict[str, Any] = {}
-        self._single = False  # whether the last `forward` was given one sample with no batch axis
+        self.metadata = {}
         require_distinct(wiring.layers, "Net")
         fresh = wants_fresh_weights(wiring.layers, weights)
         self._wiring = wiring._replace(layers=adopted(wiring.layers))
@@ -200,7 +219,7 @@ class Net(Serving, Guarded):
         """Move every layer's arrays into this net's flat buffers."""
         self._parameters = parameters = Parameters(tracer.uses, rng)
         self._params, self._grads = parameters.values, parameters.grads
-        self._state = parameters.state
+        self._state, self._store = parameters.state, parameters.store
         self._parts = [part for layer in self.layers for part in layer._walk()]
         self._alert = Alert()
         for part in self._parts:
@@ -213,7 +232,7 @@ class Net(Serving, Guarded):
     def _restart(self, seed: int, training_passes: int) -> None:
         """Set what dropout's masks in `forward` follow from."""
         graph = with_outputs_before_links(self._graph, self._signature.heads)
-        self._seed, self._tape = seed, Tape(graph, seed, training_passes)
+        self._seed, self._tape = seed, Tape(graph, self._store, seed, training_passes)
 
     def _await_scales(self, names: Iterable[str]) -> None:
         scored = self._signature.scored
@@ -255,7 +274,7 @@ class Net(Serving, Guarded):
         """Keep the arguments, and leave out all that is made of them."""
         made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
         made |= {"_inference", "_training_lock", "_signature", "_plain_shape"}
-        made |= {"_values", "_numbers", "_may_have_learned", "_alert"}
+        made |= {"_values", "_numbers", "_may_have_learned", "_alert", "_store"}
         return {name: value for name, value in vars(self).items() if name not in made} | {
             "_wiring": tuple(self._wiring),
             "_heads": (self.loss, self.loss_weights, self.classes),
@@ -488,10 +507,10 @@ class Net(Serving, Guarded):
         self._may_have_learned, self._alert.is_raised = False, True
 
     def _holders(self) -> list[Layer]:
-        return [part for part in self._parts if part._param_shapes or part._state_shapes]
+        return [part for part in self._parts if part._weights.shapes.all]
 
     def _array_shapes(self) -> list[tuple[str, Mapping[str, Shape], Mapping[str, Shape]]]:
-        return [(type(p).__name__, p._param_shapes, p._state_shapes) for p in self._holders()]
+        return [(type(part).__name__, *part._weights.shapes) for part in self._holders()]
 
     # Using it
 
@@ -542,7 +561,7 @@ class Net(Serving, Guarded):
         """
         xs, single = self._finite_inputs(x)
         graph = self._graph.giving({number: use.output for number, use in enumerate(self._uses)})
-        passes = PlainPasses(graph, PlainKey.of(xs, False), new_clock())
+        passes = PlainPasses(graph, self._store, PlainKey.of(xs, False), new_clock())
         passes.forward(xs)
         outputs = [
             passes.framings[key].framed(rows.copy()) if key in passes.framings else rows.copy()

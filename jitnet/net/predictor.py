@@ -81,8 +81,9 @@ class Predictor(Serving, Guarded):
         return self._net
 
     def __setstate__(self, net: Net) -> None:
-        self._net, graph = net, with_norms_folded(net._graph)
+        store = dict(net._store)
+        self._net, graph = net, with_norms_folded(net._graph, store)
         self._wiring = net._wiring
         self._adopt(net._signature)
         heads, prepared = net._signature.heads, Prepared(fixed=True)
-        self._inference = Inference(graph, heads, prepared=prepared)
+        self._inference = Inference(graph, heads, store=store, prepared=prepared)

@@ -23,6 +23,7 @@ from jitnet.layers.binned_dense import BinnedDense
 from jitnet.layers.conv_pool import ConvPool
 from jitnet.layers.table import Bins
 from jitnet.support import Shape, constructor_defaults
+from jitnet.weights import Weights
 
 LINEAR: tuple[type[Layer], ...] = Conv, ConvTranspose, Dense
 
@@ -98,7 +99,7 @@ def _with_bins_fused(graph: Graph) -> Graph:
         if is_pair and BinnedDense.suits(bins.op):
             rest = joined.spec.shaped(joined.spec.size - bins.spec.size)
             fused[source] = joined._replace(inputs=tuple(others), spec=rest)
-            op = BinnedDense(node.op, bins.op)
+            op = BinnedDense(bins.op)
             fused[number] = node._replace(op=op, inputs=(source, *bins.inputs))
     return graph.replacing(fused)
 
@@ -119,7 +120,7 @@ def with_pools_fused(graph: Graph) -> Graph:
     return graph.replacing(fused)
 
 
-def with_norms_folded(graph: Graph) -> Graph:
+def with_norms_folded(graph: Graph, store: dict[str, Weights]) -> Graph:
     """Merge each batch norm into a copy of a linear layer that it alone reads. For serving."""
     folded: dict[int, Node] = {}
     for number, node in graph.steps:
@@ -128,7 +129,8 @@ def with_norms_folded(graph: Graph) -> Graph:
         is_pair = isinstance(node.op, BatchNorm) and isinstance(linear.op, LINEAR)
         if is_pair and graph.only_reader(source) == number:
             shape = graph.specs_into(linear)[0].shape  # of one step, in a sequence
-            folded[number] = linear._replace(op=_merged(linear.op, node.op, shape))
+            op, name = _merged(linear.op, node.op, shape), f"folded {number}"
+            folded[number], store[name] = linear._replace(op=op, weights=name), op._weights
     return graph.replacing(folded)
 
 

@@ -25,7 +25,9 @@ def learn_standardization(graph: Graph, inputs: Batch) -> None:
     may_change: set[int] = set()  # the values that depend on weights
     measured: set[int] = set()
     for number, node in graph.steps:
-        if node.op._grads.size or may_change.intersection(node.inputs):
+        if (node.weights and not isinstance(node.op, Standardize)) or may_change.intersection(
+            node.inputs
+        ):
             may_change.add(number)
         if isinstance(node.op, Standardize) and id(node.op) not in measured:
             measured.add(id(node.op))

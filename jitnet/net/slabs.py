@@ -17,6 +17,7 @@ from jitnet.runtime import Floats
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.support import require_finite
 from jitnet.support.ragged import rounded_up
+from jitnet.weights import Store
 
 SLAB_FLOATS = 8 << 20
 MOST_ROWS = 2048
@@ -73,6 +74,7 @@ class Model(NamedTuple):
     """What programs for slabs of every size are made from."""
 
     graph: Graph
+    store: Store
     heads: Mapping[str, Head]
     costs: Sequence[Cost]
     mode: Mode
@@ -97,7 +99,7 @@ class SlabProgram:
         scored = {c.name: model.heads[c.name] for c in columns if c.role in ("y", "labels")}
         graph = with_outputs_before_links(model.graph, scored)
         inputs = {name: feed.input(name, spec) for name, spec in graph.needed_inputs.items()}
-        signals = lower(with_pools_fused(graph), plan, inputs)
+        signals = lower(with_pools_fused(graph), model.store, plan, inputs)
         self.losses = {name: plan.allocate(rows) for name in scored}
         for name, head in scored.items():
             assert head.loss is not None

@@ -111,7 +111,7 @@ class StepProgram:
         # Threads wait for a count, so it comes before the passes that they could run in one go.
         for name in (name for name, head in heads.items() if key.counts_anew(head)):
             self._count(counts[name], name, heads[name], key, plan)
-        outputs = lower(graph, plan, inputs)
+        outputs = lower(graph, net._store, plan, inputs)
         for (name, head), own in zip(heads.items(), np.split(losses, len(heads)), strict=True):
             assert head.loss is not None
             truth = self._truth(name, head, key.augment, plan)
@@ -158,7 +158,7 @@ class LazyStepProgram(StepProgram):
     def _actions(self, net: Net, update: Update, key: StepKey, plan: Plan) -> list[Action]:
         sparse = [column.name for column in key.columns if column.is_sparse]
         learn = {address(net._grads[a.start :]) for a in net._parameters.segments if a.trainable}
-        tables = lazy_tables_of(scored_graph(net), sparse)
+        tables = lazy_tables_of(scored_graph(net), net._store, sparse)
         plan.lazy_tables = {start: table for start, table in tables.items() if start in learn}
         gradient, losses = self._gradient(net, key, plan)
         self._lazy = lazy = LazyUpdate(net, update, plan)

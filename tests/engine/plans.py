@@ -3,6 +3,7 @@
 from jitnet.engine.lowering import costs_of, lower
 from jitnet.engine.plan import Mode, Plan
 from jitnet.engine.stages import calls_in
+from jitnet.layers.tracing import store_of
 from jitnet.net.rewrites import with_pools_fused
 from jitnet.runtime.clock import new_clock
 
@@ -17,7 +18,8 @@ def plan_of(net_or_graph, rows, mode=TRAINING, capacities=None):
         name: plan.signal(graph.nodes[number].spec, gradient=not mode.fast)
         for name, number in graph.inputs.items()
     }
-    return plan, inputs | lower(with_pools_fused(graph) if mode.fast else graph, plan, inputs)
+    rewritten = with_pools_fused(graph) if mode.fast else graph
+    return plan, inputs | lower(rewritten, store_of(graph), plan, inputs)
 
 
 def calls_of(actions):

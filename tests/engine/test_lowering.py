@@ -8,7 +8,7 @@ from jitnet.engine.buffers import buffer_of
 from jitnet.engine.tape import PlainKey, PlainPasses
 from jitnet.graph import INPUT, OUTPUT, Spec
 from jitnet.layers.merge import Add
-from jitnet.layers.tracing import Parameters, Tracer
+from jitnet.layers.tracing import Parameters, Tracer, store_of
 from jitnet.runtime.clock import new_clock
 from tests.engine.plans import PLAIN, SERVING, TRAINING, calls_of, names_of, plan_of
 from tests.reference import assert_close
@@ -98,7 +98,8 @@ def test_a_forks_gradients_are_added(rng):
         return {OUTPUT: tracer.call(Add(), tracer.call(Add(), x, x), cubed), "cubed": cubed}
 
     x, dy, dcubed = rng.random((3, 3, 4))
-    passes = PlainPasses(graph_of(build), PlainKey.of({INPUT: x}, True, True), new_clock())
+    graph = graph_of(build)
+    passes = PlainPasses(graph, store_of(graph), PlainKey.of({INPUT: x}, True, True), new_clock())
     passes.forward({INPUT: x})
     passes.set_gradients({OUTPUT: dy, "cubed": dcubed})
     passes.backward()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from jitnet.engine import buffers
 from jitnet.runtime.native import host
+from jitnet.weights import memory
 
 V2 = "0::/job/step\n"
 V1 = "4:memory:/job/step\n3:cpuset:/\n2:cpu,cpuacct:/job/step\n0::/\n"
@@ -55,10 +55,10 @@ def test_the_tightest_cpu_quota_is_rounded_up(contain, memberships, files, cpus)
 )
 def test_more_than_the_containers_memory_is_refused(contain, memberships, files, monkeypatch):
     contain(memberships, files)
-    monkeypatch.setattr(buffers, "physical_bytes", buffers.physical_bytes.__wrapped__)
-    buffers.require_memory(2**27, "A buffer")
+    monkeypatch.setattr(memory, "physical_bytes", memory.physical_bytes.__wrapped__)
+    memory.require_memory(2**27, "A buffer")
     with pytest.raises(MemoryError, match=r"may have 0\.5 GiB"):
-        buffers.require_memory(2**27 + 1, "A buffer")
+        memory.require_memory(2**27 + 1, "A buffer")
 
 
 def test_without_a_limit_the_machines_memory_counts(contain):

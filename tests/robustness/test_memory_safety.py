@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.engine import buffers
+from jitnet.weights import memory
 from tests import reference
 from tests.robustness.models import X, Y, bits_of, new_trainer
 from tests.robustness.processes import in_new_process
@@ -253,7 +253,7 @@ def a_net_larger_than_any_memory():
 def a_net_that_fits_but_whose_training_does_not():
     net = small_net()
     with (
-        mock.patch.object(buffers, "physical_bytes", lambda: 5 * net.params.nbytes),
+        mock.patch.object(memory, "physical_bytes", lambda: 5 * net.params.nbytes),
         pytest.raises(MemoryError, match="Training"),
     ):
         jn.Trainer(net, jn.Adam())

@@ -22,13 +22,11 @@ def _h_and_c(buffers: Iterable[Floats | None]) -> list[Floats]:
 
 
 class Recurrence:
-    def __init__(self, plan: Plan, cell: Cell, walk: Walk, params: Floats, x: Signal) -> None:
+    def __init__(self, plan: Plan, cell: Cell, walk: Walk, x: Signal) -> None:
         self.plan, self.cell, self.walk, self.x = plan, cell, walk, x
-        self.width = width = walk.ways * walk.gates * walk.units
-        ends = np.cumsum([x.size * width, width, walk.units * width])
-        self.w, self.b, self.u, rest = np.split(params, ends)
-        self.c, self.p = (rest, NOTHING) if cell is kernels.GRU else (NOTHING, rest)
-        parts = ends[1], params.size - self.p.size
+        self.width = walk.ways * walk.gates * walk.units
+        self.w, self.b, self.u, self.c, self.p = plan.weights.flat("W", "b", "U", "c", "P")
+        parts = (x.size + 1) * self.width, plan.grads.size - self.p.size
         self.dense_grads, self.own_grads, self.p_grads = np.split(plan.grads, parts)
         self.starts, self.chunks = plan.timeline(x.spec).starts, self._cut()
 

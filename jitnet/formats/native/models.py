@@ -1,24 +1,26 @@
 """Nets and Trainers as a description and named tensors, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitnet.formats.limits import MOST_NESTING, Survey
-from jitnet.formats.native.container import StoredTensors, Tensors
+from jitnet.formats.native.container import StoredTensor, StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder, is_data
 from jitnet.formats.reading import Record, field
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.layers import Layer
 from jitnet.layers.rows import as_layers, depth_of
+from jitnet.layers.tracing import Use, first_uses
 from jitnet.layers.values import Input
 from jitnet.net import Net
+from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring, named, row_wiring
-from jitnet.runtime import Floats
-from jitnet.support import arguments
+from jitnet.support import Shape, arguments
 from jitnet.training.settings import CHECKS as SETTINGS
 from jitnet.training.trainer import Trainer
+from jitnet.weights import Supply
 
 MOMENTS = "optimizer.moments"
 MOST_STEPS = 2**62
@@ -76,7 +78,9 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     return description, tensors
 
 
-def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str, Any]) -> Net:
+def blueprint_of(
+    description: Record, tensors: StoredTensors, custom: Mapping[str, Any]
+) -> Blueprint:
     record, decoder = field(description, "net", dict), Decoder(tensors, custom)
     decoder.require_custom(record)
     layers = tuple(as_layers(decoder.decode(field(record, "layers", list)), "layers"))
@@ -85,23 +89,34 @@ def restore_net(description: Record, tensors: StoredTensors, custom: Mapping[str
     else:
         shape = arguments.shape(field(record, "input_shape", list), "input_shape")
         wiring = row_wiring(Input(shape), layers)
-    wiring.trace(Survey(sum(array.size for array in tensors.values())))
+    wiring.trace(survey := Survey(sum(array.size for array in tensors.values())))
+    plain = "loss", "classes", *COLUMNS
+    return Blueprint(
+        wiring,
+        _supplies(wiring, survey.uses, tensors),
+        loss_weights=decoder.decode(graph.get("loss_weights")),
+        seed=field(record, "seed", int),
+        metadata=dict(decoder.decode(field(record, "metadata", dict, {"dict": []}))),
+        unscaled=field(record, "unscaled", list, []),
+        training_passes=_count(record, "training_passes"),
+        **{name: decoder.decode(record.get(name)) for name in plain},
+    )
 
-    loss, classes = (decoder.decode(record.get(name)) for name in ("loss", "classes"))
-    loss_weights = decoder.decode(graph.get("loss_weights"))
-    net = Net._wired(wiring, loss, loss_weights, classes, field(record, "seed", int))
-    net.metadata = dict(decoder.decode(field(record, "metadata", dict, {"dict": []})))
-    net.columns, net.target_columns = (decoder.decode(record.get(name)) for name in COLUMNS)
-    net._await_scales(field(record, "unscaled", list, []))
-    net._restart(net.seed, _count(record, "training_passes"))
 
-    arrays = _arrays_of(net)
-    for name, view in arrays.items():
-        _fill(view, tensors, name)
-    for name in tensors:
-        if name.startswith(("params.", "state.")) and name not in arrays:
-            raise ValueError(f"its tensor {name!r} belongs to none of its layers.")
-    return net
+def _supplies(
+    wiring: Wiring, uses: Sequence[Use], tensors: StoredTensors
+) -> dict[Layer, dict[str, Supply]]:
+    supplies: dict[Layer, dict[str, Supply]] = {layer: {} for layer in wiring.layers}
+    left = {name for name in tensors if name.startswith(("params.", "state."))}
+    for use in first_uses(uses):
+        for kind, shapes in use.layout.shapes._asdict().items():
+            for role, shape in shapes.items():
+                tensor = _float_tensor(tensors, name := f"{kind}.{use.name}.{role}", shape)
+                supplies[use.owners[0]][name.split(".", 2)[2]] = Supply(tensor.read)
+                left.remove(name)
+    if left:
+        raise ValueError(f"its tensor {min(left)!r} belongs to none of its layers.")
+    return supplies
 
 
 def _graph_wiring(graph: Record, layers: tuple[Layer, ...]) -> Wiring:
@@ -131,14 +146,14 @@ def restore_trainer(
     if record is None:
         raise ValueError("it holds a Net and no Trainer. Open it with load, or save the Trainer.")
     decoder.require_custom(description)
-    net = restore_net(description, tensors, custom)
+    net = Net._from_blueprint(blueprint_of(description, tensors, custom))
     optimizer = decoder.decode(field(record, "optimizer", dict))
     settings = {"lazy": False} | record  # which earlier releases did not write
     trainer = Trainer(
         net, optimizer, **{key: decoder.decode(settings.get(key)) for key in SETTINGS}
     )
     update, steps = trainer._learner.update, _count(record, "steps")
-    _fill(update.moments, tensors, MOMENTS)
+    _float_tensor(tensors, MOMENTS, update.moments.shape).read(update.moments)
     if (missed := field(record, "missed_steps", list, None)) is not None:
         missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
     update.resume(steps, missed)
@@ -151,13 +166,13 @@ def _count(record: Record, name: str) -> int:
     return arguments.whole(field(record, name, int), name, least=0, most=MOST_STEPS)
 
 
-def _fill(target: Floats, tensors: StoredTensors, name: str) -> None:
+def _float_tensor(tensors: StoredTensors, name: str, shape: Shape) -> StoredTensor:
     if name not in tensors:
         raise ValueError(f"its tensor {name!r} is missing.")
     found = tensors[name]
-    if found.shape != target.shape or found.dtype != np.float32:
+    if found.shape != shape or found.dtype != np.float32:
         raise ValueError(
             f"its tensor {name!r} is {found.dtype} of shape {found.shape}, "
-            f"but must be float32 of shape {target.shape}."
+            f"but must be float32 of shape {shape}."
         )
-    found.read(out=target)
+    return found

@@ -60,4 +60,4 @@ class Conv1D(Weighted):
         return self._weighted_layout(output, shape, self.groups)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        conv1d.wire(plan, x, y, *self._weights_and_bias(), self._slide, self.groups)
+        conv1d.wire(plan, x, y, *plan.weights.flat("W", "b"), self._slide, self.groups)

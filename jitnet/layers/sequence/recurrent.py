@@ -73,10 +73,10 @@ class Recurrent(Fixed, Layer):
             initializers.draw(self.init, None, 1, weights, rng)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
-        return Cost(self._param_shapes["b"][0], 1, self._params.size)
+        return Cost(self._weights.shapes.params["b"][0], 1, self._params.size)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal, *states: Signal) -> None:
-        Recurrence(plan, self._cell, self._geometry, self._params, x).wire(y, states)
+        Recurrence(plan, self._cell, self._geometry, x).wire(y, states)
 
 
 class RNN(Recurrent):
