@@ -1,4 +1,4 @@
 """Writing a Net as an ONNX model that takes and gives the same arrays as `predict`.
 
-`model` walks the graph, with a `Writer`. Each module that has a table of `LAYERS` writes those.
+`model` walks the graph, with an `OnnxWriter`. Each module with a table of `LAYERS` writes those.
 """

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.export.writer import Entries, Writer
+from jitnet.formats.onnx.export.writer import Entries, OnnxWriter
 
 
-def _conv(writer: Writer, layer: layers.Conv) -> None:
+def _conv(writer: OnnxWriter, layer: layers.Conv) -> None:
     writer.channels_first()
     weights, *bias = layer.params.values()
     arrays = writer.weights(layer, weights.transpose(3, 2, 0, 1), *bias)
@@ -17,7 +17,7 @@ def _conv(writer: Writer, layer: layers.Conv) -> None:
     )
 
 
-def _conv_transpose(writer: Writer, layer: layers.ConvTranspose) -> None:
+def _conv_transpose(writer: OnnxWriter, layer: layers.ConvTranspose) -> None:
     writer.channels_first()
     weights, *bias = layer.params.values()
     window, ((top, bottom), (left, right)) = layer._spread(writer.input_shape)
@@ -33,24 +33,26 @@ def _conv_transpose(writer: Writer, layer: layers.ConvTranspose) -> None:
     )
 
 
-def _pool(writer: Writer, layer: layers.MaxPool | layers.AvgPool) -> None:
+def _pool(writer: OnnxWriter, layer: layers.MaxPool | layers.AvgPool) -> None:
     writer.channels_first()
     operator = "MaxPool" if isinstance(layer, layers.MaxPool) else "AveragePool"
     writer.apply(operator, **_window(writer, layer))
 
 
-def _window(writer: Writer, layer: layers.Conv | layers.MaxPool | layers.AvgPool) -> dict[str, Any]:
+def _window(
+    writer: OnnxWriter, layer: layers.Conv | layers.MaxPool | layers.AvgPool
+) -> dict[str, Any]:
     (top, bottom), (left, right) = layer._slide(writer.input_shape)[1]
     return {"kernel_shape": layer.size, "strides": layer.stride, "pads": [top, left, bottom, right]}
 
 
-def _global_pool(writer: Writer, layer: layers.GlobalAvgPool | layers.GlobalMaxPool) -> None:
+def _global_pool(writer: OnnxWriter, layer: layers.GlobalAvgPool | layers.GlobalMaxPool) -> None:
     operator = "ReduceMax" if isinstance(layer, layers.GlobalMaxPool) else "ReduceMean"
     writer.apply(operator, axes=writer.side_axes, keepdims=0)
     writer.transposed = False
 
 
-def _pad(writer: Writer, layer: layers.Pad) -> None:
+def _pad(writer: OnnxWriter, layer: layers.Pad) -> None:
     """A convolution by 1. ONNX Runtime 1.20 fuses a Pad into the next pool, and loses its zeros."""
     writer.channels_first()
     (top, bottom), (left, right) = layer.cells
@@ -59,13 +61,13 @@ def _pad(writer: Writer, layer: layers.Pad) -> None:
     writer.apply("Conv", ones, group=depth, pads=[top, left, bottom, right])
 
 
-def _crop(writer: Writer, layer: layers.Crop) -> None:
+def _crop(writer: OnnxWriter, layer: layers.Crop) -> None:
     (top, bottom), (left, right) = layer.cells
     ends = [writer.input_shape[0] - bottom, writer.input_shape[1] - right]
     writer.slice(writer.side_axes, [top, left], ends)
 
 
-def _upsample(writer: Writer, layer: layers.Upsample) -> None:
+def _upsample(writer: OnnxWriter, layer: layers.Upsample) -> None:
     writer.channels_first()
     if layer.mode == "nearest":
         grid, how = "asymmetric", {"mode": "nearest", "nearest_mode": "floor"}

@@ -8,16 +8,8 @@ import numpy as np
 from jitnet.data.table_input import Table
 from jitnet.formats import limits
 from jitnet.formats.exporting import entries_for, plain_classes, predicting_graph
-from jitnet.formats.onnx.export import (
-    activations,
-    attention,
-    channels,
-    images,
-    norms,
-    recurrent,
-    sequences,
-)
-from jitnet.formats.onnx.export.writer import Entries, Value, Writer
+from jitnet.formats.onnx.export import channels, images, sequences
+from jitnet.formats.onnx.export.writer import Entries, OnnxWriter, Written
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
 from jitnet.support import blaming, extras
@@ -25,33 +17,25 @@ from jitnet.version import VERSION
 
 OPSET, IR_VERSION = 17, 8
 MOST_WEIGHTS = 500_000_000  # a protobuf message ends at 2 GiB
-LAYERS: Entries = (
-    activations.LAYERS
-    | channels.LAYERS
-    | norms.LAYERS
-    | images.LAYERS
-    | sequences.LAYERS
-    | recurrent.LAYERS
-    | attention.LAYERS
-)
+LAYERS: Entries = channels.LAYERS | images.LAYERS | sequences.LAYERS
 
 
 def write(net: Net) -> bytes:
     onnx = extras.require("onnx", "onnx")
     limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
-    writer, graph, values, inputs = Writer(onnx), predicting_graph(net), {}, []
+    writer, graph, values, inputs = OnnxWriter(onnx), predicting_graph(net), {}, []
     for name, number in graph.inputs.items():
         if isinstance(given := net._wiring.inputs[name], Table):
             raise ValueError("ONNX cannot express a Table; save the net as .safetensors.")
         spec = graph.nodes[number].spec
-        values[number] = Value(writer.steps.padded_last(name, spec), spec, False)
+        values[number] = Written(writer.steps.padded_last(name, spec), spec, False)
         inputs.append(writer.declared(name, spec._replace(steps=given.steps or spec.steps)))
     for number, (node, write_layer) in entries_for(graph, LAYERS, "ONNX").items():
         writer.value, *others = (values[source] for source in node.inputs)
         writer.output_spec = node.spec
         with blaming(node.label):
             write_layer(writer, node.op, *others)
-        values[number] = Value(writer.x, node.spec, writer.transposed)
+        values[number] = Written(writer.x, node.spec, writer.transposed)
     outputs: list[Any] = []
     for name in map(str, graph.outputs):
         writer.value, spec = values[graph.outputs[name]], graph.nodes[graph.outputs[name]].spec

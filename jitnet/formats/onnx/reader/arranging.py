@@ -1,4 +1,4 @@
-"""Getting a tensor's numbers into the order that a layer needs, by the cheapest layer that can."""
+"""Getting an operand's numbers into the order a layer needs, by the cheapest layer that can."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from jitnet import layers
+from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, numbered
 from jitnet.formats.onnx.reader.source import Source, fingerprint
-from jitnet.formats.onnx.reader.tensor import ZERO, Cells, Tensor, numbered
 from jitnet.formats.reading import as_weights
 from jitnet.support import Shape
 
@@ -18,84 +18,84 @@ def _folded(shape: Sequence[int]) -> Shape:
     return (sides[0],) if len(sides) == 1 else (math.prod(sides[:-2]), *sides[-2:])
 
 
-def picked(source: Source, cells: Cells) -> Source:
-    """Return a result that holds these cells in their order, in whatever shape is at hand."""
-    if not cells.size:
+def picked(source: Source, indices: Array) -> Source:
+    """Return a result that holds these indices in their order, in whatever shape is at hand."""
+    if not indices.size:
         raise ValueError("its input is empty.")
-    if source.size == cells.size and np.array_equal(numbered(cells.shape), cells):
+    if source.size == indices.size and np.array_equal(numbered(indices.shape), indices):
         return source
-    if (key := fingerprint(cells)) not in source.picks:
-        source.picks[key] = _picked_anew(source, cells)
+    if (key := fingerprint(indices)) not in source.picks:
+        source.picks[key] = _picked_anew(source, indices)
     return source.picks[key]
 
 
-def _picked_anew(source: Source, cells: Cells) -> Source:
-    for layer, result in _simple_picks(source, cells):
-        if result.size == cells.size and np.array_equal(result.reshape(cells.shape), cells):
+def _picked_anew(source: Source, indices: Array) -> Source:
+    for layer, result in _simple_picks(source, indices):
+        if result.size == indices.size and np.array_equal(result.reshape(indices.shape), indices):
             return source.then(layer)
     if source.varies:
-        return source.then(layers.Gather(cells.ravel()))
+        return source.then(layers.Gather(indices.ravel()))
     whole = source.reshaped((source.size,)) if source.spec.steps else source
-    return whole.then(layers.Gather(cells.reshape(_folded(cells.shape))))
+    return whole.then(layers.Gather(indices.reshape(_folded(indices.shape))))
 
 
-def _simple_picks(source: Source, cells: Cells) -> Iterator[tuple[layers.Layer, Cells]]:
-    """Yield the usual layers that might give these cells, each with those that it would give."""
+def _simple_picks(source: Source, indices: Array) -> Iterator[tuple[layers.Layer, Array]]:
+    """Yield the usual layers that might give these indices, each with those that it would give."""
     grid, depth = numbered(source.shape), source.spec.depth
-    first, count = int(cells.flat[0]), cells.size * depth // source.size
+    first, count = int(indices.flat[0]), indices.size * depth // source.size
     if 0 <= first < first + count <= depth:
         yield layers.Slice(first, first + count), grid[..., first : first + count]
     if grid.ndim == 2:
         yield layers.SequencePool("first"), grid[0]
         yield layers.SequencePool("last"), grid[-1]
-    if grid.ndim == 1 or cells.size % depth:
+    if grid.ndim == 1 or indices.size % depth:
         return
-    if cells.ndim > grid.ndim:  # the axes of the batch and the like
-        cells = cells.reshape(-1, *cells.shape[1 - grid.ndim :])
-    if cells.ndim != grid.ndim or cells.shape[-1] != depth:
+    if indices.ndim > grid.ndim:  # the axes of the batch and the like
+        indices = indices.reshape(-1, *indices.shape[1 - grid.ndim :])
+    if indices.ndim != grid.ndim or indices.shape[-1] != depth:
         return
-    is_image, growth = grid.ndim == 3, np.subtract(cells.shape, grid.shape)[:-1]
+    is_image, growth = grid.ndim == 3, np.subtract(indices.shape, grid.shape)[:-1]
     if growth.max() <= 0 <= first:
         before = np.array(np.unravel_index(first, grid.shape)[:-1])
         if (cut := np.column_stack([before, -growth - before])).min() >= 0:
-            kept = grid[tuple(map(slice, before, before + cells.shape[:-1]))]
+            kept = grid[tuple(map(slice, before, before + indices.shape[:-1]))]
             yield layers.Crop(cut.tolist()) if is_image else layers.Crop1D(cut[0]), kept
     if growth.min() >= 0:
-        before = np.array(np.unravel_index(np.argmax(cells != ZERO), cells.shape)[:-1])
+        before = np.array(np.unravel_index(np.argmax(indices != ZERO), indices.shape)[:-1])
         if (added := np.column_stack([before, growth - before])).min() >= 0:
             padded = np.pad(grid, np.vstack([added, [0, 0]]), constant_values=ZERO)
             yield layers.Pad(added.tolist()) if is_image else layers.Pad1D(added[0]), padded
         if is_image:
-            down, across = (cells.shape[axis] // grid.shape[axis] for axis in range(2))
+            down, across = (indices.shape[axis] // grid.shape[axis] for axis in range(2))
             yield layers.Upsample((down, across)), grid.repeat(down, 0).repeat(across, 1)
 
 
-def arranged(source: Source, cells: Cells) -> Source:
-    """Return the cells as they are shaped: flat, as a sequence of two sides, or as an image."""
-    return picked(source, cells).reshaped(cells.shape)
+def arranged(source: Source, indices: Array) -> Source:
+    """Return the indices as they are shaped: flat, as a sequence of two sides, or as an image."""
+    return picked(source, indices).reshaped(indices.shape)
 
 
-def as_sequence(x: Tensor, cells: Cells) -> Source:
-    """`cells` is (steps, features), with one row if the steps vary."""
-    return arranged(x.computed, cells[0] if x.computed.varies else cells)
+def as_sequence(x: Operand, indices: Array) -> Source:
+    """`indices` is (steps, features), with one row if the steps vary."""
+    return arranged(x.computed, indices[0] if x.computed.varies else indices)
 
 
-def in_rows(x: Tensor, width: int) -> Source:
+def in_rows(x: Operand, width: int) -> Source:
     """Return x in the order of its axes, with `width` numbers in each pixel or step."""
-    source, rows = picked(x.computed, x.cells), x.cells.size // width
+    source, rows = picked(x.computed, x.array), x.array.size // width
     if source.spec.depth == width:
         return source
     return source.reshaped((width,) if rows == 1 else (1, rows, width))
 
 
-def memory_order(x: Tensor) -> list[int]:
+def memory_order(x: Operand) -> list[int]:
     """Return x's axes from the outermost to the innermost, as its numbers lie in their source."""
     if x.is_constant:
         return list(range(x.rank))
-    middle = [side // 2 for side in x.cells.shape]  # the edges may be padding
+    middle = [side // 2 for side in x.array.shape]  # the edges may be padding
 
     def stride(axis: int) -> float:
-        line = x.cells[(*middle[:axis], slice(None), *middle[axis + 1 :])]
+        line = x.array[(*middle[:axis], slice(None), *middle[axis + 1 :])]
         if line.size == 1:
             return -1 if axis == x.channels else math.inf
         return float(np.abs(np.diff(line[line != ZERO])).max(initial=0)) or math.inf
@@ -103,58 +103,58 @@ def memory_order(x: Tensor) -> list[int]:
     return sorted(range(x.rank), key=stride, reverse=True)
 
 
-def along(x: Tensor, axes: Sequence[int], work: Callable[[Tensor], Tensor]) -> Tensor:
+def along(x: Operand, axes: Sequence[int], work: Callable[[Operand], Operand]) -> Operand:
     """Move some fixed axes to the end, do the work there, and move them back."""
     x.require_fixed(*axes)
     order = [axis for axis in memory_order(x) if axis not in axes] + list(axes)
     return work(x.transposed(order)).transposed(np.argsort(order).tolist())
 
 
-def by_rows(x: Tensor, axes: Sequence[int], layer: layers.Layer, **weights: Cells) -> Tensor:
+def by_rows(x: Operand, axes: Sequence[int], layer: layers.Layer, **weights: Array) -> Operand:
     """Apply a layer that works over the channels, taking these axes for them."""
-    width = math.prod(x.cells.shape[axis] for axis in axes)
+    width = math.prod(x.array.shape[axis] for axis in axes)
     return along(x, axes, lambda x: x.holding(in_rows(x, width).then(layer, **weights)))
 
 
-def is_whole(x: Tensor) -> bool:
+def is_whole(x: Operand) -> bool:
     """Whether x has each of its source's numbers once."""
-    if x.cells.size != x.computed.size or x.cells.min() == ZERO:
+    if x.array.size != x.computed.size or x.array.min() == ZERO:
         return False
-    is_seen = np.zeros(x.cells.size, bool)
-    is_seen[x.cells] = True
+    is_seen = np.zeros(x.array.size, bool)
+    is_seen[x.array] = True
     return bool(is_seen.all())
 
 
-def compacted(x: Tensor) -> Tensor:
-    return x if is_whole(x) else along(x, [], lambda x: x.holding(picked(x.computed, x.cells)))
+def compacted(x: Operand) -> Operand:
+    return x if is_whole(x) else along(x, [], lambda x: x.holding(picked(x.computed, x.array)))
 
 
-def each_number(x: Tensor, layer: layers.Layer) -> Tensor:
+def each_number(x: Operand, layer: layers.Layer) -> Operand:
     x = compacted(x)
     return x.with_source(x.computed.then(layer))
 
 
-def as_it_lies(x: Tensor, values: Cells) -> Cells:
-    """Put a value for each number of a whole tensor into the shape and order of its source."""
-    placed = np.empty(x.cells.size, values.dtype)
-    placed[x.cells] = values
+def as_it_lies(x: Operand, values: Array) -> Array:
+    """Put a value for each number of a whole operand into the shape and order of its source."""
+    placed = np.empty(x.array.size, values.dtype)
+    placed[x.array] = values
     return placed.reshape(x.computed.shape)
 
 
-def by_channel(values: Cells) -> Cells | None:
+def by_channel(values: Array) -> Array | None:
     """Return the values of one pixel or step, if all have the same."""
     rows = values.reshape(-1, values.shape[-1])
     return rows[0] if (rows == rows[0]).all() else None
 
 
-def beside(source: Source, cells: Cells) -> Source:
+def beside(source: Source, indices: Array) -> Source:
     """Arrange a merge's lesser input, which the merge itself can spread over pixels or steps."""
-    row = by_channel(cells) if source.size < cells.size else None
-    return arranged(source, cells if row is None else row)
+    row = by_channel(indices) if source.size < indices.size else None
+    return arranged(source, indices if row is None else row)
 
 
-def made_by_layers(values: Tensor, near: Source) -> Tensor:
+def made_by_layers(values: Operand, near: Source) -> Operand:
     """Turn a constant into a result, for a layer that takes no constants."""
-    numbers = as_weights(values.cells).ravel()
+    numbers = as_weights(values.array).ravel()
     zeros = picked(near, np.full(numbers.size, ZERO))
     return values.holding(zeros.then(layers.Rescale(1, numbers)) if numbers.any() else zeros)

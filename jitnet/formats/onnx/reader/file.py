@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.formats import limits
-from jitnet.formats.onnx.reader.node import Node
-from jitnet.formats.onnx.reader.tensor import Cells
+from jitnet.formats.onnx.reader.node import OnnxNode
+from jitnet.formats.onnx.reader.operand import Array
 from jitnet.support import blaming, extras
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -19,7 +19,7 @@ MOST_NODES = 10 * limits.MOST_LAYERS
 Dims = list[int | str]  # a free size is its name, which may be empty
 
 
-class Declared(NamedTuple):
+class ValueInfo(NamedTuple):
     """What the file, or ONNX's shape inference, says of a value."""
 
     dtype: Any = None
@@ -29,12 +29,12 @@ class Declared(NamedTuple):
 class Body(NamedTuple):
     """A model's graph, a branch of an If, or the inside of a Loop."""
 
-    constants: dict[str, Cells]
+    constants: dict[str, Array]
     inputs: list[str]
-    nodes: list[Node]
+    nodes: list[OnnxNode]
     outputs: list[str]
 
-    def all_nodes(self) -> Iterator[Node]:
+    def all_nodes(self) -> Iterator[OnnxNode]:
         for node in self.nodes:
             yield node
             for inner in node.attributes.values():
@@ -96,12 +96,12 @@ class ModelFile:
             reason = " ".join(str(error).split())
             raise ValueError(f"it is not a valid ONNX model: {reason}") from None
 
-    def _declared(self, kind: Any) -> Declared:
+    def _declared(self, kind: Any) -> ValueInfo:
         dims = [
             d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param
             for d in kind.shape.dim
         ]
-        return Declared(self.dtype_of(kind.elem_type), dims if kind.HasField("shape") else None)
+        return ValueInfo(self.dtype_of(kind.elem_type), dims if kind.HasField("shape") else None)
 
     def dtype_of(self, code: int) -> Any:
         helper = self._onnx.helper
@@ -115,7 +115,7 @@ class ModelFile:
         limits.require_at_most(self._node_count, MOST_NODES, "nodes")
         for each in (*graph.value_info, *graph.output):  # inner graphs' shapes may be stale
             dtype = self.dtype_of(each.type.tensor_type.elem_type)
-            self.declared.setdefault(each.name, Declared(dtype))
+            self.declared.setdefault(each.name, ValueInfo(dtype))
         constants, nodes = {each.name: self._array(each) for each in graph.initializer}, []
         for node in map(self._node, graph.node):
             if node.op == "Constant" and len(node.attributes) == 1:
@@ -127,7 +127,7 @@ class ModelFile:
         inputs = [each.name for each in graph.input if each.name not in constants]
         return Body(constants, inputs, nodes, [each.name for each in graph.output])
 
-    def _node(self, node: Any) -> Node:
+    def _node(self, node: Any) -> OnnxNode:
         domain = node.domain.removesuffix("ai.onnx")
         op, opset = f"{domain}.{node.op_type}".lstrip("."), self._opsets.get(domain, 1)
         label, defaults = f"Node {node.name or next(iter(node.output), '')!r} ({op})", {}
@@ -142,10 +142,10 @@ class ModelFile:
         inputs, outputs = list(node.input), list(node.output)
         while inputs and not inputs[-1]:
             inputs.pop()
-        dtype = self.declared.get(next(iter(outputs), ""), Declared()).dtype
+        dtype = self.declared.get(next(iter(outputs), ""), ValueInfo()).dtype
         if op == "Cast":
             dtype = self.dtype_of(attributes["to"])
-        return Node(op, label, opset, attributes, defaults, inputs, outputs, dtype)
+        return OnnxNode(op, label, opset, attributes, defaults, inputs, outputs, dtype)
 
     def _attribute(self, attribute: Any) -> Any:
         value = self._onnx.helper.get_attribute_value(attribute)
@@ -160,11 +160,11 @@ class ModelFile:
         }
         return convert[attribute.type](value) if attribute.type in convert else value
 
-    def _array(self, tensor: Any) -> Cells:
+    def _array(self, tensor: Any) -> Array:
         with blaming(f"The tensor {tensor.name!r}"):
             if self.dtype_of(tensor.data_type) is None:
                 raise ValueError(f"its type, {tensor.data_type}, is unknown.")
-            array: Cells = self._onnx.numpy_helper.to_array(tensor)
+            array: Array = self._onnx.numpy_helper.to_array(tensor)
             if array.dtype.names:  # these are the numbers' bits, and not their values
                 raise ValueError(f"its type, {array.dtype.names[0]}, needs onnx 1.19 or later.")
         self.stored += array.size

@@ -1,34 +1,40 @@
-"""From the bytes of a model to a net."""
+"""From a model to a net, whose outputs have the batch first, the channels last, and classes."""
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jitnet.formats import limits
 from jitnet.formats.onnx.reader import operators  # noqa: F401  (fills the tables)
-from jitnet.formats.onnx.reader.evaluation import Evaluation
+from jitnet.formats.onnx.reader.arranging import arranged
 from jitnet.formats.onnx.reader.file import ModelFile
-from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs
-from jitnet.formats.onnx.reader.outputs import Outputs
-from jitnet.formats.onnx.reader.source import assembled
-from jitnet.formats.onnx.reader.tensor import counting
+from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, sample_shape
+from jitnet.formats.onnx.reader.operand import Operand, counting
+from jitnet.formats.onnx.reader.operators.vendors import Likeliest
+from jitnet.formats.onnx.reader.source import Source, assembled
+from jitnet.formats.onnx.reader.translation import Translation
 from jitnet.formats.reading import Shapes, parse_json
 from jitnet.graph import INPUT, OUTPUT
+from jitnet.layers import Activation, Reshape
 from jitnet.net import Net
+from jitnet.net.fillers import LOWEST_SCORE
+from jitnet.support import blaming
 
 # A net may have weights that its file only implies, such as a resize's or a repeated constant's.
 IMPLIED_WEIGHTS = 1 << 24
 
 
-class Reading(NamedTuple):
+class Imported(NamedTuple):
     net: Net
     input_layouts: dict[str, AxisOrder]
     output_layouts: dict[str, AxisOrder]
 
 
-def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Reading:
+def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Imported:
     file = ModelFile(content, path)
     try:
         inputs = Inputs(file, input_shape, notes)
-        outputs = Outputs(Evaluation(file, inputs.tensors).outputs, inputs, notes)
+        outputs = Outputs(Translation(file, inputs.operands).outputs, inputs, notes)
     finally:
         counting.cache_clear()
     if not outputs.sources:
@@ -48,7 +54,7 @@ def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Re
     stored = file.stored + IMPLIED_WEIGHTS
     net = assembly.net(_as_given(starts, names_inputs), y, stored, loss, classes)
     _restore_labels(net, file.properties)
-    return Reading(net, inputs.layouts, outputs.layouts)
+    return Imported(net, inputs.layouts, outputs.layouts)
 
 
 def _as_given(by_name: dict[str, Any], has_names: bool) -> Any:
@@ -64,3 +70,91 @@ def _restore_labels(net: Net, properties: dict[str, str]) -> None:
     net.classes = labels.get("classes", net.classes)
     net.columns, net.target_columns = labels.get("columns"), labels.get("target_columns")
     net.metadata = dict(labels.get("metadata", {}))
+
+
+class Outputs:
+    """The source and layout of each output by name, and the labels of those that have some."""
+
+    def __init__(self, operands: dict[str, Any], inputs: Inputs, notes: list[str]) -> None:
+        self.sources: dict[str, Source] = {}
+        self.layouts: dict[str, AxisOrder] = {}
+        self.classes: dict[str, Any] = {}
+        for name, y in operands.items():
+            with blaming(f"The output {name!r}"):
+                if not isinstance(y, Operand) or y.is_constant:
+                    raise ValueError("it must be an array that depends on the input.")
+                if isinstance(y.source, Likeliest):
+                    self.classes[_scored_by(y.source, operands)] = y.source.labels
+                    continue
+                y = _by_sample(y)
+                self.layouts[name] = layout = _layout(y, inputs)
+                self.sources[name] = _delivered(y, layout, f"the output {name!r}", notes)
+
+    @property
+    def losses(self) -> dict[str, str]:
+        """A softmax gives classes. A loss that implies it changes no prediction."""
+        return {name: "cross_entropy" for name, y in self.sources.items() if _is_softmax(y)}
+
+
+def _scored_by(label: Likeliest, operands: dict[str, Any]) -> str:
+    for name, y in operands.items():
+        if isinstance(y, Operand) and label.is_of(y):
+            return name
+    raise ValueError(
+        "it is the number of the largest score, and a net gives the scores themselves. Export "
+        "them too, and call classify."
+    )
+
+
+def _by_sample(y: Operand) -> Operand:
+    """skl2onnx makes one column of all a regressor's targets, sample after sample."""
+    if y.rank == 2 and len(y.free_axes) == 1 and y.free_axes[0].is_batch:
+        (batch,), (rows, columns) = y.free_axes, y.array.shape
+        if batch.inside == rows > columns == 1 and batch.axis == 0:
+            return y.reshaped([batch.size, rows])
+    return y
+
+
+def _layout(y: Operand, inputs: Inputs) -> AxisOrder:
+    """Put the steps first or the channels last."""
+    batch_axes = [free.axis for free in y.free_axes if free.is_batch]
+    lone = [axis for axis in batch_axes or range(y.rank) if y.array.shape[axis] == 1]
+    batch = next((axis for axis in lone if not y.steps or axis != y.steps.axis), None)
+    if batch_axes and batch is None:
+        raise ValueError(
+            "it has no axis for the batch alone, as a net's outputs do; export it without the "
+            "reshape that merges the batch with another axis."
+        )
+    order, channels = [axis for axis in range(y.rank) if axis != batch], y.channels
+    if inputs.is_ours:
+        return AxisOrder(batch, order)
+    if channels is None and len(order) == 3:
+        channels = inputs.channels_like([y.shape[axis] for axis in order], order)
+    if steps := y.steps:
+        return AxisOrder(batch, sorted(order, key=lambda axis: axis != steps.axis))
+    return AxisOrder(batch, sorted(order, key=lambda axis: axis == channels and len(order) < 4))
+
+
+def _delivered(y: Operand, layout: AxisOrder, what: str, notes: list[str]) -> Source:
+    """Return a result that holds y in this layout."""
+    source = y.computed
+    array = y.array.transpose([*{*range(y.rank)} - {*layout.order}, *layout.order])
+    sides = [y.array.shape[axis] for axis in layout.order]
+    if not y.steps:
+        return arranged(source, array.reshape(sample_shape(sides, what, notes)))
+    if not source.varies or sides[0] > 1:
+        y.require_fixed(y.steps.axis)
+    if y.steps.real and (y.steps.offset or y.filling not in (0, float(np.float32(LOWEST_SCORE)))):
+        raise ValueError("it depends on the padding of its sequence, and a net's outputs never do.")
+    if sum(side > 1 for side in sides) > 1:
+        notes.append(f"A step is flat, so {what} has {array.size} features, and not {sides[1:]}.")
+    return arranged(source, array.ravel())
+
+
+def _is_softmax(y: Source) -> bool:
+    depth = y.spec.depth
+    while isinstance(y.maker, Reshape) and y.spec.depth == depth:
+        y = y.inputs[0]
+    return (
+        isinstance(y.maker, Activation) and y.maker.name == "softmax" and y.spec.depth == depth > 1
+    )

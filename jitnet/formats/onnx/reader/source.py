@@ -29,7 +29,7 @@ class Source:
         self.is_shared = False  # several nodes read it
         self.owner = ""  # the layer that the file names its weights after
         self.serial_number = next(_serial_numbers)
-        self.picks: dict[Any, Source] = {}  # so that readers of the same cells have one source
+        self.picks: dict[Any, Source] = {}  # so that readers of the same numbers have one source
         self._views: dict[Shape, Source] = {}
 
     @property

@@ -7,11 +7,18 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import by_rows, each_number
-from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
-from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.operators import arithmetic, reductions, steps
-from jitnet.formats.onnx.reader.operators.arithmetic import activated, clipped, times
-from jitnet.formats.onnx.reader.tensor import Tensor
+from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
+from jitnet.formats.onnx.reader.operand import Operand
+from jitnet.formats.onnx.reader.operators.arithmetic import (
+    activated,
+    clipped,
+    divided,
+    reduced,
+    subtracted,
+    times,
+    with_constant,
+)
+from jitnet.formats.onnx.reader.operators.layout import require_filling
 from jitnet.kernels.activations import GELU_CUBIC, GELU_SCALE, SELU_ALPHA, SELU_SCALE
 from jitnet.support import arguments
 
@@ -20,17 +27,17 @@ PLAIN = "Abs Erf Exp HardSwish Log Mish Relu Sigmoid Softplus Softsign Sqrt Tanh
 
 
 @operator(*PLAIN)
-def _plain(node: Node) -> Tensor:
+def _plain(node: OnnxNode) -> Operand:
     return activated(node[0], node.op.lower())
 
 
 @operator("LeakyRelu", "Elu")
-def _with_alpha(node: Node) -> Tensor:
+def _with_alpha(node: OnnxNode) -> Operand:
     return activated(node[0], "elu" if node.op == "Elu" else "leaky_relu", node.attribute("alpha"))
 
 
 @operator("Selu")
-def _selu(node: Node) -> Tensor:
+def _selu(node: OnnxNode) -> Operand:
     alpha, scale = node.attribute("alpha"), node.attribute("gamma")
     if np.allclose([alpha, scale], [SELU_ALPHA, SELU_SCALE], 2e-7, 0):
         return activated(node[0], "selu")
@@ -38,65 +45,65 @@ def _selu(node: Node) -> Tensor:
 
 
 @operator("Celu")
-def _celu(node: Node) -> Tensor:
+def _celu(node: OnnxNode) -> Operand:
     alpha = arguments.real(node.attribute("alpha"), "its alpha", above=0)
     return times(activated(times(node[0], 1 / alpha), "elu", 1), alpha)
 
 
 @operator("Gelu")
-def _gelu(node: Node) -> Tensor:
+def _gelu(node: OnnxNode) -> Operand:
     way = arguments.choice(node.attribute("approximate"), "its approximate", ["none", "tanh"])
     return activated(node[0], "gelu" if way == "none" else "gelu_tanh")
 
 
 @operator("Swish", "com.microsoft.QuickGelu")
-def _swish(node: Node) -> Tensor:
+def _swish(node: OnnxNode) -> Operand:
     node.defaults.setdefault("alpha", 1.702)  # QuickGelu's, which onnx does not know
     alpha = node.attribute("alpha")
     return times(activated(times(node[0], alpha), "silu"), 1 / alpha)
 
 
-def hard_sigmoid(x: Tensor, slope: float, middle: float) -> Tensor:
+def hard_sigmoid(x: Operand, slope: float, middle: float) -> Operand:
     if math.isclose(slope, 1 / 6, rel_tol=2e-7) and middle == 0.5:
         return activated(x, "hardsigmoid")
     return clipped(each_number(x, layers.Rescale(slope, middle)), 0, 1)
 
 
 @operator("HardSigmoid")
-def _hard_sigmoid(node: Node) -> Tensor:
+def _hard_sigmoid(node: OnnxNode) -> Operand:
     return hard_sigmoid(node[0], node.attribute("alpha"), node.attribute("beta"))
 
 
-def _bounds(node: Node) -> list[float | None]:
+def _bounds(node: OnnxNode) -> list[float | None]:
     given = (node.setting(name, number, [math.inf])[0] for number, name in ((1, "min"), (2, "max")))
     return [None if abs(bound) >= 3.4e38 else bound for bound in given]
 
 
 @operator("Clip")
-def _clip(node: Node) -> Tensor:
+def _clip(node: OnnxNode) -> Operand:
     return clipped(node[0], *_bounds(node))
 
 
 @operator("PRelu")
-def _prelu(node: Node) -> Tensor:
-    return _leaking(node[0], Tensor(node.constant(1)))
+def _prelu(node: OnnxNode) -> Operand:
+    return _leaking(node[0], Operand(node.constant(1)))
 
 
 @idiom(("Add", ("Relu", "x"), ("Mul", ("Relu", ("Neg", "x")), "gains")))
-def _spelled_prelu(x: Tensor, gains: Tensor) -> Tensor | None:
+def _spelled_prelu(x: Operand, gains: Operand) -> Operand | None:
     """As Keras writes it."""
     is_usual = gains.is_constant and not x.is_constant
-    return _leaking(x, replace(gains, cells=-gains.cells)) if is_usual else None
+    return _leaking(x, replace(gains, array=-gains.array)) if is_usual else None
 
 
-def _leaking(x: Tensor, given: Tensor) -> Tensor:
-    x, slopes = arithmetic.with_constant(x, given)
+def _leaking(x: Operand, given: Operand) -> Operand:
+    x, slopes = with_constant(x, given)
     slopes = np.broadcast_to(slopes, x.computed.spec.depth)
     return x.with_source(x.computed.then(layers.PReLU(), slope=slopes))
 
 
 @operator("Dropout")
-def _dropout(node: Node) -> Tensor:
+def _dropout(node: OnnxNode) -> Operand:
     """It does nothing in a prediction, and is kept for training on."""
     (rate,) = node.setting("ratio", 1, [0.5])
     node.ignore("seed")
@@ -106,26 +113,26 @@ def _dropout(node: Node) -> Tensor:
 
 
 @operator("Softmax", "LogSoftmax")
-def _softmax_of_all_later_axes(node: Node) -> Tensor:
+def _softmax_of_all_later_axes(node: OnnxNode) -> Operand:
     return _softmax(node, list(range(node[0].axis(node.attribute("axis")), node[0].rank)))
 
 
 @operator("Softmax", "LogSoftmax", since=13)
-def _softmax_of_one_axis(node: Node) -> Tensor:
+def _softmax_of_one_axis(node: OnnxNode) -> Operand:
     return _softmax(node, [node[0].axis(node.attribute("axis"))])
 
 
-def _softmax(node: Node, axes: list[int]) -> Tensor:
+def _softmax(node: OnnxNode, axes: list[int]) -> Operand:
     x = node[0]
     if not any(map(x.is_along_steps, axes)):
         name = "softmax" if node.op == "Softmax" else "log_softmax"
         return by_rows(x, axes, layers.Activation(name))
-    steps.require_filling(x, None)
-    x = arithmetic.subtracted(x, reductions.reduced(x, axes, "max"))
-    total = reductions.reduced(powers := activated(x, "exp"), axes, "sum")
+    require_filling(x, None)
+    x = subtracted(x, reduced(x, axes, "max"))
+    total = reduced(powers := activated(x, "exp"), axes, "sum")
     if node.op == "Softmax":
-        return arithmetic.divided(powers, total)
-    return arithmetic.subtracted(x, activated(total, "log"))
+        return divided(powers, total)
+    return subtracted(x, activated(total, "log"))
 
 
 def _over(x: Pattern, divisor: float) -> Pattern:
@@ -169,7 +176,7 @@ SCALED = "Mul", "x", "beta"
     ("Where:choice", ("Greater", "x", "threshold"), "x", ("Softplus", "x")),
     ("Where:choice", ("Greater", SCALED, "threshold"), "x", ("Div", ("Softplus", SCALED), "beta")),
 )
-def _softplus(choice: Node, threshold: Tensor, **_: Tensor) -> Tensor | None:
+def _softplus(choice: OnnxNode, threshold: Operand, **_: Operand) -> Operand | None:
     """PyTorch takes x itself where the two are the same in float32."""
     soft = choice.inputs[2]
-    return soft if (scalar(threshold) or 0) >= 17 and isinstance(soft, Tensor) else None
+    return soft if (scalar(threshold) or 0) >= 17 and isinstance(soft, Operand) else None

@@ -1,4 +1,4 @@
-"""softmax(Q Kᵀ) V, and the projections before it, as an `Attention`."""
+"""Attention, and the tables and waves that tell each step its place."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,20 +9,100 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import as_sequence
-from jitnet.formats.onnx.reader.idioms import Either, idiom, scalar
-from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.operators.constants import PLACES, Triangle
+from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
+from jitnet.formats.onnx.reader.operand import (
+    ZERO,
+    Array,
+    Operand,
+    aligned,
+    broadcast,
+    numbered,
+    require_room,
+)
+from jitnet.formats.onnx.reader.operators.constants import PLACES, StepRows, Triangle, are_places
 from jitnet.formats.onnx.reader.operators.padding import IsReal
-from jitnet.formats.onnx.reader.operators.positions import Rotated
-from jitnet.formats.onnx.reader.sizes import require_room
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned
+from jitnet.layers.sequence.positions import speeds_of
+from jitnet.support.arrays import MOST_IDS
+
+
+class Rotated(NamedTuple):
+    source: Source
+    width: int  # of a head
+
+    def __str__(self) -> str:
+        return "turned by rotary positions"
+
+
+def _with_positions(x: Operand, layer: layers.Positions, **weights: Array) -> Operand:
+    """x is (..., steps, features)."""
+    source = as_sequence(x, x.array.reshape(-1, x.array.shape[-1]))
+    return x.holding(source.then(layer, **weights))
+
+
+@idiom(("Add", "x", "rows"))
+def _learned(x: Operand, rows: Operand) -> Operand | None:
+    if not isinstance(rows.source, StepRows) or not rows.steps or not x.steps:
+        return None
+    if rows.steps.size != x.steps.size or not x.computed.varies:
+        return None
+    x, columns = broadcast(x, rows)
+    places = columns.array.ravel()
+    table = np.where(places == ZERO, 0, rows.source.table[:, places])
+    flat = replace(x, array=x.array.reshape(1, -1))
+    return x.holding(_with_positions(flat, layers.Positions(len(table)), W=table).source)
+
+
+def _sines(speeds: str, phases: str) -> Pattern:
+    angles = "Mul", ("Unsqueeze", ("Cast", "places"), 1), speeds
+    return "Cast", ("Sin", ("Add", angles, phases))
+
+
+def _is(given: Operand, wanted: Array | float) -> bool:
+    fits = given.is_constant and given.shape == np.shape(wanted)
+    return fits and np.allclose(given.array, wanted, rtol=1e-12, atol=0)
+
+
+@idiom(("Add", "x", _sines("speeds", "phases")))
+def _waves(x: Operand, places: Operand, speeds: Operand, phases: Operand) -> Operand | None:
+    """As jitnet writes them."""
+    if x.rank != 3 or x.array.shape[0] > 1 or not are_places(places, x, 1):
+        return None
+    waves, is_cosine = np.divmod(np.arange(x.array.shape[2]), 2)
+    if not (_is(speeds, speeds_of(len(waves))[waves]) and _is(phases, is_cosine * np.pi / 2)):
+        return None
+    return _with_positions(x, layers.Positions(min(x.shape[1], MOST_IDS), learned=False))
+
+
+COSINES = "Mul", "x", ("Unsqueeze", _sines("speeds", "quarter"), 1)
+SINES = "Mul", ("Gather", "x", "swap", {"axis": -1}), ("Unsqueeze", _sines("signed", "none"), 1)
+
+
+@idiom(("Add", COSINES, SINES))
+def _rotation(x: Operand, places: Operand, **given: Operand) -> Operand | None:
+    """As jitnet writes it, on (batch, steps, heads, width)."""
+    if x.rank != 4 or x.shape[3] % 2 or not are_places(places, x, 1):
+        return None
+    width = x.array.shape[3]
+    speeds = speeds_of(width)
+    wanted: dict[str, Array | float] = {
+        "speeds": np.append(speeds, speeds),
+        "quarter": np.pi / 2,
+        "swap": np.roll(np.arange(width), width // 2),
+        "signed": np.append(-speeds, speeds),
+        "none": 0.0,
+    }
+    is_plain = np.array_equal(x.array, numbered(x.array.shape))
+    if not is_plain or not all(_is(given[name], value) for name, value in wanted.items()):
+        return None
+    return replace(x, source=Rotated(x.computed, width))
+
 
 HIDING = -1e9  # a score this low gets a weight of exactly 0
 
 
 @dataclass
-class Scores:
+class ScoreRule:
     """What is done to Q Kᵀ before the softmax."""
 
     scale: float = 1.0
@@ -31,7 +111,7 @@ class Scores:
 
     def see_only(self, mask: Any, is_seen: Any) -> bool:
         """Take a mask, given a test of its values. Return whether an Attention can have it."""
-        if not isinstance(mask, Tensor):
+        if not isinstance(mask, Operand):
             return False
         if isinstance(mask.source, IsReal) and mask.steps and mask.steps.axis == mask.rank - 1:
             self.real_keys = mask.source.length
@@ -39,21 +119,21 @@ class Scores:
         if isinstance(mask.source, Triangle):
             self.causal = True
             return np.array_equal(is_seen(mask.source.values), [1, 0])
-        if not mask.is_constant or mask.cells.dtype == object:
+        if not mask.is_constant or mask.array.dtype == object:
             return False
-        if (seen := is_seen(mask.cells)).min() == 1:
+        if (seen := is_seen(mask.array)).min() == 1:
             return True
         self.causal = True
         is_square = seen.ndim > 1 and seen.shape[-1] == seen.shape[-2] > 1
         return is_square and bool((seen == np.tri(seen.shape[-1])).all())
 
 
-def _is_seen_when_added(values: Cells, scale: float = 1) -> Cells:
+def _is_seen_when_added(values: Array, scale: float = 1) -> Array:
     """1 for a score that is left alone, 0 for a hidden one, and -1 for any other."""
     return np.where(values == 0, 1, np.where(values * scale <= HIDING, 0, -1))
 
 
-def _unscaled(node: Node, number: int, scores: Scores) -> tuple[Any, Node | None]:
+def _unscaled(node: OnnxNode, number: int, scores: ScoreRule) -> tuple[Any, OnnxNode | None]:
     """Return an input before any constant factors, and the node that gave it."""
     while (origin := node.origins[number]) and origin.op in ("Mul", "Div"):
         factors = [scalar(each) for each in origin.inputs]
@@ -65,7 +145,7 @@ def _unscaled(node: Node, number: int, scores: Scores) -> tuple[Any, Node | None
     return node.inputs[number], node.origins[number]
 
 
-def _product_under(softmax: Node, scores: Scores) -> Node | None:
+def _product_under(softmax: OnnxNode, scores: ScoreRule) -> OnnxNode | None:
     """Go back from the softmax through scales and masks, to the product of queries and keys."""
     node, number = softmax, 0
     while (origin := _unscaled(node, number, scores)[1]) and origin.op != "MatMul":
@@ -87,38 +167,40 @@ def _product_under(softmax: Node, scores: Scores) -> Node | None:
 
 
 def _is_mask(x: Any) -> bool:
-    return isinstance(x, Tensor) and not isinstance(x.source, Source)
+    return isinstance(x, Operand) and not isinstance(x.source, Source)
 
 
 class Projected(NamedTuple):
     source: Source
-    weights: Cells
-    bias: Cells | None
+    weights: Array
+    bias: Array | None
 
 
-def _projected(x: Tensor) -> Projected:
+def _projected(x: Operand) -> Projected:
     """Find the dense layer that made x, which is (..., steps, width), or else take x as it is."""
-    cells = np.moveaxis(x.cells, -2, 0).reshape(x.cells.shape[-2], -1)
+    array = np.moveaxis(x.array, -2, 0).reshape(x.array.shape[-2], -1)
     made, depth = x.computed, x.computed.spec.depth
-    by_step = cells[0] + depth * np.arange(len(cells))[:, None]
+    by_step = array[0] + depth * np.arange(len(array))[:, None]
     is_dense = type(made.maker) is layers.Dense
-    has_all_steps = made.size == len(cells) * depth and np.array_equal(cells, by_step)
-    if is_dense and has_all_steps and cells.min() >= 0 and cells[0].max() < depth:
-        weights, bias = made.weights["W"][:, cells[0]], made.weights.get("b")
+    has_all_steps = made.size == len(array) * depth and np.array_equal(array, by_step)
+    if is_dense and has_all_steps and array.min() >= 0 and array[0].max() < depth:
+        weights, bias = made.weights["W"][:, array[0]], made.weights.get("b")
         (source,) = made.inputs
         source = source if made.spec.steps else source.reshaped((1, source.size))
-        return Projected(source, weights, None if bias is None else bias[cells[0]])
-    require_room([cells.shape[1]] * 2)
-    return Projected(as_sequence(x, cells), np.eye(cells.shape[1], dtype=np.float32), None)
+        return Projected(source, weights, None if bias is None else bias[array[0]])
+    require_room([array.shape[1]] * 2)
+    return Projected(as_sequence(x, array), np.eye(array.shape[1], dtype=np.float32), None)
 
 
-def _is_by_step(x: Tensor) -> bool:
+def _is_by_step(x: Operand) -> bool:
     """Whether x is a result of (..., steps, width), with any batch among the first axes."""
     at = x.rank - 2
-    return not x.is_constant and all(m.axis < at if m.is_batch else m.axis == at for m in x.marks)
+    return not x.is_constant and all(
+        m.axis < at if m.is_batch else m.axis == at for m in x.free_axes
+    )
 
 
-def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
+def attended(q: Operand, k: Operand, v: Operand, scores: ScoreRule) -> Operand | None:
     """All three are (..., steps, width). Return None if they fit no Attention."""
     if q.rank < 2 or k.shape != v.shape or not all(map(_is_by_step, (q, k, v))):
         return None
@@ -127,7 +209,7 @@ def attended(q: Tensor, k: Tensor, v: Tensor, scores: Scores) -> Tensor | None:
     turned = [isinstance(x.source, Rotated) and x.source.width == x.shape[-1] for x in (q, k)]
     if rotary := all(turned):
         q, k = (replace(x, source=x.source.source) for x in (q, k))
-        if any((np.diff(x.cells) != 1).any() for x in (q, k)):
+        if any((np.diff(x.array) != 1).any() for x in (q, k)):
             return None
     if any(x.steps and not x.is_along_steps(x.rank - 2) for x in (q, k, v)):
         return None
@@ -166,12 +248,12 @@ WEIGHTS = Either(SOFTMAX, ("Where", ("IsNaN", SOFTMAX), 0, SOFTMAX), *IDLE_DROPO
 
 
 @idiom(("MatMul", WEIGHTS, "v"))
-def _spelled_out(softmax: Node, v: Tensor, **_: Tensor) -> Tensor | None:
-    scores = Scores()
+def _spelled_out(softmax: OnnxNode, v: Operand, **_: Operand) -> Operand | None:
+    scores = ScoreRule()
     if (product := _product_under(softmax, scores)) is None:
         return None
     q, k = (_unscaled(product, number, scores)[0] for number in range(2))
-    if not (isinstance(q, Tensor) and isinstance(k, Tensor) and k.rank > 1):
+    if not (isinstance(q, Operand) and isinstance(k, Operand) and k.rank > 1):
         return None
     if softmax.attribute("axis") not in (-1, q.rank - 1):
         return None
@@ -179,7 +261,7 @@ def _spelled_out(softmax: Node, v: Tensor, **_: Tensor) -> Tensor | None:
 
 
 @idiom(("LessOrEqual", "keys", "queries"))
-def _earlier_steps(keys: Tensor, queries: Tensor) -> Tensor | None:
+def _earlier_steps(keys: Operand, queries: Operand) -> Operand | None:
     if not (keys.source is PLACES and queries.source is PLACES):
         return None
     if keys.rank != 1 or queries.shape != (*keys.shape, 1):
@@ -188,7 +270,7 @@ def _earlier_steps(keys: Tensor, queries: Tensor) -> Tensor | None:
 
 
 @operator("Attention")
-def _attention(node: Node) -> Tensor:
+def _attention(node: OnnxNode) -> Operand:
     q, k, v = node[0], node[1], node[2]
     if is_packed := q.rank == 3:
         heads = node.attribute("q_num_heads"), *[node.attribute("kv_num_heads")] * 2
@@ -196,12 +278,14 @@ def _attention(node: Node) -> Tensor:
             x.reshaped([*x.shape[:2], count, x.shape[2] // count]).transposed([0, 2, 1, 3])
             for x, count in zip((q, k, v), heads, strict=True)
         )
-    scores = Scores(node.attribute("scale", q.shape[-1] ** -0.5), bool(node.attribute("is_causal")))
+    scores = ScoreRule(
+        node.attribute("scale", q.shape[-1] ** -0.5), bool(node.attribute("is_causal"))
+    )
     node.ignore("softmax_precision", "qk_matmul_output_mode")
     mask = node.optional(3)
     if mask and node.opset >= 24 and mask.shape[-1:] != k.shape[-2:-1]:
         raise ValueError("its mask is not as long as its keys; cut the keys that it leaves out.")
-    is_seen = _is_seen_when_added if mask is None or mask.cells.dtype != bool else lambda v: 1 * v
+    is_seen = _is_seen_when_added if mask is None or mask.array.dtype != bool else lambda v: 1 * v
     if not (mask is None or scores.see_only(mask, is_seen)) or not (y := attended(q, k, v, scores)):
         raise ValueError(
             "jitnet's Attention takes keys and values from one sequence, has as many heads for "

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.formats.onnx.reader.idioms import idiom
-from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.sizes import (
+from jitnet.formats.onnx.reader.node import OnnxNode, idiom, numbers_of, operator
+from jitnet.formats.onnx.reader.operand import (
+    Array,
+    Operand,
+    aligned,
+    constant,
     is_always_above,
     is_free,
+    numbered,
     quotient,
     require_room,
     split_sizes,
 )
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.formats.onnx.reader.tensor import Cells, Tensor, aligned, constant
 
 PLACES = "the place of each step"  # the source of 0, 1, 2 and so on along varying steps
 
@@ -26,20 +29,56 @@ PLACES = "the place of each step"  # the source of 0, 1, 2 and so on along varyi
 class Triangle(NamedTuple):
     """A matrix of steps by steps, with one value up to its diagonal and another beyond it."""
 
-    values: Cells
+    values: Array
 
     def __str__(self) -> str:
         return "a triangle of steps by steps"
 
 
-def _divided(a: Cells, b: Cells) -> Any:
+class StepRows(NamedTuple):
+    """Each step's own row of a table. The operand's array lists columns of it."""
+
+    table: Array
+
+    def __str__(self) -> str:
+        return "a table of positions"
+
+
+def are_places(places: Operand, x: Operand, axis: int) -> bool:
+    if places.shape != (x.shape[axis],):
+        return False
+    if is_free(x.shape[axis]):
+        return places.source is PLACES and x.is_along_steps(axis)
+    return places.is_constant and np.array_equal(places.array, np.arange(x.shape[axis]))
+
+
+def rows_at(table: Array, places: Operand) -> Operand:
+    array = numbered(table.shape[1:]).reshape(places.array.shape + table.shape[1:])
+    return Operand(array, places.free_axes, StepRows(table.reshape(len(table), -1)))
+
+
+def first_rows(x: Operand, axis: int, part: slice) -> Operand:
+    """Cut a constant to the number of steps."""
+    _, free_axes = split_sizes([part.stop])
+    is_steps = len(free_axes) == 1 and not free_axes[0].is_batch
+    if not (x.is_constant and not x.free_axes and is_steps and (part.start, part.step) == (0, 1)):
+        raise ValueError("it cuts at a size that the model leaves free; pass input_shape.")
+    free_axes = (free_axes[0]._replace(axis=axis),)
+    if x.array.dtype.kind == "i" and np.array_equal(x.array.ravel(), np.arange(x.shape[axis])):
+        return Operand(x.array.take([0], axis), free_axes, PLACES)
+    table = np.moveaxis(numbers_of(x.array), axis, 0)
+    array = np.expand_dims(numbered(table.shape[1:]), axis)
+    return Operand(array, free_axes, StepRows(table.reshape(len(table), -1)))
+
+
+def _divided(a: Array, b: Array) -> Any:
     """Whole numbers round towards 0."""
     if a.dtype.kind not in "iuO":
         return a / b
     return abs(a) // abs(b) * np.sign(a) * np.sign(b)
 
 
-def _of_all(function: Callable[[Cells, Cells], Any]) -> Callable[..., Any]:
+def _of_all(function: Callable[[Array, Array], Any]) -> Callable[..., Any]:
     return lambda *arrays: functools.reduce(function, arrays)
 
 
@@ -82,28 +121,33 @@ NEEDS_FIXED_SIZES = (
 )
 
 
-def can_fold(node: Node) -> bool:
+def can_fold(node: OnnxNode) -> bool:
     return node.op in FOLDS and all(
         x is not None and (x.is_constant or isinstance(x.source, Triangle)) for x in node.inputs
     )
 
 
-def fold(op: str, *inputs: Tensor) -> Tensor:
+def fold(op: str, *inputs: Operand) -> Operand:
     operands = aligned(*inputs)
     if triangle := next((x for x in operands if x.source), None):
-        values = (x.source.values if x.source else x.cells.reshape(()) for x in operands)
+        values = (x.source.values if x.source else x.array.reshape(()) for x in operands)
         return replace(triangle, source=Triangle(FOLDS[op](*values)))
-    arrays, marks = list(np.broadcast_arrays(*(x.cells for x in operands))), operands[0].marks
+    arrays, free_axes = (
+        list(np.broadcast_arrays(*(x.array for x in operands))),
+        operands[0].free_axes,
+    )
     if any(array.dtype == object and any(map(is_free, array.flat)) for array in arrays):
         results = [
             _on_free_sizes(op, *terms)
             for terms in zip(*(a.ravel().tolist() for a in arrays), strict=True)
         ]
-        return replace(constant(np.array(results, object).reshape(arrays[0].shape)), marks=marks)
-    arrays = [constant(array).cells for array in arrays]
-    cells = np.asarray(FOLDS[op](*arrays))
+        return replace(
+            constant(np.array(results, object).reshape(arrays[0].shape)), free_axes=free_axes
+        )
+    arrays = [constant(array).array for array in arrays]
+    array = np.asarray(FOLDS[op](*arrays))
     dtype = arrays[1 if op == "Where" else 0].dtype
-    return Tensor(cells if cells.dtype == bool else cells.astype(dtype), marks)
+    return Operand(array if array.dtype == bool else array.astype(dtype), free_axes)
 
 
 def _on_free_sizes(op: str, *terms: Any) -> Any:
@@ -127,59 +171,59 @@ def _on_free_sizes(op: str, *terms: Any) -> Any:
 
 
 @idiom(("Where", ("Equal", "sides", "marker"), "kept", "sides"))
-def _sides_to_expand(sides: Tensor, marker: Tensor, kept: Tensor) -> Tensor | None:
+def _sides_to_expand(sides: Operand, marker: Operand, kept: Operand) -> Operand | None:
     """PyTorch marks a side that stays with -1, which no free size is."""
-    if not all(x.is_constant and not x.marks for x in (sides, marker, kept)):
+    if not all(x.is_constant and not x.free_axes for x in (sides, marker, kept)):
         return None
-    if sides.cells.dtype != object or (marker.cells != -1).any():
+    if sides.array.dtype != object or (marker.array != -1).any():
         return None
-    return constant(np.where(sides.cells == marker.cells, kept.cells, sides.cells))
+    return constant(np.where(sides.array == marker.array, kept.array, sides.array))
 
 
 @operator("Shape")
-def _shape(node: Node) -> Tensor:
+def _shape(node: OnnxNode) -> Operand:
     return constant(
         np.array(node[0].shape[node.attribute("start") : node.attribute("end")], object)
     )
 
 
 @operator("Size")
-def _size(node: Node) -> Tensor:
+def _size(node: OnnxNode) -> Operand:
     return constant(np.array(math.prod(node[0].shape), object))
 
 
 @operator("ConstantOfShape")
-def _filled(node: Node) -> Tensor:
-    sides, marks = split_sizes(node.constant(0).tolist())
+def _filled(node: OnnxNode) -> Operand:
+    sides, free_axes = split_sizes(node.constant(0).tolist())
     value = node.attribute("value", np.zeros(1, np.float32)).reshape(())
-    return Tensor(np.broadcast_to(value, sides), marks)
+    return Operand(np.broadcast_to(value, sides), free_axes)
 
 
 @operator("Range")
-def _range(node: Node) -> Tensor:
+def _range(node: OnnxNode) -> Operand:
     start, stop, step = (node.constant(number).item() for number in range(3))
     if (start, step) == (0, 1) and is_free(stop):
-        sides, marks = split_sizes([stop])
-        if not marks[0].is_batch:
-            return Tensor(np.zeros(sides, np.int64), marks, PLACES)
+        sides, free_axes = split_sizes([stop])
+        if not free_axes[0].is_batch:
+            return Operand(np.zeros(sides, np.int64), free_axes, PLACES)
     require_room([count := max(math.ceil((stop - start) / step), 0)])
-    return Tensor((start + step * np.arange(count)).astype(constant(node.constant(0)).cells.dtype))
+    return Operand((start + step * np.arange(count)).astype(constant(node.constant(0)).array.dtype))
 
 
 @operator("Trilu")
-def _triangle(node: Node) -> Tensor:
+def _triangle(node: OnnxNode) -> Operand:
     x, is_upper, shift = node[0], node.attribute("upper"), node.setting("k", 1, [0])[0]
-    if x.is_constant and [mark.axis for mark in x.marks] == [x.rank - 2, x.rank - 1]:
-        is_square = x.marks[0].size == x.marks[1].size and not x.marks[0].is_batch
-        if is_square and x.cells.size == 1 and shift == is_upper:
-            values = np.append(x.cells, np.zeros_like(x.cells))
+    if x.is_constant and [free.axis for free in x.free_axes] == [x.rank - 2, x.rank - 1]:
+        is_square = x.free_axes[0].size == x.free_axes[1].size and not x.free_axes[0].is_batch
+        if is_square and x.array.size == 1 and shift == is_upper:
+            values = np.append(x.array, np.zeros_like(x.array))
             return replace(x, source=Triangle(values[::-1] if is_upper else values))
     node.constant(0)
-    return x.with_cells((np.triu if is_upper else np.tril)(x.cells, shift))
+    return x.with_array((np.triu if is_upper else np.tril)(x.array, shift))
 
 
 @operator("Cast", "CastLike")
-def _cast(node: Node) -> Tensor:
+def _cast(node: OnnxNode) -> Operand:
     """A layer's result stays float32, whichever float the model asks for."""
     x, dtype = node[0], node.dtype
     node.ignore(1, "to")
@@ -188,12 +232,12 @@ def _cast(node: Node) -> Tensor:
     is_integer = dtype in (np.int32, np.int64)
     if isinstance(x.source, Triangle):
         return replace(x, source=Triangle(x.source.values.astype(dtype)))
-    if x.is_constant and x.cells.dtype == object and any(map(is_free, x.cells.flat)):
+    if x.is_constant and x.array.dtype == object and any(map(is_free, x.array.flat)):
         if not is_integer:
             raise ValueError(NEEDS_FIXED_SIZES)
         return x
     if x.is_constant:
-        return replace(x, cells=x.cells.astype(dtype))
+        return replace(x, array=x.array.astype(dtype))
     if dtype.name in ("float16", "bfloat16", "float32", "float64") or (
         is_integer and (not isinstance(x.source, Source) or x.source.spec.ids)
     ):

@@ -7,20 +7,20 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import along, by_rows, is_whole, picked
-from jitnet.formats.onnx.reader.idioms import Either, Pattern, idiom, scalar
-from jitnet.formats.onnx.reader.node import Node, operator
+from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
+from jitnet.formats.onnx.reader.operand import Operand
 from jitnet.formats.onnx.reader.operators.arithmetic import (
     activated,
     added,
+    axes_of,
     clipped,
     divided,
     multiplied,
     plus,
     raised,
+    reduced,
     subtracted,
 )
-from jitnet.formats.onnx.reader.operators.reductions import axes_of, reduced
-from jitnet.formats.onnx.reader.tensor import Tensor
 from jitnet.kernels.normalize import SHORTEST
 from jitnet.support.arguments import SMALLEST_FLOAT
 
@@ -30,19 +30,19 @@ def _eps(given: float) -> float:
     return given or SMALLEST_FLOAT
 
 
-def standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
+def standardized(x: Operand, axes: list[int], eps: float) -> Operand:
     """Give x a mean of 0 and a variance of 1 over some axes."""
     if any(map(x.is_along_steps, axes)):
         x = subtracted(x, reduced(x, axes, "mean"))
         return divided(x, activated(plus(reduced(raised(x, 2), axes, "mean"), eps), "sqrt"))
     x.require_fixed(*axes)
     source, width = x.computed, math.prod(x.shape[axis] for axis in axes)
-    depth, count = source.spec.depth, x.cells.size // width
+    depth, count = source.spec.depth, x.array.size // width
     if source.varies and count > 1:
         layer = layers.GroupNorm(count, eps=_eps(eps))
-        return along(x, axes, lambda x: x.holding(picked(source, x.cells).then(layer)))
+        return along(x, axes, lambda x: x.holding(picked(source, x.array).then(layer)))
     if width != depth and is_whole(x) and depth % count == 0:
-        group_of = np.moveaxis(x.cells, axes, range(-len(axes), 0)).reshape(count, -1)
+        group_of = np.moveaxis(x.array, axes, range(-len(axes), 0)).reshape(count, -1)
         group_of = group_of % depth // (depth // count)
         if (group_of == group_of[:, :1]).all():
             image = source.reshaped((1, *source.shape)) if len(source.shape) == 2 else source
@@ -50,13 +50,13 @@ def standardized(x: Tensor, axes: list[int], eps: float) -> Tensor:
     return by_rows(x, axes, layers.LayerNorm(eps=_eps(eps), bias=False))
 
 
-def _scaled_and_shifted(node: Node, x: Tensor, *new_axes: int) -> Tensor:
+def _scaled_and_shifted(node: OnnxNode, x: Operand, *new_axes: int) -> Operand:
     x = multiplied(x, node[1].unsqueezed(*new_axes))
     return x if (beta := node.optional(2)) is None else added(x, beta.unsqueezed(*new_axes))
 
 
 @operator("BatchNormalization")
-def _batch_norm(node: Node) -> Tensor:
+def _batch_norm(node: OnnxNode) -> Operand:
     if any(node.is_read[1:]):
         raise ValueError("it uses the batch's statistics; export in evaluation mode.")
     weights = {name: node.weights(n) for n, name in enumerate(("gamma", "beta", "mean", "var"), 1)}
@@ -66,7 +66,7 @@ def _batch_norm(node: Node) -> Tensor:
 
 
 @operator("LayerNormalization", "RMSNormalization")
-def _layer_norm(node: Node, x: Tensor | None = None) -> Tensor:
+def _layer_norm(node: OnnxNode, x: Operand | None = None) -> Operand:
     x, eps = x or node[0], node.attribute("epsilon")
     axes = list(range(x.axis(node.attribute("axis")), x.rank))
     node.ignore("stash_type")
@@ -76,7 +76,7 @@ def _layer_norm(node: Node, x: Tensor | None = None) -> Tensor:
 
 
 @operator("InstanceNormalization")
-def _instance_norm(node: Node) -> Tensor:
+def _instance_norm(node: OnnxNode) -> Operand:
     x = replace(node[0], channels=1)
     y = standardized(x, list(range(2, x.rank)), node.attribute("epsilon"))
     is_bare = (node.weights(1) == 1).all() and not node.weights(2).any()
@@ -84,7 +84,7 @@ def _instance_norm(node: Node) -> Tensor:
 
 
 @operator("GroupNormalization", since=21)
-def _group_norm(node: Node) -> Tensor:
+def _group_norm(node: OnnxNode) -> Operand:
     x, groups = node[0], node.attribute("num_groups")
     node.ignore("stash_type")
     parted = x.reshaped([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
@@ -94,15 +94,15 @@ def _group_norm(node: Node) -> Tensor:
 
 
 @idiom(("Reshape:last", ("InstanceNormalization", ("Reshape", "x", ...), ...), "shape"))
-def _group_norm_by_instances(last: Node, x: Tensor, shape: Tensor) -> Tensor | None:
+def _group_norm_by_instances(last: OnnxNode, x: Operand, shape: Operand) -> Operand | None:
     """Only so that the channels are still known."""
-    if not isinstance(last.inputs[0], Tensor) or tuple(shape.cells.flat) != x.shape:
+    if not isinstance(last.inputs[0], Operand) or tuple(shape.array.flat) != x.shape:
         return None
     return replace(last[0].reshaped(x.shape), channels=1)
 
 
 @operator("LRN")
-def _lrn(node: Node) -> Tensor:
+def _lrn(node: OnnxNode) -> Operand:
     size, alpha, beta, k = map(node.attribute, ("size", "alpha", "beta", "bias"))
     if size % 2 == 0:
         raise ValueError("its size is even, and jitnet's window would lean the other way.")
@@ -110,7 +110,7 @@ def _lrn(node: Node) -> Tensor:
 
 
 @operator("LpNormalization")
-def _lp_norm(node: Node) -> Tensor:
+def _lp_norm(node: OnnxNode) -> Operand:
     """A length of 0 gives zeros."""
     x, axes = node[0], [node[0].axis(node.attribute("axis"))]
     if node.attribute("p") == 1:
@@ -134,7 +134,7 @@ def _over_rms(x: Pattern) -> list[Pattern]:
 
 
 @idiom(*_over_rms(_centred(_centred("x", "first"), "second")), *_over_rms(_centred("x", "first")))
-def _spelled_layer_norm(x: Tensor, eps: Tensor, **means: Node) -> Tensor | None:
+def _spelled_layer_norm(x: Operand, eps: Operand, **means: OnnxNode) -> Operand | None:
     axes, *others = (axes_of(mean, x) for mean in means.values())
     if x.is_constant or scalar(eps) is None or any(each != axes for each in others):
         return None
@@ -142,7 +142,7 @@ def _spelled_layer_norm(x: Tensor, eps: Tensor, **means: Node) -> Tensor | None:
 
 
 @idiom(*_over_rms("x"))
-def _spelled_rms_norm(x: Tensor, eps: Tensor, squares: Node) -> Tensor | None:
+def _spelled_rms_norm(x: Operand, eps: Operand, squares: OnnxNode) -> Operand | None:
     axes = axes_of(squares, x)
     if x.is_constant or scalar(eps) is None or any(map(x.is_along_steps, axes)):
         return None
@@ -150,8 +150,8 @@ def _spelled_rms_norm(x: Tensor, eps: Tensor, squares: Node) -> Tensor | None:
 
 
 @idiom(("LayerNormalization:norm", _centred("x", "mean"), ..., {"axis": -1}))
-def _layer_norm_of_centred(norm: Node, x: Tensor, mean: Node) -> Tensor | None:
-    is_usual = axes_of(mean, x) == [x.rank - 1] and all(isinstance(t, Tensor) for t in norm.inputs)
+def _layer_norm_of_centred(norm: OnnxNode, x: Operand, mean: OnnxNode) -> Operand | None:
+    is_usual = axes_of(mean, x) == [x.rank - 1] and all(isinstance(t, Operand) for t in norm.inputs)
     return _layer_norm(norm, x) if is_usual else None
 
 
@@ -160,7 +160,7 @@ SOME_LENGTH = Either(("Max", LENGTH, SHORTEST), ("Clip", LENGTH, SHORTEST))
 
 
 @idiom(("Div", "x", Either(*SOME_LENGTH, ("Expand", SOME_LENGTH, ("Shape", "x")))))
-def _unit_length(x: Tensor, length: Node) -> Tensor | None:
+def _unit_length(x: Operand, length: OnnxNode) -> Operand | None:
     axes = axes_of(length, x)
     if x.is_constant or any(map(x.is_along_steps, axes)):
         return None
@@ -172,15 +172,15 @@ SQUARES = "Conv:sums", ("Reshape", ("Mul", "x", "x"), "rows"), "taps", "k"
 
 @idiom(("Mul", "x", ("Pow", ("Reshape", SQUARES, ("Shape", "x")), "power")))
 def _spelled_lrn(
-    x: Tensor, sums: Node, rows: Tensor, taps: Tensor, k: Tensor, power: Tensor
-) -> Tensor | None:
+    x: Operand, sums: OnnxNode, rows: Operand, taps: Operand, k: Operand, power: Operand
+) -> Operand | None:
     """As jitnet writes it."""
-    size = taps.cells.size
-    if None in (scalar(k), scalar(power)) or not taps.is_constant or np.ptp(taps.cells):
+    size = taps.array.size
+    if None in (scalar(k), scalar(power)) or not taps.is_constant or np.ptp(taps.array):
         return None
     if sums.attributes != {"pads": [size // 2, (size - 1) // 2]} or taps.shape != (1, 1, size):
         return None
-    if not rows.is_constant or rows.cells.tolist() != [-1, 1, x.shape[-1]]:
+    if not rows.is_constant or rows.array.tolist() != [-1, 1, x.shape[-1]]:
         return None
-    alpha = size * float(taps.cells.flat[0])
+    alpha = size * float(taps.array.flat[0])
     return by_rows(x, [x.rank - 1], layers.LRN(size, alpha=alpha, beta=-scalar(power), k=scalar(k)))

@@ -6,21 +6,19 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.export.recurrent import FUNCTIONS, GATES, PEEPHOLES
+from jitnet.formats.onnx.export.sequences import FUNCTIONS, GATES, PEEPHOLES
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence, each_number, made_by_layers
-from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.operators import steps
-from jitnet.formats.onnx.reader.operators.arithmetic import (
-    activated,
-    added,
-    multiplied,
-    subtracted,
+from jitnet.formats.onnx.reader.node import OnnxNode, operator
+from jitnet.formats.onnx.reader.operand import Array, Operand, constant, freed_like, numbered
+from jitnet.formats.onnx.reader.operators.arithmetic import activated, added, multiplied, subtracted
+from jitnet.formats.onnx.reader.operators.layout import (
+    joined,
+    pooled_steps,
+    require_filling,
+    sliced,
 )
-from jitnet.formats.onnx.reader.operators.joining import joined
-from jitnet.formats.onnx.reader.operators.layout import sliced
 from jitnet.formats.onnx.reader.operators.products import product
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.formats.onnx.reader.tensor import Cells, Tensor, constant, marked_as, numbered
 from jitnet.support import arguments
 
 USUAL_ACTIVATIONS = {
@@ -37,16 +35,16 @@ class StepRule:
     """A node's arrays, each by direction and then by gate, in jitnet's order of the gates."""
 
     kind: str
-    w: Cells  # (ways, gates, units, features)
-    u: Cells  # (ways, gates, units, units)
-    b: Cells  # (ways, gates, units), as is c, the bias of the recurrent product
-    c: Cells
-    peepholes: Cells | None  # (ways, 3, units), for the input, forget and output gates
+    w: Array  # (ways, gates, units, features)
+    u: Array  # (ways, gates, units, units)
+    b: Array  # (ways, gates, units), as is c, the bias of the recurrent product
+    c: Array
+    peepholes: Array | None  # (ways, 3, units), for the input, forget and output gates
     activations: list[str]
     reset_after: bool
 
 
-def _step_rule(node: Node, ways: int) -> StepRule:
+def _step_rule(node: OnnxNode, ways: int) -> StepRule:
     order, units = np.argsort(GATES[node.op]), node.weights(2).shape[-1]
     if node.attribute("hidden_size", units) != units:
         raise ValueError("its hidden_size is not that of its weights.")
@@ -66,7 +64,7 @@ def _step_rule(node: Node, ways: int) -> StepRule:
     )
 
 
-def _activations(node: Node, ways: int) -> tuple[list[str], float]:
+def _activations(node: OnnxNode, ways: int) -> tuple[list[str], float]:
     """Also return the factor on the first one's input that makes a HardSigmoid jitnet's."""
     usual = USUAL_ACTIVATIONS[node.op]
     node.ignore("activations")
@@ -89,7 +87,7 @@ def _activations(node: Node, ways: int) -> tuple[list[str], float]:
 
 
 @operator("RNN", "LSTM", "GRU")
-def _recurrent(node: Node) -> tuple[Tensor, ...]:
+def _recurrent(node: OnnxNode) -> tuple[Operand, ...]:
     direction = arguments.choice(
         node.attribute("direction"), "its direction", ["forward", "reverse", "bidirectional"]
     )
@@ -104,10 +102,10 @@ def _recurrent(node: Node) -> tuple[Tensor, ...]:
             f"its input has {x.shape[2]} features, and its weights {rule.w.shape[-1]}."
         )
     _require_real_lengths(x, node.optional(4), direction == "forward" and not any(node.is_read[1:]))
-    states = [None if s is None or (s.is_constant and not s.cells.any()) else s for s in states]
+    states = [None if s is None or (s.is_constant and not s.array.any()) else s for s in states]
 
     x = _reversed(x) if direction == "reverse" else x
-    is_plain = x.cells.shape[1] == 1 and not (x.steps and x.steps.axis == 1)
+    is_plain = x.array.shape[1] == 1 and not (x.steps and x.steps.axis == 1)
     if is_plain and not any(node.is_read[2:]) and _options(rule) is not None:
         y, *lasts = _as_layer(x, rule, states, node.is_read[0])
     else:
@@ -118,15 +116,15 @@ def _recurrent(node: Node) -> tuple[Tensor, ...]:
     return y, *lasts
 
 
-def _reversed(x: Tensor) -> Tensor:
+def _reversed(x: Operand) -> Operand:
     return each_number(x, layers.Reverse()) if x.is_along_steps(0) else sliced(x, 0, -1, None, -1)
 
 
-def _require_real_lengths(x: Tensor, lengths: Tensor | None, ignores_the_end: bool) -> None:
+def _require_real_lengths(x: Operand, lengths: Operand | None, ignores_the_end: bool) -> None:
     real = x.steps.real if x.steps and x.steps.real else x.shape[0]
     if lengths is None and not ignores_the_end:
-        steps.require_filling(x, None)
-    if lengths is not None and not (lengths.is_constant and (lengths.cells == real).all()):
+        require_filling(x, None)
+    if lengths is not None and not (lengths.is_constant and (lengths.array == real).all()):
         raise ValueError(
             "it is told how long its sequences are, and a net takes them as a list instead; "
             "export the model without packing them."
@@ -150,7 +148,9 @@ def _options(rule: StepRule) -> dict[str, Any] | None:
     }
 
 
-def _as_layer(x: Tensor, rule: StepRule, states: list[Tensor | None], sequences: bool) -> list[Any]:
+def _as_layer(
+    x: Operand, rule: StepRule, states: list[Operand | None], sequences: bool
+) -> list[Any]:
     """Return any `sequences`, (steps, ways, batch, units), and the last (ways, batch, units)."""
     ways, _, units, features = rule.w.shape
     weights = {
@@ -160,43 +160,43 @@ def _as_layer(x: Tensor, rule: StepRule, states: list[Tensor | None], sequences:
     }
     weights |= {"c": rule.c.ravel()} if rule.reset_after else {}
     weights |= {} if rule.peepholes is None else {"P": rule.peepholes.ravel()}
-    sequence = as_sequence(x, x.cells[:, 0])
-    last = replace(x.with_steps(None), cells=numbered((ways, 1, units)), channels=2, filling=None)
+    sequence = as_sequence(x, x.array[:, 0])
+    last = replace(x.with_steps(None), array=numbered((ways, 1, units)), channels=2, filling=None)
     while states and states[-1] is None:
         states.pop()
     starts = [
-        _start(state or Tensor(np.zeros(last.cells.shape)), last, sequence) for state in states
+        _start(state or Operand(np.zeros(last.array.shape)), last, sequence) for state in states
     ]
     options = {"sequences": sequences, "bidirectional": ways > 1} | (_options(rule) or {})
     layer = getattr(layers, rule.kind)(units, **options)
     source = Source(layer, sequence, *starts, weights=weights)
     if not sequences:
         return [None, replace(last, source=source)]
-    y = replace(x.unsqueezed(1), channels=3).holding(source, (x.cells.shape[0], ways, 1, units))
+    y = replace(x.unsqueezed(1), channels=3).holding(source, (x.array.shape[0], ways, 1, units))
     ends = [_end(sliced(y, 1, way, way + 1), "first" if way else "last") for way in range(ways)]
     return [y, joined(ends, 1).squeezed(0)]
 
 
-def _start(state: Tensor, like: Tensor, sequence: Source) -> Source:
-    state = marked_as(state, like)
+def _start(state: Operand, like: Operand, sequence: Source) -> Source:
+    state = freed_like(state, like)
     if (
-        state.cells.shape != like.cells.shape
+        state.array.shape != like.array.shape
         or state.steps
-        or any(m.axis != 1 for m in state.marks)
+        or any(m.axis != 1 for m in state.free_axes)
     ):
-        raise ValueError(f"its first state is not one row of {like.cells.size} for each sample.")
+        raise ValueError(f"its first state is not one row of {like.array.size} for each sample.")
     if state.is_constant:
         state = made_by_layers(state, sequence.then(layers.SequencePool("first")))
-    return arranged(state.computed, state.cells.ravel())
+    return arranged(state.computed, state.array.ravel())
 
 
-def _end(y: Tensor, which: str) -> Tensor:
+def _end(y: Operand, which: str) -> Operand:
     if y.is_along_steps(0):
-        return steps.pooled(y, which)
+        return pooled_steps(y, which)
     return sliced(y, 0, *((0, 1) if which == "first" else (-1, None)))
 
 
-def _unrolled(x: Tensor, rule: StepRule, states: list[Tensor | None]) -> list[Tensor]:
+def _unrolled(x: Operand, rule: StepRule, states: list[Operand | None]) -> list[Operand]:
     """Write each step out in dense layers that share their weights."""
     if x.is_along_steps(0) or x.shape[0] > MOST_UNROLLED_STEPS:
         raise ValueError(
@@ -206,9 +206,9 @@ def _unrolled(x: Tensor, rule: StepRule, states: list[Tensor | None]) -> list[Te
     ways, _, units, _ = rule.w.shape
     results = []
     for way in range(ways):
-        zeros = Tensor(np.zeros((ways, 1, units), np.float32))
+        zeros = Operand(np.zeros((ways, 1, units), np.float32))
         h, c = (sliced(each or zeros, 0, way, way + 1) for each in states)
-        outputs: list[Tensor] = []
+        outputs: list[Operand] = []
         for step in range(x.shape[0])[:: -1 if way else 1]:
             h, c = _step(rule, way, sliced(x, 0, step, step + 1), h, c)
             outputs.insert(0 if way else step, h)
@@ -217,10 +217,10 @@ def _unrolled(x: Tensor, rule: StepRule, states: list[Tensor | None]) -> list[Te
     return [joined(ys, 1), joined(hs, 0), *([joined(cs, 0)] if rule.kind == "LSTM" else [])]
 
 
-def _step(rule: StepRule, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+def _step(rule: StepRule, way: int, x: Operand, h: Operand, c: Operand) -> tuple[Operand, Operand]:
     gate, *others = rule.activations
 
-    def linear(x: Tensor, w: Cells, b: Cells) -> list[Tensor]:
+    def linear(x: Operand, w: Array, b: Array) -> list[Operand]:
         """Return each gate's x W + b."""
         matrix, units = w.reshape(-1, w.shape[-1]).T, w.shape[1]
         z = added(product(x, matrix), constant(b.ravel()))
@@ -239,7 +239,7 @@ def _step(rule: StepRule, way: int, x: Tensor, h: Tensor, c: Tensor) -> tuple[Te
         candidate = activated(added(xw[2], recalled), others[0])
         return added(candidate, multiplied(update, subtracted(h, candidate))), c
 
-    def gated(number: int, peephole: int, c: Tensor) -> Tensor:
+    def gated(number: int, peephole: int, c: Operand) -> Operand:
         if rule.peepholes is None:
             return activated(z[number], gate)
         seen = multiplied(c, constant(rule.peepholes[way, peephole]))

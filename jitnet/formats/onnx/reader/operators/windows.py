@@ -1,7 +1,7 @@
-"""Convolutions and pools, over images or along sequences."""
+"""Convolutions, pools and resizing, over images or along sequences."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,11 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
-from jitnet.formats.onnx.reader.node import Node, operator
-from jitnet.formats.onnx.reader.operators import steps
-from jitnet.formats.onnx.reader.operators.layout import padded
-from jitnet.formats.onnx.reader.operators.reductions import reduced
-from jitnet.formats.onnx.reader.sizes import is_free, require_room
-from jitnet.formats.onnx.reader.tensor import ZERO, Cells, Tensor
+from jitnet.formats.onnx.reader.node import OnnxNode, operator
+from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, is_free, require_room
+from jitnet.formats.onnx.reader.operators.arithmetic import reduced
+from jitnet.formats.onnx.reader.operators.layout import padded, require_filling
+from jitnet.formats.onnx.reader.operators.products import product
 from jitnet.kernels.sequence.steps import Slide
 from jitnet.support import arguments
 
@@ -30,7 +29,7 @@ def _halves(total: int, auto_pad: str) -> tuple[int, int]:
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
-def given_slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
+def given_slides(node: OnnxNode, sizes: Sequence[int]) -> list[Slide]:
     """Return a slide for each axis after the channels, with the pads that the node lists."""
     rank, ones = len(sizes), [1] * len(sizes)
     if rank not in (1, 2):
@@ -45,7 +44,7 @@ def given_slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
     return slides
 
 
-def _slides(node: Node, sizes: Sequence[int]) -> list[Slide]:
+def _slides(node: OnnxNode, sizes: Sequence[int]) -> list[Slide]:
     """The same, with any `auto_pad` worked out."""
     auto_pad = arguments.choice(node.attribute("auto_pad"), "its auto_pad", AUTO_PADS)
     slides = given_slides(node, sizes)
@@ -65,37 +64,37 @@ def _pad_of(slide: Slide) -> Any:
     return "same" if slide.before < 0 else (slide.before, slide.after)
 
 
-def _require_one_image(x: Tensor) -> None:
+def _require_one_image(x: Operand) -> None:
     """Samples must lie along the first axis, and nothing else may."""
-    x.require_fixed(*(mark.axis for mark in x.marks if mark.is_batch and mark.axis))
+    x.require_fixed(*(free.axis for free in x.free_axes if free.is_batch and free.axis))
     x.require_fixed(1)
-    if x.cells.shape[0] > 1 or (x.steps and x.steps.axis == 0):
+    if x.array.shape[0] > 1 or (x.steps and x.steps.axis == 0):
         raise ValueError(
             "it takes several images or sequences from each sample, and no layer does."
         )
 
 
-def over_image(x: Tensor, layer: layers.Layer, **weights: Cells) -> Tensor:
+def over_image(x: Operand, layer: layers.Layer, **weights: Array) -> Operand:
     """x is (batch, channels, height, width)."""
     _require_one_image(x)
     x.require_fixed(2, 3)
     x = replace(x, channels=1).transposed([0, 2, 3, 1])
-    source = arranged(x.computed, x.cells[0]).then(layer, **weights)
+    source = arranged(x.computed, x.array[0]).then(layer, **weights)
     return x.holding(source, (1, *source.shape)).transposed([0, 3, 1, 2])
 
 
-def along_steps(x: Tensor, slide: Slide, layer: layers.Layer, **weights: Cells) -> Tensor:
+def along_steps(x: Operand, slide: Slide, layer: layers.Layer, **weights: Array) -> Operand:
     """x is (batch, channels, steps)."""
     _require_one_image(x)
     if not x.is_along_steps(2):
         x.require_fixed(2)
     x = replace(x, channels=1).transposed([0, 2, 1])
-    source = as_sequence(x, x.cells[0]).then(layer, **weights)
+    source = as_sequence(x, x.array[0]).then(layer, **weights)
     y = x.holding(source, (1, source.size // source.spec.depth, source.spec.depth))
     return y.with_steps(x.steps and x.steps.slid(slide)).transposed([0, 2, 1])
 
 
-def _steps_side(x: Tensor, slides: list[Slide]) -> int | None:
+def _steps_side(x: Operand, slides: list[Slide]) -> int | None:
     """Exporters make a sequence an image, whose other side a window covers at once.
 
     Return which side of the window goes along the steps, if x is such an image.
@@ -109,7 +108,7 @@ def _steps_side(x: Tensor, slides: list[Slide]) -> int | None:
     return None
 
 
-def convolved(x: Tensor, slides: list[Slide], groups: int, w: Cells, b: Cells | None) -> Tensor:
+def convolved(x: Operand, slides: list[Slide], groups: int, w: Array, b: Array | None) -> Operand:
     """w is (filters, channels / groups, *sizes)."""
     if x.shape[1] != w.shape[1] * groups or (b is not None and b.shape != w.shape[:1]):
         raise ValueError("its weights do not fit its input's channels, or its bias its weights.")
@@ -132,18 +131,18 @@ def convolved(x: Tensor, slides: list[Slide], groups: int, w: Cells, b: Cells | 
 
 
 @operator("Conv")
-def conv(node: Node) -> Tensor:
+def conv(node: OnnxNode) -> Operand:
     x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group", 1)
     slides = _slides(node, w.shape[2:])
     is_plain = b is None and all(slide[:3] == (1, 1, 1) for slide in slides)
     if is_plain and w.shape[:2] == (groups, 1) and groups == x.shape[1] and (w == 1).all():
         return _zero_padded(replace(x, channels=1), slides)  # as jitnet writes a Pad
     if any(slide.after for slide in slides):
-        steps.require_filling(x, 0)
+        require_filling(x, 0)
     return convolved(x, slides, groups, w, b)
 
 
-def _zero_padded(x: Tensor, slides: list[Slide]) -> Tensor:
+def _zero_padded(x: Operand, slides: list[Slide]) -> Operand:
     for axis, slide in enumerate(slides, 2):
         if slide.before < 0:
             x.require_fixed(axis)
@@ -152,7 +151,7 @@ def _zero_padded(x: Tensor, slides: list[Slide]) -> Tensor:
 
 
 @operator("ConvTranspose")
-def _conv_transpose(node: Node) -> Tensor:
+def _conv_transpose(node: OnnxNode) -> Operand:
     x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group")
     x.require_fixed(*range(1, x.rank))
     slides, extras = _spreads(node, given_slides(node, w.shape[2:]))
@@ -184,8 +183,8 @@ def _conv_transpose(node: Node) -> Tensor:
     return y.squeezed(2) if is_sequence else y
 
 
-def _spreads(node: Node, slides: list[Slide]) -> tuple[list[Slide], list[int]]:
-    """Return a transposed convolution's slides, and the cells added at the end of each axis."""
+def _spreads(node: OnnxNode, slides: list[Slide]) -> tuple[list[Slide], list[int]]:
+    """Return a transposed convolution's slides, and the pixels added at the end of each axis."""
     auto_pad = arguments.choice(node.attribute("auto_pad"), "its auto_pad", AUTO_PADS)
     sides, extras = node[0].shape[2:], list(node.attribute("output_padding", [0] * len(slides)))
     same = [side * slide.stride for side, slide in zip(sides, slides, strict=True)]
@@ -208,7 +207,7 @@ def _overhang(slide: Slide, side: int) -> int:
     return 0 if last >= slide.before + side else last - spare
 
 
-def _is_bare(node: Node) -> bool:
+def _is_bare(node: OnnxNode) -> bool:
     """Whether a pool visits every place, and has no pads or gaps."""
     node.ignore("count_include_pad", "ceil_mode")
     gaps = {*node.attribute("strides", []), *node.attribute("dilations", [])}
@@ -216,7 +215,7 @@ def _is_bare(node: Node) -> bool:
 
 
 @operator("MaxPool", "AveragePool")
-def _pool(node: Node) -> Tensor:
+def _pool(node: OnnxNode) -> Operand:
     x, sizes, is_max = node[0], node.attribute("kernel_shape"), node.op == "MaxPool"
     if sizes[1:] == [1, 1] and _is_bare(node):
         # PyTorch's LocalResponseNorm pools the channels so, as the first of three axes.
@@ -236,12 +235,12 @@ def _pool(node: Node) -> Tensor:
         x = _zero_padded(x, slides)
         slides = [slide._replace(before=0, after=0) for slide in slides]
     elif any(slide.after for slide in slides):
-        steps.require_filling(x, -math.inf if is_max else None)
+        require_filling(x, -math.inf if is_max else None)
     slides = [s._replace(after=s.after + more) for s, more in zip(slides, overhangs, strict=True)]
     return _pooled(x, slides, is_max)
 
 
-def _pooled(x: Tensor, slides: list[Slide], is_max: bool) -> Tensor:
+def _pooled(x: Operand, slides: list[Slide], is_max: bool) -> Operand:
     if (side := _steps_side(x, slides)) is not None and x.shape[3 - side] == 1:
         return _pooled(x.squeezed(3 - side), [slides[side]], is_max).unsqueezed(3 - side)
     if len(slides) == 1:
@@ -254,6 +253,89 @@ def _pooled(x: Tensor, slides: list[Slide], is_max: bool) -> Tensor:
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node) -> Tensor:
+def _global_pool(node: OnnxNode) -> Operand:
     x = replace(node[0], channels=1)
     return reduced(x, range(2, x.rank), "max" if node.op == "GlobalMaxPool" else "mean")
+
+
+# Where outputs lie among the input's pixels, given their numbers, the scale and the input's side.
+GRIDS: dict[str, Callable[[Array, np.float32, int], Array]] = {
+    "asymmetric": lambda at, scale, _: at / scale,
+    "half_pixel": lambda at, scale, _: (at + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda at, scale, _: ((at + 0.5) / scale - 0.5) * (len(at) > 1),
+    "tf_half_pixel_for_nn": lambda at, scale, _: (at + 0.5) / scale,
+    "align_corners": lambda at, _, side: at * (side - 1) / max(len(at) - 1, 1),
+}
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+}
+
+
+@operator("Upsample", "Resize")
+def _resize_by_scales(node: OnnxNode) -> Operand:
+    scales = dict(enumerate(node.setting("scales", 1)))
+    if min(scales.values()) < 1 and node.attribute("mode") == "nearest":
+        raise ValueError("runtimes differ on shrinking before opset 11; export with a later one.")
+    return _resized(node, scales, {}, "asymmetric", "floor")
+
+
+@operator("Resize", since=11)
+def _resize(node: OnnxNode) -> Operand:
+    x = node[0]
+    axes = [x.axis(axis) for axis in node.attribute("axes", range(x.rank))]
+    grid = arguments.choice(node.attribute("coordinate_transformation_mode"), "its grid", GRIDS)
+    rounding = arguments.choice(node.attribute("nearest_mode"), "its nearest_mode", ROUNDINGS)
+    node.ignore(1, "extrapolation_value")  # they serve only a grid that crops
+    scales, sizes = node.setting("scales", 2), node.setting("sizes", 3)
+    if not sizes:
+        return _resized(node, dict(zip(axes, scales, strict=True)), {}, grid, rounding)
+    wanted = dict(zip(axes, sizes, strict=True))
+    x.require_fixed(*(axis for axis, size in wanted.items() if size != x.shape[axis]))
+    implied = {axis: size / x.shape[axis] for axis, size in wanted.items()}
+    return _resized(node, implied, wanted, grid, rounding)
+
+
+def _resized(
+    node: OnnxNode, scales: dict[int, float], sizes: dict[int, int], grid: str, rounding: str
+) -> Operand:
+    x, steepness = node[0], node.attribute("cubic_coeff_a", 0)
+    mode = arguments.choice(node.attribute("mode"), "its mode", ["nearest", "linear", "cubic"])
+    scales = {axis: scale for axis, scale in scales.items() if scale != 1}
+    x.require_fixed(*scales)
+    exacts = {n: sizes.get(n, np.float32(by) * np.float32(x.shape[n])) for n, by in scales.items()}
+    if scales and all(int(exact) == x.shape[axis] for axis, exact in exacts.items()):
+        raise ValueError("runtimes differ on scales that change no size; give it sizes.")
+    if x.rank == 4 and scales.keys() <= {2, 3}:
+        x, down, across = replace(x, channels=1), scales.get(2, 1), scales.get(3, 1)
+        is_usual = grid in ("half_pixel", "pytorch_half_pixel", "align_corners")
+        if mode == "linear" and is_usual and down % 1 == across % 1 == 0:
+            factor, aligns = (int(down), int(across)), grid == "align_corners"
+            return over_image(x, layers.Upsample(factor, mode="bilinear", align_corners=aligns))
+    for axis, scale in scales.items():
+        side, exact = x.shape[axis], exacts[axis]
+        if grid == "align_corners" and exact != int(exact):
+            raise ValueError("runtimes differ on align_corners at this scale; give it sizes.")
+        require_room([size := int(exact), 1 if mode == "nearest" else side])
+        # In float32, as runtimes work, since rounding decides between two equally near pixels.
+        places = GRIDS[grid](np.arange(size, dtype=np.float32), np.float32(scale), side)
+        if mode == "nearest":
+            x = x.taken(np.clip(ROUNDINGS[rounding](places), 0, side - 1).astype(int), axis)
+        else:
+            x = product(x, _blends(places, side, mode, steepness), axis, trainable=False)
+    return x
+
+
+def _blends(places: Array, side: int, mode: str, steepness: float) -> Array:
+    """Return each input pixel's weight in each output. Pixels beyond an edge repeat it."""
+    weights = np.zeros((side, len(places)))
+    for offset in (-1, 0, 1, 2):
+        pixels = np.floor(places).astype(int) + offset
+        gap = np.abs(places.astype(np.float64) - pixels)
+        near = (steepness + 2) * gap**3 - (steepness + 3) * gap**2 + 1
+        cubic = np.where(gap <= 1, near, steepness * (gap - 1) * (gap - 2) ** 2)
+        shares = cubic if mode == "cubic" else np.maximum(1 - gap, 0)
+        np.add.at(weights, (np.clip(pixels, 0, side - 1), np.arange(len(places))), shares)
+    return weights

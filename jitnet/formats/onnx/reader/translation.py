@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from jitnet.formats import limits
-from jitnet.formats.onnx.reader.file import MOST_NODES, Body, Declared, Dims, ModelFile
-from jitnet.formats.onnx.reader.idioms import as_idiom, scalar
-from jitnet.formats.onnx.reader.node import Node, operator_for
+from jitnet.formats.onnx.reader.file import MOST_NODES, Body, Dims, ModelFile, ValueInfo
+from jitnet.formats.onnx.reader.node import OnnxNode, as_idiom, operator_for, scalar
+from jitnet.formats.onnx.reader.operand import Operand, constant, described, is_free
 from jitnet.formats.onnx.reader.operators.constants import NEEDS_FIXED_SIZES, can_fold, fold
-from jitnet.formats.onnx.reader.operators.joining import joined
+from jitnet.formats.onnx.reader.operators.layout import joined
 from jitnet.formats.onnx.reader.operators.recurrent import MOST_UNROLLED_STEPS
-from jitnet.formats.onnx.reader.sizes import is_free
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.formats.onnx.reader.tensor import Tensor, constant, described
 
 # NumPy raises these too, at axes and sizes that make no sense.
 FAULTS = ValueError, TypeError, LookupError, ArithmeticError
@@ -37,16 +35,16 @@ def _known(value: Any) -> int:
     return int(number)
 
 
-def _note_owner(node: Node, y: Tensor) -> None:
+def _note_owner(node: OnnxNode, y: Operand) -> None:
     for x in node.inputs:
-        if isinstance(x, Tensor) and x.is_constant and isinstance(y.source, Source):
+        if isinstance(x, Operand) and x.is_constant and isinstance(y.source, Source):
             y.source.owner = y.source.owner or x.owner
 
 
-class Evaluation:
+class Translation:
     """`outputs` holds the value of each of the model's outputs, by name."""
 
-    def __init__(self, file: ModelFile, inputs: dict[str, Tensor]) -> None:
+    def __init__(self, file: ModelFile, inputs: dict[str, Operand]) -> None:
         nodes = list(file.body.all_nodes())
         self._readers = Counter(file.body.outputs)
         self._readers.update(name for n in nodes if n.op != "Shape" for name in n.input_names)
@@ -55,7 +53,7 @@ class Evaluation:
         # ONNX's inference counts a window that starts in the padding, and runtimes do not.
         self._trusts_sizes = not any(node.attributes.get("ceil_mode") for node in nodes)
         self._values: dict[str, Any] = {"": None, **inputs}
-        self._origins: dict[str, Node | None] = {}
+        self._origins: dict[str, OnnxNode | None] = {}
         self._bytes = self._work = 0
         with np.errstate(all="ignore"):
             self.outputs = dict(zip(file.body.outputs, self._run(file.body), strict=True))
@@ -66,9 +64,9 @@ class Evaluation:
     def _run(self, body: Body, given: Sequence[Any] = ()) -> list[Any]:
         self._work += max(len(body.nodes), 1)
         limits.require_at_most(self._work, MOST_NODES, "nodes or more with its loops written out")
-        for name, cells in body.constants.items():
+        for name, array in body.constants.items():
             owner = name.rpartition("/")[0] if self._is_ours else ""
-            self._values[name] = Tensor(cells, owner=owner)
+            self._values[name] = Operand(array, owner=owner)
         for name, value in zip(body.inputs, given, strict=False):
             self._keep(name, value)
         for written in body.nodes:
@@ -86,7 +84,7 @@ class Evaluation:
                     self._origins[name] = node.origins[0] if node.op == "Identity" else node
         return [self._values.get(name) for name in body.outputs]
 
-    def _results(self, node: Node) -> tuple[Any, ...]:
+    def _results(self, node: OnnxNode) -> tuple[Any, ...]:
         try:
             result: Any = as_idiom(node)
             if result is None:
@@ -97,15 +95,15 @@ class Evaluation:
                 result = self._operated(node)
             results = result if isinstance(result, tuple) else (result,)
             for name, each in zip(node.output_names, results, strict=False):
-                if isinstance(each, Tensor):
-                    self._check(node, each, self._declared.get(name, Declared()).dims)
+                if isinstance(each, Operand):
+                    self._check(node, each, self._declared.get(name, ValueInfo()).dims)
                     _note_owner(node, each)
             return results
         except FAULTS as error:
             return (Refusal(f"{node.label}: {error}"),) * len(node.output_names)
 
     @staticmethod
-    def _operated(node: Node) -> Any:
+    def _operated(node: OnnxNode) -> Any:
         takes_lists = node.op in ("SequenceAt", "Identity")
         if not takes_lists and any(isinstance(x, list) for x in node.inputs):
             raise ValueError("jitnet has no layer for a list of arrays.")
@@ -113,13 +111,13 @@ class Evaluation:
         node.require_all_read()
         return result
 
-    def _branch(self, node: Node) -> tuple[Any, ...]:
+    def _branch(self, node: OnnxNode) -> tuple[Any, ...]:
         chosen = "then_branch" if node.constant(0).item() else "else_branch"
         body = node.attribute(chosen)
         self._needed.update(body.outputs)
         return tuple(self._run(body))
 
-    def _loop(self, node: Node) -> tuple[Any, ...]:
+    def _loop(self, node: OnnxNode) -> tuple[Any, ...]:
         """Write out each turn, as of Keras's GRU. The turns share their weights."""
         body, most = node.attribute("body"), _known(node[0]) if node.optional(0) else math.inf
         goes_on, states = node.optional(1) or constant(True), node.inputs[2:]
@@ -132,12 +130,12 @@ class Evaluation:
                 raise refusal
             states = results[: len(states)]
             turns.append(results[len(states) :])
-        if not all(isinstance(x, Tensor) for turn in turns for x in turn):
+        if not all(isinstance(x, Operand) for turn in turns for x in turn):
             raise ValueError("jitnet has no layer for a list of arrays.")
         stacks = (joined([x.unsqueezed(0) for x in each], 0) for each in zip(*turns, strict=True))
         return *states, *stacks
 
-    def _check(self, node: Node, y: Tensor, dims: Dims | None) -> None:
+    def _check(self, node: OnnxNode, y: Operand, dims: Dims | None) -> None:
         """Hold a result against the type and shape that ONNX infers for it."""
         is_new = all(y.source is not getattr(x, "source", None) for x in node.inputs)
         is_integer = node.dtype is not None and node.dtype.kind in "iub"
@@ -151,8 +149,8 @@ class Evaluation:
 
     def _keep(self, name: str, value: Any) -> None:
         self._values[name] = value
-        if isinstance(value, Tensor):
+        if isinstance(value, Operand):
             if isinstance(value.source, Source) and self._readers[name] > 1:
                 value.source.is_shared = True
-            self._bytes += value.cells.nbytes * value.cells.flags.writeable
+            self._bytes += value.array.nbytes * value.array.flags.writeable
             limits.require_at_most(self._bytes, limits.MOST_UNPACKED_BYTES, "bytes to work out")
