@@ -6,8 +6,7 @@ import sys
 import pytest
 
 import jitnet as jn
-from jitnet.__main__ import main
-from jitnet.cli import demo
+from jitnet.__main__ import DEMOS, main
 from jitnet.runtime.native import cache, target
 
 
@@ -25,8 +24,8 @@ def test_the_digits_demo_ends_with_its_accuracy():
 def test_the_fashion_demo_runs_on_images_of_its_shape(monkeypatch, capsys):
     (x, y), _ = jn.datasets.digits()
     data = (15 * x[:100]).repeat(4, axis=1).repeat(4, axis=2)[:, 2:30, 2:30], y[:100]
-    with_digits = demo.DEMOS["fashion-mnist"]._replace(load=lambda: (data, data))
-    monkeypatch.setitem(demo.DEMOS, "fashion-mnist", with_digits)
+    with_digits = DEMOS["fashion-mnist"]._replace(load=lambda: (data, data))
+    monkeypatch.setitem(DEMOS, "fashion-mnist", with_digits)
     assert main(["demo", "fashion-mnist", "--epochs", "1", "--seed", "3"]) == 0
     assert re.search(
         r"100 images, epochs: 1.*sneaker.*test accuracy", capsys.readouterr().out, re.S
@@ -37,7 +36,7 @@ def test_missing_data_is_one_line_and_a_failure(monkeypatch, capsys):
     def load():
         raise OSError("Could not download it.")
 
-    monkeypatch.setitem(demo.DEMOS, "digits", demo.DEMOS["digits"]._replace(load=load))
+    monkeypatch.setitem(DEMOS, "digits", DEMOS["digits"]._replace(load=load))
     assert (main(["demo"]), capsys.readouterr().err) == (1, "jitnet: Could not download it.\n")
 
 

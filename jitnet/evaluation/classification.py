@@ -10,8 +10,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.evaluation import curves
-from jitnet.evaluation.curves import PrCurve, RocCurve
 from jitnet.evaluation.report import PrintedTable, Report
 from jitnet.runtime import Doubles
 
@@ -43,6 +41,22 @@ class Averaged(NamedTuple):
     precision: float
     recall: float
     f1: float
+
+
+class RocCurve(NamedTuple):
+    """The corners of the curve, from the highest threshold to the lowest."""
+
+    false_positive_rate: Doubles
+    true_positive_rate: Doubles
+    thresholds: Doubles
+
+
+class PrCurve(NamedTuple):
+    """A point per threshold, lowest first, and a last point at precision 1 and recall 0."""
+
+    precision: Doubles
+    recall: Doubles
+    thresholds: Doubles
 
 
 class ClassificationReport(Report):
@@ -133,14 +147,14 @@ class ClassificationReport(Report):
 
         A yes-or-no problem needs no label.
         """
-        return curves.roc_curve(*self._kept(self._column(label)))
+        return _roc_curve(*self._kept(self._column(label)))
 
     def pr_curve(self, label: Hashable = None) -> PrCurve:
         """Return the precision and recall of the class `label`, and their thresholds.
 
         A yes-or-no problem needs no label.
         """
-        return curves.pr_curve(*self._kept(self._column(label)))
+        return _pr_curve(*self._kept(self._column(label)))
 
     def roc_auc(self, label: Hashable = None) -> float:
         """Return the area under the ROC curve of the class `label`.
@@ -148,7 +162,7 @@ class ClassificationReport(Report):
         Without a label, it is that of yes in a yes-or-no problem, or else the mean over classes
         that have one. A class has none (NaN) if no row, or every row, belongs to it.
         """
-        areas = [curves.roc_area(curves.roc_curve(*self._kept(c))) for c in self._columns(label)]
+        areas = [_roc_area(_roc_curve(*self._kept(c))) for c in self._columns(label)]
         defined = [area for area in areas if not math.isnan(area)]
         return float(np.mean(defined)) if defined else math.nan
 
@@ -157,7 +171,7 @@ class ClassificationReport(Report):
 
         Without a label, it is that of yes in a yes-or-no problem, or else the macro average.
         """
-        areas = [curves.pr_area(curves.pr_curve(*self._kept(c))) for c in self._columns(label)]
+        areas = [_pr_area(_pr_curve(*self._kept(c))) for c in self._columns(label)]
         return float(np.mean(areas))
 
     def _keep(self, truth: NDArray[Any], scores: NDArray[Any]) -> None:
@@ -251,3 +265,47 @@ def _listed(labels: Iterable[Hashable]) -> str:
     names = [repr(label) for label in labels]
     rest = len(names) - _NAMES_IN_A_NOTE
     return ", ".join(names[:_NAMES_IN_A_NOTE]) + (f" and {rest} more" if rest > 0 else "")
+
+
+# The curves of one class, from whether each row belongs to it and from its score
+
+
+def _roc_curve(positive: NDArray[np.bool_], scores: NDArray[Any]) -> RocCurve:
+    """Trace the ROC curve. A rate is NaN where there are no positives, or no negatives."""
+    hits, false_alarms, thresholds = _sweep(positive, scores)
+    corner = np.ones(len(thresholds), bool)
+    corner[1:-1] = (np.diff(hits, 2) != 0) | (np.diff(false_alarms, 2) != 0)
+    with np.errstate(invalid="ignore"):
+        return RocCurve(
+            np.append(0, false_alarms[corner]) / false_alarms[-1],
+            np.append(0, hits[corner]) / hits[-1],
+            np.append(np.inf, thresholds[corner]),
+        )
+
+
+def _pr_curve(positive: NDArray[np.bool_], scores: NDArray[Any]) -> PrCurve:
+    """Trace precision against recall. With no positives, none is missed, so recall is 1."""
+    hits, false_alarms, thresholds = _sweep(positive, scores)
+    precision = hits / (hits + false_alarms)
+    recall = hits / hits[-1] if hits[-1] else np.ones(len(hits))
+    return PrCurve(np.append(precision[::-1], 1), np.append(recall[::-1], 0), thresholds[::-1])
+
+
+def _roc_area(curve: RocCurve) -> float:
+    """Sum the trapezoids under the curve."""
+    heights = (curve.true_positive_rate[1:] + curve.true_positive_rate[:-1]) / 2
+    return float(np.sum(np.diff(curve.false_positive_rate) * heights))
+
+
+def _pr_area(curve: PrCurve) -> float:
+    """Sum the steps under the curve; trapezoids would flatter it."""
+    return float(np.sum(-np.diff(curve.recall) * curve.precision[:-1]))
+
+
+def _sweep(positive: NDArray[np.bool_], scores: NDArray[Any]) -> tuple[Doubles, Doubles, Doubles]:
+    """Count the positives and the negatives that reach each distinct score, highest first."""
+    order = np.argsort(scores)[::-1]
+    descending = scores[order]
+    last_of_ties = np.flatnonzero(np.append(descending[1:] != descending[:-1], True))
+    hits = np.cumsum(positive[order], dtype=np.float64)[last_of_ties]
+    return hits, last_of_ties + 1 - hits, descending[last_of_ties].astype(np.float64)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jitnet.datasets import read_csv
-from jitnet.datasets.tabular import roles, text
+from jitnet.datasets.tabular import layout, text
 from jitnet.errors import FormatError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -164,8 +164,8 @@ def test_one_odd_letter_is_enough_to_tell_the_encoding(read, word, encoding):
 
 
 def test_dropping_by_name_reads_each_heading_a_few_times(read, monkeypatch):
-    names, looks, folded = [f"c{i}" for i in range(400)], [], roles.folded
-    monkeypatch.setattr(roles, "folded", lambda name: looks.append(1) or folded(name))
+    names, looks, folded = [f"c{i}" for i in range(400)], [], layout.folded
+    monkeypatch.setattr(layout, "folded", lambda name: looks.append(1) or folded(name))
     x, _ = read(",".join(names) + "\n" + ",".join(map(str, range(400))), drop=names[::2])
     assert x.tolist() == [list(range(1, 399, 2))]
     assert len(looks) < 5 * len(names)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import jitnet as jn
-from jitnet.cli import demo
+from jitnet.__main__ import demo
 from jitnet.datasets.images import DEBIAN_FOLDER
 
 
@@ -50,7 +50,7 @@ def test_a_small_conv_net_learns_fashion_mnist_in_five_epochs():
 @pytest.mark.parametrize(("recipe", "least"), [("demo", 0.91), ("manual", 0.93)])
 def test_the_fashion_mnist_recipes(recipe, least, capsys):
     if recipe == "demo":
-        demo.run("fashion-mnist")
+        demo("fashion-mnist")
     else:
         page = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
         exec(page.split("```py\n")[1].split("```")[0], {})

@@ -1,21 +1,21 @@
-"""Find the table in a file: which rows are titles, which is the header, and where the data is."""
+"""Find the table in a file: its titles, header and data, and its columns of features and labels."""
 
 import reprlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import mode
 
 import numpy as np
 
-from jitnet.datasets.tabular.cells import counts_up, folded, is_gap, kind_of
-from jitnet.datasets.tabular.text import CsvText, Row
+from jitnet.datasets.tabular.text import CsvText, Row, counts_up, folded, is_gap, kind_of
+from jitnet.support.arrays import INDEX_NAME
 from jitnet.support.notation import readings
 
 _LONG_RUN = 8  # So many numbers are seldom in order by chance.
 _USUAL_HEADINGS = frozenset({"category", "class", "label", "labels", "target"})
 
 
-class Layout:
+class CsvLayout:
     """Where the table is, judged from the first rows. `expected` are headings the caller named.
 
     `columns` are the cells of a row that belong to the table, and `valued` gives the kind of those
@@ -49,9 +49,8 @@ class Layout:
         usual = mode(len(row.filled()) for row in data)
         begun = rows.index(next(row for row in data if len(row.filled()) >= usual))
         values = {cell for row in rows[begun + 1 :] for cell in row.cells}
-        self.sample = [row for row in rows[:begun] if not self._is_title(row, values)] + rows[
-            begun:
-        ]
+        earlier = [row for row in rows[:begun] if not self._is_title(row, values)]
+        self.sample = earlier + rows[begun:]
         self.header = None
         if header is not False:
             self.header = (
@@ -174,3 +173,66 @@ def _row_with_names(rows: list[Row], names: Sequence[str]) -> Row | None:
     wanted = set(map(folded, names))
     named = [r for r in rows if len(r.filled()) > 1 and not wanted.isdisjoint(map(folded, r.cells))]
     return named[-1] if named else None
+
+
+# What each column is: a feature, a label, or left out
+
+
+def positions(layout: CsvLayout, keys: list[int | str]) -> list[int]:
+    """Find columns by their indices or names."""
+    error, width, named = layout.text.error, len(layout.columns), defaultdict(list)
+    for column, name in layout.names.items():
+        named[folded(name)].append(column)
+    found = []
+    for key in keys:
+        if not isinstance(key, str):
+            if not -width <= key < width:
+                raise error(f"there is no column of index {key}; the table has {width}")
+            found.append(layout.columns[key])
+            continue
+        if not any(layout.names.values()):
+            raise error(f"found no header with a column {key!r}; give the column's index")
+        matches = [c for c in named[folded(key)] if layout.names[c] == key] or named[folded(key)]
+        if not matches:
+            listed = ", ".join(map(reprlib.repr, list(layout.names.values())[:20]))
+            raise error(f"no column is named {key!r}; there are {listed}{', ...' * (width > 20)}")
+        if len(matches) > 1:
+            raise _error(layout, f"a second column is named {key!r}; give its index", matches[1])
+        found += matches
+    return found
+
+
+def features_of(layout: CsvLayout, labels: list[int], dropped: list[int], mixed: bool) -> list[int]:
+    """List the other columns, less any index. In a `mixed` table, each needs its own name."""
+    if len(taken := {*labels, *dropped}) < len(labels) + len(dropped):
+        raise layout.text.error("label= and drop= name one column twice")
+    features, seen = [], {""}
+    for column, name in layout.names.items():
+        is_corner = layout.header and not name and column == layout.columns.start
+        if is_corner or (name and INDEX_NAME.fullmatch(name)):
+            cells = layout.cells(column)
+            if column in labels and counts_up(cells):
+                raise _error(layout, "the label column holds row numbers; name the label", column)
+            if is_corner and column not in taken and not _is_index(cells, layout, column):
+                cause = "this column has no heading and may hold row names; pass drop=0, or name it"
+                raise _error(layout, cause, column)
+        elif column not in taken:
+            if mixed and name in seen:
+                cause = f"a second column is named {name!r}" if name else "this has no heading"
+                raise _error(layout, f"{cause}; pass names=, or its index in drop=", column)
+            features.append(column)
+            seen.add(name)
+    if not features:
+        cause = f"no column is left for features (delimiter {layout.text.delimiter!r})"
+        raise layout.text.error(cause)
+    return features
+
+
+def _is_index(cells: list[str], layout: CsvLayout, column: int) -> bool:
+    """An index is whole numbers or names, and repeats only where frames were joined."""
+    is_measured = layout.valued.get(column) == "number" and not all(map(str.isdigit, cells))
+    return not is_measured and (len(set(cells)) == len(cells) or counts_up(cells[:3]))
+
+
+def _error(layout: CsvLayout, cause: str, column: int) -> Exception:
+    return layout.text.error(cause, (layout.header or layout.sample[0]).line, column)

@@ -9,12 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.tabular.cells import GAPS, folded, is_gap
-from jitnet.datasets.tabular.columns import Column, Notation, find_mark
-from jitnet.datasets.tabular.layout import Layout
-from jitnet.datasets.tabular.roles import features_of, positions
-from jitnet.datasets.tabular.sheet import Sheet
-from jitnet.datasets.tabular.text import CsvText, Row
+from jitnet.datasets.tabular.columns import CsvColumn, Notation, Sheet, find_decimal_mark
+from jitnet.datasets.tabular.layout import CsvLayout, features_of, positions
+from jitnet.datasets.tabular.text import GAPS, CsvText, Row, folded, is_gap
 from jitnet.support.notation import DATE_ORDERS
 
 Key = int | str  # a column's index or name
@@ -114,7 +111,7 @@ def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]
     # Names of the caller's own making are no sign of a header: a cell of data may equal one.
     names = _listed(options, "names", str)
     expected = [key for some in keys for key in some if isinstance(key, str) and not names]
-    layout = Layout(text, options.header, expected, gaps, mixed)
+    layout = CsvLayout(text, options.header, expected, gaps, mixed)
     width = len(layout.columns)
     if options.names is not None and len(names) != width:
         raise text.error(f"names= has {len(names)} names, but the table has {width} columns")
@@ -132,12 +129,12 @@ def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]
 
     sheet = Sheet(layout, features + labels, has_labels if options.skip_missing_labels else None)
     numeric = [c for c in features + labels if c in layout.valued and c not in verbatim]
-    mark = options.decimal or find_mark(piece for c in numeric for piece in sheet.pieces[c])
+    mark = options.decimal or find_decimal_mark(piece for c in numeric for piece in sheet.pieces[c])
     orders = [order for order in DATE_ORDERS if options.date_order in (None, order)]
     notation = Notation(gaps, mark, bool(options.decimal), orders)
     arrays: dict[int, NDArray[Any]] = {}
     for c in features + labels:
-        column = Column(sheet, c, notation)
+        column = CsvColumn(sheet, c, notation)
         if c in labels and isinstance(options.label, str | Integral):
             arrays[c] = column.labels(named_gaps if options.text_labels else None)
         elif c in labels:

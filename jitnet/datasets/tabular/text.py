@@ -3,18 +3,20 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from jitnet.datasets.gzipped import GZIP_ERRORS, unpacked
-from jitnet.datasets.tabular.cells import kind_of
 from jitnet.errors import FormatError
-from jitnet.support.notation import readings
+from jitnet.support.notation import looks_like_quantity, moments, readings
 
 MAX_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 24
+GAPS = frozenset({"", "?", "#n/a", "n/a", "na", "nan", "null"})
+TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 
 _COMMENT_MARKS = ("# ", "##", "```")  # #1 and #ff0000 may be labels.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -178,3 +180,30 @@ def _fit(rows: list[list[str]], delimiter: str) -> float:
     if delimiter == " ":  # Spaces also turn up inside cells, so only numbers speak for them.
         return score * max(kinds.count("number") / len(kinds), 0.1 * (count == len(rows)))
     return score
+
+
+# What one cell holds: a gap, a number, a quantity, a truth value, a date or a word
+
+
+def folded(name: str) -> str:
+    """Reduce a name to what a reader sees in it, whatever its case, spacing and composition."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_gap(cell: str, gaps: frozenset[str]) -> bool:
+    return cell.lower().removesuffix(".0") in gaps  # pandas writes -999 as -999.0 among floats.
+
+
+def counts_up(cells: list[str]) -> bool:
+    return any(cells == [str(start + i) for i in range(len(cells))] for start in (0, 1))
+
+
+def kind_of(cell: str) -> str:
+    if cell.isascii() and cell.removeprefix("-").replace(".", "", 1).isdigit():
+        return "number"  # the usual case, quickly
+    values, unit = readings(cell)
+    if values or looks_like_quantity(cell):
+        return "number" if values and not unit else "quantity"
+    if cell.lower() in TRUTH_VALUES:
+        return "truth"
+    return "date" if moments(cell) else "word"
