@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from jitnet.formats.limits import Survey
+from jitnet.formats.limits import LimitedTracer
 from jitnet.graph import INPUT, Spec
 from jitnet.layers import Layer, Reshape
 from jitnet.layers.values import Input, Value
@@ -38,7 +38,7 @@ class GraphAssembly:
     ) -> Net:
         """Hold the graph to the limits, and only then build it. The file has `stored` weights."""
         wiring, _ = graph_wiring(inputs, outputs)
-        wiring.trace(Survey(stored))
+        wiring.trace(LimitedTracer(stored))
         net = Net._wired(wiring, loss, None, classes, seed)
         for layer in net.layers:
             params, state = layer.params, layer.state
@@ -51,7 +51,7 @@ class RowAssembly:
     """Collects a row of layers, each checked as it comes. None is built until all have passed."""
 
     def __init__(self, input_shape: Shape, stored: int) -> None:
-        self.input_shape, self.survey = input_shape, Survey(stored)
+        self.input_shape, self.survey = input_shape, LimitedTracer(stored)
         self._last = self.survey.input(INPUT, Spec(input_shape))
         self.layers: list[tuple[Layer, Weights]] = []
 

@@ -15,7 +15,7 @@ from jitnet.layers.sliding import canvas_shape
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Shape
 
-MOST_FILE_BYTES = 4 << 30
+MOST_FILE_BYTES = 16 << 30
 MOST_UNPACKED_BYTES = 2 << 30
 MOST_JSON_BYTES = 512 << 20
 MOST_DESCRIPTION_BYTES = 64 << 20  # JSON that holds no weights
@@ -31,7 +31,7 @@ def require_at_most(count: int, most: int, what: str) -> None:
         raise ValueError(f"it has {count:,} {what}, and the limit is {most:,}.")
 
 
-class Survey(Tracer):
+class LimitedTracer(Tracer):
     """Follows a sample's shape through layers, and holds them to the limits, without building them.
 
     `stored` is the most weights that the file can supply.
@@ -39,7 +39,7 @@ class Survey(Tracer):
 
     def __init__(self, stored: int) -> None:
         super().__init__()
-        self._weights_left, self._layers, self.cells = stored, 0, 0
+        self._weights_left, self._layers, self.sample_size = stored, 0, 0
         self._met: set[int] = set()
         self._fewest_steps: dict[tuple[Any, ...], int] = {}  # by timeline, where lengths vary
 
@@ -94,6 +94,6 @@ class Survey(Tracer):
         self._count((self._steps_of(spec), *spec.shape))
 
     def _count(self, shape: Shape) -> None:
-        self.cells += math.prod(shape)
+        self.sample_size += math.prod(shape)
         require_at_most(shape[-1], MOST_CHANNELS, "channels or units")
-        require_at_most(self.cells, MOST_CELLS, "cells for each sample")
+        require_at_most(self.sample_size, MOST_CELLS, "cells for each sample")

@@ -103,7 +103,7 @@ class Reader:
                 kind = field(spec, "layer_type", str)
             with blaming(f"layer {number} ({kind:.40})"):
                 self._add(kind, spec, is_last=number == len(specs) - 1)
-        self._cells += self._assembly.survey.cells
+        self._cells += self._assembly.survey.sample_size
         limits.require_at_most(self._cells, limits.MOST_CELLS, "cells for each sample")
         loss = layers.loss_of(specs[-1]["layer_type"], self._assembly.shape)
         net = self._assembly.net(loss, seed=0)

@@ -9,7 +9,7 @@ from jitnet import layers
 from jitnet.formats.assembly import GraphAssembly, Weights
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.description import Node
-from jitnet.formats.limits import Survey
+from jitnet.formats.limits import LimitedTracer
 from jitnet.formats.reading import Record, field, require_stated
 from jitnet.graph import Spec
 from jitnet.layers.values import Input, Value
@@ -51,7 +51,7 @@ class Builder:
     def __init__(self, weights: Floats, notes: list[str], before_1_0: bool, is_row: bool) -> None:
         self.assembly, self.notes, self.unused = GraphAssembly(), notes, weights
         self.before_1_0, self.is_row = before_1_0, is_row
-        self._survey, self._numbers = Survey(weights.size), dict[Value, int]()
+        self._survey, self._numbers = LimitedTracer(weights.size), dict[Value, int]()
 
     def input(self, name: str, value: Input, channels_last: bool) -> Signal:
         self._numbers[value] = number = self._survey.input(name, value._spec)

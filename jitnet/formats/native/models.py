@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.formats.limits import MOST_NESTING, Survey
+from jitnet.formats.limits import MOST_NESTING, LimitedTracer
 from jitnet.formats.native.container import StoredTensor, StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder, is_data
 from jitnet.formats.reading import Record, field
@@ -46,7 +46,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
             "net, or build it as a graph, which has no such limit."
         )
     tensors = _arrays_of(net)
-    net._wiring.trace(Survey(net.params.size))  # what breaks the limits could not be read
+    net._wiring.trace(LimitedTracer(net.params.size))  # what breaks the limits could not be read
     encode = Encoder(tensors).encode
     record = {
         name: encode(getattr(net, name), name)
@@ -89,11 +89,11 @@ def blueprint_of(
     else:
         shape = arguments.shape(field(record, "input_shape", list), "input_shape")
         wiring = row_wiring(Input(shape), layers)
-    wiring.trace(survey := Survey(sum(array.size for array in tensors.values())))
+    wiring.trace(tracer := LimitedTracer(sum(array.size for array in tensors.values())))
     plain = "loss", "classes", *COLUMNS
     return Blueprint(
         wiring,
-        _supplies(wiring, survey.uses, tensors),
+        _supplies(wiring, tracer.uses, tensors),
         loss_weights=decoder.decode(graph.get("loss_weights")),
         seed=field(record, "seed", int),
         metadata=dict(decoder.decode(field(record, "metadata", dict, {"dict": []}))),
