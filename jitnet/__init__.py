@@ -1,7 +1,6 @@
 """Neural networks on a CPU, whose forward and backward passes are Numba loops that you can read."""
 
 from importlib import import_module
-from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from jitnet import datasets, formats, losses, plot, schedules
@@ -70,10 +69,9 @@ from jitnet.layers import (
 from jitnet.layers.values import Input
 from jitnet.losses import CustomLoss
 from jitnet.net import Net
-from jitnet.net.generation import generate
-from jitnet.net.gradient import Gradient
-from jitnet.net.predictor import Predictor
-from jitnet.support import old_paths
+from jitnet.net.gradient import Gradient as Gradient
+from jitnet.serving.generation import generate
+from jitnet.serving.predictor import Predictor
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, CSVLogger, EarlyStopping, ReduceOnPlateau
 from jitnet.training.history import History
@@ -188,11 +186,6 @@ __all__ = [
     "save",
     "schedules",
 ]
-
-old_paths.keep("jitnet.engine.plain", Tape=SimpleNamespace)
-old_paths.keep("jitnet.training.stepper", Stepper=SimpleNamespace)
-old_paths.keep("jitnet.gradient", Gradient=Gradient)
-old_paths.keep("jitnet.predictor", Predictor=Predictor)
 
 if TYPE_CHECKING:
     from jitnet import sklearn as sklearn

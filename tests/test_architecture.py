@@ -26,6 +26,7 @@ ORDER = [
     {"net"},
     {"training", "gradcheck"},
     {"formats"},
+    {"serving"},
     {"datasets", "plot", "sklearn"},
     {"__init__"},
     {"cli"},

@@ -4,7 +4,8 @@ The two largest readers are imported when a file needs them, to keep `import jit
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from jitnet.formats import huggingface, onnx
@@ -14,6 +15,8 @@ from jitnet.formats.convnetjs import writer as convnetjs_writer
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, as_path, opened, refusing, warn_of
 from jitnet.net import Net
+from jitnet.net.blueprint import Blueprint
+from jitnet.net.wiring import Wiring
 from jitnet.support import Shape, arguments, blaming
 from jitnet.training.trainer import Trainer
 
@@ -70,8 +73,22 @@ def load(
     >>> jn.load("model.safetensors")
     Net((4,), [Dense(3)], loss=CrossEntropy())
     """
-    shape = _checked_shapes(input_shape)
-    supplied = _checked_custom(custom)
+    options = {"custom": custom, "head": head, "token_types": token_types}
+    with opened_blueprint(path, input_shape=input_shape, **options) as blueprint:
+        return Net._from_blueprint(blueprint)
+
+
+@contextmanager
+def opened_blueprint(
+    path: Path,
+    *,
+    input_shape: Any = None,
+    custom: Any = None,
+    head: Any = True,
+    token_types: Any = None,
+) -> Iterator[Blueprint]:
+    """Read a model as `load` does, but leave its weights in its files, which stay open."""
+    shape, supplied = _checked_shapes(input_shape), _checked_custom(custom)
     head = arguments.flag(head, "head")
     token_types = None if token_types is None else arguments.flag(token_types, "token_types")
     notes: list[str] = []
@@ -79,29 +96,37 @@ def load(
         with refusing(path):
             if shape is not None:
                 raise ValueError("its net takes sequences of ids, so input_shape does not apply.")
-            net = huggingface.read(folder, head, token_types, notes)
-        warn_of(notes, path)
-        return net
-    with opened(path) as (kind, file):
-        if not head or token_types is not None:
-            raise ValueError("head and token_types are only for a Hugging Face folder.")
-        match kind:
-            case "native":
-                net = Net._from_blueprint(models.blueprint_of(*container.read(file), supplied))
-            case "onnx":
-                from jitnet.formats.onnx.reader import model
+            yield huggingface.read(folder, head, token_types, notes)._blueprint()
+    else:
+        with opened(path) as (kind, file):
+            if not head or token_types is not None:
+                raise ValueError("head and token_types are only for a Hugging Face folder.")
+            match kind:
+                case "native":
+                    blueprint = models.blueprint_of(*container.read(file), supplied)
+                case "onnx":
+                    from jitnet.formats.onnx.reader import model
 
-                net = model.read(file.read(), as_path(path), shape, notes).net
-            case "dl4j":
-                from jitnet.formats.dl4j import archive
+                    blueprint = model.read(
+                        file.read(), as_path(path), shape, notes
+                    ).net._blueprint()
+                case "dl4j":
+                    from jitnet.formats.dl4j import archive
 
-                net = archive.read(file, shape, notes)
-            case "convnetjs":
-                net = convnetjs_reader.read(file.read(), notes)
-        if kind in ("native", "convnetjs") and shape not in (None, _as_checked(net.input_shape)):
-            raise ValueError(f"its net takes {net.input_shape}, but input_shape is {shape}.")
+                    blueprint = archive.read(file, shape, notes)._blueprint()
+                case "convnetjs":
+                    blueprint = convnetjs_reader.read(file.read(), notes)._blueprint()
+            if kind in ("native", "convnetjs") and shape is not None:
+                _require_shape(blueprint.wiring, shape)
+            yield blueprint
     warn_of(notes, path)
-    return net
+
+
+def _require_shape(wiring: Wiring, shape: Any) -> None:
+    shapes = {name: each.shape for name, each in wiring.inputs.items()}
+    own = shapes if wiring.names_inputs else next(iter(shapes.values()))
+    if shape != _as_checked(own):
+        raise ValueError(f"its net takes {own}, but input_shape is {shape}.")
 
 
 def load_trainer(

@@ -19,9 +19,9 @@ from jitnet.layers.arrays import Layout, Views
 from jitnet.layers.tracing import Parameters, Tracer, Use, store_of
 from jitnet.layers.values import Input, Value, as_input, result_of
 from jitnet.runtime import Floats
-from jitnet.runtime.clock import SEED, STEP
-from jitnet.support import Configured, Shape, arguments
+from jitnet.support import Configured, Shape, arguments, constructor_defaults, pickles
 from jitnet.support.arrays import require_ids
+from jitnet.support.attributes import built_in_kind
 from jitnet.vol import Vol
 from jitnet.weights import NO_WEIGHTS, Shapes, Weights
 from jitnet.weights.store import views_of
@@ -42,7 +42,7 @@ class Alert:
     is_raised = True
     # The tables whose gradient is 0 outside the rows of the last lazy step. Whatever else may write
     # to a gradient empties this.
-    listed: tuple[object, ...] = ()
+    listed: tuple[object, ...] | None = None  # None: no gradient was ever written
 
 
 class Layer(Configured):
@@ -67,12 +67,11 @@ class Layer(Configured):
 
     _input_counts: tuple[int, float] = 1, 1  # the fewest and the most values that it is called on
     _specs: tuple[Spec, ...] = ()  # once built: its inputs, and then its output
-    _weights: Weights = NO_WEIGHTS  # its own, in a store. Passes get theirs from their plan.
+    _own_weights: Weights = NO_WEIGHTS  # in a store. Passes get theirs from their plan.
     _has_setup = False  # a user's code runs when it is built
     _tape: Tape | None = None  # for use alone
     _randomness = 0, 0  # the seed and the count of training passes that a new tape starts from
     _owned = False
-    _once_pickled: tuple[str, ...] = "_window", "_margins", "_table"  # and now worked out anew
     # Checksums of its arrays: as a net's seed drew them, until that net trains; and as they were
     # before a net could first learn. They tell where the arrays came from, however they changed.
     _drawn: int | None = None
@@ -137,19 +136,19 @@ class Layer(Configured):
     @property
     def params(self) -> Views:
         """The parameters by name. A layer that contains others has theirs, as "layers.0.W"."""
-        return self._named(lambda layer: views_of(layer._params, layer._weights.shapes.params))
+        return self._named(lambda layer: views_of(layer._params, layer._own_weights.shapes.params))
 
     @property
     def grads(self) -> Views:
         """The gradients from the last backward pass, named and shaped as `params` are."""
         return self._named(
-            lambda layer: views_of(layer._lent_grads(), layer._weights.shapes.params)
+            lambda layer: views_of(layer._lent_grads(), layer._own_weights.shapes.params)
         )
 
     @property
     def state(self) -> Views:
         """What is learned, but not from gradients, such as running statistics."""
-        return self._named(lambda layer: views_of(layer._state, layer._weights.shapes.state))
+        return self._named(lambda layer: views_of(layer._state, layer._own_weights.shapes.state))
 
     def build(self: LayerT, input_shape: int | Shape | Input, seed: int | None = None) -> LayerT:
         """Give the layer fresh parameters, for use without a Net, and return it.
@@ -238,40 +237,63 @@ class Layer(Configured):
         return made
 
     def __getstate__(self) -> dict[str, Any]:
-        """Keep arguments, settings and arrays, and nothing that is made of them."""
-        left_out = "_owned", "_copies", "_missed", "_alert", "_tape", "_weights"
-        state = {k: v for k, v in vars(self).items() if k not in left_out}
-        if self._tape:
-            state["_randomness"] = self._tape.seed, self._tape.training_passes
-        if self._specs:
-            state["_specs"] = tuple(map(tuple, self._specs))
-        shapes, params, values, grads = self._weights
-        state |= {"_param_shapes": shapes.params, "_state_shapes": shapes.state}
-        return state | {
-            "_params": params,
-            "_state": values,
-            "_grads": grads if grads.any() else None,
+        """Describe it by its arguments and arrays. What a user's subclass has added is kept too."""
+        kind = built_in_kind(self)
+        config = {name: getattr(self, name) for name in constructor_defaults(kind)}
+        parts = [part._description() for part in self._own_parts(config)]
+        added = {
+            name: value
+            for name, value in vars(self).items()
+            if not (name.startswith("_") and (kind is type(self) or hasattr(kind, name)))
+            and name not in (*config, *SETTINGS)
+        }
+        return added | {pickles.DESCRIPTION: {"config": config, "parts": parts}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kind: Any = built_in_kind(self)
+        if pickles.DESCRIPTION not in state:
+            state = pickles.old_layer(state, list(constructor_defaults(kind)), self._has_setup)
+        description = (added := dict(state)).pop(pickles.DESCRIPTION)
+        kind.__init__(self, **description["config"])
+        vars(self).update(added)
+        parts = self._own_parts(description["config"])
+        for part, described in zip(parts, description["parts"], strict=True):
+            part._restore(described)
+
+    def _own_parts(self, config: Mapping[str, Any]) -> list["Layer"]:
+        """Return this layer and those within it, but for any that its arguments hold."""
+        is_given_them = "layers" in config
+        return [self] if is_given_them or self._has_setup else list(self._walk())
+
+    def _description(self) -> dict[str, Any]:
+        (shapes, params, state, grads), tape = self._own_weights[:4], self._tape
+        return {
+            "specs": [spec._asdict() for spec in self._specs],
+            "shapes": tuple(shapes),
+            "params": params,
+            "state": state,
+            "grads": grads if grads.any() else None,
+            "randomness": (tape.seed, tape.training_passes) if tape else self._randomness,
+            "settings": {name: getattr(self, name) for name in SETTINGS},
+            "checksums": (self._drawn, self._unlearned),
+            "columns": dict(self._columns),
+            "target_scale": self._target_scale,
         }
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        state = vars(self)
-        state.update(attributes)
-        state.pop("_trained_in", None)  # as the second release pickled it
-        if shapes := state.pop("_shapes", None):  # as the first release pickled it
-            clock = state.pop("_tape").clock
-            state["_randomness"] = int(clock[SEED]), int(clock[STEP]) + 1
-            state["_specs"] = [(shape,) for shape in shapes]
-            for name in self._once_pickled:
-                state.pop(name, None)
-        state["_specs"] = tuple(Spec(*fields) for fields in self._specs)
-        shapes = Shapes(state.pop("_param_shapes", {}), state.pop("_state_shapes", {}))
-        params, values, grads = (state.pop(name, None) for name in ("_params", "_state", "_grads"))
-        params, values = (() if each is None else each for each in (params, values))
-        arrays = params, values, np.zeros(len(params), np.float32) if grads is None else grads
+    def _restore(self, described: Mapping[str, Any]) -> None:
+        self._specs = tuple(Spec(**fields) for fields in described["specs"])
+        params, state, grads = (described[name] for name in ("params", "state", "grads"))
+        arrays = params, state, np.zeros(params.size, np.float32) if grads is None else grads
         # joblib and Ray hand over arrays on read-only memory, and kernels write regardless.
-        self._weights = Weights(
-            shapes, *(np.require(a, np.float32, ["C", "A", "W"]) for a in arrays)
+        own = (np.require(array, np.float32, ["C", "A", "W"]) for array in arrays)
+        self._own_weights = Weights(Shapes(*described["shapes"]), *own)
+        self._randomness = described["randomness"]
+        self._drawn, self._unlearned = described.get("checksums", (None, None))
+        self._columns, self._target_scale = (
+            described.get("columns", {}),
+            described.get("target_scale"),
         )
+        vars(self).update(described["settings"])
 
     def __copy__(self: LayerT) -> LayerT:
         return copy.deepcopy(self)  # two layers must never share a tape or children
@@ -307,16 +329,16 @@ class Layer(Configured):
 
     @property
     def _params(self) -> Floats:
-        return self._weights.params
+        return self._own_weights.params
 
     @property
     def _state(self) -> Floats:
-        return self._weights.state
+        return self._own_weights.state
 
     def _lent_grads(self) -> Floats:
         if self._traits.takes_ids or self._traits.takes_sparse:
             self._alert.listed = ()
-        return self._weights.grads
+        return self._own_weights.grads
 
     def _take_ownership(self, alert: Alert | None = None) -> None:
         self._owned, self._alert = True, alert or self._alert
@@ -366,18 +388,8 @@ class Layer(Configured):
         self._randomness = seed, 0
 
     def _move_into(self, use: Use, weights: Weights) -> None:
-        """Keep this layer's own arrays there from now on. Once built, it keeps their values."""
-        if self._specs:
-            own = self._weights
-            if weights.shapes != own.shapes:
-                raise ValueError(
-                    f"its weights were made for an input of shape {self.input_shape}, "
-                    f"and do not fit {use.specs[0].shape}; use a new layer here."
-                )
-            weights.params[:], weights.state[:] = own.params, own.state
-            if own.grads.any():  # zeros that are never written take no memory
-                weights.grads[:] = own.grads
-        self._weights, self._tape = weights, None
+        """Keep this layer's own arrays there from now on."""
+        self._own_weights, self._tape = weights, None
         self._specs = *use.specs, use.layout.output
 
 

@@ -8,7 +8,6 @@ from jitnet.layers.base import Layer
 from jitnet.layers.merge import Add
 from jitnet.layers.rows import Container, as_layers
 from jitnet.layers.tracing import Tracer
-from jitnet.support import old_paths
 
 
 class Block(Container):
@@ -92,6 +91,3 @@ class Residual(Container):
                 f"{tracer.spec(side).described()}; they must match."
             )
         return activated(tracer, tracer.node(Add(), main, side), self.activation)
-
-
-old_paths.keep("jitnet.layers.residual", Residual=Residual)

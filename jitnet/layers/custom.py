@@ -37,7 +37,6 @@ class CustomLayer(Layer):
     [4. 9.]
     """
 
-    _once_pickled = ()
     _has_setup = True
     _draft: dict[str, dict[str, Declared]] | None = None  # what `setup` has declared so far
 
@@ -84,7 +83,7 @@ class CustomLayer(Layer):
             return self._set_up(x, np.random.default_rng(0))
         params, state = (
             {name: Declared(shape, penalised=name == "W") for name, shape in shapes.items()}
-            for shapes in self._weights.shapes
+            for shapes in self._own_weights.shapes
         )
         return Layout(self._specs[-1], params, state)
 
@@ -114,9 +113,9 @@ class CustomLayer(Layer):
         grads = plan.grads
 
         def backward() -> None:
-            self._weights.grads[:] = 0
+            self._own_weights.grads[:] = 0
             gradient = self.gradient(real(inputs), read_only(real(outputs)), real(dy))
-            grads[:] = self._weights.grads
+            grads[:] = self._own_weights.grads
             if dx is not None:
                 assign(real(dx), gradient, f"{kind}'s gradient")
 

@@ -1,7 +1,6 @@
 """Rearranging a sample's values in any way."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -53,12 +52,6 @@ class Gather(Fixed, Layer):
         is_short = len(shape) == 1 and shape[0] <= MOST_PRINTED
         shown = self.indices.tolist() if is_short else f"<indices of shape {shape}>"
         return f"{type(self).__name__}({shown})"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_runs"}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__(attributes | {"indices": _checked_indices(attributes["indices"])})
 
     @cached_property
     def _runs(self) -> tuple[Ints, Ints]:

@@ -1,7 +1,5 @@
 """Normalisation layers. All work over channels, with PyTorch's formulas."""
 
-from typing import Any
-
 import numpy as np
 
 from jitnet.engine import Plan, Signal, Traits
@@ -100,9 +98,6 @@ class LayerNorm(Fixed, Layer):
     def __init__(self, *, eps: float = 1e-5, bias: bool = True) -> None:
         self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
         self.bias = arguments.flag(bias, "LayerNorm: bias")
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__({"bias": True} | attributes)  # the first release pickled no bias
 
     def _layout(self, x: Spec) -> Layout:
         params = _gamma_and_beta(x.depth)

@@ -1,7 +1,6 @@
 """Layers that change a signal's shape and learn nothing."""
 
 import math
-from typing import Any
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import VARYING, Spec
@@ -13,7 +12,6 @@ from jitnet.layers.sliding import require_image
 from jitnet.support import Fixed, Margins, Pair, Shape, arguments
 
 NO_MARGINS = (0, 0), (0, 0)
-NEAREST = {"mode": "nearest", "align_corners": False}
 
 
 def padded_shape(shape: Shape, margins: Margins) -> tuple[int, int, int]:
@@ -106,9 +104,6 @@ class Upsample(Fixed, Layer):
         self.align_corners = arguments.flag(align_corners, "Upsample: align_corners")
         if self.align_corners and self.mode == "nearest":
             raise ValueError('Upsample: align_corners needs mode="bilinear".')
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__(NEAREST | attributes)  # the first release pickled no mode
 
     def _layout(self, x: Spec) -> Layout:
         height, width, depth = require_image(x.shape)

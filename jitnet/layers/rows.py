@@ -25,7 +25,7 @@ def require_distinct(layers: Sequence[Layer], owner: str) -> None:
 
     def as_given(layer: Layer) -> Iterator[Layer]:
         yield layer
-        for child in getattr(layer, "_given", None) or layer._children().values():
+        for child in getattr(layer, "_given", ()) or layer._children().values():
             yield from as_given(child)
 
     seen: set[int] = set()
@@ -59,6 +59,8 @@ def depth_of(layer: Layer) -> int:
 class Container(Fixed, Layer):
     """A layer that contains others, and owns them."""
 
+    _given: Sequence[Layer] = ()
+
     def _adopt(self, *rows: Sequence[Layer]) -> list[tuple[Layer, ...]]:
         self._given = [layer for row in rows for layer in row]
         if (depth := 1 + max(map(depth_of, self._given), default=0)) > MOST_DEPTH:
@@ -73,14 +75,6 @@ class Container(Fixed, Layer):
             layer._take_ownership()
         ends = itertools.accumulate(map(len, rows), initial=0)
         return [own[start:stop] for start, stop in itertools.pairwise(ends)]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_given": []}
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        super().__setstate__(attributes)
-        for child in self._children().values():
-            child._take_ownership()
 
 
 def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from jitnet.graph import Graph, Node, Spec
 from jitnet.layers.arrays import Layout
 from jitnet.support import blaming
-from jitnet.weights import Store, Weights
+from jitnet.weights import Store, Supplies, Weights
 from jitnet.weights.memory import require_memory, zeros
 from jitnet.weights.store import size_of
 
@@ -151,7 +151,7 @@ def first_uses(uses: Sequence[Use]) -> list[Use]:
 
 def store_of(graph: Graph) -> Store:
     """Return the arrays that a graph's layers, which are built, have now."""
-    return {node.weights: node.owners[-1]._weights for node in graph.nodes if node.weights}
+    return {node.weights: node.owners[-1]._own_weights for node in graph.nodes if node.weights}
 
 
 def draw_weights(uses: Sequence[Use], new: Store, rng: np.random.Generator) -> None:
@@ -171,10 +171,13 @@ def draw_weights(uses: Sequence[Use], new: Store, rng: np.random.Generator) -> N
 class Parameters:
     """Three flat buffers, in which the traced layers keep their arrays from now on.
 
-    Layers that were built bring theirs along. The others' are drawn from `rng`, or else left at 0.
+    A layer's values come from `supplies`. Or else it brings its own, if it was built, or they are
+    drawn from `rng`.
     """
 
-    def __init__(self, uses: Sequence[Use], rng: np.random.Generator | None) -> None:
+    def __init__(
+        self, uses: Sequence[Use], rng: np.random.Generator | None, supplies: Supplies | None = None
+    ) -> None:
         uses = first_uses(uses)
         size = sum(size_of(use.layout.shapes.params) for use in uses)
         require_memory(size, f"A net of {size:,} parameters")
@@ -195,6 +198,22 @@ class Parameters:
         if rng is not None:
             new = {use.name: self.store[use.name] for use in uses if not use.layer._specs}
             draw_weights(uses, new, rng)
+        self.has_gradients = False
         for use in uses:
-            with blaming(use.label):
-                use.layer._move_into(use, self.store[use.name])
+            if supplies and use.name in supplies:
+                self.store[use.name].fill(supplies[use.name])
+            elif use.layer._specs:
+                self._carry_over(use)
+            use.layer._move_into(use, self.store[use.name])
+
+    def _carry_over(self, use: Use) -> None:
+        own, weights = use.layer._own_weights, self.store[use.name]
+        if weights.shapes != own.shapes:
+            raise ValueError(
+                f"{use.label}: its weights were made for an input of shape "
+                f"{use.layer.input_shape}, and do not fit {use.specs[0].shape}; "
+                "use a new layer here."
+            )
+        weights.params[:], weights.state[:] = own.params, own.state
+        if own.grads.any():  # zeros that are never written take no memory
+            weights.grads[:], self.has_gradients = own.grads, True

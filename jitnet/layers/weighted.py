@@ -41,4 +41,4 @@ class Weighted(Fixed, Layer):
         return activated(tracer, tracer.node(self, *xs), self.activation)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
-        return Cost(y.size, y.pixels, math.prod(self._weights.shapes.params["W"]))
+        return Cost(y.size, y.pixels, math.prod(self._own_weights.shapes.params["W"]))

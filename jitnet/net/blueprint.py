@@ -1,28 +1,33 @@
 """A net before it has room for its weights. Every reader of a file gives one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitnet.data import Head, Signature
+from jitnet.graph import Graph
+from jitnet.graph.timing import Timing
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use, draw_weights
+from jitnet.net import columns
+from jitnet.net.outputs import with_classes, with_losses
 from jitnet.net.wiring import Wiring
-from jitnet.weights import Supply, Weights
-
-Supplies: TypeAlias = dict[str, dict[str, Supply]]  # by a name in the store, and then by role
+from jitnet.weights import Supplies, Supply, Weights
 
 
 class Blueprint(NamedTuple):
     """`load` makes a Net of it, and `Predictor` fills its own store. Either takes its layers.
 
     `supplies` has arrays for each of the wiring's layers, by their names in its `params` and
-    `state`. One that is left out starts as in a new layer. The rest is as a Net has it.
+    `state`. One that is left out is the layer's own, if that is built, or else starts as in a new
+    layer. The other fields are as a Net has them.
     """
 
     wiring: Wiring
-    supplies: Mapping[Layer, Mapping[str, Supply]]
+    supplies: Mapping[Layer, Mapping[str, Supply]] = {}
     loss: Any = None
     loss_weights: Any = None
     classes: Any = None
@@ -33,12 +38,33 @@ class Blueprint(NamedTuple):
     unscaled: Sequence[str] = ()
     training_passes: int = 0
 
+    def signature(self, graph: Graph) -> Signature:
+        """Check the losses, classes and columns against the graph that the wiring gives."""
+        wiring = self.wiring
+        heads = {str(name): Head(graph.nodes[y].spec, None) for name, y in graph.outputs.items()}
+        takes_steps = any(each.sequence for each in wiring.inputs.values())
+        signature = Signature(
+            wiring.inputs,
+            heads,
+            wiring.names_inputs,
+            wiring.names_outputs,
+            columns.as_given(self.columns, wiring.inputs, "columns"),
+            columns.as_given(self.target_columns, heads, "target_columns"),
+            Timing(graph) if takes_steps else None,
+        )
+        return with_classes(with_losses(signature, self.loss, self.loss_weights), self.classes)
+
     def supplies_for(self, uses: Sequence[Use], seed: int) -> Supplies:
-        """Return a supply for every array of the traced layers, which are each used once here."""
-        given = dict(self._by_full_name())
+        """Return a supply for each array of the traced layers that bring none of their own."""
+        given = {
+            f"{number}.{name}": supply
+            for number, layer in enumerate(self.wiring.layers)
+            for name, supply in self.supplies.get(layer, {}).items()
+        }
         # A user's `setup` may keep what it draws, so it must draw what it first did.
-        set_up = {u.name: Weights.blank(u.layout.shapes) for u in uses if u.layer._has_setup}
-        draw_weights(uses, set_up, np.random.default_rng(seed))
+        new = [use for use in uses if not use.layer._specs]
+        set_up = {use.name: Weights.blank(use.layout.shapes) for use in new if use.layer._has_setup}
+        draw_weights(new, set_up, np.random.default_rng(seed))
         return {
             use.name: {
                 role: given.get(f"{use.name}.{role}")
@@ -46,17 +72,23 @@ class Blueprint(NamedTuple):
                 for place, (role, array) in enumerate(use.layout.arrays.items())
             }
             for number, use in enumerate(uses)
+            if not use.layer._specs or use.owners[0] in self.supplies
         }
 
-    def _by_full_name(self) -> Iterator[tuple[str, Supply]]:
-        for number, layer in enumerate(self.wiring.layers):
-            for name, supply in self.supplies.get(layer, {}).items():
-                yield f"{number}.{name}", supply
+    def detached(self) -> "Blueprint":
+        """Return a copy, whose layers share the originals' arrays until they get their own."""
+        parts = (part for layer in self.wiring.layers for part in layer._walk())
+        shared = {id(array): array for part in parts for array in part._own_weights[1:4]}
+        inputs = self.wiring.inputs
+        twin = copy.deepcopy(self._replace(supplies={}), shared | {id(inputs): inputs})
+        pairs = zip(self.wiring.layers, twin.wiring.layers, strict=True)
+        return twin._replace(supplies={b: self.supplies[a] for a, b in pairs if a in self.supplies})
 
+    def description(self) -> dict[str, Any]:
+        """Return it as a pickle holds it. Its layers must be built."""
+        fields = self._asdict() | {"wiring": self.wiring._asdict()}
+        return {name: value for name, value in fields.items() if name != "supplies"}
 
-def supplies_of(layers: Sequence[Layer]) -> list[dict[str, Supply]]:
-    """Return what these built layers hold, for as long as nothing changes them."""
-    return [
-        {name: Supply.of(array) for name, array in (layer.params | layer.state).items()}
-        for layer in layers
-    ]
+    @classmethod
+    def of(cls, description: Mapping[str, Any]) -> "Blueprint":
+        return cls(**{**description, "wiring": Wiring(**description["wiring"])})

@@ -12,14 +12,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.data import Head, Signature
+from jitnet.data import Signature
 from jitnet.data.checks import as_parts, checked_batch, is_batches, takes_targets, with_columns_of
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.engine.tape import PlainKey, PlainPasses, Tape
 from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT
-from jitnet.graph.timing import Timing
 from jitnet.layers.arrays import assign
 from jitnet.layers.base import (
     FOREIGN_SETTINGS,
@@ -30,27 +29,33 @@ from jitnet.layers.base import (
     restored_on_error,
 )
 from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
-from jitnet.layers.tracing import Parameters, Tracer, first_uses
+from jitnet.layers.tracing import Parameters, Tracer, Use, first_uses
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
 from jitnet.net import backward, columns, diagram, scoring, target_scales
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
-from jitnet.net.outputs import with_classes, with_losses
+from jitnet.net.outputs import with_classes
 from jitnet.net.rewrites import scored_output, with_outputs_before_links
 from jitnet.net.serving import Serving
 from jitnet.net.summary import summary_table
 from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
 from jitnet.runtime import Floats
-from jitnet.runtime.clock import STEP, new_clock
-from jitnet.support import Shape, arguments, as_numeric, blaming, require_finite
+from jitnet.runtime.clock import new_clock
+from jitnet.support import Shape, arguments, as_numeric, blaming, pickles, require_finite
 from jitnet.support.arrays import is_finite, is_sparse
 from jitnet.support.attributes import Guarded
 from jitnet.support.terminal import html_table, text_table
 from jitnet.vol import Vol
 
 __all__ = ["Net"]
+
+OWN_ATTRIBUTES = frozenset(
+    """metadata _alert _grads _graph _inference _lent _may_have_learned _numbers _parameters _params
+    _parts _plain_shape _seed _signature _single _state _store _tape _training_lock _unscaled _uses
+    _values _wiring""".split()  # noqa: SIM905
+)
 
 
 class Net(Serving, Guarded):
@@ -76,6 +81,7 @@ class Net(Serving, Guarded):
     ((10,), 13610)
     """
 
+    _lent: tuple["weakref.ref[Layer]", ...] = ()  # the copies that the last call on values made
     _may_have_learned = False
     _single = False  # whether the last `forward` was given one sample with no batch axis
     _unscaled: tuple[str, ...] = ()  # the outputs whose targets' scale the first `fit` is to learn
@@ -139,15 +145,19 @@ class Net(Serving, Guarded):
 
     def _follow(self, blueprint: Blueprint) -> None:
         self._seed, self._wiring = arguments.seed(blueprint.seed, "seed"), blueprint.wiring
-        self.metadata = dict(blueprint.metadata)
-        tracer = self._trace(blueprint.loss, blueprint.loss_weights, blueprint.classes)
-        supplies = blueprint.supplies_for(first_uses(tracer.uses), self._seed)
-        self._take_layers(tracer, None, blueprint.training_passes)
-        for name, weights in self._store.items():
-            for role, array in weights.arrays.items():
-                supplies[name][role].fill(array)
-        self.columns, self.target_columns = blueprint.columns, blueprint.target_columns
+        self.metadata: Any = blueprint.metadata or {}
+        uses = self._trace(blueprint)
+        supplies = blueprint.supplies_for(uses, self._seed)
+        self._take_layers(Parameters(uses, None, supplies), blueprint.training_passes)
+        columns.leave_with_layers(self._graph, self._signature)
         self._await_scales(blueprint.unscaled)
+
+    def _blueprint(self) -> Blueprint:
+        """Describe this net, with its very layers."""
+        heads = self.loss, self.loss_weights, self.classes
+        frames = self.columns, self.target_columns
+        rest = self._unscaled, self._tape.training_passes
+        return Blueprint(self._wiring, {}, *heads, self._seed, self.metadata, *frames, *rest)
 
     @classmethod
     def _wired(cls, wiring: Wiring, *options: Any) -> "Net":
@@ -182,14 +192,14 @@ class Net(Serving, Guarded):
                     part._note_origin(drawn=part._drawn)
             new = [part for part in parts if not part._specs]
             keeps_weights = any(p._specs and p._params.size + p._state.size for p in parts)
-            tracer = self._trace(loss, loss_weights, classes)
+            uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
             if names := target_scales.wanted(self._graph, self._signature, scale_targets):
                 self._wiring, self._unscaled = (
                     target_scales.with_own_ends(self._wiring, names),
                     names,
                 )
-                tracer = self._trace(loss, loss_weights, classes)
-            self._take_layers(tracer, np.random.default_rng(self._seed), 0)
+                uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
+            self._take_layers(Parameters(uses, np.random.default_rng(self._seed)), 0)
         for part in new if notes_drawn else ():
             if part._params.size + part._state.size:
                 part._note_origin(drawn=part._checksum())
@@ -197,15 +207,11 @@ class Net(Serving, Guarded):
             self._signature = columns.taken_from_layers(self._graph, self._signature)
         columns.leave_with_layers(self._graph, self._signature)
 
-    def _trace(self, loss: Any, loss_weights: Any, classes: Any) -> Tracer:
-        tracer, wiring = Tracer(), self._wiring
-        self._graph, self._uses = wiring.trace(tracer)
-        heads = {str(name): Head(tracer.spec(y), None) for name, y in self._graph.outputs.items()}
-        signature = Signature(wiring.inputs, heads, wiring.names_inputs, wiring.names_outputs)
-        if any(each.sequence for each in wiring.inputs.values()):
-            signature = signature._replace(timing=Timing(self._graph))
-        super()._adopt(with_classes(with_losses(signature, loss, loss_weights), classes))
-        return tracer
+    def _trace(self, blueprint: Blueprint) -> list[Use]:
+        """Make the graph, and return the first use of every layer in it."""
+        self._graph, self._uses = self._wiring.trace(tracer := Tracer())
+        super()._adopt(blueprint.signature(self._graph))
+        return first_uses(tracer.uses)
 
     def _adopt(self, signature: Signature) -> None:
         old, new = ((s.input_columns, s.target_columns) for s in (self._signature, signature))
@@ -213,15 +219,14 @@ class Net(Serving, Guarded):
             columns.leave_with_layers(self._graph, signature)
         super()._adopt(signature)
 
-    def _take_layers(
-        self, tracer: Tracer, rng: np.random.Generator | None, training_passes: int
-    ) -> None:
-        """Move every layer's arrays into this net's flat buffers."""
-        self._parameters = parameters = Parameters(tracer.uses, rng)
+    def _take_layers(self, parameters: Parameters, training_passes: int) -> None:
+        """Every layer's arrays have moved into these flat buffers."""
+        self._parameters = parameters
         self._params, self._grads = parameters.values, parameters.grads
         self._state, self._store = parameters.state, parameters.store
         self._parts = [part for layer in self.layers for part in layer._walk()]
         self._alert = Alert()
+        self._alert.listed = () if parameters.has_gradients else None
         for part in self._parts:
             part._take_ownership(self._alert)
         self._numbers: weakref.WeakKeyDictionary[Value, int] = weakref.WeakKeyDictionary()
@@ -271,20 +276,12 @@ class Net(Serving, Guarded):
             self._alert.is_raised = any(part._missed for part in self._parts)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Keep the arguments, and leave out all that is made of them."""
-        made = {"_graph", "_parameters", "_params", "_grads", "_state", "_uses", "_parts", "_tape"}
-        made |= {"_inference", "_training_lock", "_signature", "_plain_shape"}
-        made |= {"_values", "_numbers", "_may_have_learned", "_alert", "_store"}
-        return {name: value for name, value in vars(self).items() if name not in made} | {
-            "_wiring": tuple(self._wiring),
-            "_heads": (self.loss, self.loss_weights, self.classes),
-            "columns": self.columns,
-            "target_columns": self.target_columns,
-            "_training_passes": self._tape.training_passes,
-        }
+        """Describe it as a native file would. What a user's subclass has added is kept too."""
+        added = {name: value for name, value in vars(self).items() if name not in OWN_ATTRIBUTES}
+        return added | {pickles.DESCRIPTION: self._blueprint().description()}
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self._restore(attributes)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._restore(state if pickles.DESCRIPTION in state else pickles.old_net(state))
         for part in self._parts:  # it is loaded, as from any file
             part._note_origin()
 
@@ -293,18 +290,9 @@ class Net(Serving, Guarded):
         twin._restore(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
-    def _restore(self, attributes: dict[str, Any]) -> None:
-        state = vars(self)
-        state.update({"metadata": {}} | attributes)
-        state.pop("_is_trained", None)  # as the second release pickled it
-        state.pop("_winograd", None)  # an option of the second release
-        if "_layers" in state:  # as the first release pickled it
-            self._wiring = row_wiring(Input(state.pop("_input_shape")), state.pop("_layers"))
-            state["_heads"] = state.pop("_loss"), None, state.pop("_classes")
-            state["_training_passes"] = int(state["_tape"].clock[STEP]) + 1
-        self._wiring = Wiring(*self._wiring)
-        self._take_layers(self._trace(*state.pop("_heads")), None, state.pop("_training_passes"))
-        self.columns, self.target_columns = state.pop("columns"), state.pop("target_columns", None)
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._follow(Blueprint.of(vars(self).pop(pickles.DESCRIPTION)))
 
     def __copy__(self) -> "Net":
         return copy.deepcopy(self)  # a layer can live in only one net's buffers
@@ -436,6 +424,45 @@ class Net(Serving, Guarded):
         calls = ", ".join(f"{self.layers[layer]}{sources}" for layer, *sources in wiring.calls)
         return f"<Net of {self.inputs} through {calls} to {dict(wiring.outputs)}, loss={self.loss}>"
 
+    def __call__(self, values: Any) -> Any:
+        """Use a copy of this net, with its weights, as a layer in a graph. Return what it gives.
+
+        `values` stand in for its inputs, and are a dict if those have names. The result is as
+        `outputs` is: without the softmax or sigmoid that a loss adds. Calls for one graph share the
+        copy's weights.
+
+        >>> net = jn.Net(4, [jn.Dense(3)])
+        >>> pixels = jn.Input(4)
+        >>> scaled = jn.Net.from_graph(pixels, net(jn.Rescale(1 / 255)(pixels)))
+        >>> np.allclose(scaled.predict([255, 0, 0, 0]), net.predict([1, 0, 0, 0]))
+        True
+        """
+        wiring, given = self._wiring, values if isinstance(values, Mapping) else {INPUT: values}
+        if not all(isinstance(each, Value) for each in given.values()):
+            raise TypeError(
+                "A net is called on an Input or on a layer's result, or on a dict of them, to use "
+                "it as a layer. To run it on data, call predict."
+            )
+        if not isinstance(values, Mapping) and len(wiring.inputs) == 1:
+            given = dict.fromkeys(wiring.inputs, values)
+        if given.keys() != wiring.inputs.keys():
+            raise ValueError(f"This net is called on a dict of {list(wiring.inputs)}.")
+        layers, made = self._layers_to_lend(), [given[name] for name in wiring.inputs]
+        for layer, *sources in wiring.calls:
+            made.append(layers[layer](*(made[number] for number in sources)))
+        return self._signature.for_outputs({name: made[n] for name, n in wiring.outputs.items()})
+
+    def _layers_to_lend(self) -> tuple[Layer, ...]:
+        """Return the last copies while they are free and still like this net, or else new ones."""
+        lent = tuple(layer for ref in self._lent if (layer := ref()) and not layer._owned)
+        checksums = [part._checksum() for layer in lent for part in layer._walk()]
+        if len(lent) < len(self.layers) or checksums != [p._checksum() for p in self._parts]:
+            lent = adopted(self.layers)
+            for part in (part for layer in lent for part in layer._walk()):
+                part._note_origin()  # the call itself says that they are to be kept
+            self._lent = tuple(map(weakref.ref, lent))
+        return lent
+
     def subnet(self, inputs: Any, outputs: Any) -> "Net":
         """Return a copy of the part of this net from `inputs` to `outputs`, such as its decoder.
 
@@ -507,10 +534,10 @@ class Net(Serving, Guarded):
         self._may_have_learned, self._alert.is_raised = False, True
 
     def _holders(self) -> list[Layer]:
-        return [part for part in self._parts if part._weights.shapes.all]
+        return [part for part in self._parts if part._own_weights.shapes.all]
 
     def _array_shapes(self) -> list[tuple[str, Mapping[str, Shape], Mapping[str, Shape]]]:
-        return [(type(part).__name__, *part._weights.shapes) for part in self._holders()]
+        return [(type(part).__name__, *part._own_weights.shapes) for part in self._holders()]
 
     # Using it
 

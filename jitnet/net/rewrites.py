@@ -3,29 +3,20 @@
 from collections.abc import Container, Hashable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from jitnet.data import Head
 from jitnet.graph import Graph, Node
 from jitnet.layers import (
     Activation,
     AsSequence,
-    BatchNorm,
     Concat,
     Conv,
-    ConvTranspose,
     Dense,
-    Layer,
     MaxPool,
     Reshape,
 )
 from jitnet.layers.binned_dense import BinnedDense
 from jitnet.layers.conv_pool import ConvPool
 from jitnet.layers.table import Bins
-from jitnet.support import Shape, constructor_defaults
-from jitnet.weights import Weights
-
-LINEAR: tuple[type[Layer], ...] = Conv, ConvTranspose, Dense
 
 
 class BeforeLink(NamedTuple):
@@ -118,30 +109,3 @@ def with_pools_fused(graph: Graph) -> Graph:
         op = ConvPool(node.op, pool._slide(node.spec.shape)[0], relu)
         fused[last] = node._replace(op=op, spec=graph.nodes[last].spec)
     return graph.replacing(fused)
-
-
-def with_norms_folded(graph: Graph, store: dict[str, Weights]) -> Graph:
-    """Merge each batch norm into a copy of a linear layer that it alone reads. For serving."""
-    folded: dict[int, Node] = {}
-    for number, node in graph.steps:
-        source = node.inputs[0]
-        linear = folded.get(source, graph.nodes[source])
-        is_pair = isinstance(node.op, BatchNorm) and isinstance(linear.op, LINEAR)
-        if is_pair and graph.only_reader(source) == number:
-            shape = graph.specs_into(linear)[0].shape  # of one step, in a sequence
-            op, name = _merged(linear.op, node.op, shape), f"folded {number}"
-            folded[number], store[name] = linear._replace(op=op, weights=name), op._weights
-    return graph.replacing(folded)
-
-
-def _merged(linear: Layer, norm: BatchNorm, input_shape: Shape) -> Layer:
-    scale = norm.params["gamma"] / np.sqrt(norm.state["var"].astype(np.float64) + norm.eps)
-    centered_bias = linear.params.get("b", 0) - norm.state["mean"].astype(np.float64)
-    kind = next(kind for kind in LINEAR if isinstance(linear, kind))  # not a user's subclass of it
-    by_filter = scale[:, np.newaxis] if kind is ConvTranspose else scale
-    config = {name: getattr(linear, name) for name in constructor_defaults(kind)}
-    merged = kind(**config | {"activation": None, "init": 0.0, "bias": True}).build(input_shape)
-    merged.params.update(
-        W=linear.params["W"] * by_filter, b=centered_bias * scale + norm.params["beta"]
-    )
-    return merged

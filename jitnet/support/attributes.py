@@ -1,9 +1,12 @@
 """Refusing to set an attribute that nothing would read, such as a misspelt setting."""
 
+import copyreg
 import difflib
 import inspect
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, SupportsIndex
+
+from jitnet.support import pickles
 
 # How alike two names must be for one to be suggested, and for it to pass for the other misspelt.
 SIMILAR, MISSPELT = 0.7, 0.85
@@ -18,11 +21,32 @@ class Guarded:
     _set_instead: ClassVar[Mapping[str, str]] = {}  # other libraries' names, and what to set here
     _otherwise: ClassVar[str] = ""  # advice for a name that is like no other
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if is_built_in(cls):
+            pickles.CLASSES[cls.__name__] = cls
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Name a built-in class without its module, which is then free to move."""
+        usual = super().__reduce_ex__(max(int(protocol), 2))
+        if not is_built_in(type(self)) or usual[0] is not copyreg.__newobj__:  # type: ignore[attr-defined]
+            return usual
+        return pickles.blank, (type(self).__name__,), *usual[2:]
+
     def __setattr__(self, name: str, value: Any) -> None:
         is_known = name.startswith("_") or name in vars(self) or hasattr(type(self), name)
         if not is_known and not _is_own_call(self) and (advice := _advice(self, name)):
             raise AttributeError(f"{type(self).__name__} has no setting {name!r}; {advice}.")
         object.__setattr__(self, name, value)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("jitnet.")
+
+
+def built_in_kind(thing: object) -> type:
+    """Return an object's class or, if that is a user's, the library's that it derives from."""
+    return next(filter(is_built_in, type(thing).__mro__))
 
 
 def _is_own_call(thing: Guarded) -> bool:
@@ -40,7 +64,7 @@ def _is_own_call(thing: Guarded) -> bool:
 
 def _advice(thing: Guarded, name: str) -> str | None:
     """Say what to set in the place of `name`, or return None if it may be the user's own."""
-    built_in = next(cls for cls in type(thing).__mro__ if cls.__module__.startswith("jitnet."))
+    built_in = built_in_kind(thing)
     is_users = built_in is not type(thing)
     settings = _settings_of(built_in, thing)
     targets = {each: each for each in settings} | dict(thing._set_instead)

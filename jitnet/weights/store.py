@@ -51,12 +51,16 @@ def views_of(flat: Floats, shapes: Mapping[str, Shape]) -> dict[str, Floats]:
 
 
 class Weights(NamedTuple):
-    """One layer's arrays, end to end in three buffers. Where nothing learns, `grads` is empty."""
+    """One layer's arrays, end to end in three buffers. Where nothing learns, `grads` is empty.
+
+    A Predictor holds some `apart` from those buffers: packed, or as another layer's array.
+    """
 
     shapes: Shapes
     params: Floats
     state: Floats
     grads: Floats = NOTHING
+    apart: Mapping[str, Any] = {}
 
     @classmethod
     def blank(cls, shapes: Shapes) -> "Weights":
@@ -64,13 +68,20 @@ class Weights(NamedTuple):
 
     @property
     def arrays(self) -> dict[str, Floats]:
-        return views_of(self.params, self.shapes.params) | views_of(self.state, self.shapes.state)
+        """Those that lie in its buffers."""
+        params = {role: each for role, each in self.shapes.params.items() if role not in self.apart}
+        return views_of(self.params, params) | views_of(self.state, self.shapes.state)
+
+    def fill(self, supplies: Mapping[str, Supply]) -> None:
+        for role, array in self.arrays.items():
+            supplies[role].fill(array)
 
     def flat(self, *roles: str) -> list[Any]:
         """Return these arrays as passes take them. One that the layer lacks is empty."""
-        arrays = self.arrays
-        return [arrays[role].reshape(-1) if role in arrays else NOTHING for role in roles]
+        held = {role: array.reshape(-1) for role, array in self.arrays.items()} | dict(self.apart)
+        return [held.get(role, NOTHING) for role in roles]
 
 
 NO_WEIGHTS = Weights(Shapes(), NOTHING, NOTHING)
 Store: TypeAlias = Mapping[str, Weights]
+Supplies: TypeAlias = Mapping[str, Mapping[str, Supply]]  # by a name in a store, and then by role

@@ -6,7 +6,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.graph import OUTPUT
-from jitnet.net.rewrites import before_link, with_link, with_norms_folded, with_pools_fused
+from jitnet.net.rewrites import before_link, with_link, with_pools_fused
 from jitnet.runtime.jit import Call
 
 ENCODE = Call.encode
@@ -76,13 +76,15 @@ def test_a_convolution_takes_in_a_pool_that_alone_reads_it(layers, ops):
     ],
 )
 def test_a_norm_is_folded_into_a_layer_that_it_alone_reads(layers, ops):
-    assert ops_of(with_norms_folded(graph_of(*layers()))) == ops
+    assert ops_of(jn.Predictor(jn.Net((4, 4, 2), layers()))._inference.graph) == ops
 
 
 def test_an_output_counts_as_a_reader():
-    pooled, normed = (graph_of(jn.Conv(3, 1), last) for last in (jn.MaxPool(2), jn.BatchNorm()))
+    pooled = graph_of(jn.Conv(3, 1), jn.MaxPool(2))
     assert ops_of(with_pools_fused(also_giving(pooled, 1))) == ["Conv", "MaxPool"]
-    assert ops_of(with_norms_folded(also_giving(normed, 1))) == ["Conv", "BatchNorm"]
+    z = jn.Conv(3, 1)(x := jn.Input((4, 4, 2)))
+    normed = jn.Predictor(jn.Net.from_graph(x, {"z": z, "normed": jn.BatchNorm()(z)}))
+    assert ops_of(normed._inference.graph) == ["Conv", "BatchNorm"]
 
 
 def test_training_and_serving_use_the_rewrites():

@@ -12,7 +12,7 @@ import re
 
 import jitnet as jn
 from jitnet import __main__ as command_line
-from jitnet.net.session import Session
+from jitnet.serving.session import Session
 from tests.manual.pages import BLOCK
 
 MODULES = ["", ".losses", ".schedules", ".datasets", ".formats", ".formats.convnetjs"]

@@ -73,7 +73,7 @@ class Recurrent(Fixed, Layer):
             initializers.draw(self.init, None, 1, weights, rng)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
-        return Cost(self._weights.shapes.params["b"][0], 1, self._params.size)
+        return Cost(self._own_weights.shapes.params["b"][0], 1, self._params.size)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal, *states: Signal) -> None:
         Recurrence(plan, self._cell, self._geometry, x).wire(y, states)

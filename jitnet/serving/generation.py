@@ -9,8 +9,8 @@ from jitnet.data.samples import naming_steps
 from jitnet.errors import DivergenceError
 from jitnet.graph import Graph, Spec
 from jitnet.layers import Activation
-from jitnet.net.predictor import Predictor
 from jitnet.runtime import Doubles, Ints
+from jitnet.serving.predictor import Predictor
 from jitnet.support import arguments, as_numeric
 from jitnet.support.arrays import require_ids
 from jitnet.support.ragged import Ragged

@@ -1,0 +1,1 @@
+"""Serving a trained net: the Predictor, its sessions, and generating text."""

@@ -1,0 +1,144 @@
+"""A snapshot of a net, for serving."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+from jitnet.data.samples import build_finite_check
+from jitnet.engine import Prepared
+from jitnet.formats.files import opened_blueprint
+from jitnet.formats.reading import Path
+from jitnet.layers import Standardize
+from jitnet.layers.tracing import Tracer, Use, first_uses
+from jitnet.net import Net
+from jitnet.net.blueprint import Blueprint
+from jitnet.net.inference import Inference
+from jitnet.net.serving import Serving
+from jitnet.serving.folding import with_norms_folded
+from jitnet.serving.session import Session, Streaming
+from jitnet.support import arguments
+from jitnet.support.attributes import Guarded
+from jitnet.weights import Supplies, Supply, Weights
+from jitnet.weights.memory import require_memory
+from jitnet.weights.store import size_of
+
+__all__ = ["Predictor"]
+
+
+class Predictor(Serving, Guarded):
+    """A snapshot of a net for serving, which is safe on many threads at once.
+
+    `source` is a Net, or a path that `load` reads with these `options`. From a path, no Net is
+    built, and the weights are in memory only once. It predicts what the source does now, whatever
+    later happens to that, and takes and gives the same shapes.
+
+    >>> predictor = jn.Predictor(jn.Net(4, [jn.Dense(3)], loss="cross_entropy"))
+    >>> predictor.predict(np.ones((5, 4))).shape
+    (5, 3)
+    """
+
+    def __init__(self, source: Net | Path, **options: Any) -> None:
+        if isinstance(source, str | os.PathLike):
+            with opened_blueprint(source, **options) as blueprint:
+                self._follow(blueprint)
+        elif not isinstance(source, Net):
+            raise TypeError(f"Predictor takes a Net or a path, got {type(source).__name__}.")
+        elif options:
+            raise TypeError(
+                f"Predictor: {', '.join(options)} is for reading a path, not for a Net."
+            )
+        else:
+            self._follow(source._blueprint().detached())
+
+    def _follow(self, blueprint: Blueprint) -> None:
+        graph, _ = blueprint.wiring.trace(tracer := Tracer())
+        uses, signature = first_uses(tracer.uses), blueprint.signature(graph)
+        seed = arguments.seed(blueprint.seed, "seed")
+        own = {use.name: _supplies_of(use.layer._own_weights) for use in uses}
+        graph, supplies, biases = with_norms_folded(
+            graph, {**own, **blueprint.supplies_for(uses, seed)}
+        )
+        store = _filled_store(uses, supplies)
+        if any(isinstance(use.layer, Standardize) and not use.layer._is_learned for use in uses):
+            raise ValueError("Standardize has no mean and std yet: fit the net first.")
+        for name, norm in biases.items():
+            apart = {**store[name].apart, "b": store[norm].arrays["beta"]}
+            store[name] = store[name]._replace(apart=apart)
+        self._wiring, self._uses = blueprint.wiring, uses
+        self._origin = blueprint._replace(supplies={}, seed=seed, metadata=blueprint.metadata or {})
+        self._adopt(signature)
+        self._inference = Inference(
+            graph, signature.heads, store=store, prepared=Prepared(fixed=True)
+        )
+
+    def _blueprint(self) -> Blueprint:
+        """Describe a net that predicts as this does."""
+        supplies: dict[Any, dict[str, Supply]] = {layer: {} for layer in self._wiring.layers}
+        for use in self._uses:
+            for role, supply in _supplies_of(use.layer._own_weights).items():
+                supplies[use.owners[0]][f"{use.name}.{role}".partition(".")[2]] = supply
+        return self._origin._replace(supplies=supplies).detached()
+
+    @property
+    def classes(self) -> Any:
+        """The net's `classes`."""
+        return self._classes_by_output()
+
+    @property
+    def metadata(self) -> Any:
+        """A copy of the net's `metadata`."""
+        return self._origin.metadata
+
+    def session(self, *, most_steps: int | None = None) -> Session:
+        """Start a stream, whose steps `feed` takes as they come. The net must not look ahead.
+
+        Attention keeps every step, so such a session has room for only `most_steps`: by default as
+        many as the net's `Positions` has, or else 4,096.
+
+        >>> net = jn.Net(jn.Input(3, sequence=True), [jn.GRU(8, sequences=True)])
+        >>> jn.Predictor(net).session().feed(np.ones((5, 3))).shape
+        (5, 8)
+        """
+        return Session(self._streaming, most_steps)
+
+    @cached_property
+    def _streaming(self) -> Streaming:
+        return Streaming(self._inference, self._signature)
+
+    def warm(self) -> "Predictor":
+        """Compile, or load, all that any request can need, so that none has to wait for it.
+
+        It returns the Predictor, so a server can start with `jn.Predictor(net).warm()`.
+        """
+        self._inference.warm()
+        if not self._signature.timing:  # it takes no sequence
+            return self
+        build_finite_check()
+        try:
+            streaming = self._streaming
+        except ValueError:  # the net looks ahead, so it has no sessions
+            return self
+        streaming.inference.warm(session_steps=streaming.room_for(None))
+        return self
+
+    def __getstate__(self) -> Net:
+        return Net._from_blueprint(self._blueprint())
+
+    def __setstate__(self, net: Net) -> None:
+        self._follow(net._blueprint().detached())
+
+
+def _supplies_of(weights: Weights) -> dict[str, Supply]:
+    return {role: Supply.of(array) for role, array in weights.arrays.items()}
+
+
+def _filled_store(uses: list[Use], supplies: Supplies) -> dict[str, Weights]:
+    """Read the weights, one array at a time, and let the layers see them."""
+    size = sum(size_of(use.layout.shapes.all) for use in uses)
+    require_memory(size, f"Serving a net of {size:,} parameters")
+    store = {}
+    for use in uses:
+        weights = store[use.name] = Weights.blank(use.layout.shapes)
+        weights.fill(supplies[use.name])
+        use.layer._move_into(use, weights)
+    return store
