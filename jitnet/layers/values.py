@@ -39,6 +39,10 @@ class Tokens(NamedTuple):
     pad_is_text: bool = False  # a text may start or end with the padding id
     ends_before_pad: bool = False  # the model reads no further than the last other id
     is_all_type_0: bool = False  # the model has token types, and the net no input for them
+    ends: tuple[int, ...] = ()  # the ids with which a language model ends a text
+
+
+TOKEN_FLAGS = Tokens._fields[1:-1]
 
 
 def _checked_tokens(given: Any, takes_ids: bool) -> Tokens:
@@ -48,8 +52,9 @@ def _checked_tokens(given: Any, takes_ids: bool) -> Tokens:
             f"Input: tokens is a dict of {Tokens._fields}, for a sequence of ids of any length."
         )
     key = arguments.choice(given.get("key"), "Input: tokens' key", ["input_ids", "token_type_ids"])
-    flags = (arguments.flag(given.get(n, False), f"Input: tokens' {n}") for n in Tokens._fields[1:])
-    return Tokens(key, *flags)
+    flags = {n: arguments.flag(given.get(n, False), f"Input: tokens' {n}") for n in TOKEN_FLAGS}
+    ends = [arguments.whole(n, "Input: tokens' ends", least=0) for n in given.get("ends", ())]
+    return Tokens(key, **flags, ends=tuple(ends))
 
 
 class Input(Fixed, Value):
