@@ -152,6 +152,17 @@ def test_copies_of_a_row_are_one_example_unless_chance_made_them(rng):
     thrice = examples({name: cells.repeat(3) for name, cells in columns.items()}, y.repeat(3))
     assert thrice.weights.tolist() == [3] * 50
     assert len(examples({"a": rng.integers(0, 5, 50)}, y).y) == 50
+    rows = np.arange(55) % 50
+    assert len(examples({name: cells[rows] for name, cells in columns.items()}, y[rows]).y) == 55
+
+
+def test_its_probabilities_are_as_sharp_as_the_truth(rng):
+    """Two epochs leave the members timid, which the held-out rows show."""
+    x = rng.normal(size=(6000, 1))
+    truth = 1 / (1 + np.exp(-8 * x[:, 0]))
+    y = rng.random(len(x)) < truth
+    model = TableClassifier(hidden=[], epochs=2, random_state=0).fit(x[:1000], y[:1000])
+    assert log_loss(y, model.predict_proba(x)) < 1.15 * log_loss(y, truth)
 
 
 # Small and odd data

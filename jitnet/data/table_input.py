@@ -80,3 +80,7 @@ class Table(Input):
 
     def __setstate__(self, description: dict[str, Any]) -> None:
         self._take(Coding.from_description(description))
+
+
+def coded_rows(table: Table, x: Any, label: str) -> CodedRows:
+    return table._coding.encode(x, label)[0].view(CodedRows)

@@ -25,11 +25,16 @@ from jitnet.losses import HalfSquaredError, Loss
 from jitnet.net import Net
 from jitnet.net.inference import Inference
 from jitnet.runtime import Doubles, Floats
-from jitnet.sklearn import frames
-from jitnet.sklearn.lbfgs import Lbfgs
-from jitnet.sklearn.rows import Rows, checked_weights
+from jitnet.sklearn.rows import (
+    Rows,
+    are_plain_numbers,
+    checked_weights,
+    coded,
+    has_names,
+    learn_columns,
+)
 from jitnet.sklearn.settings import Settings, dense_layers
-from jitnet.sklearn.solvers import Minibatches, as_objective
+from jitnet.sklearn.solvers import Lbfgs, Minibatches, as_objective
 from jitnet.support.arguments import choice
 from jitnet.training.holdout import split_of
 
@@ -186,9 +191,9 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
 
     def _learn_inputs(self, X: Any) -> None:
         """Set `n_features_in_`, any `feature_names_in_`, and the Table if X needs one."""
-        needs_table = self.categorical is not None or frames.has_names(X)
-        if needs_table or (self.layers is None and not frames.are_plain_numbers(X)):
-            columns, codes = frames.learn_columns(self, X)
+        needs_table = self.categorical is not None or has_names(X)
+        if needs_table or (self.layers is None and not are_plain_numbers(X)):
+            columns, codes = learn_columns(self, X)
             self._table = Table(columns, categorical=codes, bins=0)
         else:
             self._table = None
@@ -205,7 +210,7 @@ class NetEstimator(Settings, BaseEstimator):  # type: ignore[misc]
     def _features(self, X: Any) -> Any:
         """Return X as the net takes it."""
         if self._table:
-            return frames.coded(self, self._table, X)
+            return coded(self, self._table, X)
         first = self.net_.layers[0] if self.__sklearn_is_fitted__() else None
         fills_gaps = isinstance(first, Standardize) and first._is_learned and not issparse(X)
         x = validate_data(

@@ -15,7 +15,7 @@ from jitnet.data import Array
 from jitnet.losses import BinaryCrossEntropy, CrossEntropy, Hinge, Loss, SquaredHinge
 from jitnet.runtime import Doubles
 from jitnet.sklearn.base import NetEstimator, has_epochs
-from jitnet.sklearn.rows import Rows, checked_weights, class_weights
+from jitnet.sklearn.rows import Rows, as_labels, checked_weights, class_weights, require_two
 
 
 def _gives_probabilities(classifier: "NetClassifier") -> bool:
@@ -137,10 +137,7 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
         else:
             self.classes_ = np.unique(y if classes is None else classes)
         count, task = len(self.classes_), self._loss().task
-        if count < 2:
-            raise ValueError(
-                f"y has only one class, {self.classes_.tolist()}; it needs two or more."
-            )
+        require_two(self.classes_)
         if task == "values" or (self._multilabel and task != "labels"):
             kind = "multi-label targets" if self._multilabel else "classes"
             raise ValueError(f"loss={self.loss!r} is not a loss for {kind}.")
@@ -148,9 +145,8 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
 
     def _start(self, x: Any, y: Array, weights: Array | None) -> None:
         super()._start(x, y, weights)
-        are_dates = self.classes_.dtype.kind in "mM"  # a Net holds only text and numbers
-        if not (self._multilabel or are_dates):
-            self.net_.classes = self.classes_
+        if not self._multilabel:
+            self.net_.classes = as_labels(self.classes_)
         link = self._loss()._link or "identity"
         self.out_activation_ = "logistic" if link == "sigmoid" else link
 

@@ -8,59 +8,77 @@ from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
 
-from jitnet.data import Array, Batch, Column
-from jitnet.graph import INPUT, OUTPUT
+from jitnet.data import Array
+from jitnet.data.table_input import Table
 from jitnet.layers import Add, Dense, Dropout, Layer, Rescale
 from jitnet.layers.values import Value
 from jitnet.losses import Loss
 from jitnet.net import Net
-from jitnet.net.scoring import Scores
 from jitnet.runtime import Ints
 from jitnet.runtime.native import threads
-from jitnet.schedules import Cosine
+from jitnet.schedules import Cosine, WarmUp
 from jitnet.sklearn.folds import Examples
+from jitnet.sklearn.rows import Rows
 from jitnet.sklearn.settings import SEEDS
 from jitnet.training.learner import Learner
 from jitnet.training.optimizers import Adam
 from jitnet.training.progress import progress_bar
 
-FEWEST_FOLDS = 5
+FEWEST_FOLDS, ROWS_PER_FOLD = 5, 50_000  # more rows would tell a member's best epoch no better
 HIDDEN, DROPOUT = (64, 64), 0.1
+EMBEDDING_GAIN = 4  # they start larger and move faster, to keep up with the numbers and their bins
+RATE, BETAS, WARM_UP = 0.01, (0.9, 0.95), 0.05
+USUAL_EPOCHS, FEWEST_EPOCHS, MANY_ROWS = 40, 10, 50_000
+USUAL_STEPS, FEWEST_STEPS = 24, 8  # of an epoch
+L1 = 0.3  # beside the summed loss of all rows
+USUAL_UNEXPLAINED = 0.4  # the share of its first loss that a regression is left with
+LAZY_SLOTS = 4096  # a batch uses so few of these that the others had better be left alone
+SHARPNESS = 0.7, 3.0  # the least and the most that class scores are multiplied by
 TURN_SECONDS = 0.02  # members take turns, so that five keep two cores busy to the end
 QUIET_SECONDS = 2  # a shorter fit shows no progress
 
 
-class Ensemble:
-    def __init__(
-        self, members: int, hidden: list[int] | None, epochs: int | None, seed: int
-    ) -> None:
-        self.members, self.hidden, self.epochs, self.seed = members, hidden, epochs, seed
+class Ensemble(NamedTuple):
+    members: int
+    hidden: list[int] | None
+    epochs: int | None
+    seed: int
 
     def train(self, examples: Examples, loss: Loss, guess: Array) -> Value:
         """Return the mean of the members' outputs. Each starts from `guess`, whatever the row."""
-        self.table, rng = examples.table, np.random.default_rng(self.seed)
-        folds = examples.folds(max(self.members, FEWEST_FOLDS), rng)
-        data, members = _as_batch(examples, loss), []
+        rng, data, members = np.random.default_rng(self.seed), examples.as_rows(), []
+        folds = examples.folds(max(self.members, FEWEST_FOLDS, len(data.y) // ROWS_PER_FOLD), rng)
         for number in range(self.members):
-            layers = [*self._hidden_layers(), Dense(len(guess), init=0.0)]
-            seed = int(rng.integers(SEEDS))
-            net = Net(self.table, layers, loss=loss, seed=seed, scale_targets=False)
-            net.layers[-1].params["b"] = guess
+            net = self._untrained(examples.table, loss, guess, int(rng.integers(SEEDS)))
             is_held_out = folds == number % (folds.max() + 1)
-            parts = examples.rows[~is_held_out], examples.rows[is_held_out]
-            members.append(Member(net, data, *parts, self.epochs))
+            training, held_out = examples.rows[~is_held_out], examples.rows[is_held_out]
+            members.append(Member(net, data, training, data.take(held_out), self.epochs))
         train_together(members)
-        outputs = [_applied(member.net.layers, self.table) for member in members]
-        return Rescale(1 / len(outputs))(Add()(*outputs)) if outputs[1:] else outputs[0]
+        outputs = [_applied(member.net.layers, examples.table) for member in members]
+        factor = _sharpness(members) if loss.task == "classes" else 1
+        return Rescale(factor / len(outputs))(Add()(*outputs) if outputs[1:] else outputs[0])
 
-    def net(self, output: Value, loss: Loss, classes: Any = None) -> Net:
+    def net(self, table: Table, output: Value, loss: Loss, classes: Any = None) -> Net:
         options = {"loss": loss, "classes": classes, "seed": self.seed}
-        return Net.from_graph(self.table, output, weights="keep", scale_targets=False, **options)
+        return Net.from_graph(table, output, weights="keep", scale_targets=False, **options)
 
-    def _hidden_layers(self) -> Iterator[Layer]:
+    def _untrained(self, table: Table, loss: Loss, guess: Array, seed: int) -> Net:
+        layers: list[Layer] = []
         for width in HIDDEN if self.hidden is None else self.hidden:
-            yield from (Dense(width, activation="relu"), Dropout(DROPOUT))
+            layers.append(Dense(width, activation="relu"))
+            if loss.task == "classes":  # its noise would blur a quantity
+                layers.append(Dropout(DROPOUT))
+        layers.append(Dense(len(guess), init=0.0))
+        net = Net(table, layers, loss=loss, seed=seed, scale_targets=False)
+        embeddings, *_, last = net.layers
+        last.params["b"] = guess
+        embeddings.lr_multiplier, embeddings.penalty_multiplier = EMBEDDING_GAIN, 1 / EMBEDDING_GAIN
+        for weights in embeddings.params.values():
+            weights *= EMBEDDING_GAIN
+        return net
 
 
 def _applied(layers: Sequence[Layer], x: Value) -> Value:
@@ -69,69 +87,67 @@ def _applied(layers: Sequence[Layer], x: Value) -> Value:
     return x
 
 
-def _as_batch(examples: Examples, loss: Loss) -> Batch:
-    """Put the targets and weights in the order of x."""
-    x, y, weights = examples.x, examples.y, examples.weights
-    columns = {Column("x", INPUT, x.shape[1:]): x}
-    of_row = np.argsort(examples.rows)
-    role: Any = "labels" if loss.task == "classes" else "y"
-    columns[Column(role, OUTPUT, y.shape[1:])] = y[of_row].astype(np.float32)
-    if np.ptp(weights):
-        columns[Column("weights", OUTPUT, ())] = (weights[of_row] / weights.mean()).astype(
-            np.float32
-        )
-    return Batch(tuple(columns), tuple(columns.values()))
-
-
-class Recipe(NamedTuple):
-    """How each member is trained. All of it follows from the number of rows."""
+class Pace(NamedTuple):
+    """How a member goes through its rows, which follows from their number."""
 
     batch_size: int
     epochs: int
-    l1: float
-    lr: float = 0.01
+    passes: int  # over the rows in one epoch, so that a few rows get enough steps
 
     @classmethod
-    def for_rows(cls, rows: int, epochs: int | None) -> "Recipe":
-        batch_size = min(max(2 ** round(math.log2(rows / 24)), 32), 256, rows)
-        return cls(batch_size, epochs or 40, 0.3 / rows)
+    def for_rows(cls, rows: int, epochs: int | None) -> "Pace":
+        batch_size = min(max(2 ** round(math.log2(rows / USUAL_STEPS)), 32), 256, rows)
+        if epochs:
+            return cls(batch_size, epochs, 1)
+        epochs = max(round(USUAL_EPOCHS * min(math.sqrt(MANY_ROWS / rows), 1)), FEWEST_EPOCHS)
+        return cls(batch_size, epochs, math.ceil(FEWEST_STEPS * batch_size / rows))
 
 
 class Member:
     """A net that learns from some rows of `data`, and keeps the weights that best fit others."""
 
     def __init__(
-        self, net: Net, data: Batch, training: Ints, validation: Ints, epochs: int | None
+        self, net: Net, data: Rows, training: Ints, held_out: Rows, epochs: int | None
     ) -> None:
-        self.net, self.recipe = net, Recipe.for_rows(len(training), epochs)
-        self.epoch, self.best_loss, self.is_finished = 0, math.inf, False
-        self._runs = self._train(data, training, validation)
+        self.net, self.held_out, self.pace = net, held_out, Pace.for_rows(len(training), epochs)
+        self.epoch, self.is_finished = 0, False
+        self._runs = self._train(data, training)
 
     def take_turn(self) -> "Member":
         deadline = time.perf_counter() + TURN_SECONDS
         self.is_finished = all(time.perf_counter() < deadline for _ in self._runs)
         return self
 
-    def _train(self, data: Batch, training: Ints, validation: Ints) -> Iterator[None]:
+    def _train(self, data: Rows, training: Ints) -> Iterator[None]:
         """Yield after each run of steps."""
-        net, (rows, epochs, l1, lr) = self.net, self.recipe
-        steps = len(training) // rows  # of an epoch. The few rows left over change every time.
-        learner = Learner(net, Adam(Cosine(lr, steps * epochs), betas=(0.9, 0.95)))
-        learner.settings.l1 = l1
-        rng, held_out = np.random.default_rng(net.seed), data.take(validation)
-        best = net.params.copy()
+        net, (rows, epochs, passes) = self.net, self.pace
+        steps = passes * len(training) // rows  # of an epoch. The rows left over change every time.
+        learner, rng = self._learner(steps * epochs), np.random.default_rng(net.seed)
+        batch, best = learner.checked(*data).flat(), net.params.copy()
+        least = first = self._held_out_loss()
         for self.epoch in range(epochs):
-            program, order = (
-                learner.program_for(data.columns, rows, rows),
-                rng.permutation(training),
-            )
+            learner.settings.l1 = L1 / len(training)
+            if net.loss.task == "values" and first:  # the less noise, the less need of a penalty
+                learner.settings.l1 *= least / first / USUAL_UNEXPLAINED
+            program = learner.program_for(batch.columns, rows, rows)
+            order = rng.permutation(np.tile(training, passes))
             while (left := (self.epoch + 1) * steps - learner.steps) > 0:
-                learner.run(program, data, order, (steps - left) * rows, left)
+                learner.run(program, batch, order, (steps - left) * rows, left)
                 yield
-            loss = Scores(net._signature.heads).add(net._inference, [held_out]).loss
-            if loss < self.best_loss:
-                self.best_loss, best[:] = loss, net.params
+            if (loss := self._held_out_loss()) < least:
+                least, best[:] = loss, net.params
         net.params = best
+
+    def _learner(self, steps: int) -> Learner:
+        rise = math.ceil(WARM_UP * steps)
+        schedule = WarmUp(Cosine(RATE, max(steps - rise, 1)), rise)
+        learner = Learner(self.net, Adam(schedule, betas=BETAS))
+        learner.settings.lazy = any(len(w) > LAZY_SLOTS for w in self.net.layers[0].params.values())
+        return learner
+
+    def _held_out_loss(self) -> float:
+        x, y, weights = self.held_out
+        return self.net.mean_loss(x, y, sample_weight=weights)
 
 
 def train_together(members: Sequence[Member]) -> None:
@@ -146,10 +162,24 @@ def train_together(members: Sequence[Member]) -> None:
             ready = [turn.result() for turn in turns]
             running |= {pool.submit(each.take_turn) for each in ready if not each.is_finished}
             if time.perf_counter() - started > QUIET_SECONDS:
-                epochs = max(member.recipe.epochs for member in members)
+                epochs = max(member.pace.epochs for member in members)
                 done = sum(epochs if each.is_finished else each.epoch for each in members)
                 progress = progress or stack.enter_context(
                     progress_bar(None, len(members) * epochs)
                 )
                 progress.advance(done - shown, done // len(members), epochs)
                 shown = done
+
+
+def _sharpness(members: Sequence[Member]) -> float:
+    """Return the factor under which the members' class scores best fit the rows they held out."""
+    chances = np.concatenate([member.net.predict(member.held_out.x) for member in members])
+    _, labels, shares = zip(*(member.held_out for member in members), strict=True)
+    weights = 1 if shares[0] is None else np.concatenate(shares)
+    scores = np.log(chances.clip(np.finfo(np.float32).tiny), dtype=np.float64)
+    scores -= np.take_along_axis(scores, np.concatenate(labels)[:, None], axis=1)
+
+    def loss(factor: float) -> float:
+        return float(np.mean(weights * logsumexp(factor * scores, axis=1)))
+
+    return float(minimize_scalar(loss, bounds=SHARPNESS, options={"xatol": 0.01}).x)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.data import Array
-from jitnet.data.table.cells import Cells, Factored, factored
-from jitnet.data.table.sources import cells_of
-from jitnet.data.table_input import Table
+from jitnet.data.table.sources import Cells, Factored, cells_of, factored
+from jitnet.data.table_input import Table, coded_rows
 from jitnet.runtime import Ints
+from jitnet.sklearn.rows import Rows
 
 HASHED_CELLS = 1 << 18
+MOST_NATURAL_COPIES = 0.25  # of the rows. A bootstrap sample has 37%.
 
 
 class Examples(NamedTuple):
@@ -45,12 +46,18 @@ class Examples(NamedTuple):
         if len(kept) < len(y):
             columns = {name: cells[kept] for name, cells in columns.items()}
         table = Table(columns, categorical=codes)
-        x, _ = table._coding.encode(columns, "X")
+        x = coded_rows(table, columns, "X")
         rows = _own_order(x, y[kept])
         given = kept[rows]
         return cls(
             table, x, rows, y[given], weights[rows], units[0].codes[given] if units else None
         )
+
+    def as_rows(self) -> Rows:
+        """Put the targets and weights in the order of x."""
+        order = np.argsort(self.rows)
+        weights = self.weights[order] / self.weights.mean() if np.ptp(self.weights) else None
+        return Rows(self.x, self.y[order], weights)
 
     def folds(self, count: int, rng: np.random.Generator) -> Ints:
         """Deal out the examples, or their groups, in the order of y, so that folds are alike."""
@@ -80,10 +87,10 @@ def _bits_of(cells: Cells) -> Array:
 
 
 def _without_copies(columns: Iterable[Cells], weights: Array) -> tuple[Ints, Array]:
-    """Return the rows that have weight, with one standing for all its copies, and their weights.
+    """Return the rows that have weight, and their weights. In a resampled table, copies merge.
 
-    A copy among the validation rows would reward learning by heart. But where the columns have so
-    few values that equal rows are to be expected, these are samples in their own right, and stay.
+    There a copy among the validation rows would reward learning by heart. But a few copies, or
+    those of columns with few values, come by chance, as they will among later rows, and so stay.
     """
     rows = np.flatnonzero(weights)
     keys, combinations = np.zeros(len(rows), np.uint64), 1
@@ -93,7 +100,7 @@ def _without_copies(columns: Iterable[Cells], weights: Array) -> tuple[Ints, Arr
         if combinations <= len(rows) ** 2:
             combinations *= len(np.unique(bits))
     _, firsts, copy_of = np.unique(keys, return_index=True, return_inverse=True)
-    if len(firsts) == len(rows) or combinations <= len(firsts) ** 2:
+    if len(firsts) >= (1 - MOST_NATURAL_COPIES) * len(rows) or combinations <= len(firsts) ** 2:
         return rows, weights[rows]
     return rows[firsts], np.bincount(copy_of, weights[rows])
 

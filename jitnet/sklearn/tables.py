@@ -22,11 +22,17 @@ from jitnet.losses import MSE, CrossEntropy, Loss, Quantile
 from jitnet.net import Net
 from jitnet.net.target_scales import centre_and_spread, scale_for
 from jitnet.runtime import Doubles
-from jitnet.sklearn import frames
 from jitnet.sklearn.base import RawOutputs, unchanged_on_error
 from jitnet.sklearn.ensemble import Ensemble
 from jitnet.sklearn.folds import Examples
-from jitnet.sklearn.rows import checked_weights, class_weights
+from jitnet.sklearn.rows import (
+    as_labels,
+    checked_weights,
+    class_weights,
+    coded,
+    learn_columns,
+    require_two,
+)
 from jitnet.sklearn.settings import SEEDS, layer_sizes
 from jitnet.support.arguments import whole
 
@@ -68,7 +74,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
         with unchanged_on_error(self):
-            columns, codes = frames.learn_columns(self, X)
+            columns, codes = learn_columns(self, X)
             targets = self._checked_targets(y)
             check_consistent_length(range(len(next(iter(columns.values())))), targets, groups)
             weights = checked_weights(sample_weight, len(targets))
@@ -79,7 +85,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> Doubles:
         check_is_fitted(self)
-        return self._raw.of(frames.coded(self, self.net_.inputs, X))
+        return self._raw.of(coded(self, self.net_.inputs, X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -94,8 +100,8 @@ class TableClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
     It averages the scores of several small nets, its `members`, and each is validated on its own
     fold of the rows. After `fit`, `net_` is all of them as one `jitnet.Net`, which takes raw rows.
 
-    - `hidden` is the width of each hidden layer, and `epochs` the most that a member trains for.
-      If None, they follow from the data.
+    - `hidden` is the width of each hidden layer, or None for two of 64.
+    - `epochs` is the most that a member trains for. If None, it follows from the number of rows.
     - `categorical` lists the names or positions of columns whose numbers are codes.
     - `class_weight` is a dict from label to weight, or "balanced".
     - `random_state` seeds it.
@@ -124,10 +130,7 @@ class TableClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         )
         check_classification_targets(labels)
         self.classes_, indices = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(
-                f"y has only one class, {self.classes_.tolist()}; it needs two or more."
-            )
+        require_two(self.classes_)
         return np.asarray(indices)
 
     def _trained_net(self, examples: Examples, ensemble: Ensemble) -> Net:
@@ -136,8 +139,7 @@ class TableClassifier(ClassifierMixin, TableEstimator):  # type: ignore[misc]
         shares = np.bincount(y, weights, len(self.classes_)) / weights.sum()
         guess = np.log(shares + 0.1 / len(y))
         scores = ensemble.train(examples._replace(weights=weights), CrossEntropy(), guess)
-        are_dates = self.classes_.dtype.kind in "mM"  # a Net holds only text and numbers
-        return ensemble.net(scores, CrossEntropy(), None if are_dates else self.classes_)
+        return ensemble.net(examples.table, scores, CrossEntropy(), as_labels(self.classes_))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -200,7 +202,7 @@ class TableRegressor(RegressorMixin, TableEstimator):  # type: ignore[misc]
             output = _uncrossed(ensemble.train(standard, loss, guess), loss.quantiles)
         else:
             output = ensemble.train(standard, loss, np.zeros(y.shape[1]))
-        net = ensemble.net(output, loss)
+        net = ensemble.net(examples.table, output, loss)
         net._scale_outputs({OUTPUT: scale_for(loss, centre, spread)})
         return net
 

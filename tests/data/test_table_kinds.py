@@ -195,6 +195,18 @@ def test_bins_let_a_linear_net_learn_a_curve():
     assert errors[0] > 0.4 and errors[1] < 0.01
 
 
+@pytest.mark.parametrize("bins", [1, 4, 5, 24])
+@pytest.mark.parametrize("ties", [[0.0], [-9.0, 0.0, 1.0, 9.0]])
+def test_ties_waste_no_bins_and_add_none(bins, ties):
+    x = np.append(np.linspace(-2.005, 2.005, 100), np.repeat(ties, 1000))
+    (scale,) = Coding.learn({"x": x}, bins=bins).scales
+    edges = np.array(scale.edges) * scale.deviation + scale.mean
+    assert_allclose(edges[[0, -1]], [x.min(), x.max()], rtol=1e-5)
+    assert len(edges) <= bins + 1
+    if bins == 24:  # the tie at 0 is set apart from its neighbours
+        assert len(edges) > 20 and np.count_nonzero(abs(edges) < 0.03) == 3
+
+
 def test_what_read_table_gives_is_read_as_the_frame_is(tmp_path):
     frame = pd.DataFrame({"sold": DAYS, "price": AMOUNTS, "label": AMOUNTS % 2})
     written = frame.assign(price=frame["price"].map("${:,}".format))

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.data.table.cells import Cells, Factored, Place, factored, value_of
-from jitnet.data.table.readers import GAP_WORDS
+from jitnet.data.table.kinds import GAP_WORDS
+from jitnet.data.table.sources import Cells, Factored, Place, factored, value_of
 from jitnet.support.arguments import LARGEST_FLOAT, flag
 from jitnet.support.arrays import LARGEST_EXACT_INTEGER, MOST_IDS
 

@@ -11,9 +11,9 @@ import numpy as np
 from jitnet.data.samples import require_rows
 from jitnet.data.table import kinds, sources
 from jitnet.data.table.categorical import CategoricalColumn
-from jitnet.data.table.cells import Cells, Place, factored
+from jitnet.data.table.kinds import Reading
 from jitnet.data.table.numeric import NumericColumn, Scale
-from jitnet.data.table.readers import Reading
+from jitnet.data.table.sources import Cells, Place, factored
 from jitnet.errors import warn
 from jitnet.runtime import Floats
 from jitnet.support.arguments import blaming, choice, whole

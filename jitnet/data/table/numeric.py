@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.data.table.cells import Cells, Place, factored
-from jitnet.data.table.readers import DAY, HOUR, READERS, Reading, kind_of_array
+from jitnet.data.table.kinds import DAY, HOUR, READERS, Reading, kind_of_array
+from jitnet.data.table.sources import Cells, Place, factored
 from jitnet.runtime import Doubles
 from jitnet.support.arguments import LARGEST_FLOAT, choice, flag
 
@@ -18,6 +18,7 @@ WILD_LEAP = 5  # a value is wild if it lies so many times as far out as the one 
 MARGIN = 3  # how many deviations a number may go beyond the tame ones
 NARROWEST_BIN = 1e-12
 SAMPLED_VALUES = 512
+HEAVY_BINS = 4  # with a step on each side of such values, two edges are still left for the ends
 _ROUNDING = 2 * sys.float_info.epsilon
 _SECOND = np.timedelta64(1, "s")
 
@@ -92,11 +93,19 @@ def _tame(values: Doubles) -> Doubles:
 
 
 def _bins_of(values: Any, bins: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Return the edges and fills of at most so many bins, with about equal shares of the values."""
-    distinct = values[np.append(True, np.diff(values) > NARROWEST_BIN)]
-    if not bins or len(distinct) <= 2:  # a line through two values says all
+    """Return the edges and fills of at most so many bins, with about equal shares of the values.
+
+    A value that would fill several bins, such as the 0 of a rare count, gets a step on each side.
+    """
+    firsts = np.flatnonzero(np.append(True, np.diff(values) > NARROWEST_BIN))
+    edges, counts = values[firsts], np.diff(firsts, append=len(values))
+    if not bins or len(edges) <= 2:  # a line through two values says all
         return (), ()
-    edges = distinct if len(distinct) <= bins + 1 else _evenly(values, bins + 1)
+    if len(edges) > bins + 1:
+        is_heavy = counts >= HEAVY_BINS * len(values) / bins
+        steps = edges[np.convolve(is_heavy, [1, 1, 1], "same") > 0]
+        others = values[np.repeat(~is_heavy, counts)]
+        edges = np.union1d(steps, _evenly(others, bins + 1 - len(steps)))
     edges = edges[np.append(True, np.diff(edges) > NARROWEST_BIN)]
     sample = values[:: len(values) // SAMPLED_VALUES + 1, None]
     fills = ((sample - edges[:-1]) / np.diff(edges)).clip(0, 1).mean(axis=0)
