@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.data.batch import Array, flat, is_flat_memory
-from jitnet.engine.program import run_on_crew
+from jitnet.engine.program import run_with_helpers
 from jitnet.graph import Spec
 from jitnet.kernels.step.batches import probe_finite
 from jitnet.layers.values import Input
@@ -75,7 +75,7 @@ def require_finite_quickly(array: Array, name: str, source: object) -> None:
     if array.size >= PROBED_FLOATS and is_flat_memory(array, np.float32):
         chunks = cut(array.size, 4 * PROBED_FLOATS)
         probes = np.zeros(chunks.last, np.float32)
-        run_on_crew(probe_finite.bind(probes, array.reshape(-1), chunks))
+        run_with_helpers(probe_finite.bind(probes, array.reshape(-1), chunks))
         if not probes.any():
             return
     require_finite(array, name, source=source)

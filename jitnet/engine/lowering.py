@@ -2,7 +2,7 @@
 
 An op only binds its passes to the signals that it is handed. What depends on its neighbours is
 decided here, from the graph and from each op's `Traits`: who has a gradient, what runs in place,
-which pass applies a ReLU, and how the gradients of a fork are added.
+and how the gradients of a fork are added.
 """
 
 from collections import Counter
@@ -12,9 +12,9 @@ from typing import NamedTuple
 from jitnet.engine.cuts import Cost
 from jitnet.engine.plan import LazyTable, Plan, Signal
 from jitnet.graph import Graph, Node
-from jitnet.kernels.add import add_forward
-from jitnet.kernels.math import NO_FLOOR
-from jitnet.kernels.sparse import densify
+from jitnet.kernels.embedding import densify
+from jitnet.kernels.epilogue import NO_EPILOGUE, epilogue_backward
+from jitnet.kernels.merge import add_forward
 from jitnet.runtime.native.words import address
 from jitnet.weights import NO_WEIGHTS, Store
 
@@ -24,8 +24,7 @@ class Traits(NamedTuple):
 
     backward_reads: str = "xy"  # which of its inputs, x, and its output, y, must be kept for it
     elementwise: bool = False  # y may overwrite the first x, and that one's gradient may be dy
-    takes_floor: bool = False  # its forward pass honours `y.floor`
-    is_relu: bool = False
+    takes_epilogue: bool = False  # it applies `y.epilogue`, and its backward pass reads no y
     is_view: bool = False  # y is x as it lies in memory, so there is nothing to run
     only_trains: bool = False  # out of training, it is a view
     takes_ids: bool = False  # its input is ids, and not numbers
@@ -87,11 +86,11 @@ def lower(
             continue
         plan.begin_node(store[node.weights] if node.weights else NO_WEIGHTS, node.is_frozen)
         y = _output(plan, node, traits, xs, node.inputs[0] in spare)
-        is_kept = y.dw is not None and "y" in traits.backward_reads
-        if plan.fast and traits.takes_floor and not is_kept and _feeds_only_a_relu(graph, number):
-            y = y._replace(floor=0.0)
-        node.op._wire(plan, y, *xs)
-        offer(number, y, is_kept)
+        node.op._wire(plan, y._replace(epilogue=node.epilogue), *xs)
+        has_epilogue = node.epilogue != NO_EPILOGUE
+        if has_epilogue and y.dw is not None:
+            plan.backward(epilogue_backward.bind(y.dw, y.w, node.epilogue, y.size, plan.samples))
+        offer(number, y, y.dw is not None and (has_epilogue or "y" in traits.backward_reads))
     plan.over(None)
     return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
 
@@ -122,17 +121,12 @@ def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare
     return Signal(node.spec, w, plan.buffer(size) if has_gradient else None)
 
 
-def _feeds_only_a_relu(graph: Graph, number: int) -> bool:
-    reader = graph.only_reader(number)
-    return reader is not None and bool(graph.nodes[reader].op._traits.is_relu)
-
-
 def _forked(plan: Plan, signal: Signal, readers: int) -> list[Signal]:
     """Backward passes overwrite, so each reader gets its own gradient, and these are then added."""
     if signal.dw is None:
         return [signal] * readers
     plan.over(signal.spec)
     others = [signal._replace(dw=plan.buffer(signal.size)) for _ in range(readers - 1)]
-    sizes = 1.0, NO_FLOOR, signal.size, plan.samples
+    sizes = 1.0, NO_EPILOGUE, signal.size, plan.samples
     plan.backward(*(add_forward.bind(signal.dw, signal.dw, x.gradient, *sizes) for x in others))
     return [*others, signal]

@@ -17,8 +17,9 @@ from jitnet.engine.buffers import Buffer, Prepared, buffer_of
 from jitnet.engine.cuts import Cost, Cuts
 from jitnet.engine.timeline import Timeline, capacity_of, costs_by_sample
 from jitnet.graph import Spec
-from jitnet.kernels.add import add_forward
-from jitnet.kernels.math import NO_FLOOR, sum_partials
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
+from jitnet.kernels.math import sum_partials
+from jitnet.kernels.merge import add_forward
 from jitnet.kernels.sequence.steps import Slide, slide_starts
 from jitnet.runtime import NOTHING, Call, Chunks, Doubles, Floats, Ints, Kernel, cut
 from jitnet.runtime.clock import TAKEN
@@ -37,7 +38,7 @@ class Signal(NamedTuple):
     spec: Spec
     w: Floats
     dw: Floats | None
-    floor: float = NO_FLOOR  # 0 if the pass that writes w is to apply a ReLU as it does so
+    epilogue: Epilogue = NO_EPILOGUE  # for the pass that writes w to apply
     sparse: Ints | None = None  # if w holds the entries of sparse rows: where each row's start
 
     @property
@@ -244,7 +245,7 @@ class Plan:
             self._further_uses[address(grads)] = []
             return
         self.grads, spans = self.allocate(grads.size), self.cuts.flat(grads.size, 2)
-        additions.append(add_forward.bind(grads, grads, self.grads, 1.0, NO_FLOOR, 1, spans))
+        additions.append(add_forward.bind(grads, grads, self.grads, 1.0, NO_EPILOGUE, 1, spans))
 
     def forward(self, *actions: Action) -> None:
         self.forward_actions += actions

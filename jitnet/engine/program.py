@@ -15,12 +15,11 @@ from jitnet.engine.stages import Stage, calls_in, chain_of, stages_of
 from jitnet.engine.workspace import MemoryBlock
 from jitnet.runtime import Call, Ints, driver
 from jitnet.runtime.clock import HALT, new_clock
-from jitnet.runtime.crew import CREW, LINE, help_until_idle
 from jitnet.runtime.jit import Ready, build_all
 from jitnet.runtime.native import target, thread_count, threads
 from jitnet.runtime.native.words import Word, address
 
-TEAM_KERNELS = driver.lead_team, driver.join_team, help_until_idle
+TEAM_KERNELS = driver.lead_team, driver.join_team, driver.help_until_idle
 
 
 class CompiledStages:
@@ -59,7 +58,7 @@ class CompiledStages:
         team = TEAM_KERNELS if self.width > 1 and threads.available() > 1 else ()
         build_all(k.symbol for k in (driver.run_alone, *team, *(call.kernel for call in calls)))
         entries = [call.kernel.build().address for call in calls]
-        self.counters = np.zeros(driver.CLAIMS + LINE * max(widths), np.int64)
+        self.counters = np.zeros(driver.CLAIMS + driver.LINE * max(widths), np.int64)
         self.tables = (
             np.column_stack([entries, rows]).astype(np.int64).ravel(),
             np.array(list(self._tasks(stages)), np.int64).ravel(),
@@ -86,8 +85,8 @@ class CompiledStages:
         if self.width == 1:
             self._alone()
         else:
-            crew, members = threads.borrow(self.width)
-            with crew:
+            lock, members = threads.borrow(self.width)
+            with lock:
                 self._run_with(members)
         if target.BOUNDS_CHECKED and self.counters[driver.FAILED]:
             raise IndexError("a kernel went outside a buffer")
@@ -98,10 +97,14 @@ class CompiledStages:
             return
         if self._lead is None:
             self._join = driver.join_team.bind(*self.tables).ready()
-            invitation = CREW.notice, driver.join_team.build().address, address(self._join.words)
+            invitation = (
+                driver.HELPERS.notice,
+                driver.join_team.build().address,
+                address(self._join.words),
+            )
             self._lead = driver.lead_team.bind(*self.tables, *invitation).ready()
         self.counters[driver.MEMBERS] = members
-        CREW.muster(members - 1)
+        driver.HELPERS.wake(members - 1)
         self._lead()
 
 
@@ -111,7 +114,7 @@ def build_team_kernels() -> None:
         build_all(kernel.symbol for kernel in TEAM_KERNELS)
 
 
-def run_on_crew(call: Call) -> None:
+def run_with_helpers(call: Call) -> None:
     """Run one pass's chunks as a program would, with no parallel build to compile."""
     if target.JIT_DISABLED:
         call.run()

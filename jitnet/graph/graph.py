@@ -1,11 +1,12 @@
 """Nodes in the order in which they run. Each gives one value, which is known by its number."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from jitnet.graph.spec import Spec
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
 
 INPUT, OUTPUT = "input", "output"  # the names of a lone input and a lone output
 
@@ -18,6 +19,7 @@ class Node(NamedTuple):
     label: str = ""  # how an error names it
     is_tail: bool = False  # it is the `activation=` of the node that it reads
     weights: str = ""  # their name in the store, such as "3.attention.query", if it has any
+    epilogue: Epilogue = NO_EPILOGUE  # what a rewrite has left to the pass that stores its value
 
     @property
     def is_frozen(self) -> bool:
@@ -65,6 +67,16 @@ class Graph:
 
     def replacing(self, changes: Mapping[int, Node]) -> "Graph":
         return replace(self, nodes=tuple(changes.get(*each) for each in enumerate(self.nodes)))
+
+    def skipping(self, numbers: Container[int]) -> "Graph":
+        """Have all that read these nodes read their inputs instead."""
+
+        def kept(number: int) -> int:
+            return kept(self.nodes[number].inputs[0]) if number in numbers else number
+
+        nodes = tuple(node._replace(inputs=tuple(map(kept, node.inputs))) for node in self.nodes)
+        outputs = {name: kept(number) for name, number in self.outputs.items()}
+        return replace(self, nodes=nodes, outputs=outputs)
 
     def with_output(self, name: Hashable, node: Node) -> "Graph":
         """Add a node, and let it be the output of this name."""

@@ -8,9 +8,25 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from jitnet.kernels.math import add_to, clear, copy
 from jitnet.kernels.math import functions as fn
-from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, own_span, prange, span
-from jitnet.runtime.simd import LANES, Vector, at_least, at_most, load, magnitude, store, where
+from jitnet.kernels.math.spans import SUMMED_ROWS
+from jitnet.runtime import Chunks, Doubles, Floats, Kernel, inline, njit, own_span, prange, span
+from jitnet.runtime.simd import (
+    LANES,
+    Vector,
+    at_least,
+    at_most,
+    load,
+    load_strided,
+    magnitude,
+    splat,
+    store,
+    store_strided,
+    where,
+)
 from jitnet.runtime.simd import sqrt as square_root
 
 ValueAndSlope: TypeAlias = tuple[Vector, Vector]
@@ -193,3 +209,95 @@ def log(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
 @activation()
 def erf(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
     return fn.erf(x), fn.ERF_SLOPE * fn.exp(-x * x)
+
+
+# PReLU: y = x where x > 0, and otherwise slope * x, with a slope for each channel.
+#
+# x, y: (n, pixels, depth).  slopes: (depth,).  Outputs are overwritten. Parallel over samples.
+
+
+@njit(parallel=True)
+def prelu_forward(y: Floats, x: Floats, slopes: Floats, pixels: int, chunks: Chunks) -> None:
+    for chunk in prange(chunks.first, chunks.last):
+        depth = slopes.size
+        start, stop = span(chunks, chunk, pixels * depth)
+        for at in range(start, stop, depth):
+            for channel in range(0, depth, LANES):
+                count = depth - channel
+                value, slope = load(x, at + channel, count), load(slopes, channel, count)
+                store(y, at + channel, where(value > 0, value, slope * value), count)
+
+
+@njit(parallel=True)
+def prelu_backward(
+    dx: Floats,
+    partials: Floats,
+    sums: Doubles,
+    dy: Floats,
+    x: Floats,
+    slopes: Floats,
+    pixels: int,
+    chunks: Chunks,
+) -> None:
+    """dx = dy where x > 0, and otherwise slope * dy.
+
+    Each chunk has a row of `partials`: dslope = sum(dy * min(x, 0)). It adds that up, a few pixels
+    at a time, in the same row of `sums`.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        depth, row = slopes.size, chunk * slopes.size
+        clear(sums, row, row + depth)
+        start, stop = span(chunks, chunk, pixels * depth)
+        for top in range(start, stop, SUMMED_ROWS * depth):
+            bottom = min(top + SUMMED_ROWS * depth, stop)
+            for channel in range(0, depth, LANES):
+                count, total = depth - channel, splat(0)
+                slope = load(slopes, channel, count)
+                for at in range(top + channel, bottom, depth):
+                    value, gradient = load(x, at, count), load(dy, at, count)
+                    total += gradient * at_most(value, 0)
+                    store(dx, at, where(value > 0, gradient, slope * gradient), count)
+                add_to(sums, row + channel, total, count)
+        copy(partials, row, sums, row, depth)
+
+
+# Maxout: each output is the largest of `group` neighbouring channels. Leftover ones are dropped.
+#
+# x: (n, pixels, depth).  y, winners: (n, pixels, depth // group).  Outputs are overwritten.
+# Parallel over samples.
+
+
+@njit(parallel=True)
+def maxout_forward(
+    y: Floats, winners: Floats, x: Floats, pixels: int, depth: int, group: int, chunks: Chunks
+) -> None:
+    """A NaN wins, and the lowest channel of equals."""
+    for chunk in prange(chunks.first, chunks.last):
+        outputs = depth // group
+        first_pixel, last_pixel = span(chunks, chunk, pixels)
+        for pixel in range(first_pixel, last_pixel):
+            for output in range(0, outputs, LANES):
+                count, best, winner = outputs - output, splat(-np.inf), splat(0)
+                for member in range(group):
+                    value = load_strided(x, pixel * depth + output * group + member, group, count)
+                    wins = (value > best) | (value != value)
+                    best, winner = where(wins, value, best), where(wins, member, winner)
+                store(y, pixel * outputs + output, best, count)
+                store(winners, pixel * outputs + output, winner, count)
+
+
+@njit(parallel=True)
+def maxout_backward(
+    dx: Floats, dy: Floats, winners: Floats, pixels: int, depth: int, group: int, chunks: Chunks
+) -> None:
+    """Give each output's gradient to the channel that won it."""
+    for chunk in prange(chunks.first, chunks.last):
+        outputs = depth // group
+        first_pixel, last_pixel = span(chunks, chunk, pixels)
+        for pixel in range(first_pixel, last_pixel):
+            for output in range(0, outputs, LANES):
+                at, count = pixel * outputs + output, outputs - output
+                for member in range(group):
+                    share = where(load(winners, at, count) == member, load(dy, at, count), 0)
+                    store_strided(share, dx, pixel * depth + output * group + member, group, count)
+            clear(dx, pixel * depth + outputs * group, (pixel + 1) * depth)

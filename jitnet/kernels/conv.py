@@ -4,9 +4,10 @@ x: (n, height, width, depth), already padded.  z: (n, out_height, out_width, fil
 w: (size_y, size_x, depth / groups, filters).  b: (filters,), or empty.
 """
 
+from jitnet.kernels.epilogue import Epilogue
 from jitnet.kernels.math import (
-    Finish,
     Matrix,
+    Storing,
     adding,
     clear,
     multiply,
@@ -21,9 +22,9 @@ from jitnet.runtime import Chunks, Floats, njit, prange, span
 
 @njit(parallel=True)
 def conv_forward(
-    z: Floats, x: Floats, w: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+    z: Floats, x: Floats, w: Floats, b: Floats, epilogue: Epilogue, window: Window, chunks: Chunks
 ) -> None:
-    """Z = max(floor, patches(X) W + b), overwritten. Parallel over samples and parts of them."""
+    """Z = finished(patches(X) W + b), overwritten. Parallel over samples and parts of them."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         for group in range(window.groups):
@@ -31,7 +32,7 @@ def conv_forward(
             W = by_filter(w, 0, X.columns.count, window, group)
             Z = by_filter(z, output_at(window, start, 0, 0), X.rows.count, window, group)
             bias = b[W.at : W.at + W.columns.count]
-            multiply(Z, X, W, Finish(bias, floor, False), chunk % chunks.parts, chunks.parts)
+            multiply(Z, X, W, Storing(bias, epilogue, False), chunk % chunks.parts, chunks.parts)
 
 
 @njit(parallel=True)

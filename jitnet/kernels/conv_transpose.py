@@ -7,10 +7,10 @@ x: (n, out_height, out_width, out_depth).  z, the canvas: (n, height, width, dep
 w: (size_y, size_x, depth, out_depth).  b: (depth,), or empty.
 """
 
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue, finished
 from jitnet.kernels.math import (
-    NO_FLOOR,
-    Finish,
     Matrix,
+    Storing,
     add_to,
     adding,
     clear,
@@ -24,7 +24,7 @@ from jitnet.kernels.math import (
 from jitnet.kernels.math.matrix import evenly, offset_of
 from jitnet.kernels.window import Window, input_at, output_at, patches
 from jitnet.runtime import Chunks, Doubles, Floats, inline, njit, prange, span
-from jitnet.runtime.simd import LANES, at_least, load, store
+from jitnet.runtime.simd import LANES, load, store
 
 
 @inline
@@ -37,9 +37,11 @@ def fill_with_bias(target: Floats | Doubles, start: int, stop: int, b: Floats) -
 
 
 @inline
-def store_floored(z: Floats, sums: Floats | Doubles, start: int, stop: int, floor: float) -> None:
+def store_finished(
+    z: Floats, sums: Floats | Doubles, start: int, stop: int, epilogue: Epilogue
+) -> None:
     for at in range(start, stop, LANES):
-        store(z, at, at_least(load(sums, at, stop - at), floor), stop - at)
+        store(z, at, finished(load(sums, at, stop - at), epilogue), stop - at)
 
 
 @inline
@@ -56,9 +58,9 @@ def operands(
 
 @njit(parallel=True)
 def conv_transpose_forward(
-    z: Floats, x: Floats, w: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+    z: Floats, x: Floats, w: Floats, b: Floats, epilogue: Epilogue, window: Window, chunks: Chunks
 ) -> None:
-    """Z = b, then patches(Z) += X Wᵀ a row of the window at a time, then Z = max(floor, Z).
+    """Z = b, then patches(Z) += X Wᵀ a row of the window at a time, then Z = finished(Z).
 
     Parallel over samples, because windows overlap only within one.
     """
@@ -70,8 +72,8 @@ def conv_transpose_forward(
         for row in range(window.size_y):
             Z, X, W = operands(z, x, w, window, start, stop, row * run, run)
             multiply(Z, X, W, adding(z, True), 0, 1)
-        if floor > NO_FLOOR:
-            store_floored(z, z, z_start, z_stop, floor)
+        if epilogue != NO_EPILOGUE:
+            store_finished(z, z, z_start, z_stop, epilogue)
 
 
 @njit(parallel=True)
@@ -81,11 +83,11 @@ def conv_transpose_tiled(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     chunks: Chunks,
 ) -> None:
-    """patches(Z) = max(floor, X Wᵀ + b), for windows that cover each cell exactly once.
+    """patches(Z) = finished(X Wᵀ + b), for windows that cover each cell exactly once.
 
     Each chunk repeats b along a row of the window, in its own part of `biases`. Parallel over
     samples and parts of them.
@@ -94,10 +96,10 @@ def conv_transpose_tiled(
         start, stop = span(chunks, chunk, 1)
         run = window.size_x * window.depth
         fill_with_bias(biases, chunk * run, (chunk + 1) * run, b)
-        finish = Finish(biases[chunk * run : (chunk + 1) * run], floor, False)
+        storing = Storing(biases[chunk * run : (chunk + 1) * run], epilogue, False)
         for row in range(window.size_y):
             Z, X, W = operands(z, x, w, window, start, stop, row * run, run)
-            multiply(Z, X, W, finish, chunk % chunks.parts, chunks.parts)
+            multiply(Z, X, W, storing, chunk % chunks.parts, chunks.parts)
 
 
 @njit(parallel=True)
@@ -107,7 +109,7 @@ def conv_transpose_long(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     chunks: Chunks,
 ) -> None:
@@ -129,7 +131,7 @@ def conv_transpose_long(
                 for channel in range(0, depth, LANES):
                     count = depth - channel
                     add_to(totals, at + channel, load(z, at + channel, count), count)
-        store_floored(z, totals, z_start, z_stop, floor)
+        store_finished(z, totals, z_start, z_stop, epilogue)
 
 
 @njit(parallel=True)

@@ -3,7 +3,8 @@
 x: (n, inputs).  w: (inputs, units).  b: (units,), or empty.  z: (n, units).
 """
 
-from jitnet.kernels.math import Finish, multiply, overwriting, row_major, sum_rows, transposed
+from jitnet.kernels.epilogue import Epilogue
+from jitnet.kernels.math import Storing, multiply, overwriting, row_major, sum_rows, transposed
 from jitnet.runtime import Chunks, Floats, njit, prange, span
 
 
@@ -13,18 +14,18 @@ def dense_forward(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     inputs: int,
     units: int,
     chunks: Chunks,
 ) -> None:
-    """Z = max(floor, X W + b), overwritten. Parallel over samples and, in parts, units."""
+    """Z = finished(X W + b), overwritten. Parallel over samples and, in parts, units."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         Z = row_major(z, start * units, stop - start, units, units)
         X = row_major(x, start * inputs, stop - start, inputs, inputs)
         W = row_major(w, 0, inputs, units, units)
-        multiply(Z, X, W, Finish(b, floor, False), chunk % chunks.parts, chunks.parts)
+        multiply(Z, X, W, Storing(b, epilogue, False), chunk % chunks.parts, chunks.parts)
 
 
 @njit(parallel=True)

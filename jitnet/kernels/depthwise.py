@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numba import float32
 
-from jitnet.kernels.math import NO_FLOOR, add_to, clear, copy, sum_rows
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue, finished
+from jitnet.kernels.math import add_to, clear, copy, sum_rows
 from jitnet.kernels.window import Window, input_at, output_at
 from jitnet.runtime import (
     Chunks,
@@ -29,7 +29,7 @@ from jitnet.runtime import (
     span,
 )
 from jitnet.runtime.native.machine import stack_array
-from jitnet.runtime.simd import LANES, at_least, load, splat, store
+from jitnet.runtime.simd import LANES, load, splat, store
 
 BAND = 9
 RUN_FLOATS = 1024  # in each row under a run, which the L1 cache then keeps for all the channels
@@ -42,7 +42,7 @@ class Arrays(NamedTuple):
     x: Floats
     w: Floats
     b: Floats
-    floor: float
+    epilogue: Epilogue
 
 
 class Band(NamedTuple):
@@ -57,7 +57,7 @@ class Band(NamedTuple):
     z_at: int
     pixels: int
     is_first: bool
-    floor: float
+    epilogue: Epilogue
 
 
 # Given the arrays, a band, its vectors, one vector's offsets in x and z, and how many lanes count.
@@ -117,8 +117,8 @@ def row_walk(at_pixel: AtPixel) -> Kernel[[Arrays, Window, int]]:
                         w_at[tap] = (row * window.size_x + column) * depth
                         row, column = (row, column + 1) if column + 1 < last else (row + 1, first)
                 z_at = output_at(window, sample, out_y, out_x)
-                floor = arrays.floor if done + BAND >= total else float32(NO_FLOOR)
-                band = Band(x_at, w_at, taps, z_at, pixels, done == 0, floor)
+                epilogue = arrays.epilogue if done + BAND >= total else NO_EPILOGUE
+                band = Band(x_at, w_at, taps, z_at, pixels, done == 0, epilogue)
                 for channel in range(0, depth - LANES + 1, LANES):
                     along_run(arrays, window, band, channel, LANES)
                 if depth % LANES:
@@ -134,7 +134,7 @@ def to_output(arrays: Arrays, band: Band, w: Floats, x_at: int, z_at: int, count
     two = splat(load(w, 0) * load(arrays.x, band.x_at[0] + x_at, count))
     for tap in range(1, BAND):  # two sums, so that neither waits for the other
         one, two = two, one + load(w, tap * LANES) * load(arrays.x, band.x_at[tap] + x_at, count)
-    store(arrays.z, z_at, at_least(one + two, band.floor), count)
+    store(arrays.z, z_at, finished(one + two, band.epilogue), count)
 
 
 @row_walk
@@ -153,16 +153,16 @@ def to_weights(arrays: Arrays, band: Band, dw: Floats, x_at: int, z_at: int, cou
 
 @njit(parallel=True)
 def depthwise_forward(
-    z: Floats, x: Floats, w: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+    z: Floats, x: Floats, w: Floats, b: Floats, epilogue: Epilogue, window: Window, chunks: Chunks
 ) -> None:
-    """z = max(floor, b + the sum over taps of w[tap] * x[pixel + tap]), overwritten.
+    """z = finished(b + the sum over taps of w[tap] * x[pixel + tap]), overwritten.
 
     Parallel over samples and, in parts, their rows.
     """
     for chunk in prange(chunks.first, chunks.last):
         first_row, last_row = own_span(chunks, chunk, window.out_height)
         for row in range(first_row, last_row):
-            to_output(Arrays(z, x, w, b, floor), window, row)
+            to_output(Arrays(z, x, w, b, epilogue), window, row)
 
 
 @njit(parallel=True)
@@ -176,7 +176,7 @@ def depthwise_backward_input(
             if row % window.out_height == 0:
                 sample = row // window.out_height
                 clear(dx, input_at(window, sample, 0, 0), input_at(window, sample + 1, 0, 0))
-            to_input(Arrays(dz, dx, w, w[:0], float32(0)), window, row)
+            to_input(Arrays(dz, dx, w, w[:0], NO_EPILOGUE), window, row)
 
 
 @njit(parallel=True)
@@ -201,7 +201,7 @@ def depthwise_backward_weights(
         first_row, last_row = span(chunks, chunk, window.out_height)
         for row in range(first_row, last_row):
             clear(dw, 0, weights)
-            to_weights(Arrays(dz, x, dw, dw[:0], float32(0)), window, row)
+            to_weights(Arrays(dz, x, dw, dw[:0], NO_EPILOGUE), window, row)
             for i in range(0, weights, LANES):
                 add_to(sums, at + i, load(dw, i, weights - i), weights - i)
         copy(dw, 0, sums, at, weights)

@@ -13,21 +13,20 @@ import math
 
 from numba import float32
 
-from jitnet.kernels.affine import (
+from jitnet.kernels.batch_norm import (
     CENTER,
     OFFSET,
     SCALE,
     SLOPE,
-    affine_forward,
-    coefficients_size,
-    set_coefficient,
-)
-from jitnet.kernels.batch_norm import (
     Norm,
+    affine_forward,
     batch_norm_backward,
     batch_norm_gradient_sums,
     batch_norm_sums,
+    coefficients_size,
+    set_coefficient,
 )
+from jitnet.kernels.epilogue import Epilogue
 from jitnet.kernels.math import clear, copy
 from jitnet.runtime import Chunks, Doubles, Floats, cut, inline, njit, prange, span
 
@@ -91,12 +90,12 @@ def group_norm_forward(
     tables: Floats,
     x: Floats,
     params: Floats,
-    floor: float,
+    epilogue: Epilogue,
     norm: Norm,
     groups: int,
     chunks: Chunks,
 ) -> None:
-    """y is also raised to `floor`."""
+    """y = finished(gamma * x̂ + beta)."""
     for chunk in prange(chunks.first, chunks.last):
         pixels, depth = norm.pixels, norm.depth
         own_sums = sums[row(chunk, 3 * depth)]
@@ -108,7 +107,7 @@ def group_norm_forward(
             batch_norm_sums(own_sums, X, norm, ONE_SAMPLE)
             group_moments(own_moments, own_sums, norm)
             group_coefficients(table, own_moments, params, depth)
-            affine_forward(Y, X, table, floor, pixels, depth, ONE_SAMPLE)
+            affine_forward(Y, X, table, epilogue, pixels, depth, ONE_SAMPLE)
 
 
 @njit()

@@ -1,16 +1,19 @@
 """Max and average pooling. Cells of a window that fall in the padding are ignored.
 
 x: (n, height, width, depth).  y, winners: (n, out_height, out_width, depth).
-Every pass takes `(y, winners, x, floor, window, chunks)`; a backward one is given the gradients,
+Every pass takes `(y, winners, x, epilogue, window, chunks)`; a backward one is given the gradients,
 and overwrites dx. Parallel over samples, because windows overlap only within one.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from jitnet.kernels.epilogue import Epilogue, finished
 from jitnet.kernels.math import add_to, clear
 from jitnet.kernels.window import Window, input_at, output_at
-from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, own_span, prange
+from jitnet.runtime import Chunks, Floats, Kernel, inline, njit, own_span, prange, span
 from jitnet.runtime.simd import LANES, at_least, load, splat, store, where, wide
 
 
@@ -26,8 +29,8 @@ class Spot(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
-PoolPass: TypeAlias = Kernel[[Floats, Floats, Floats, float, Window, Chunks]]
-Visit: TypeAlias = Callable[[Floats, Floats, Floats, float, Spot], None]
+PoolPass: TypeAlias = Kernel[[Floats, Floats, Floats, Epilogue, Window, Chunks]]
+Visit: TypeAlias = Callable[[Floats, Floats, Floats, Epilogue, Spot], None]
 
 
 @inline
@@ -49,7 +52,7 @@ def pool_pass(visit: Visit) -> PoolPass:
 
     @njit(parallel=True, variant=visit.__name__)
     def pool(
-        y: Floats, winners: Floats, x: Floats, floor: float, window: Window, chunks: Chunks
+        y: Floats, winners: Floats, x: Floats, epilogue: Epilogue, window: Window, chunks: Chunks
     ) -> None:
         for chunk in prange(chunks.first, chunks.last):
             first_row, last_row = own_span(chunks, chunk, window.out_height)
@@ -65,17 +68,17 @@ def pool_pass(visit: Visit) -> PoolPass:
                         x_at = input_at(window, sample, top, left) + channel
                         if rows == columns == 2 and count >= LANES:  # the usual case, unrolled
                             spot = Spot(y_at, x_at, 2, 2, down, window.depth, LANES)
-                            visit(y, winners, x, floor, spot)
+                            visit(y, winners, x, epilogue, spot)
                         else:
                             spot = Spot(y_at, x_at, rows, columns, down, window.depth, count)
-                            visit(y, winners, x, floor, spot)
+                            visit(y, winners, x, epilogue, spot)
 
     return pool
 
 
 @pool_pass
-def max_pool_forward(y: Floats, winners: Floats, x: Floats, floor: float, spot: Spot) -> None:
-    """y = the largest cell, and at least `floor`. A NaN wins, and the first of equals.
+def max_pool_forward(y: Floats, winners: Floats, x: Floats, epilogue: Epilogue, spot: Spot) -> None:
+    """y = finished(the largest cell). A NaN wins, and the first of equals.
 
     `winners`, unless empty, gets the number of the winning cell.
     """
@@ -86,13 +89,13 @@ def max_pool_forward(y: Floats, winners: Floats, x: Floats, floor: float, spot: 
             wins = (value > best) | (value != value)
             best, winner = where(wins, value, best), where(wins, cell, winner)
             cell = cell + 1
-    store(y, spot.y_at, at_least(best, floor), spot.count)
+    store(y, spot.y_at, finished(best, epilogue), spot.count)
     if winners.size:
         store(winners, spot.y_at, winner, spot.count)
 
 
 @pool_pass
-def max_pool_backward(dy: Floats, winners: Floats, dx: Floats, _: float, spot: Spot) -> None:
+def max_pool_backward(dy: Floats, winners: Floats, dx: Floats, _: Epilogue, spot: Spot) -> None:
     """Give each output's gradient to the cell that won it."""
     gradient, winner = load(dy, spot.y_at, spot.count), load(winners, spot.y_at, spot.count)
     cell = splat(0)
@@ -103,19 +106,58 @@ def max_pool_backward(dy: Floats, winners: Floats, dx: Floats, _: float, spot: S
 
 
 @pool_pass
-def avg_pool_forward(y: Floats, _: Floats, x: Floats, floor: float, spot: Spot) -> None:
-    """y = the mean of the cells, and at least `floor`."""
+def avg_pool_forward(y: Floats, _: Floats, x: Floats, epilogue: Epilogue, spot: Spot) -> None:
+    """y = finished(the mean of the cells)."""
     total = wide(0)
     for row in range(spot.rows):
         for column in range(spot.columns):
             total += load(x, cell_at(spot, row, column), spot.count)
-    store(y, spot.y_at, at_least(total / (spot.rows * spot.columns), floor), spot.count)
+    store(y, spot.y_at, finished(total / (spot.rows * spot.columns), epilogue), spot.count)
 
 
 @pool_pass
-def avg_pool_backward(dy: Floats, _: Floats, dx: Floats, __: float, spot: Spot) -> None:
+def avg_pool_backward(dy: Floats, _: Floats, dx: Floats, __: Epilogue, spot: Spot) -> None:
     """Share each output's gradient equally among the cells it averaged."""
     each = load(dy, spot.y_at, spot.count) / (spot.rows * spot.columns)
     for row in range(spot.rows):
         for column in range(spot.columns):
             add_to(dx, cell_at(spot, row, column), each, spot.count)
+
+
+# Global max pooling: the largest value of each channel. A NaN wins, and the first of equals.
+#
+# x: (n, pixels, depth).  y: (n, depth).  Outputs are overwritten. Parallel over samples.
+
+
+@njit(parallel=True)
+def global_max_pool_forward(y: Floats, x: Floats, pixels: int, depth: int, chunks: Chunks) -> None:
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            for channel in range(0, depth, LANES):
+                count, best = depth - channel, splat(-np.inf)
+                for pixel in range(sample * pixels, (sample + 1) * pixels):
+                    value = load(x, pixel * depth + channel, count)
+                    best = where(value != value, value, at_least(best, value))
+                store(y, sample * depth + channel, best, count)
+
+
+@njit(parallel=True)
+def global_max_pool_backward(
+    dx: Floats, dy: Floats, x: Floats, y: Floats, pixels: int, depth: int, chunks: Chunks
+) -> None:
+    """Give each output's gradient to the first pixel that equals it.
+
+    The winner is found by its value, since float32 could not hold its number beyond 2**24.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            for channel in range(0, depth, LANES):
+                at, count = sample * depth + channel, depth - channel
+                best, unclaimed = load(y, at, count), load(dy, at, count)
+                for pixel in range(sample * pixels, (sample + 1) * pixels):
+                    value = load(x, pixel * depth + channel, count)
+                    wins = (value == best) | (value != value)
+                    store(dx, pixel * depth + channel, where(wins, unclaimed, 0), count)
+                    unclaimed = where(wins, 0, unclaimed)

@@ -4,12 +4,20 @@ import math
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
-from jitnet.kernels.activations import ACTIVATIONS
-from jitnet.kernels.clip import clip_backward, clip_forward
-from jitnet.kernels.dropout import dropout
+from jitnet.kernels.activations import (
+    ACTIVATIONS,
+    maxout_backward,
+    maxout_forward,
+    prelu_backward,
+    prelu_forward,
+)
+from jitnet.kernels.epilogue import (
+    Epilogue,
+    clip_backward,
+    clip_forward,
+)
 from jitnet.kernels.fast import few_classes
-from jitnet.kernels.maxout import maxout_backward, maxout_forward
-from jitnet.kernels.prelu import prelu_backward, prelu_forward
+from jitnet.kernels.noise import dropout
 from jitnet.kernels.sequence.steps import dropout_steps
 from jitnet.kernels.softmax import (
     log_softmax_backward,
@@ -58,7 +66,7 @@ class Activation(Fixed, Layer):
         if self.name == "log_softmax":  # it reads x again after it has written to y
             return Traits("y")
         from_output = self.name == "softmax" or ACTIVATIONS[self.name].in_place
-        return Traits("y" if from_output else "x", elementwise=True, is_relu=self.name == "relu")
+        return Traits("y" if from_output else "x", elementwise=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if self.name in OVER_CHANNELS:
@@ -73,8 +81,7 @@ class Activation(Fixed, Layer):
             return
         passes = ACTIVATIONS[self.name]
         shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size
-        if x.floor != 0:  # or else this is a ReLU, which the pass before has applied
-            plan.forward(passes.forward.bind(y.w, x.w, *shared, plan.cuts.image_rows(x.size)))
+        plan.forward(passes.forward.bind(y.w, x.w, *shared, plan.cuts.image_rows(x.size)))
         if x.dw is not None:
             plan.backward(passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared, plan.samples))
 
@@ -98,19 +105,19 @@ class Clip(Fixed, Layer):
     def __init__(self, low: float | None, high: float | None) -> None:
         self.low = None if low is None else arguments.real(low, "Clip: low")
         self.high = None if high is None else arguments.real(high, "Clip: high")
-        if self._limits[0] > self._limits[1]:
+        if limits_of(self).low > limits_of(self).high:
             raise ValueError(f"Clip: low must be at most high, got {low} and {high}.")
 
-    @property
-    def _limits(self) -> tuple[float, float]:
-        low, high = self.low, self.high
-        return -math.inf if low is None else low, math.inf if high is None else high
-
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        shared = x.w, *self._limits, x.size, plan.samples
+        shared = x.w, limits_of(self), x.size, plan.samples
         plan.forward(clip_forward.bind(y.w, *shared))
         if x.dw is not None:
             plan.backward(clip_backward.bind(x.dw, y.gradient, *shared))
+
+
+def limits_of(clip: Clip) -> Epilogue:
+    low, high = clip.low, clip.high
+    return Epilogue(-math.inf if low is None else low, math.inf if high is None else high)
 
 
 class PReLU(Fixed, Layer):

@@ -4,8 +4,9 @@ import numpy as np
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import dense
+from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.fast import binned
-from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR
+from jitnet.kernels.math import MOST_ADDITIONS
 from jitnet.layers.table import Bins
 from jitnet.runtime import ceil_div
 
@@ -15,7 +16,7 @@ FEWEST_BINS = 4  # for each number, on average. With fewer, the plain product is
 class BinnedDense:
     """It reads all else that the dense layer did, and then the numbers that the bins were of."""
 
-    _traits = Traits(backward_reads="x", takes_floor=True)
+    _traits = Traits(backward_reads="x", takes_epilogue=True)
 
     def __init__(self, bins: Bins) -> None:
         self.bins = bins
@@ -31,8 +32,8 @@ class BinnedDense:
         inputs = np.flatnonzero(np.diff(starts)).astype(np.int64)
         places = plan.buffer(2 * inputs.size)
         sums = plan.prepare(binned.running_sums, w.size - cut, w[cut:], table, starts, z.size)
-        dense.forward(plan, rest, z._replace(floor=NO_FLOOR), w[:cut], b)
-        operands = x.w, w[cut:], sums, table, starts, inputs, z.floor
+        dense.forward(plan, rest, z._replace(epilogue=NO_EPILOGUE), w[:cut], b)
+        operands = x.w, w[cut:], sums, table, starts, inputs, z.epilogue
         plan.forward(binned.binned_forward.bind(z.w, places, *operands, plan.samples))
         dense.backward(plan, rest, z, w[:cut], plan.grads[:cut])
         if plan.learning:

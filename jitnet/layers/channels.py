@@ -5,8 +5,8 @@ import numpy as np
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.channels import Move, move_channels
+from jitnet.kernels.noise import sample_backward, sample_forward
 from jitnet.kernels.normalize import normalize_backward, normalize_forward
-from jitnet.kernels.sampling import sample_backward, sample_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.support import Fixed, arguments

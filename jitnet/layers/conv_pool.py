@@ -1,9 +1,8 @@
-"""A convolution, a max pool and perhaps a ReLU as one op. Only `net.rewrites` makes these."""
+"""A convolution and a max pool as one op. Only `net.rewrites` makes these."""
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.engine.routes import winners
 from jitnet.kernels.window import Window
-from jitnet.layers.activation import Activation
 from jitnet.layers.conv import Conv
 from jitnet.layers.pool import max_pool
 from jitnet.layers.resize import padded
@@ -12,13 +11,13 @@ from jitnet.layers.resize import padded
 class ConvPool:
     """Outputs that the pool leaves out are not computed, and the winners' route can be taken."""
 
-    _traits = Traits()
+    _traits = Traits(backward_reads="x", takes_epilogue=True)
 
-    def __init__(self, conv: Conv, pool: Window, relu: bool) -> None:
+    def __init__(self, conv: Conv, pool: Window) -> None:
         height = (pool.out_height - 1) * pool.stride_y + pool.size_y - pool.pad_top
         width = (pool.out_width - 1) * pool.stride_x + pool.size_x - pool.pad_left
         self.pool = pool._replace(height=min(height, pool.height), width=min(width, pool.width))
-        self.conv, self.relu = conv, relu
+        self.conv = conv
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         route, pool = self.conv._route(plan, x, self.pool), self.pool
@@ -26,9 +25,6 @@ class ConvPool:
         has_gradient = y.dw is not None and not route.by_winners
         z = plan.signal(y.spec.shaped(pool.height, pool.width, y.depth), has_gradient)
         route.wire(x, z)
-        y = y._replace(floor=0.0) if self.relu else y
         winning_cells = max_pool(plan, y, z, pool)
         if route.by_winners:
             winners.backward(route.job, plan, x, y, winning_cells, pool)
-        elif self.relu:
-            Activation("relu")._wire(plan, y, y)

@@ -76,7 +76,7 @@ class ConvTranspose(Weighted):
         job, canvas = Convolution(window, *plan.weights.flat("W", "b"), plan.grads), y
         if margins != NO_MARGINS:
             spec = y.spec.shaped(*canvas_shape(window))
-            canvas = plan.signal(spec, y.dw is not None)._replace(floor=y.floor)
+            canvas = plan.signal(spec, y.dw is not None)._replace(epilogue=y.epilogue)
         transposed.forward(job, plan, x, canvas)
         if y.dw is not None:
             transposed.backward(job, plan, x, canvas)

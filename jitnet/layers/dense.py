@@ -24,7 +24,7 @@ class Dense(Weighted):
     ((32,), (64, 32), (32,))
     """
 
-    _traits = Traits(backward_reads="x", takes_floor=True, takes_sparse=True)
+    _traits = Traits(backward_reads="x", takes_epilogue=True, takes_sparse=True)
 
     def __init__(
         self, units: int, *, activation: str | None = None, init: Init = None, bias: bool = True

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
-from jitnet.kernels.gather import gather_backward, gather_forward, runs_of
+from jitnet.kernels.channels import gather_backward, gather_forward, runs_of
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.runtime import Ints

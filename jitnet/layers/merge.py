@@ -5,11 +5,18 @@ import math
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
-from jitnet.kernels.add import add_backward, add_forward
 from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
-from jitnet.kernels.divide import divide_elements, divisor_backward
-from jitnet.kernels.maximum import maximum_backward, maximum_forward
-from jitnet.kernels.multiply import dot_backward, dot_forward, multiply_elements
+from jitnet.kernels.merge import (
+    add_backward,
+    add_forward,
+    divide_elements,
+    divisor_backward,
+    dot_backward,
+    dot_forward,
+    maximum_backward,
+    maximum_forward,
+    multiply_elements,
+)
 from jitnet.kernels.sequence.pool import SUM, Pooling, pool_steps_backward, pool_steps_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -85,12 +92,12 @@ class Add(Merge):
     (16,)
     """
 
-    _traits = Traits(backward_reads="", elementwise=True, takes_floor=True)
+    _traits = Traits(backward_reads="", elementwise=True, takes_epilogue=True)
     _sign = 1.0
 
     def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
-        plan.forward(add_forward.bind(y.w, a.w, b.w, self._sign, y.floor, *sizes))
+        plan.forward(add_forward.bind(y.w, a.w, b.w, self._sign, y.epilogue, *sizes))
         for x, sign in ((a, 1.0), (b, self._sign)):
             if x.dw is not None and x.dw is not y.dw:
                 plan.backward(add_backward.bind(x.dw, y.gradient, sign, *sizes))

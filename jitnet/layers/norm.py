@@ -5,13 +5,16 @@ import numpy as np
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
-from jitnet.kernels.add import add_backward
-from jitnet.kernels.affine import affine_backward, affine_forward, coefficients_size
-from jitnet.kernels.batch_norm import Norm
+from jitnet.kernels.batch_norm import Norm, affine_backward, affine_forward, coefficients_size
 from jitnet.kernels.group_norm import group_norm_backward, group_norm_forward
-from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
+from jitnet.kernels.layer_norm import (
+    layer_norm_backward,
+    layer_norm_forward,
+    rms_norm_backward,
+    rms_norm_forward,
+)
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
-from jitnet.kernels.rms_norm import rms_norm_backward, rms_norm_forward
+from jitnet.kernels.merge import add_backward
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.gradients import gradient_buffers
@@ -35,7 +38,7 @@ class BatchNorm(Fixed, Layer):
     (['gamma', 'beta'], ['mean', 'var'], (16,))
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True, takes_floor=True)
+    _traits = Traits(backward_reads="x", elementwise=True, takes_epilogue=True)
 
     def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5) -> None:
         self.momentum = arguments.real(momentum, "BatchNorm: momentum", least=0, most=1)
@@ -67,7 +70,7 @@ class BatchNorm(Fixed, Layer):
             if plan.train and not plan.frozen:  # another call may move them before backward runs
                 copy = moments, 1.0, moments.size, cut(1, 1)
                 moments = plan.prepare(add_backward, moments.size, *copy)
-        plan.forward(affine_forward.bind(y.w, x.w, table, y.floor, x.pixels, x.depth, samples))
+        plan.forward(affine_forward.bind(y.w, x.w, table, y.epilogue, x.pixels, x.depth, samples))
 
         if x.dw is not None and from_batch:
             plan.backward(
@@ -147,7 +150,7 @@ class GroupNorm(Fixed, Layer):
     (32,)
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True, takes_floor=True)
+    _traits = Traits(backward_reads="x", elementwise=True, takes_epilogue=True)
 
     def __init__(self, groups: int, *, eps: float = 1e-5) -> None:
         self.groups = arguments.whole(groups, "GroupNorm: groups")
@@ -164,7 +167,7 @@ class GroupNorm(Fixed, Layer):
         sums = plan.totals(3 * x.depth, samples)
         tables = plan.scratch(coefficients_size(x.depth), samples)
         shared = Norm(x.pixels, x.depth, self.eps, 0.0), self.groups, samples
-        inputs = x.w, plan.weights.params, y.floor, *shared
+        inputs = x.w, plan.weights.params, y.epilogue, *shared
         plan.forward(group_norm_forward.bind(y.w, moments, sums, tables, *inputs))
         if y.dw is not None:
             dx, partials, totals = gradient_buffers(plan, x)

@@ -3,7 +3,8 @@
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import pool
-from jitnet.kernels.global_max_pool import global_max_pool_backward, global_max_pool_forward
+from jitnet.kernels.epilogue import NO_EPILOGUE
+from jitnet.kernels.pool import global_max_pool_backward, global_max_pool_forward
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -36,9 +37,11 @@ def max_pool(plan: Plan, y: Signal, x: Signal, window: Window) -> Floats:
     """Add the calls of a max pool, and return the buffer of the winning cells."""
     winners = NOTHING if y.dw is None else plan.buffer(y.size)
     chunks, samples = plan.cuts.image_rows(x.size), plan.samples
-    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.floor, window, chunks))
+    plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.epilogue, window, chunks))
     if x.dw is not None:
-        plan.backward(pool.max_pool_backward.bind(y.gradient, winners, x.dw, 0, window, samples))
+        plan.backward(
+            pool.max_pool_backward.bind(y.gradient, winners, x.dw, NO_EPILOGUE, window, samples)
+        )
     return winners
 
 
@@ -52,23 +55,25 @@ class MaxPool(Pool):
     (14, 14, 8)
     """
 
-    _traits = Traits(backward_reads="", takes_floor=True)
+    _traits = Traits(backward_reads="", takes_epilogue=True)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         max_pool(plan, y, x, self._slide(x.shape)[0])
 
 
 class Average(Layer):
-    _traits = Traits(backward_reads="", takes_floor=True)
+    _traits = Traits(backward_reads="", takes_epilogue=True)
 
     def _slide(self, shape: Shape) -> tuple[Window, Margins]:
         raise NotImplementedError
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         geometry = self._slide(x.shape)[0], plan.samples
-        plan.forward(pool.avg_pool_forward.bind(y.w, NOTHING, x.w, y.floor, *geometry))
+        plan.forward(pool.avg_pool_forward.bind(y.w, NOTHING, x.w, y.epilogue, *geometry))
         if x.dw is not None:
-            plan.backward(pool.avg_pool_backward.bind(y.gradient, NOTHING, x.dw, 0, *geometry))
+            plan.backward(
+                pool.avg_pool_backward.bind(y.gradient, NOTHING, x.dw, NO_EPILOGUE, *geometry)
+            )
 
 
 class AvgPool(Pool, Average):

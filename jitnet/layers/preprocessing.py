@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import Spec
-from jitnet.kernels import affine
+from jitnet.kernels import batch_norm as bn
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.runtime import Floats
@@ -34,14 +34,14 @@ def _for_depth(values: PerChannel, name: str, depth: int) -> Floats:
     return np.broadcast_to(np.asarray(values, np.float32), depth)
 
 
-SCALING = Traits(backward_reads="", elementwise=True, takes_floor=True)
+SCALING = Traits(backward_reads="", elementwise=True, takes_epilogue=True)
 
 
 def _scale(plan: Plan, y: Signal, x: Signal, table: Floats) -> None:
     sizes = x.pixels, x.depth, plan.samples
-    plan.forward(affine.affine_forward.bind(y.w, x.w, table, y.floor, *sizes))
+    plan.forward(bn.affine_forward.bind(y.w, x.w, table, y.epilogue, *sizes))
     if x.dw is not None:
-        plan.backward(affine.affine_backward.bind(x.dw, y.gradient, table, *sizes))
+        plan.backward(bn.affine_backward.bind(x.dw, y.gradient, table, *sizes))
 
 
 class Rescale(Fixed, Layer):
@@ -67,7 +67,7 @@ class Rescale(Fixed, Layer):
         return _for_depth(self.scale, "scale", depth), _for_depth(self.offset, "offset", depth)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        _scale(plan, y, x, affine.constant_coefficients(*self._by_channel(x.depth)))
+        _scale(plan, y, x, bn.constant_coefficients(*self._by_channel(x.depth)))
 
 
 class TargetScale(Rescale):
@@ -85,10 +85,8 @@ class TargetScale(Rescale):
         super()._wire(plan, y, x._replace(dw=None))
         if x.dw is not None:
             slope = _for_depth(self.slope if plan.fast else self.scale, "slope", x.depth)
-            table, sizes = affine.constant_coefficients(slope, slope), (x.pixels, x.depth)
-            plan.backward(
-                affine.affine_backward.bind(x.dw, y.gradient, table, *sizes, plan.samples)
-            )
+            table, sizes = bn.constant_coefficients(slope, slope), (x.pixels, x.depth)
+            plan.backward(bn.affine_backward.bind(x.dw, y.gradient, table, *sizes, plan.samples))
 
 
 class Standardize(Fixed, Layer):
@@ -149,6 +147,6 @@ class Standardize(Fixed, Layer):
             raise ValueError(
                 "Standardize has no mean and std yet: give them, or first call fit on arrays."
             )
-        size = affine.coefficients_size(x.depth)
+        size = bn.coefficients_size(x.depth)
         mean, std = plan.weights.flat("mean", "std")
-        _scale(plan, y, x, plan.prepare(affine.standardizing_coefficients, size, mean, std))
+        _scale(plan, y, x, plan.prepare(bn.standardizing_coefficients, size, mean, std))

@@ -4,8 +4,15 @@ import math
 
 from jitnet.engine import Plan, Signal, Traits
 from jitnet.graph import VARYING, Spec
-from jitnet.kernels.bilinear import bilinear_backward, bilinear_forward
-from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
+from jitnet.kernels.resize import (
+    Frame,
+    Zoom,
+    bilinear_backward,
+    bilinear_forward,
+    reframe,
+    upsample_backward,
+    upsample_forward,
+)
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.sliding import require_image

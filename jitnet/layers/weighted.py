@@ -14,7 +14,7 @@ from jitnet.support import Fixed, Shape, arguments
 
 
 class Weighted(Fixed, Layer):
-    _traits = Traits(backward_reads="x", takes_floor=True)
+    _traits = Traits(backward_reads="x", takes_epilogue=True)
 
     def __init__(self, activation: str | None, init: initializers.Init, bias: bool) -> None:
         kind = type(self).__name__

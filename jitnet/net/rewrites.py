@@ -1,10 +1,12 @@
 """Changes to a graph that leave its results as they are, to rounding."""
 
+import math
 from collections.abc import Container, Hashable, Mapping
 from typing import NamedTuple
 
 from jitnet.data import Head
 from jitnet.graph import Graph, Node
+from jitnet.kernels.epilogue import Epilogue
 from jitnet.layers import (
     Activation,
     AsSequence,
@@ -14,9 +16,12 @@ from jitnet.layers import (
     MaxPool,
     Reshape,
 )
+from jitnet.layers.activation import Clip, limits_of
 from jitnet.layers.binned_dense import BinnedDense
 from jitnet.layers.conv_pool import ConvPool
 from jitnet.layers.table import Bins
+
+CLAMPS = {"relu": Epilogue(0, math.inf), "relu6": Epilogue(0, 6), "hardtanh": Epilogue(-1, 1)}
 
 
 class BeforeLink(NamedTuple):
@@ -79,7 +84,7 @@ def _with_relus_after_pools(graph: Graph) -> Graph:
 
 def _with_bins_fused(graph: Graph) -> Graph:
     """Join a Table's bins with a dense layer that alone reads what they are joined to."""
-    fused = {}
+    changes = {}
     for number, node in graph.steps:
         joined = graph.nodes[source := node.inputs[0]]
         if type(node.op) is not Dense or not isinstance(joined.op, Concat):
@@ -89,23 +94,43 @@ def _with_bins_fused(graph: Graph) -> Graph:
         is_pair = isinstance(bins.op, Bins) and graph.only_reader(source) == number
         if is_pair and BinnedDense.suits(bins.op):
             rest = joined.spec.shaped(joined.spec.size - bins.spec.size)
-            fused[source] = joined._replace(inputs=tuple(others), spec=rest)
+            changes[source] = joined._replace(inputs=tuple(others), spec=rest)
             op = BinnedDense(bins.op)
-            fused[number] = node._replace(op=op, inputs=(source, *bins.inputs))
-    return graph.replacing(fused)
+            changes[number] = node._replace(op=op, inputs=(source, *bins.inputs))
+    return graph.replacing(changes)
 
 
-def with_pools_fused(graph: Graph) -> Graph:
-    """Join each convolution with a max pool that alone reads it, and a ReLU on either side."""
-    graph, fused = _with_relus_after_pools(_with_bins_fused(graph)), {}
+def _with_pools_fused(graph: Graph) -> Graph:
+    """Join each convolution with a max pool that alone reads it."""
+    changes = {}
+    for number, pool in graph.steps:
+        conv = graph.nodes[source := pool.inputs[0]]
+        is_pair = isinstance(pool.op, MaxPool) and isinstance(conv.op, Conv)
+        if is_pair and graph.only_reader(source) == number:
+            op = ConvPool(conv.op, pool.op._slide(conv.spec.shape)[0])
+            changes[number] = conv._replace(op=op, spec=pool.spec)
+    return graph.replacing(changes)
+
+
+def _with_epilogues(graph: Graph, gradients: bool) -> Graph:
+    """Leave a ReLU, or its like, to the pass before it, if nothing else reads that one's result."""
+    finishing, absorbed = {}, set()
     for number, node in graph.steps:
-        if not isinstance(node.op, Conv) or (last := graph.only_reader(number)) is None:
-            continue
-        if not isinstance(pool := graph.nodes[last].op, MaxPool):
-            continue
-        relu = False
-        if (reader := graph.only_reader(last)) and _is_activation(graph.nodes[reader], "relu"):
-            last, relu = reader, True
-        op = ConvPool(node.op, pool._slide(node.spec.shape)[0], relu)
-        fused[last] = node._replace(op=op, spec=graph.nodes[last].spec)
-    return graph.replacing(fused)
+        before = graph.nodes[source := node.inputs[0]]
+        epilogue = CLAMPS.get(node.op.name) if isinstance(node.op, Activation) else None
+        # A Clip passes on the gradient of a value that was at its limit, which y alone cannot tell.
+        if isinstance(node.op, Clip) and not gradients:
+            epilogue = limits_of(node.op)
+        is_pair = before.inputs and before.op._traits.takes_epilogue
+        if epilogue and is_pair and graph.only_reader(source) == number:
+            finishing[source] = before._replace(epilogue=epilogue)
+            absorbed.add(number)
+    return graph.replacing(finishing).skipping(absorbed)
+
+
+def with_pools_fused(graph: Graph, *, gradients: bool = True) -> Graph:
+    """Make the changes that a fast plan gains by, in their order."""
+    graph = _with_bins_fused(graph)
+    graph = _with_relus_after_pools(graph)
+    graph = _with_pools_fused(graph)
+    return _with_epilogues(graph, gradients)

@@ -99,7 +99,7 @@ class SlabProgram:
         scored = {c.name: model.heads[c.name] for c in columns if c.role in ("y", "labels")}
         graph = with_outputs_before_links(model.graph, scored)
         inputs = {name: feed.input(name, spec) for name, spec in graph.needed_inputs.items()}
-        signals = lower(with_pools_fused(graph), model.store, plan, inputs)
+        signals = lower(with_pools_fused(graph, gradients=False), model.store, plan, inputs)
         self.losses = {name: plan.allocate(rows) for name in scored}
         for name, head in scored.items():
             assert head.loss is not None

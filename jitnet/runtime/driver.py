@@ -13,19 +13,160 @@ stages: (stages + 1,), the first task of each.
 counters: what the members share, each value on a cache line of its own.
 """
 
+import _thread
+import atexit
+import threading
+import time
+
+import numpy as np
+
 from jitnet.runtime.arrays import Ints
 from jitnet.runtime.chunks import share
 from jitnet.runtime.clock import HALT
-from jitnet.runtime.crew import LINE, close_run, open_run, wait_a_moment
-from jitnet.runtime.jit import inline, njit
+from jitnet.runtime.jit import Ready, inline, njit
+from jitnet.runtime.native import host, threads
 from jitnet.runtime.native.machine import (
     atomic_add,
     atomic_load,
     atomic_max,
     call_entry,
     flush_denormals,
+    pause,
     restore_float_mode,
+    yield_core,
 )
+
+# The threads that help to run a compiled program.
+#
+# A `prange` ends only when every thread of the pool has turned up. If the system has sidelined one,
+# that costs milliseconds, which is longer than most steps take. Helpers instead join a run if they
+# can, and the caller waits only for those that did.
+#
+# Between runs a helper sleeps, so a quiet server pays nothing for it. Waking is slow, though, so
+# once runs come back to back it spins for a millisecond or two first, giving way to any other
+# thread.
+
+LINE = 8  # integers in a cache line
+# Places in the `notice`, through which a run is offered to the helpers.
+RUN = 0  # counts up as a run opens and as it closes, so is odd while one may be joined
+ENTRY, WORDS, WANTED = 1, 2, 3  # what to call, and how many helpers may
+JOINED = LINE  # how many helpers are inside the run
+SPINS_BEFORE_YIELDING = 2000
+FEW_SPINS, MANY_SPINS = 10, 4000  # before sleeping, when runs are sparse and when back to back
+SHORT_NAP_SECONDS = 1e-3
+BACK_TO_BACK = 8  # short naps in a row; a lone `predict` may be several runs
+STACK_BYTES = 4 << 20  # kernels keep scratch on the stack, whatever size the program has chosen
+
+
+@inline
+def wait_a_moment(spins: int) -> None:
+    if spins < SPINS_BEFORE_YIELDING:
+        pause()
+    else:
+        yield_core()
+
+
+@njit()
+def help_until_idle(notice: Ints, number: int, patience: int) -> None:
+    """Join every run that opens, and return when none has for `patience` spins."""
+    seen, spins = 0, 0
+    while spins < patience and number < atomic_load(notice, WANTED):
+        run = atomic_load(notice, RUN)
+        if run % 2 == 0 or run == seen:
+            # The last spins always yield: the caller may need this very core to open its run.
+            wait_a_moment(MANY_SPINS - patience + spins)
+            spins += 1
+            continue
+        atomic_add(notice, JOINED, 1)
+        if atomic_load(notice, RUN) == run:  # it may have closed in the meantime
+            call_entry(notice[ENTRY], notice[WORDS], 0, 0)
+        atomic_add(notice, JOINED, -1)
+        seen, spins = run, 0
+
+
+@inline
+def open_run(notice: Ints, entry: int, words: int) -> None:
+    notice[ENTRY], notice[WORDS] = entry, words
+    atomic_add(notice, RUN, 1)
+
+
+@inline
+def close_run(notice: Ints) -> None:
+    atomic_add(notice, RUN, 1)
+    spins = 0
+    while atomic_load(notice, JOINED):
+        wait_a_moment(spins)
+        spins += 1
+
+
+class Helper:
+    """A thread that sleeps until its alarm is released, and then joins runs until it is idle."""
+
+    def __init__(self, notice: Ints, number: int) -> None:
+        self.alarm, self.is_working = threading.Lock(), False
+        self.alarm.acquire()
+        brief, patient = (
+            help_until_idle.bind(notice, number, spins).ready() for spins in (FEW_SPINS, MANY_SPINS)
+        )
+        chosen = threading.stack_size(STACK_BYTES)
+        try:
+            with host.unpinned():
+                # Not a `threading.Thread`, which programs would take for one of theirs to wait for.
+                _thread.start_new_thread(self._serve, (brief, patient))
+        finally:
+            threading.stack_size(chosen)
+
+    def _serve(self, brief: Ready, patient: Ready) -> None:
+        short_naps = 0
+        while True:
+            fell_asleep = time.perf_counter()
+            self.alarm.acquire()
+            nap = time.perf_counter() - fell_asleep
+            short_naps = short_naps + 1 if nap < SHORT_NAP_SECONDS else 0
+            work = patient if short_naps >= BACK_TO_BACK else brief
+            self.is_working = True
+            work()
+            self.is_working = False
+
+
+class Helpers:
+    """Only the caller that holds the pool, through `threads.borrow`, may use them."""
+
+    def __init__(self) -> None:
+        self.notice: Ints = np.zeros(2 * LINE, np.int64)
+        self._helpers: list[Helper] = []
+        self._dismissed = False
+
+    def wake(self, count: int) -> None:
+        """Have this many helpers look out for a run."""
+        self.notice[WANTED] = count = 0 if self._dismissed else count
+        while len(self._helpers) < count:
+            try:
+                self._helpers.append(Helper(self.notice, len(self._helpers)))
+            except RuntimeError:  # no more threads are allowed, and the caller can do without
+                break
+        # Even one that seems to be working: it may be on its way to sleep, waiting for the GIL.
+        for helper in self._helpers[:count]:
+            if helper.alarm.locked():
+                helper.alarm.release()
+
+    def dismiss(self) -> None:
+        """Get the helpers out of compiled code, before the interpreter frees it."""
+        self._dismissed, self.notice[WANTED] = True, 0
+        deadline = time.monotonic() + 0.1
+        while (
+            threads.is_allowed()
+            and any(helper.is_working or not helper.alarm.locked() for helper in self._helpers)
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.001)
+
+
+HELPERS = Helpers()
+atexit.register(HELPERS.dismiss)
+
+
+# The loop
 
 REPEATS, MEMBERS, FAILED = range(3)
 FINISHED = LINE  # how many tasks have been finished in this run
@@ -111,7 +252,7 @@ def lead_team(
     entry: int,
     words: int,
 ) -> None:
-    """Be member 0, and invite the crew to make the call of `join_team` at `entry` and `words`."""
+    """Be member 0, and invite helpers to make the call of `join_team` at `entry` and `words`."""
     for at in range(FINISHED, counters.size, LINE):
         counters[at] = 0
     open_run(notice, entry, words)

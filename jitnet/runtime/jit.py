@@ -23,10 +23,9 @@ from numba.core import types
 from numba.extending import register_jitable
 
 from jitnet.runtime.arrays import Ints
-from jitnet.runtime.native import backend, cache, compiler, linking, supply, target, threads
+from jitnet.runtime.native import backend, cache, linking, target, threads, workers
 from jitnet.runtime.native.primitive import declare, define
 from jitnet.runtime.native.words import Word, address, encode, numba_type
-from jitnet.runtime.native.workers import UNKNOWN_KERNEL
 
 __all__ = ["Call", "Calls", "Kernel", "Ready", "inline", "njit", "prange"]
 
@@ -105,10 +104,10 @@ def build_all(symbols: Iterable[str]) -> None:
     """Load some builds, and all that they call. Those that the cache lacks are compiled at once."""
     if not (missing := [symbol for symbol in dict.fromkeys(symbols) if symbol not in BUILDS]):
         return
-    units = supply.code_for(missing, BUILDS, _module_of, _compile)
+    units = workers.code_for(missing, BUILDS, _module_of, _compile)
     if any(symbol.endswith(PARALLEL) for symbol in missing):
         threads.launch_pool()  # whose symbols the code is linked to
-    with compiler.borrow():
+    with backend.holding_compiler():
         for symbol in missing:
             _load(symbol, units)
 
@@ -126,7 +125,7 @@ def _compile(symbol: str) -> linking.Unit:
     if symbol.endswith(PARALLEL):
         threads.launch_pool()
         options = options | {"parallel": {"prange": True, **PRANGE_ONLY}}
-    with compiler.borrow():
+    with backend.holding_compiler():
         argument_types = list(kernel.parameters.values())
         unit = linking.compile_kernel(kernel.function, symbol, argument_types, options)
     cache.write(symbol, tuple(unit))
@@ -151,7 +150,7 @@ def serve() -> None:
     for module, symbol, ticket in map(str.split, sys.stdin):
         importlib.import_module(module)
         if symbol.removesuffix(PARALLEL) not in KERNELS:
-            sys.exit(UNKNOWN_KERNEL)
+            sys.exit(workers.UNKNOWN_KERNEL)
         _compile(symbol)
         if not cache.has(symbol):  # the disk is full, say
             sys.exit(1)

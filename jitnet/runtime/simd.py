@@ -110,15 +110,15 @@ def where(mask: Mask, chosen: Vector, otherwise: Vector) -> Vector:
 
 
 @primitive(vector_type, lanewise(llvm.larger))
-def at_least(vector: Vector, floor: Vector) -> Vector:
+def at_least(vector: Vector, low: Vector) -> Vector:
     """Like `max`, but a NaN in `vector` stays a NaN."""
-    return where(vector < floor, floor, vector)
+    return where(vector < low, low, vector)
 
 
-@primitive(vector_type, lanewise(lambda b, v, top: b.select(b.fcmp_ordered(">", v, top), top, v)))
-def at_most(vector: Vector, ceiling: Vector) -> Vector:
+@primitive(vector_type, lanewise(llvm.smaller))
+def at_most(vector: Vector, high: Vector) -> Vector:
     """Like `min`, but a NaN in `vector` stays a NaN."""
-    return where(vector > ceiling, ceiling, vector)
+    return where(vector > high, high, vector)
 
 
 @primitive(vector_type, llvm.intrinsic("fabs"))

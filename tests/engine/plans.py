@@ -18,7 +18,7 @@ def plan_of(net_or_graph, rows, mode=TRAINING, capacities=None):
         name: plan.signal(graph.nodes[number].spec, gradient=not mode.fast)
         for name, number in graph.inputs.items()
     }
-    rewritten = with_pools_fused(graph) if mode.fast else graph
+    rewritten = with_pools_fused(graph, gradients=mode.gradients) if mode.fast else graph
     return plan, inputs | lower(rewritten, store_of(graph), plan, inputs)
 
 

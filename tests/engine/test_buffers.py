@@ -14,7 +14,7 @@ from jitnet.engine.plan import Mode, Plan
 from jitnet.engine.program import Program
 from jitnet.engine.stages import stages_of
 from jitnet.engine.workspace import MemoryBlock
-from jitnet.kernels.add import add_backward as copying
+from jitnet.kernels.merge import add_backward as copying
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import new_clock
 from tests.reference import assert_close

@@ -7,6 +7,7 @@ import jitnet as jn
 from jitnet.engine.buffers import buffer_of
 from jitnet.engine.tape import PlainKey, PlainPasses
 from jitnet.graph import INPUT, OUTPUT, Spec
+from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.layers.merge import Add
 from jitnet.layers.tracing import Parameters, Tracer, store_of
 from jitnet.runtime.clock import new_clock
@@ -32,11 +33,14 @@ def graph_of(build):
 def test_a_dense_net_is_a_few_calls_and_its_input_has_no_gradient():
     plan, _ = plan_of(jn.Net(8, [jn.Dense(9, activation="relu"), jn.Dense(9)]), 16)
     assert names_of(plan.forward_actions) == ["dense_forward"] * 2
-    assert [call.arguments["floor"] for call in plan.forward_actions] == [0, -np.inf]
+    assert [call.arguments["epilogue"] for call in plan.forward_actions] == [
+        (0, np.inf),
+        NO_EPILOGUE,
+    ]
     assert names_of(plan.backward_actions) == [
         "dense_backward_weights",
         "dense_backward_input",
-        "activation_backward.relu",
+        "epilogue_backward",
         "dense_backward_weights",
     ]
 
@@ -48,12 +52,41 @@ def test_a_dense_net_is_a_few_calls_and_its_input_has_no_gradient():
 )
 def test_a_relu_is_applied_by_the_pass_before_it(layer):
     calls = forward_calls([layer, jn.Activation("relu")], SERVING, (4, 4, 3))
-    assert calls[-1].arguments["floor"] == 0
+    assert calls[-1].arguments["epilogue"] == (0, np.inf)
+
+
+@pytest.mark.parametrize("mode", [TRAINING, SERVING])
+def test_a_clip_is_an_epilogue_only_where_no_gradient_passes_it(mode):
+    layers = [jn.Dense(9, activation="relu6"), jn.Dense(9), jn.Clip(None, 2)]
+    first, second, *rest = forward_calls(layers, mode)
+    assert first.arguments["epilogue"] == (0, 6)
+    assert second.arguments["epilogue"] == (NO_EPILOGUE if mode.gradients else (-np.inf, 2))
+    assert names_of(rest) == ["clip_forward"] * mode.gradients
+
+
+@pytest.mark.parametrize("name", ["relu", "relu6", "hardtanh"])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_a_step_through_epilogues_follows_the_plain_passes(rng, name, pooled):
+    pool = [jn.MaxPool(3)] * pooled
+    layers = [jn.Conv(16, 5), *pool, jn.Activation(name), jn.Dense(9, activation=name), jn.Dense(1)]
+    net = jn.Net((13, 13, 2), layers, loss="mse", seed=0)
+    x, y = 5 * rng.normal(size=(32, 13, 13, 2)), rng.normal(size=32)
+    assert_close(net.predict(x), np.asarray(net.forward(x)).reshape(32, 1))
+    gradient, before = net.gradient_and_score(x, y)[0].flat.copy(), net.params.copy()
+    jn.Trainer(net, jn.SGD(1.0, momentum=0)).step(x, y)
+    assert_close(before - net.params, gradient, scale=abs(gradient).max())
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_an_epilogue_keeps_a_nan(rows):
+    net = jn.Net(20, [jn.Dense(20, activation="relu6"), jn.Dense(20), jn.Clip(-1, 1)])
+    net.layers[0].params["W"][3, 3] = np.nan
+    assert np.isnan(net.predict(np.ones((rows, 20)))).all()
 
 
 def test_a_plain_plan_folds_and_shares_nothing():
     calls = forward_calls([jn.Dense(9, activation="relu")], PLAIN)
-    assert calls[0].arguments["floor"] == -np.inf
+    assert calls[0].arguments["epilogue"] == NO_EPILOGUE
     assert not is_in_place(calls[1])
 
 
@@ -79,7 +112,7 @@ def test_frozen_layers_at_the_front_have_no_backward_calls():
     assert names_of(plan_of(net, 16)[0].backward_actions) == ["dense_backward_weights"]
 
 
-def test_a_value_with_two_readers_is_neither_overwritten_nor_floored():
+def test_a_value_with_two_readers_is_neither_overwritten_nor_clamped():
     def build(tracer, x):
         z = tracer.call(jn.Dense(4), x)
         viewed = tracer.call(jn.Reshape(4), z)
@@ -87,7 +120,7 @@ def test_a_value_with_two_readers_is_neither_overwritten_nor_floored():
 
     plan, signals = plan_of(graph_of(build), 16, SERVING)
     dense, relu = calls_of(plan.forward_actions)
-    assert dense.arguments["floor"] == -np.inf
+    assert dense.arguments["epilogue"] == NO_EPILOGUE
     assert not is_in_place(relu)
     assert buffer_of(signals["a"].w) is not buffer_of(signals["z"].w)
 

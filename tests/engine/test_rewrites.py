@@ -56,7 +56,7 @@ def test_cutting_one_outputs_link_leaves_the_other_output_whole():
         (lambda: [jn.Conv(3, 1), jn.Activation("relu"), jn.MaxPool(2)], ["ConvPool"]),
         (lambda: [jn.Conv(3, 1), jn.MaxPool(2), jn.Activation("relu")], ["ConvPool"]),
         (lambda: [jn.Conv(3, 1), jn.MaxPool(2), jn.MaxPool(2)], ["ConvPool", "MaxPool"]),
-        (lambda: [jn.Activation("relu"), jn.MaxPool(2)], ["MaxPool", "relu"]),
+        (lambda: [jn.Activation("relu"), jn.MaxPool(2)], ["MaxPool"]),
         (lambda: [jn.Activation("relu"), jn.Residual([jn.MaxPool(1)])], ["relu", "MaxPool", "Add"]),
         (lambda: [jn.Conv(3, 1, activation="gelu"), jn.MaxPool(2)], ["Conv", "gelu", "MaxPool"]),
         (lambda: [jn.Conv(3, 1), jn.Residual([jn.MaxPool(1)])], ["Conv", "MaxPool", "Add"]),

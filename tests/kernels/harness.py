@@ -5,12 +5,14 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
+from jitnet.kernels.epilogue import Epilogue
 from jitnet.runtime.chunks import Chunks, cut
 from jitnet.runtime.native.target import JIT_DISABLED
 
 GUARD = 40  # values on each side: more than two of the widest vectors
 POISON = {np.dtype("float32"): np.nan, np.dtype("float64"): np.nan, np.dtype("uint8"): 255}
 
+CLAMP = Epilogue(-0.25, 0.5)  # usual values meet both limits
 seeds = st.integers(0, 2**32)
 batches = st.integers(1, 5)
 sides = st.integers(1, 4 if JIT_DISABLED else 7)

@@ -3,11 +3,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels import conv, depthwise
-from jitnet.kernels.math.matmul import NO_FLOOR
+from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.window import Window
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.native.target import JIT_DISABLED
-from tests.kernels.harness import Bench, blocks, cuts, depths, seeds, sides, summed
+from tests.kernels.harness import CLAMP, Bench, blocks, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 
 PASSES = {
@@ -33,7 +33,9 @@ geometries = st.tuples(
 )
 
 
-def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu, pad=layers.NO_PAD):
+def check(
+    kind, seed, chunks, geometry, groups, channels, filters, bias, clamped, pad=layers.NO_PAD
+):
     forward, backward_input, backward_weights = PASSES[kind]
     bench, (size, stride, dilation, slack) = Bench(seed), geometry
     height, width = (np.subtract(size, 1) * dilation + 1 + slack).tolist()
@@ -47,9 +49,9 @@ def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu, p
     )
     x, w, b, dz = map(bench.input, (x, w, b, dz))
 
-    z, floor = bench.output(dz.size), 0.0 if relu else NO_FLOOR
-    bench.run(forward, z, x, w, b, floor, window, chunks)
-    assert_close(z, np.maximum(expected, floor), scale=1 + abs(expected).max())
+    z, epilogue = bench.output(dz.size), CLAMP if clamped else NO_EPILOGUE
+    bench.run(forward, z, x, w, b, epilogue, window, chunks)
+    assert_close(z, np.clip(expected, *epilogue), scale=1 + abs(expected).max())
 
     dx = bench.output(x.size)
     bench.run(backward_input, dx, dz, w, window, cut(chunks.total, chunks.size))
@@ -74,13 +76,13 @@ def check(kind, seed, chunks, geometry, groups, channels, filters, bias, relu, p
 )
 @example(0, cut(2, 2), ((1, 1), (1, 1), (1, 1), (11, 12)), 1, 3, 2, True, False)
 @example(0, cut(1, 1, 2), ((7, 7), (2, 2), (1, 1), (1, 2)), 1, 6, 2, False, True)
-def test_conv(seed, chunks, geometry, groups, channels, filters, bias, relu):
-    check("conv", seed, chunks, geometry, groups, channels, filters, bias, relu)
+def test_conv(seed, chunks, geometry, groups, channels, filters, bias, clamped):
+    check("conv", seed, chunks, geometry, groups, channels, filters, bias, clamped)
 
 
 @given(
     seeds, cuts(), geometries, depths, st.booleans(), st.booleans(), pairs(pairs(st.integers(0, 4)))
 )
 @example(0, cut(1, 1), ((2, 5), (1, 1), (1, 1), (0, 40)), 67, True, True, ((1, 0), (2, 2)))
-def test_depthwise(seed, chunks, geometry, depth, bias, relu, pad):
-    check("depthwise", seed, chunks, geometry, depth, 1, 1, bias, relu, pad)
+def test_depthwise(seed, chunks, geometry, depth, bias, clamped, pad):
+    check("depthwise", seed, chunks, geometry, depth, 1, 1, bias, clamped, pad)

@@ -3,10 +3,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels.dense import dense_backward_input, dense_backward_weights, dense_forward
-from jitnet.kernels.math.matmul import BLOCK_ROWS, BLOCK_TERMS, NO_FLOOR, WIDEST_PANEL
+from jitnet.kernels.epilogue import NO_EPILOGUE
+from jitnet.kernels.math.matmul import BLOCK_ROWS, BLOCK_TERMS, WIDEST_PANEL
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.native.target import JIT_DISABLED
-from tests.kernels.harness import Bench, blocks, seeds, summed
+from tests.kernels.harness import CLAMP, Bench, blocks, seeds, summed
 from tests.reference import assert_close, layers
 
 sizes = st.integers(1, 12 if JIT_DISABLED else 70)
@@ -19,7 +20,7 @@ sizes = st.integers(1, 12 if JIT_DISABLED else 70)
 @example(0, 2, 3, max(BLOCK_TERMS, 3 * WIDEST_PANEL) + 5, 1000, 3, True, False)
 @example(0, 5, 256, 4 * WIDEST_PANEL + 1, 1000, 1, True, False)  # for dW, X is copied
 @example(0, 9, 5 * WIDEST_PANEL, 5 * WIDEST_PANEL, 1000, 4, True, False)
-def test_dense(seed, n, inputs, units, block, parts, bias, relu):
+def test_dense(seed, n, inputs, units, block, parts, bias, clamped):
     bench, chunks = Bench(seed), cut(n, block, parts)
     x, w, dz = bench.normal(n, inputs), bench.normal(inputs, units), bench.normal(n, units)
     b = bench.normal(units * bias)
@@ -27,9 +28,9 @@ def test_dense(seed, n, inputs, units, block, parts, bias, relu):
     expected_dx, expected_dw, expected_db = backward(dz)
     x, w, b, dz = map(bench.input, (x, w, b, dz))
 
-    z, floor = bench.output(n, units), 0.0 if relu else NO_FLOOR
-    bench.run(dense_forward, z, x, w, b, floor, inputs, units, chunks)
-    assert_close(z, np.maximum(expected, floor), scale=inputs**0.5)
+    z, epilogue = bench.output(n, units), CLAMP if clamped else NO_EPILOGUE
+    bench.run(dense_forward, z, x, w, b, epilogue, inputs, units, chunks)
+    assert_close(z, np.clip(expected, *epilogue), scale=inputs**0.5)
 
     dx = bench.output(n, inputs)
     bench.run(dense_backward_input, dx, dz, w, inputs, units, chunks)
@@ -41,8 +42,8 @@ def test_dense(seed, n, inputs, units, block, parts, bias, relu):
     assert_close(summed(partials, chunks), np.append(expected_dw, expected_db)[:size], scale=n**0.5)
 
 
-def test_a_folded_relu_passes_a_nan_on():
+def test_an_epilogue_passes_a_nan_on():
     bench = Bench(0)
     z, x, w, b = bench.output(1), bench.input([np.nan]), bench.input([1]), bench.input([])
-    bench.run(dense_forward, z, x, w, b, 0.0, 1, 1, cut(1, 1))
+    bench.run(dense_forward, z, x, w, b, CLAMP, 1, 1, cut(1, 1))
     assert np.isnan(z[0])

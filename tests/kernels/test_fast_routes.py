@@ -14,7 +14,7 @@ import jitnet as jn
 from jitnet.engine import cuts
 from jitnet.engine.routes import conv1d, dense, winners
 from jitnet.engine.routes.winograd import Winograd
-from jitnet.kernels.fast import few_units
+from jitnet.kernels.fast import few_rows
 from jitnet.runtime.native.target import JIT_DISABLED
 from jitnet.runtime.simd import LANES
 from tests.engine.plans import kernels_in, plan_of
@@ -100,11 +100,11 @@ def test_a_pool_that_leaves_out_the_last_rows_and_columns(seed, shape, winograd,
 @given(seeds, small, depths, depths, st.booleans(), st.booleans())
 def test_few_rows(seed, rows, inputs, units, bias, shared):
     layers = [jn.Dense(units, activation="relu", bias=bias), jn.Dense(inputs, bias=bias)]
-    with forcing(shared=shared), mock.patch.object(few_units, "MOST_UNITS", 0):
+    with forcing(shared=shared), mock.patch.object(few_rows, "MOST_UNITS", 0):
         assert_like_plain(random_net(inputs, layers, seed), rows, "few_rows_backward_input")
 
 
-@given(seeds, small, depths, st.integers(1, few_units.MOST_UNITS), st.booleans())
+@given(seeds, small, depths, st.integers(1, few_rows.MOST_UNITS), st.booleans())
 def test_few_units(seed, rows, inputs, units, bias):
     layers = [jn.Dense(inputs), jn.Dense(units, activation="relu", bias=bias), jn.Dense(2)]
     assert_like_plain(random_net(3, layers, seed), rows, "few_units_backward_input")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jitnet.kernels import losses
 from jitnet.kernels.losses import Scoring
-from jitnet.kernels.sampling import sample_backward, sample_forward
+from jitnet.kernels.noise import sample_backward, sample_forward
 from jitnet.runtime.arrays import NOTHING
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import FIRST_ROW, SEED, STEP, new_clock

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jitnet.kernels.add import add_backward
+from jitnet.kernels.merge import add_backward
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench
 from tests.reference import assert_close

@@ -3,27 +3,32 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.add import add_backward, add_forward
 from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
-from jitnet.kernels.math import NO_FLOOR
-from jitnet.kernels.multiply import dot_backward, dot_forward, multiply_elements
+from jitnet.kernels.epilogue import NO_EPILOGUE
+from jitnet.kernels.merge import (
+    add_backward,
+    add_forward,
+    dot_backward,
+    dot_forward,
+    multiply_elements,
+)
 from jitnet.kernels.normalize import normalize_backward, normalize_forward
 from jitnet.runtime.chunks import cut
-from tests.kernels.harness import Bench, cuts, depths, seeds, sides
+from tests.kernels.harness import CLAMP, Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close, layers
 
 few = st.integers(0, 9)
 
 
-@given(seeds, cuts(), depths, st.sampled_from([1.0, -1.0]), st.sampled_from([0.0, NO_FLOOR]))
-def test_add_and_subtract(seed, chunks, width, sign, floor):
+@given(seeds, cuts(), depths, st.sampled_from([1.0, -1.0]), st.sampled_from([NO_EPILOGUE, CLAMP]))
+def test_add_and_subtract(seed, chunks, width, sign, epilogue):
     bench = Bench(seed)
     a, b, dy = bench.normal(3, chunks.total, width)
     expected, backward = (layers.add if sign > 0 else layers.subtract)(a, b)
     y, db = bench.output(*a.shape), bench.output(*a.shape)
-    bench.run(add_forward, y, bench.input(a), bench.input(b), sign, floor, width, chunks)
+    bench.run(add_forward, y, bench.input(a), bench.input(b), sign, epilogue, width, chunks)
     bench.run(add_backward, db, bench.input(dy), sign, width, chunks)
-    assert_close(y, np.maximum(expected, floor), 1e-6)
+    assert_close(y, np.clip(expected, *epilogue), 1e-6)
     assert_close(db, backward(dy)[1], 0)
 
 
@@ -94,7 +99,7 @@ def test_spread(seed, chunks, pixels, depth):
 def test_a_nan_is_not_swallowed(at):
     x, lengths = np.ones(17, np.float32), np.zeros(1)
     x[at], y = np.nan, np.zeros(17, np.float32)
-    add_forward(y, x, x, 1.0, 0.0, 17, cut(1, 1))
+    add_forward(y, x, x, 1.0, CLAMP, 17, cut(1, 1))
     assert np.flatnonzero(np.isnan(y)).tolist() == [at]
     normalize_forward(y, lengths, x, 1, 17, cut(1, 1))
     assert np.isnan(y).all()

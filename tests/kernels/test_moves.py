@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.gather import gather_backward, gather_forward, runs_of
-from jitnet.kernels.sequence.moves import reverse_steps, shift_steps
+from jitnet.kernels.channels import gather_backward, gather_forward, runs_of
+from jitnet.kernels.sequence.steps import reverse_steps, shift_steps
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close

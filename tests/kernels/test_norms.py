@@ -2,17 +2,20 @@ import numpy as np
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from jitnet.kernels import affine
 from jitnet.kernels import batch_norm as bn
+from jitnet.kernels.activations import prelu_backward, prelu_forward
+from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.group_norm import group_norm_backward, group_norm_forward
-from jitnet.kernels.layer_norm import layer_norm_backward, layer_norm_forward
+from jitnet.kernels.layer_norm import (
+    layer_norm_backward,
+    layer_norm_forward,
+    rms_norm_backward,
+    rms_norm_forward,
+)
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
-from jitnet.kernels.math.matmul import NO_FLOOR
 from jitnet.kernels.math.spans import SUMMED_ROWS
-from jitnet.kernels.prelu import prelu_backward, prelu_forward
-from jitnet.kernels.rms_norm import rms_norm_backward, rms_norm_forward
 from jitnet.runtime.chunks import cut
-from tests.kernels.harness import Bench, cuts, depths, seeds, sides, summed
+from tests.kernels.harness import CLAMP, Bench, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 
 EPS, MOMENTUM = 2**-6, 0.25
@@ -32,12 +35,12 @@ def test_batch_norm(seed, chunks, pixels, depth, mean):
 
     norm, (x, dy, params) = bn.Norm(pixels, depth, EPS, MOMENTUM), map(bench.input, (x, dy, params))
     sums, moments = bench.output(chunks.last, 3, depth, dtype=np.float64), bench.output(3, depth)
-    state, table = bench.writable(old_state), bench.output(affine.coefficients_size(depth))
+    state, table = bench.writable(old_state), bench.output(bn.coefficients_size(depth))
     y, dx, grads = bench.output(*shape), bench.output(*shape), bench.output(2, depth)
     bench.run(bn.batch_norm_sums, sums, x, norm, chunks)
     bench.run(bn.batch_norm_statistics, moments, state, sums, norm, chunks)
     bench.run(bn.batch_norm_coefficients, table, moments, params, norm)
-    bench.run(affine.affine_forward, y, x, table, NO_FLOOR, pixels, depth, chunks)
+    bench.run(bn.affine_forward, y, x, table, NO_EPILOGUE, pixels, depth, chunks)
     np.testing.assert_allclose(state, np.ravel(expected_state), rtol=2e-5, atol=1e-6)
     assert_close(y, expected)
 
@@ -49,15 +52,18 @@ def test_batch_norm(seed, chunks, pixels, depth, mean):
 
 
 @given(seeds, cuts(), sides, depths, st.booleans())
-def test_affine(seed, chunks, pixels, depth, relu):
+def test_affine(seed, chunks, pixels, depth, clamped):
     bench, shape = Bench(seed), (chunks.total, pixels, depth)
     x, dy, (scale, offset) = bench.normal(*shape), bench.normal(*shape), bench.normal(2, depth)
-    table, floor = bench.input(affine.constant_coefficients(scale, offset)), 0 if relu else NO_FLOOR
+    table, epilogue = (
+        bench.input(bn.constant_coefficients(scale, offset)),
+        CLAMP if clamped else NO_EPILOGUE,
+    )
 
     y, dx = bench.output(*shape), bench.output(*shape)
-    bench.run(affine.affine_forward, y, bench.input(x), table, floor, pixels, depth, chunks)
-    bench.run(affine.affine_backward, dx, bench.input(dy), table, pixels, depth, chunks)
-    assert_close(y, np.maximum(x * scale + offset, floor), scale=1)
+    bench.run(bn.affine_forward, y, bench.input(x), table, epilogue, pixels, depth, chunks)
+    bench.run(bn.affine_backward, dx, bench.input(dy), table, pixels, depth, chunks)
+    assert_close(y, np.clip(x * scale + offset, *epilogue), scale=1)
     assert_close(dx, dy * scale)
 
 
@@ -65,9 +71,9 @@ def test_affine(seed, chunks, pixels, depth, relu):
 def test_standardizing(seed, chunks, depth):
     bench = Bench(seed)
     x, mean, std = bench.normal(chunks.total, depth), bench.normal(depth), bench.normal(depth) ** 2
-    table, y = bench.writable(np.zeros(affine.coefficients_size(depth))), bench.output(x.size)
-    bench.run(affine.standardizing_coefficients, table, bench.input(mean), bench.input(std))
-    bench.run(affine.affine_forward, y, bench.input(x), table, NO_FLOOR, 1, depth, chunks)
+    table, y = bench.writable(np.zeros(bn.coefficients_size(depth))), bench.output(x.size)
+    bench.run(bn.standardizing_coefficients, table, bench.input(mean), bench.input(std))
+    bench.run(bn.affine_forward, y, bench.input(x), table, NO_EPILOGUE, 1, depth, chunks)
     np.testing.assert_allclose(y, ((x - mean) / std).ravel(), rtol=1e-6)
 
 
@@ -133,8 +139,8 @@ def test_rms_norm(seed, chunks, pixels, depth, size):
 @given(seeds, cuts(), sides, st.integers(1, 3), depths, st.sampled_from([0, 1000]), st.booleans())
 @example(0, cut(2, 1), 2 * SUMMED_ROWS + 3, 2, 3, 1000, False)
 @example(0, ENDS_IN_EMPTY_CHUNKS, 1, 3, 1, 0, False)
-def test_group_norm(seed, chunks, pixels, groups, channels, mean, relu):
-    depth, floor = groups * channels, 0 if relu else NO_FLOOR
+def test_group_norm(seed, chunks, pixels, groups, channels, mean, clamped):
+    depth, epilogue = groups * channels, CLAMP if clamped else NO_EPILOGUE
     bench, shape = Bench(seed), (chunks.total, pixels, depth)
     x, dy = np.float32(mean + bench.normal(*shape)).astype(float), bench.normal(*shape)
     params = bench.normal(2, depth)
@@ -144,12 +150,12 @@ def test_group_norm(seed, chunks, pixels, groups, channels, mean, relu):
     x, dy, params = map(bench.input, (x, dy, params))
     y, moments = bench.output(*shape), bench.output(chunks.total, groups, 2, dtype=np.float64)
     sums = bench.output(chunks.last, 3, depth, dtype=np.float64)
-    scratch = sums, bench.output(chunks.last, affine.coefficients_size(depth))
+    scratch = sums, bench.output(chunks.last, bn.coefficients_size(depth))
     dx, partials, totals = gradient_buffers(bench, shape, 2 * depth, chunks)
     rest = bn.Norm(pixels, depth, EPS, 0.0), groups, chunks
-    bench.run(group_norm_forward, y, moments, *scratch, x, params, floor, *rest)
+    bench.run(group_norm_forward, y, moments, *scratch, x, params, epilogue, *rest)
     bench.run(group_norm_backward, dx, partials, totals, *scratch, dy, x, moments, params, *rest)
-    assert_close(y, np.maximum(expected, floor), scale=abs(expected).max())
+    assert_close(y, np.clip(expected, *epilogue), scale=abs(expected).max())
     assert_close(dx, expected_dx, scale=1 + abs(expected_dx).max())
     assert_close(summed(partials, chunks), expected_grads)
     assert pixels * channels > 1 or not dx.any()

@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 
 from jitnet.kernels.math import row_major, transposed
-from jitnet.kernels.math.matmul import BLOCK_ROWS, BLOCK_TERMS, TALLEST_TILE, WIDEST_PANEL
-from jitnet.kernels.math.panels import multiply_panels, pack_panels, panels_size
+from jitnet.kernels.math.matmul import (
+    BLOCK_ROWS,
+    BLOCK_TERMS,
+    TALLEST_TILE,
+    WIDEST_PANEL,
+    multiply_panels,
+    pack_panels,
+    panels_size,
+)
 from tests.kernels.harness import Bench
 from tests.reference import assert_close
 

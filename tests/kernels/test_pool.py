@@ -3,13 +3,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jitnet.kernels import pool
-from jitnet.kernels.global_max_pool import global_max_pool_backward, global_max_pool_forward
-from jitnet.kernels.math.matmul import NO_FLOOR
-from jitnet.kernels.maxout import maxout_backward, maxout_forward
+from jitnet.kernels.activations import maxout_backward, maxout_forward
+from jitnet.kernels.epilogue import NO_EPILOGUE
+from jitnet.kernels.pool import global_max_pool_backward, global_max_pool_forward
 from jitnet.kernels.window import Window
 from jitnet.runtime.arrays import NOTHING
 from jitnet.runtime.chunks import cut
-from tests.kernels.harness import Bench, cuts, depths, seeds, sides
+from tests.kernels.harness import CLAMP, Bench, cuts, depths, seeds, sides
 from tests.reference import assert_close, layers
 
 
@@ -36,12 +36,12 @@ def test_max_pool(seed, chunks, down, across, depth):
     dy = bench.normal(*expected.shape)
 
     winners, dx = bench.output(dy.size), bench.output(x.size)
-    for kept, floor in ((NOTHING, 0.0), (winners, NO_FLOOR)):
+    for kept, epilogue in ((NOTHING, CLAMP), (winners, NO_EPILOGUE)):
         y = bench.output(dy.size)
-        bench.run(pool.max_pool_forward, y, kept, bench.input(x), floor, window, chunks)
-        assert_close(y, np.maximum(expected, floor), 0)
+        bench.run(pool.max_pool_forward, y, kept, bench.input(x), epilogue, window, chunks)
+        assert_close(y, np.clip(expected, *epilogue), 0)
     samples = cut(chunks.total, chunks.size)
-    bench.run(pool.max_pool_backward, bench.input(dy), winners, dx, 0, window, samples)
+    bench.run(pool.max_pool_backward, bench.input(dy), winners, dx, NO_EPILOGUE, window, samples)
     assert_close(dx, backward(dy))
 
 
@@ -53,8 +53,8 @@ def test_avg_pool(seed, chunks, down, across, depth):
     dy = bench.normal(*expected.shape)
 
     y, dx = bench.output(dy.size), bench.output(x.size)
-    bench.run(pool.avg_pool_forward, y, NOTHING, bench.input(x), NO_FLOOR, window, chunks)
-    bench.run(pool.avg_pool_backward, bench.input(dy), NOTHING, dx, 0, window, chunks)
+    bench.run(pool.avg_pool_forward, y, NOTHING, bench.input(x), NO_EPILOGUE, window, chunks)
+    bench.run(pool.avg_pool_backward, bench.input(dy), NOTHING, dx, NO_EPILOGUE, window, chunks)
     assert_close(y, expected, scale=1)
     assert_close(dx, backward(dy), scale=1)
 

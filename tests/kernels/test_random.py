@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jitnet.kernels.dropout import dropout
+from jitnet.kernels.noise import dropout
 from jitnet.kernels.resize import Frame
 from jitnet.kernels.step.augment import augment
 from jitnet.runtime.chunks import cut

@@ -2,9 +2,16 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.bilinear import bilinear_backward, bilinear_forward
 from jitnet.kernels.math.spans import sum_partials
-from jitnet.kernels.resize import Frame, Zoom, reframe, upsample_backward, upsample_forward
+from jitnet.kernels.resize import (
+    Frame,
+    Zoom,
+    bilinear_backward,
+    bilinear_forward,
+    reframe,
+    upsample_backward,
+    upsample_forward,
+)
 from jitnet.runtime.chunks import cut
 from tests.kernels.harness import Bench, batches, cuts, depths, seeds, sides
 from tests.reference import assert_close, layers

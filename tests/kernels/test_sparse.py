@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.math import NO_FLOOR
-from jitnet.kernels.sparse import densify, sparse_backward_weights, sparse_forward
+from jitnet.kernels.embedding import densify, sparse_backward_weights, sparse_forward
+from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.step.batches import gather_ragged, gather_starts
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import CURSOR, HALT, new_clock
-from tests.kernels.harness import Bench, cuts, depths, seeds
+from tests.kernels.harness import CLAMP, Bench, cuts, depths, seeds
 from tests.reference import assert_close
 
 IN_TURN = np.zeros(0, np.int64)
@@ -34,14 +34,14 @@ def weight_gradient(bench, entries, starts, dz, width, bias, chunks):
     return grads
 
 
-@given(seeds, cuts(), depths, depths, st.booleans(), st.sampled_from([NO_FLOOR, 0.0]))
-def test_forward(seed, chunks, width, units, bias, floor):
+@given(seeds, cuts(), depths, depths, st.booleans(), st.sampled_from([NO_EPILOGUE, CLAMP]))
+def test_forward(seed, chunks, width, units, bias, epilogue):
     bench = Bench(seed)
     entries, starts, x = random_rows(bench, chunks.total, width)
     w, b, z = bench.normal(width, units), bench.normal(units * bias), bench.output(len(x), units)
-    operands = entries, starts, bench.input(w), bench.input(b), floor
+    operands = entries, starts, bench.input(w), bench.input(b), epilogue
     bench.run(sparse_forward, z, *operands, units, chunks)
-    assert_close(z, np.maximum(x @ w + (b if bias else 0), floor))
+    assert_close(z, np.clip(x @ w + (b if bias else 0), *epilogue))
 
 
 @given(seeds, st.integers(1, 6), depths, depths, depths, st.booleans())
@@ -66,7 +66,7 @@ def test_a_column_outside_the_row_counts_as_the_first(column):
     bench, starts = Bench(0), np.array([0, 1])
     entries, w, x, z = bench.input([column, 2]), [5, 6, 7], bench.output(3), bench.output(1)
     bench.run(densify, x, entries, starts, 3, cut(1, 1))
-    operands = entries, starts, bench.input(w), bench.input([]), NO_FLOOR
+    operands = entries, starts, bench.input(w), bench.input([]), NO_EPILOGUE
     bench.run(sparse_forward, z, *operands, 1, cut(1, 1))
     grads = weight_gradient(bench, entries, starts, np.ones((1, 1)), 3, False, cut(3, 2))
     assert (x.tolist(), z.tolist(), grads.tolist()) == ([2, 0, 0], [10], [2, 0, 0])

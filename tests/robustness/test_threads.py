@@ -12,7 +12,7 @@ import numba
 import pytest
 from threadpoolctl import threadpool_limits
 
-from jitnet.runtime import crew, jit
+from jitnet.runtime import driver, jit
 from jitnet.runtime.native import host, threads
 from tests.robustness.models import X, Y, bits_of, new_trainer
 from tests.robustness.processes import in_new_process
@@ -27,9 +27,9 @@ def on_another_thread(function):
 
 
 def threads_of_predict():
-    crew.CREW.notice[crew.WANTED] = 0
+    driver.HELPERS.notice[driver.WANTED] = 0
     new_trainer().net.predict(X)
-    return 1 + int(crew.CREW.notice[crew.WANTED])
+    return 1 + int(driver.HELPERS.notice[driver.WANTED])
 
 
 def threads_of_forward():
@@ -168,35 +168,35 @@ def test_helpers_have_their_own_stack_size_and_leave_the_programs():
 
 def test_a_helper_spins_only_while_runs_come_back_to_back(monkeypatch):
     """The helper's loop runs here, on a clock that only its naps move."""
-    short, long = crew.SHORT_NAP_SECONDS / 2, 0.1
+    short, long = driver.SHORT_NAP_SECONDS / 2, 0.1
     naps = iter([long] * 20 + [short, short, long] * 5 + [short] * 20 + [long])
     clock, spun = [0.0], []
 
     def sleep():
         clock[0] += next(naps)
 
-    monkeypatch.setattr(crew, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(driver, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     helper = SimpleNamespace(alarm=SimpleNamespace(acquire=sleep))
     with pytest.raises(StopIteration):
-        crew.Helper._serve(helper, lambda: spun.append(False), lambda: spun.append(True))
-    waking = crew.BACK_TO_BACK - 1
+        driver.Helper._serve(helper, lambda: spun.append(False), lambda: spun.append(True))
+    waking = driver.BACK_TO_BACK - 1
     assert spun == [False] * (35 + waking) + [True] * (20 - waking) + [False]
 
 
-def wakings_of_a_helper_mustered_as_it_leaves():
-    entries, mustered = threading.Semaphore(0), threading.Event()
+def wakings_of_a_helper_wakeed_as_it_leaves():
+    entries, wakeed = threading.Semaphore(0), threading.Event()
 
     def work():
         entries.release()
-        mustered.wait()
+        wakeed.wait()
 
     with mock.patch.object(jit.Call, "ready", lambda call: work):
-        crew.CREW.muster(1)
+        driver.HELPERS.wake(1)
     first = entries.acquire(timeout=60)
-    crew.CREW.muster(1)
-    mustered.set()
+    driver.HELPERS.wake(1)
+    wakeed.set()
     return first + entries.acquire(timeout=60)
 
 
 def test_a_helper_on_its_way_to_sleep_is_woken_for_the_next_run():
-    assert in_new_process(wakings_of_a_helper_mustered_as_it_leaves) == 2
+    assert in_new_process(wakings_of_a_helper_wakeed_as_it_leaves) == 2

@@ -15,10 +15,10 @@ import numpy as np
 import psutil
 import pytest
 
-from jitnet.kernels.add import add_forward
 from jitnet.kernels.math import sum_partials
+from jitnet.kernels.merge import add_forward
 from jitnet.runtime import cut, jit
-from jitnet.runtime.native import cache, supply, target, workers
+from jitnet.runtime.native import cache, target, workers
 from tests.robustness.processes import ROOT, in_new_process, posix_only
 
 pytestmark = pytest.mark.skipif(target.JIT_DISABLED, reason="nothing is compiled")
@@ -71,7 +71,7 @@ def with_workers_that_die():
 
 def in_a_frozen_app():
     sys.frozen = True
-    supply.WORKERS = workers.Workers()
+    workers.WORKERS = workers.Workers()
     return results()
 
 
@@ -167,8 +167,8 @@ def test_workers_end_at_once_if_no_thread_can_wait_to_end_them(cold):
 def asking_all_at_once(count):
     """Every thread finds the cache empty, and only then does the first get its turn."""
     sys.frozen = True
-    supply.WORKERS = workers.Workers()
-    at_hand, barrier = supply.WORKERS.at_hand, threading.Barrier(count)
+    workers.WORKERS = workers.Workers()
+    at_hand, barrier = workers.WORKERS.at_hand, threading.Barrier(count)
     compiled, compile_ = [], jit._compile
     jit._compile = lambda symbol: compiled.append(symbol) or compile_(symbol)
 
@@ -178,7 +178,7 @@ def asking_all_at_once(count):
         with at_hand():
             yield
 
-    supply.WORKERS.at_hand = after_the_others
+    workers.WORKERS.at_hand = after_the_others
     with ThreadPoolExecutor(count) as pool:
         list(pool.map(jit.build_all, [[add_forward.symbol]] * count))
     return compiled

@@ -12,7 +12,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.engine import Plan, workspace
-from jitnet.runtime.native import supply
+from jitnet.runtime.native import workers
 from tests.reference import assert_close
 from tests.robustness.processes import in_new_process
 from tests.sequences.small import ids, net_of, regressor, series, tagger
@@ -109,7 +109,7 @@ def test_new_lengths_neither_compile_nor_plan_at_every_step(rng, monkeypatch):
 
     use([9] * 8)
     monkeypatch.setattr(Plan, "__init__", lambda *args: plans.append(plan(*args)))
-    monkeypatch.setattr(supply, "code_for", lambda symbols, *_: pytest.fail(str(symbols)))
+    monkeypatch.setattr(workers, "code_for", lambda symbols, *_: pytest.fail(str(symbols)))
     for _ in range(60):
         use(rng.integers(1, 40, 8))
     assert 0 < len(plans) <= 3 * 3  # three uses, each with room for a few more powers of 2

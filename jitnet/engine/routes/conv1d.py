@@ -2,9 +2,9 @@
 
 from jitnet.engine import Plan, Signal
 from jitnet.engine.cuts import PARTIAL_ROWS, Cuts
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
 from jitnet.kernels.fast import winograd1d as fast
 from jitnet.kernels.fast.winograd_transforms import SIDE
-from jitnet.kernels.math import NO_FLOOR
 from jitnet.kernels.sequence import conv as kernels
 from jitnet.kernels.sequence.conv import WINDOWS, Filters
 from jitnet.kernels.sequence.steps import Slide
@@ -31,11 +31,11 @@ def wire(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, slide: Slide, g
     by_winograd = _suits_winograd(plan, slide, filters)
 
     def convolve(
-        y: Floats, given: Floats, w: Floats, b: Floats, floor: float, how: Filters
+        y: Floats, given: Floats, w: Floats, b: Floats, epilogue: Epilogue, how: Filters
     ) -> Call:
         read, written = (target, source) if how.is_inverse else (source, target)
         chunks = _own_cut(written.cuts, WINDOWS)
-        rest = b, floor, read.starts, written.starts, slide, how, chunks
+        rest = b, epilogue, read.starts, written.starts, slide, how, chunks
         if by_winograd:
             size = SIDE * how.depth * how.filters
             room = 2 * size + w.size if plan.gradients else size
@@ -49,11 +49,11 @@ def wire(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, slide: Slide, g
             w = plan.prepare(kernels.flip_filters, w.size, w, slide.size, filters)
         return kernels.conv1d_forward.bind(y, windows, given, history, w, *rest)
 
-    plan.forward(convolve(z.w, x.w, w, b, z.floor, filters))
+    plan.forward(convolve(z.w, x.w, w, b, z.epilogue, filters))
     if plan.session_steps:
         plan.forward(kernels.keep_history.bind(history, x.w, source.starts, x.size))
     if x.dw is not None:
-        plan.backward(convolve(x.dw, z.gradient, w, NOTHING, NO_FLOOR, inverse))
+        plan.backward(convolve(x.dw, z.gradient, w, NOTHING, NO_EPILOGUE, inverse))
     if plan.learning:
         chunks = _own_cut(target.cuts, target.cuts.rows / (4 * PARTIAL_ROWS))
         kernel, size = kernels.conv1d_backward_weights, WINDOWS * slide.size * x.size

@@ -3,9 +3,9 @@
 from jitnet.engine import Cost, Plan, Signal
 from jitnet.engine.cuts import PRODUCT_ROWS
 from jitnet.kernels import dense
-from jitnet.kernels.activations import ACTIVATIONS
-from jitnet.kernels.fast import few_rows, few_units, packed
-from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR, sum_partials
+from jitnet.kernels.epilogue import NO_EPILOGUE, clip_forward
+from jitnet.kernels.fast import few_rows, packed
+from jitnet.kernels.math import MOST_ADDITIONS, sum_partials
 from jitnet.kernels.math.matmul import L1_FLOATS
 from jitnet.kernels.window import Window
 from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
@@ -19,7 +19,7 @@ def _has_few_rows(plan: Plan, additions: float) -> bool:
 
 def _has_few_units(plan: Plan, x: Signal, z: Signal, *cuts: Chunks) -> bool:
     whole = all(chunks.parts == 1 for chunks in cuts)
-    return _has_few_rows(plan, x.size / LANES) and z.size <= few_units.MOST_UNITS and whole
+    return _has_few_rows(plan, x.size / LANES) and z.size <= few_rows.MOST_UNITS and whole
 
 
 def suits_packing(plan: Plan, w: Floats) -> bool:
@@ -31,13 +31,13 @@ def _few_rows_forward(
 ) -> None:
     inputs, sizes = (x.w, w, b), (x.size, z.size, chunks)
     if chunks.parts == 1:
-        plan.forward(few_rows.few_rows_forward.bind(z.w, *inputs, z.floor, *sizes))
+        plan.forward(few_rows.few_rows_forward.bind(z.w, *inputs, z.epilogue, *sizes))
         return
     parts = plan.allocate(chunks.parts * z.w.size)
-    plan.forward(few_rows.few_rows_forward.bind(parts, *inputs, NO_FLOOR, *sizes))
+    plan.forward(few_rows.few_rows_forward.bind(parts, *inputs, NO_EPILOGUE, *sizes))
     plan.forward(sum_partials.bind(z.w, parts, cut(z.w.size, z.w.size)))
-    if z.floor == 0:
-        plan.forward(ACTIVATIONS["relu"].forward.bind(z.w, z.w, 0.0, z.size, plan.samples))
+    if z.epilogue != NO_EPILOGUE:
+        plan.forward(clip_forward.bind(z.w, z.w, z.epilogue, z.size, plan.samples))
 
 
 def packed_forward(
@@ -45,14 +45,14 @@ def packed_forward(
 ) -> None:
     sizes = w.size // window.out_depth, window.out_depth
     strips = plan.prepare(packed.pack_weights, packed.packed_size(*sizes), w, *sizes)
-    plan.forward(packed.packed_forward.bind(z.w, x.w, strips, b, z.floor, window, chunks))
+    plan.forward(packed.packed_forward.bind(z.w, x.w, strips, b, z.epilogue, window, chunks))
 
 
 def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     chunks = plan.cuts.product(cost)
     if _has_few_units(plan, x, z, chunks):
-        plan.forward(few_units.few_units_forward.bind(z.w, x.w, w, b, z.floor, *sizes, chunks))
+        plan.forward(few_rows.few_units_forward.bind(z.w, x.w, w, b, z.epilogue, *sizes, chunks))
     elif _has_few_rows(plan, short_parts := ceil_div(x.size, few_rows.GROUP * MOST_ADDITIONS)):
         chunks = chunks if short_parts <= chunks.parts else plan.cuts.evenly(1, short_parts)
         _few_rows_forward(plan, x, z, w, b, chunks)
@@ -63,7 +63,7 @@ def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
         pixel = Window(1, 1, x.size, 1, 1, z.size, 1, 1, 1, 1, 0, 0, 1, 1, 1)
         packed_forward(plan, x, z, w, b, pixel, chunks)
     else:
-        plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, z.floor, *sizes, chunks))
+        plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, z.epilogue, *sizes, chunks))
 
 
 def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None:
@@ -72,8 +72,8 @@ def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None
     for_input, for_weights = dense.dense_backward_input, dense.dense_backward_weights
     has_rows = plan.cuts.count is None or chunks.last == chunks.parts  # in every chunk
     if has_rows and _has_few_units(plan, x, z, input_chunks, chunks):
-        for_input = few_units.few_units_backward_input
-        for_weights = few_units.few_units_backward_weights
+        for_input = few_rows.few_units_backward_input
+        for_weights = few_rows.few_units_backward_weights
     elif has_rows and _has_few_rows(plan, z.size / LANES):
         for_input = few_rows.few_rows_backward_input
         for_weights = few_rows.few_rows_backward_weights
@@ -93,7 +93,7 @@ def transposed_product(plan: Plan, x: Signal, z: Signal, w: Floats) -> None:
     plan.forward(product.bind(z.w, x.w, w, *sizes, chunks))
     if x.dw is not None:
         plan.backward(
-            dense.dense_forward.bind(x.dw, z.gradient, w, NOTHING, NO_FLOOR, *sizes, chunks)
+            dense.dense_forward.bind(x.dw, z.gradient, w, NOTHING, NO_EPILOGUE, *sizes, chunks)
         )
     if plan.learning:
         partials = plan.partials(plan.grads, weight_chunks), w.size

@@ -53,7 +53,7 @@ def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     if job.window.groups == 1 and dense.suits_packing(plan, job.w):
         dense.packed_forward(plan, x, z, job.w, job.b, job.window, chunks)
     else:
-        plan.forward(kernel.bind(z.w, x.w, job.w, job.b, z.floor, job.window, chunks))
+        plan.forward(kernel.bind(z.w, x.w, job.w, job.b, z.epilogue, job.window, chunks))
 
 
 def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:

@@ -8,8 +8,8 @@ from jitnet.engine import Cost, Plan, Signal
 from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes import dense
 from jitnet.kernels.sequence import recurrent as kernels
+from jitnet.kernels.sequence.cells import peepholes_backward
 from jitnet.kernels.sequence.recurrent import Cell, Walk
-from jitnet.kernels.sequence.variants import peepholes_backward
 from jitnet.runtime import NOTHING, Chunks, Floats, Ints, ceil_div, cut
 
 FEWEST_ROWS, MOST_ROWS = 8, 32  # of a chunk, which share each reading of U

@@ -4,8 +4,13 @@ import numpy as np
 
 from jitnet.engine import Plan, Signal
 from jitnet.engine.plan import RowUse
-from jitnet.kernels import sparse
-from jitnet.kernels.embedding import NONE, embedding_backward, embedding_forward
+from jitnet.kernels.embedding import (
+    NONE,
+    embedding_backward,
+    embedding_forward,
+    sparse_backward_weights,
+    sparse_forward,
+)
 from jitnet.kernels.math import sum_rows
 from jitnet.kernels.step.lazy import add_entries, add_lookups
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, cut
@@ -39,7 +44,7 @@ def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -
 def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     assert x.sparse is not None
     rows = x.w, x.sparse
-    plan.forward(sparse.sparse_forward.bind(z.w, *rows, w, b, z.floor, z.size, plan.samples))
+    plan.forward(sparse_forward.bind(z.w, *rows, w, b, z.epilogue, z.size, plan.samples))
     if plan.learning and plan.lazy_table:
         plan.lazy_table.uses.append(RowUse(x.w.size // 2, add_entries, (z.gradient, *rows)))
         if b.size:
@@ -48,4 +53,4 @@ def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> No
         scratch, chunks = by_rows(plan, x.size, z.size, x.w.size // 2)
         outputs = plan.grads, *scratch
         inputs = z.gradient, *rows, plan.undisturbed_steps()
-        plan.weight_gradient(sparse.sparse_backward_weights.bind(*outputs, *inputs, z.size, chunks))
+        plan.weight_gradient(sparse_backward_weights.bind(*outputs, *inputs, z.size, chunks))

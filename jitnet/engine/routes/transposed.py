@@ -3,7 +3,8 @@
 from jitnet.engine import Plan, Signal
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels import conv, conv_transpose
-from jitnet.kernels.math import MOST_ADDITIONS, NO_FLOOR
+from jitnet.kernels.epilogue import NO_EPILOGUE
+from jitnet.kernels.math import MOST_ADDITIONS
 from jitnet.kernels.window import Window
 from jitnet.runtime import NOTHING, ceil_div
 
@@ -27,7 +28,7 @@ def needs_totals(window: Window) -> bool:
 
 def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     window, chunks = job.window, plan.cuts.whole_samples(job.cost)
-    shared = x.w, job.w, job.b, z.floor, window
+    shared = x.w, job.w, job.b, z.epilogue, window
     if _is_tiled(window):
         chunks = plan.cuts.product(job.cost)
         biases = plan.scratch(window.size_x * window.depth, chunks)
@@ -43,7 +44,7 @@ def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     window, dz = job.window, z.gradient
     if x.dw is not None:
         chunks = plan.cuts.product(job.cost)
-        plan.backward(conv.conv_forward.bind(x.dw, dz, job.w, NOTHING, NO_FLOOR, window, chunks))
+        plan.backward(conv.conv_forward.bind(x.dw, dz, job.w, NOTHING, NO_EPILOGUE, window, chunks))
     if not plan.learning:
         return
     dw, db = job.grads[: job.w.size], job.grads[job.w.size :]

@@ -82,6 +82,6 @@ def backward(
         stride_x=window.stride_x * pool.stride_x,
     )
     outputs = NOTHING if x.dw is None else x.dw, plan.partials(total, chunks), total.size
-    inputs = y.gradient, y.w, winners, x.w, rows, offsets, cells
-    arguments = *outputs, *inputs, y.floor, fields, _band(window, pool), chunks
+    inputs = y.gradient, winners, x.w, rows, offsets, cells
+    arguments = *outputs, *inputs, fields, _band(window, pool), chunks
     plan.backward(kernels.winners_backward.bind(*arguments))

@@ -139,7 +139,7 @@ class Winograd:
         if self._shares_points:
             self._forward_by_points(x, z, strip, tiling)
             return
-        settings = z.floor, window, strip, self._batch(chunks), chunks
+        settings = z.epilogue, window, strip, self._batch(chunks), chunks
         v, m = self._scratch(chunks)
         plan.forward(kernels.winograd_forward.bind(z.w, v, m, x.w, self.u, w, b, *settings))
 
@@ -151,7 +151,7 @@ class Winograd:
         plan.forward(
             tiling.inputs.bind(v, x.w, window, by_tile),
             kernels.winograd_products.bind(m, v, self.u, window, strip, tiles, by_point),
-            tiling.outputs.bind(z.w, m, x.w, self.job.w, self.job.b, z.floor, window, by_tile),
+            tiling.outputs.bind(z.w, m, x.w, self.job.w, self.job.b, z.epilogue, window, by_tile),
         )
 
     def backward(self, x: Signal, z: Signal) -> None:

@@ -10,10 +10,11 @@ binned: the inputs that have bins.  places: (n, binned, 2), the j and f of each 
 
 from jitnet.kernels.bins import GAIN, unclipped_fill
 from jitnet.kernels.embedding import row_of
+from jitnet.kernels.epilogue import Epilogue, finished
 from jitnet.kernels.math import add_to, clear, sum_rows
 from jitnet.kernels.math.functions import clip
 from jitnet.runtime import Chunks, Floats, Ints, njit, prange, share, span
-from jitnet.runtime.simd import LANES, at_least, lane_sum, load, splat, store
+from jitnet.runtime.simd import LANES, lane_sum, load, splat, store
 
 
 @njit()
@@ -40,10 +41,10 @@ def binned_forward(
     table: Floats,
     starts: Ints,
     binned: Ints,
-    floor: float,
+    epilogue: Epilogue,
     chunks: Chunks,
 ) -> None:
-    """Z = max(floor, Z + bins(X) W). Parallel over samples."""
+    """Z = finished(Z + bins(X) W). Parallel over samples."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         inputs, bins = starts.size - 1, table.size // 3
@@ -65,7 +66,7 @@ def binned_forward(
                 for place in range(at, at + 2 * binned.size, 2):
                     row, rising = int(places[place]) * units + unit, GAIN * places[place + 1]
                     total = total + splat(load(sums, row, count) + rising * load(w, row, count))
-                store(z, sample * units + unit, at_least(total, floor), count)
+                store(z, sample * units + unit, finished(total, epilogue), count)
 
 
 @njit(parallel=True)

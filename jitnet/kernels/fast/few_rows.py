@@ -5,9 +5,19 @@ once, in the order in which it lies in memory, and all cut it by rows, as the up
 each core keeps the same weights in its cache. Their arguments are the plain passes'.
 """
 
-from jitnet.kernels.math import NO_FLOOR, clear, copy, sum_rows
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue, finished
+from jitnet.kernels.math import clear, copy, sum_rows
 from jitnet.runtime import Chunks, Floats, inline, njit, prange, share, span
-from jitnet.runtime.simd import LANES, Vector, at_least, lane_sum, load, splat, store
+from jitnet.runtime.simd import (
+    LANES,
+    Vector,
+    lane_sum,
+    load,
+    load_strided,
+    splat,
+    store,
+    store_strided,
+)
 
 MOST_ROWS = 3
 GROUP = 4  # rows of W that are read side by side
@@ -30,14 +40,14 @@ def few_rows_forward(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     inputs: int,
     units: int,
     chunks: Chunks,
 ) -> None:
     """z = b + the sum of W's rows, each times its input. Parallel over samples and inputs.
 
-    With several parts, z has a copy for each, to be added up afterwards, and there is no floor.
+    With several parts, z has a copy for each, to be added up afterwards, with no epilogue.
     """
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
@@ -52,7 +62,7 @@ def few_rows_forward(
                 clear(z, at, at + units)
         for first in range(top, bottom, GROUP):
             i, j, k, m = group_rows(first, bottom)
-            group_floor = splat(floor if m == inputs - 1 else NO_FLOOR)
+            if_last = epilogue if m == inputs - 1 else NO_EPILOGUE
             for sample in range(start, stop):
                 x_at, at = sample * inputs, origin + sample * units
                 xi, xj = factor(x, x_at, first, bottom), factor(x, x_at, first + 1, bottom)
@@ -61,7 +71,7 @@ def few_rows_forward(
                     n = units - unit
                     total = xi * load(w, i * units + unit, n) + xj * load(w, j * units + unit, n)
                     total += xk * load(w, k * units + unit, n) + xm * load(w, m * units + unit, n)
-                    store(z, at + unit, at_least(total + load(z, at + unit, n), group_floor), n)
+                    store(z, at + unit, finished(total + load(z, at + unit, n), if_last), n)
 
 
 @njit(parallel=True)
@@ -105,4 +115,69 @@ def few_rows_backward_weights(
                     so_far = load(partials, to, n) if sample > start else splat(0)
                     store(partials, to, so_far + value * load(dz, sample * units + unit, n), n)
         if part == 0 and size > inputs * units:
+            sum_rows(partials[at + inputs * units : at + size], dz, start * units, stop * units)
+
+
+# The dense passes for a few samples and only a few units, as in a net's last layer.
+#
+# A row of W would leave most of a vector empty, so vectors run down its columns instead.
+# The arguments are the plain passes', with one part.
+
+MOST_UNITS = 5
+
+
+@njit(parallel=True)
+def few_units_forward(
+    z: Floats,
+    x: Floats,
+    w: Floats,
+    b: Floats,
+    epilogue: Epilogue,
+    inputs: int,
+    units: int,
+    chunks: Chunks,
+) -> None:
+    """z[unit] = b[unit] + the dot product of x with that column of W. Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            for unit in range(units):
+                products = load(b, unit, 1) if b.size else splat(0)
+                for i in range(0, inputs, LANES):
+                    column = load_strided(w, i * units + unit, units, inputs - i)
+                    products += load(x, sample * inputs + i, inputs - i) * column
+                store(z, sample * units + unit, finished(lane_sum(products), epilogue), 1)
+
+
+@njit(parallel=True)
+def few_units_backward_input(
+    dx: Floats, dz: Floats, w: Floats, inputs: int, units: int, chunks: Chunks
+) -> None:
+    """dx = the sum of W's columns, each times its dz. Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            for i in range(0, inputs, LANES):
+                total = splat(0)
+                for unit in range(units):
+                    column = load_strided(w, i * units + unit, units, inputs - i)
+                    total += dz[sample * units + unit] * column
+                store(dx, sample * inputs + i, total, inputs - i)
+
+
+@njit(parallel=True)
+def few_units_backward_weights(
+    partials: Floats, size: int, dz: Floats, x: Floats, inputs: int, units: int, chunks: Chunks
+) -> None:
+    """A column of dW = the sum over samples of x * dz[unit]. Parallel over samples."""
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        at = chunk * size
+        for i in range(0, inputs, LANES):
+            for unit in range(units):
+                total = splat(0)
+                for sample in range(start, stop):
+                    total += dz[sample * units + unit] * load(x, sample * inputs + i, inputs - i)
+                store_strided(total, partials, at + i * units + unit, units, inputs - i)
+        if size > inputs * units:
             sum_rows(partials[at + inputs * units : at + size], dz, start * units, stop * units)

@@ -4,7 +4,8 @@ strips: (units / strip, terms, strip), the columns of W in strips that are each 
 `multiply` reads such a strip where it lies, which saves packing it again for every chunk.
 """
 
-from jitnet.kernels.math import Finish, Matrix, copy, multiply
+from jitnet.kernels.epilogue import Epilogue
+from jitnet.kernels.math import Matrix, Storing, copy, multiply
 from jitnet.kernels.math.matmul import WIDEST_PANEL
 from jitnet.kernels.math.matrix import Axis, evenly
 from jitnet.kernels.window import Window, by_filter, output_at, patches
@@ -38,7 +39,13 @@ def pack_weights(strips: Floats, w: Floats, terms: int, units: int) -> None:
 
 @njit(parallel=True)
 def packed_forward(
-    z: Floats, x: Floats, strips: Floats, b: Floats, floor: float, window: Window, chunks: Chunks
+    z: Floats,
+    x: Floats,
+    strips: Floats,
+    b: Floats,
+    epilogue: Epilogue,
+    window: Window,
+    chunks: Chunks,
 ) -> None:
     """What `conv_forward` computes for one group, or `dense_forward` for a window of one pixel."""
     for chunk in prange(chunks.first, chunks.last):
@@ -46,4 +53,4 @@ def packed_forward(
         X = patches(x, window, start, stop, 0)
         W = in_strips(strips, 0, X.columns.count, window.out_depth, strip_width(window.out_depth))
         Z = by_filter(z, output_at(window, start, 0, 0), X.rows.count, window, 0)
-        multiply(Z, X, W, Finish(b, floor, False), chunk % chunks.parts, chunks.parts)
+        multiply(Z, X, W, Storing(b, epilogue, False), chunk % chunks.parts, chunks.parts)

@@ -77,13 +77,11 @@ def winners_of_chunk(
     dx: Floats,
     partial: Floats,
     dy: Floats,
-    y: Floats,
     winners: Floats,
     x: Floats,
     rows: Floats,
     offsets: Ints,
     cells: Ints,
-    floor: float,
     fields: Window,
     band: int,
     start: int,
@@ -105,7 +103,7 @@ def winners_of_chunk(
                     at = uint64(band_at + pixel * filters + f)
                     corners[live] = field_corners[uint64(pixel)] + cells[uint32(winners[at])]
                     gradients[live] = dy[at]
-                    live += uint64(y[at] != floor)  # no branch: it could not be predicted
+                    live += uint64(dy[at] != 0)  # no branch: it could not be predicted
             for i in range(live):
                 db += gradients[i]
             partial[filters * width + f] += db
@@ -124,20 +122,18 @@ def winners_backward(
     partials: Floats,
     size: int,
     dy: Floats,
-    y: Floats,
     winners: Floats,
     x: Floats,
     rows: Floats,
     offsets: Ints,
     cells: Ints,
-    floor: float,
     fields: Window,
     band: int,
     chunks: Chunks,
 ) -> None:
     """Overwrite dx, unless it is empty, and each chunk's `size` partials: dw by filter, then db.
 
-    y, dy, winners: the pool's.  floor: 0 after a ReLU.  rows: the weights by filter.
+    dy, winners: the pool's.  rows: the weights by filter.
     fields: the window that leads from a pooled pixel to the corner of all that it sees in x.
     cells: how far from there each cell of the pool has its patch.  Parallel over samples.
     """
@@ -149,7 +145,7 @@ def winners_backward(
             clear(dx, start, stop)
         start, stop = span(chunks, chunk, 1)
         winners_of_chunk(
-            dx, partial, dy, y, winners, x, rows, offsets, cells, floor, fields, band, start, stop
+            dx, partial, dy, winners, x, rows, offsets, cells, fields, band, start, stop
         )
 
 

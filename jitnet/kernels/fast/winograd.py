@@ -18,6 +18,7 @@ up to whole vectors. For serving, each of U's matrices is `packed` in strips.
 from typing import NamedTuple
 
 from jitnet.kernels.conv import conv_backward_input
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
 from jitnet.kernels.fast.packed import in_strips
 from jitnet.kernels.fast.winograd_range import (
     GRADIENTS,
@@ -41,9 +42,8 @@ from jitnet.kernels.fast.winograd_transforms import (
     points_to_output,
 )
 from jitnet.kernels.math import (
-    NO_FLOOR,
-    Finish,
     Matrix,
+    Storing,
     add_to,
     adding,
     clear,
@@ -148,7 +148,7 @@ def filter_pass(
                     points = Grid(u, at, side * step, step, side, side)
                     taps = taps_of(w[left:], window, channel)
                     count = min(strip, window.out_depth - left)
-                    to_points(points, taps, window.size_y, count, w[:0], NO_FLOOR)
+                    to_points(points, taps, window.size_y, count, w[:0], NO_EPILOGUE)
 
     return winograd_filters
 
@@ -163,7 +163,7 @@ def tiles_to_points(
     """Fill rows `start` to `stop` of V, whose row 0 is the tile `origin`."""
     for tile in range(start, stop):
         inputs, _ = tile_grids(x, x, window, origin + tile)
-        input_to_points(row_of(V, tile), inputs, SIDE, window.depth, x[:0], NO_FLOOR)
+        input_to_points(row_of(V, tile), inputs, SIDE, window.depth, x[:0], NO_EPILOGUE)
 
 
 @njit()
@@ -182,7 +182,7 @@ def points_to_tiles(
     z: Floats,
     M: Planes,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     origin: int,
     start: int,
@@ -190,7 +190,7 @@ def points_to_tiles(
 ) -> None:
     for tile in range(start, stop):
         _, outputs = tile_grids(z, z, window, origin + tile)
-        points_to_output(outputs, row_of(M, tile), tile_side(window), M.width, b, floor)
+        points_to_output(outputs, row_of(M, tile), tile_side(window), M.width, b, epilogue)
 
 
 @njit()
@@ -199,7 +199,7 @@ def redo_spoiled_tiles(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     side: int,
     start: int,
@@ -221,7 +221,7 @@ def redo_spoiled_tiles(
             X = Matrix(x, input_at(window, sample, top, left), corners, taps)
             pixels = Axis(rows * columns, filters, columns, window.out_width * filters, rows, 0)
             Z = Matrix(z, output_at(window, sample, top, left), pixels, evenly(filters, 1))
-            multiply(Z, X, W, Finish(b, floor, False), 0, 1)
+            multiply(Z, X, W, Storing(b, epilogue, False), 0, 1)
             run[0] += ceil_div(columns, side)
         start = end
 
@@ -235,7 +235,7 @@ def winograd_forward(
     u: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     strip: int,
     batch: int,
@@ -251,9 +251,9 @@ def winograd_forward(
             tiles = min(batch, start + last - origin)
             tiles_to_points(V, x, window, origin, 0, tiles)
             multiply_points(M, V, u, window, strip, tiles, 0, POINTS)
-            points_to_tiles(z, M, b, floor, window, origin, 0, tiles)
+            points_to_tiles(z, M, b, epilogue, window, origin, 0, tiles)
         side = tile_side(window)
-        redo_spoiled_tiles(z, x, w, b, floor, window, side, start + first, start + last)
+        redo_spoiled_tiles(z, x, w, b, epilogue, window, side, start + first, start + last)
 
 
 # With few tiles and a large U, the time goes on fetching U. These three passes take all the tiles
@@ -286,16 +286,16 @@ def winograd_outputs(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     chunks: Chunks,
 ) -> None:
-    """z = max(floor, Aᵀ M A + b), overwritten. Items are tiles."""
+    """z = finished(Aᵀ M A + b), overwritten. Items are tiles."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         M = planes_of(m, 0, chunks.total, window.out_depth)
-        points_to_tiles(z, M, b, floor, window, 0, start, stop)
-        redo_spoiled_tiles(z, x, w, b, floor, window, tile_side(window), start, stop)
+        points_to_tiles(z, M, b, epilogue, window, 0, start, stop)
+        redo_spoiled_tiles(z, x, w, b, epilogue, window, tile_side(window), start, stop)
 
 
 @njit()
@@ -321,9 +321,9 @@ def backward_tiles(
         tiles, width = min(V.rows, stop - origin), whole_vectors(filters)
         for tile in range(tiles):
             inputs, outputs = tile_grids(x, dz, window, origin + tile)
-            output_gradient_to_points(row_of(dM, tile), outputs, side, filters, x[:0], NO_FLOOR)
+            output_gradient_to_points(row_of(dM, tile), outputs, side, filters, x[:0], NO_EPILOGUE)
             if du.size:
-                input_to_points(row_of(V, tile), inputs, SIDE, depth, x[:0], NO_FLOOR)
+                input_to_points(row_of(V, tile), inputs, SIDE, depth, x[:0], NO_EPILOGUE)
         for point in range(POINTS):
             here = matrix_of(V, point, tiles, depth)
             if du.size:
@@ -336,7 +336,7 @@ def backward_tiles(
                 multiply(here, gradient, weights, overwriting(dx), 0, 1)
         for tile in range(tiles if dx.size else 0):
             inputs, _ = tile_grids(dx, dz, window, origin + tile)
-            points_to_input_gradient(inputs, row_of(V, tile), SIDE, depth, x[:0], NO_FLOOR)
+            points_to_input_gradient(inputs, row_of(V, tile), SIDE, depth, x[:0], NO_EPILOGUE)
 
 
 @njit()
@@ -430,7 +430,7 @@ def winograd_filter_gradient(
         start, stop = span(chunks, chunk, 1)
         for channel in range(start, stop):
             taps, points = taps_of(dw, window, channel), row_of(dU, channel)
-            points_to_filter_gradient(taps, points, window.size_y, dU.width, dw[:0], NO_FLOOR)
+            points_to_filter_gradient(taps, points, window.size_y, dU.width, dw[:0], NO_EPILOGUE)
         for block in range(spoiled.size):
             for tap in range(0, dw.size if spoiled[block] else 0, window.depth * dU.width):
                 end = tap + stop * dU.width

@@ -8,6 +8,7 @@ u: (6, depth, filters).  Otherwise the arguments are those of the plain passes.
 
 import numpy as np
 
+from jitnet.kernels.epilogue import Epilogue, finished
 from jitnet.kernels.fast.winograd_range import (
     GRADIENTS,
     SEQUENCES,
@@ -45,7 +46,7 @@ from jitnet.kernels.sequence.conv import (
 from jitnet.kernels.sequence.steps import Slide, advanced
 from jitnet.runtime import Chunks, Floats, Ints, ceil_div, inline, njit, prange, span
 from jitnet.runtime.native.machine import stack_array
-from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store
+from jitnet.runtime.simd import LANES, Vector, load, splat, store
 
 TILES = 48  # that are taken at a time
 new_bounds = stack_array(np.int64, TILES + 1)
@@ -183,7 +184,7 @@ def convolve_steps(
     u: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     starts: Ints,
     out_starts: Ints,
     slide: Slide,
@@ -209,13 +210,13 @@ def convolve_steps(
                 outputs = evaluate_transposed(products, SIDE + 1 - slide.size)
                 for step in range(bounds[tile + 1] - bounds[tile]):
                     at = (bounds[tile] + step) * width + i
-                    store(z, at, at_least(outputs[step] + bias, floor), count)
+                    store(z, at, finished(outputs[step] + bias, epilogue), count)
     run = new_run()
     run[1] = first_step
     while run[1] < last_step:
         next_spoiled(run, x, beside, starts, out_starts, slide, filters, run[1], last_step)
         convolve_windows(
-            z, v, x, x[:0], w, b, floor, starts, out_starts, slide, filters, run[0], run[1]
+            z, v, x, x[:0], w, b, epilogue, starts, out_starts, slide, filters, run[0], run[1]
         )
 
 
@@ -228,14 +229,14 @@ def winograd1d_forward(
     u: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     starts: Ints,
     out_starts: Ints,
     slide: Slide,
     filters: Filters,
     chunks: Chunks,
 ) -> None:
-    """Z = max(floor, Aᵀ (V U) + b), overwritten. It is also the backward pass that gives dX.
+    """Z = finished(Aᵀ (V U) + b), overwritten. It is also the backward pass that gives dX.
 
     `beside` is then X, since an earlier layer's dW multiplies dX's errors by what made X wild.
     """
@@ -243,7 +244,7 @@ def winograd1d_forward(
         start, stop = span(chunks, chunk, 1)
         own = scratch[chunk * scratch_size(filters) :]
         convolve_steps(
-            z, own, x, beside, u, w, b, floor, starts, out_starts, slide, filters, start, stop
+            z, own, x, beside, u, w, b, epilogue, starts, out_starts, slide, filters, start, stop
         )
 
 

@@ -28,16 +28,16 @@ new_peaks = stack_array(np.float32, POINTS)
 new_run = stack_array(np.int64, 2)
 
 
-class Scale(NamedTuple):
+class Thresholds(NamedTuple):
     """Values up to `harmless` are always ordinary, and up to `usual` if they are not rare."""
 
     harmless: int
     usual: int
 
 
-IMAGES = Scale(0, 2048)  # what a few layers make of pixels from 0 to 255
-SEQUENCES = Scale(0, 256)  # lower, so that no later step shows in a causal output
-GRADIENTS = Scale(1, 2048)  # a max pool or a mask often leaves them only a few loud cells
+IMAGES = Thresholds(0, 2048)  # what a few layers make of pixels from 0 to 255
+SEQUENCES = Thresholds(0, 256)  # lower, so that no later step shows in a causal output
+GRADIENTS = Thresholds(1, 2048)  # a max pool or a mask often leaves them only a few loud cells
 
 
 @inline
@@ -62,7 +62,7 @@ def peak(x: Floats, start: int, stop: int) -> float:
 
 
 @inline
-def is_ordinary(x: Floats, start: int, stop: int, depth: int, scale: Scale) -> bool:
+def is_ordinary(x: Floats, start: int, stop: int, depth: int, scale: Thresholds) -> bool:
     largest = peak(x, start, stop)
     if not scale.harmless < largest <= scale.usual:
         return largest <= scale.harmless
@@ -117,7 +117,7 @@ def window_over(height: int, width: int, depth: int, outputs: int, size: int, pa
 
 @njit()
 def find_spoiled(
-    run: Ints, x: Floats, window: Window, side: int, scale: Scale, start: int, stop: int
+    run: Ints, x: Floats, window: Window, side: int, scale: Thresholds, start: int, stop: int
 ) -> None:
     """Widen the `run` of tiles to hold the spoiled ones from `start` to `stop`, in one sample.
 

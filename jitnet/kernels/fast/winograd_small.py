@@ -5,10 +5,10 @@ to use only the points 0, 1, -1 and infinity: U has 16 matrices in the place of 
 2x2 outputs. All else is as in `winograd`, whose `winograd_products` comes between these passes.
 """
 
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
 from jitnet.kernels.fast.winograd import filter_pass, plane_size, redo_spoiled_tiles, whole_vectors
 from jitnet.kernels.fast.winograd_range import corner_of, tile_count
 from jitnet.kernels.fast.winograd_transforms import Grid, Line, both_ways
-from jitnet.kernels.math import NO_FLOOR
 from jitnet.kernels.window import Window, input_at, output_at
 from jitnet.runtime import Chunks, Floats, inline, njit, prange, span
 from jitnet.runtime.simd import splat
@@ -61,7 +61,7 @@ def winograd_small_inputs(v: Floats, x: Floats, window: Window, chunks: Chunks) 
             at = input_at(window, sample, top, left)
             cells = Grid(x, at, window.width * depth, depth, SIDE, SIDE)
             points = points_of(v, tile, chunks.total, depth)
-            input_to_points(points, cells, SIDE, depth, x[:0], NO_FLOOR)
+            input_to_points(points, cells, SIDE, depth, x[:0], NO_EPILOGUE)
 
 
 @njit(parallel=True)
@@ -71,11 +71,11 @@ def winograd_small_outputs(
     x: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     window: Window,
     chunks: Chunks,
 ) -> None:
-    """z = max(floor, Aᵀ M A + b), overwritten. Items are tiles."""
+    """z = finished(Aᵀ M A + b), overwritten. Items are tiles."""
     for chunk in prange(chunks.first, chunks.last):
         (start, stop), filters = span(chunks, chunk, 1), window.out_depth
         for tile in range(start, stop):
@@ -83,5 +83,7 @@ def winograd_small_outputs(
             rows, columns = min(2, window.out_height - top), min(2, window.out_width - left)
             at = output_at(window, sample, top, left)
             cells = Grid(z, at, window.out_width * filters, filters, rows, columns)
-            points_to_output(cells, points_of(m, tile, chunks.total, filters), 2, filters, b, floor)
-        redo_spoiled_tiles(z, x, w, b, floor, window, 2, start, stop)
+            points_to_output(
+                cells, points_of(m, tile, chunks.total, filters), 2, filters, b, epilogue
+            )
+        redo_spoiled_tiles(z, x, w, b, epilogue, window, 2, start, stop)

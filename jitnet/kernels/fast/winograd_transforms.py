@@ -9,9 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from jitnet.kernels.epilogue import Epilogue, finished
 from jitnet.runtime import Floats, Kernel, inline, njit
 from jitnet.runtime.native.machine import stack_array
-from jitnet.runtime.simd import LANES, Vector, at_least, load, splat, store
+from jitnet.runtime.simd import LANES, Vector, load, splat, store
 
 SIDE, POINTS = 6, 36
 P, Q = 5 / 8, 3 / 2  # these lose fewer digits than the textbook's 1 and 2
@@ -134,7 +135,7 @@ def load_line(values: Floats, at: int, step: int, cells: int, count: int) -> Lin
     )
 
 
-GridTransform: TypeAlias = Kernel[[Grid, Grid, int, int, Floats, float]]
+GridTransform: TypeAlias = Kernel[[Grid, Grid, int, int, Floats, Epilogue]]
 
 
 def both_ways(
@@ -148,7 +149,7 @@ def both_ways(
 
     @njit(variant=transform.__name__)
     def transform_grid(
-        target: Grid, source: Grid, terms: int, depth: int, bias: Floats, floor: float
+        target: Grid, source: Grid, terms: int, depth: int, bias: Floats, epilogue: Epilogue
     ) -> None:
         square = new_square()
         # Points are always a square of whole vectors. Saying so lets the compiler drop edge cases.
@@ -175,7 +176,7 @@ def both_ways(
                         if whole and not to_points:
                             vector += load(target.values, at, out_count)
                         elif not to_points:
-                            vector = at_least(vector + shift, floor)
+                            vector = finished(vector + shift, epilogue)
                         store(target.values, at, vector, out_count)
                         at += target.across
 

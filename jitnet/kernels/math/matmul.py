@@ -7,17 +7,16 @@ vectors' worth of B's columns stays in the L1 cache while register tiles run dow
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32
 
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue, finished
 from jitnet.kernels.math.matrix import Matrix, list_offsets, offset_of
-from jitnet.kernels.math.spans import copy
+from jitnet.kernels.math.spans import MOST_ADDITIONS, clear, copy
 from jitnet.kernels.math.tile import add_outer, store_tile, tile_maker
 from jitnet.runtime import Floats, Ints, Kernel, ceil_div, inline, njit, share
 from jitnet.runtime.native.machine import prefetch, stack_array
 from jitnet.runtime.native.target import REGISTERS
-from jitnet.runtime.simd import LANES, at_least, load, load_strided, store, transpose_square
+from jitnet.runtime.simd import LANES, load, load_strided, splat, store, transpose_square
 
-NO_FLOOR = -np.inf
 TALLEST_TILE = 8
 WIDEST_PANEL = 3 * LANES
 BLOCK_ROWS = 528
@@ -35,15 +34,15 @@ new_panel_row = stack_array(np.float32, WIDEST_PANEL)
 new_totals = stack_array(np.float64, TOTALS_ROWS * TOTALS_COLUMNS)
 
 
-class Finish(NamedTuple):
-    """How a product reaches C: C = max(floor, A B + bias + (C if add else 0))."""
+class Storing(NamedTuple):
+    """How a product reaches C: C = finished(A B + bias + (C if add else 0))."""
 
     bias: Floats  # one value for each column, or empty
-    floor: float  # 0 makes a ReLU
+    epilogue: Epilogue
     add: bool
 
 
-class Part(NamedTuple):
+class Region(NamedTuple):
     """A rectangle of C, and a stretch of the terms of its sums."""
 
     top: int
@@ -77,14 +76,15 @@ class Panel(NamedTuple):
     ahead: int  # where the next panel starts, if it is to be fetched meanwhile; or else `at`
 
 
-def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Finish]]:
+def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Storing]]:
     new_tile = tile_maker(height, vectors)
 
     @njit(variant=f"{height}x{vectors}")
-    def multiply_panel(block: RowBlock, panel: Panel, finish: Finish) -> None:
+    def multiply_panel(block: RowBlock, panel: Panel, storing: Storing) -> None:
         """The loop in which nearly all of the time is spent."""
         c, c_rows, a, a_rows, a_columns, rows, terms = block
         b, b_start, b_step, column, width, ahead = panel
+        bias, (low, high), add = storing
         # Between them, the tiles fetch the whole of the next panel.
         ahead_step = 0 if ahead == b_start else ceil_div(b_step, ceil_div(rows, height))
         for row in range(0, rows, height):
@@ -92,14 +92,14 @@ def _tile_loop(height: int, vectors: int) -> Kernel[[RowBlock, Panel, Finish]]:
                 for i in range(height):
                     prefetch(c, c_rows[row + i] + column)
                     prefetch(c, c_rows[row + i] + column + width - 1)
-            tile = new_tile(finish.bias)
+            tile = new_tile(bias)
             b_at = b_start
             for term in range(terms):
                 tile = add_outer(tile, a, a_rows, row, a_columns[term], b, b_at)
                 if vectors == 2:  # the width of a packed strip
                     prefetch(b, ahead)
                 b_at, ahead = b_at + b_step, ahead + ahead_step
-            store_tile(tile, c, c_rows, row, rows, column, width, finish.add, finish.floor)
+            store_tile(tile, c, c_rows, row, rows, column, width, add, low, high)
 
     return multiply_panel
 
@@ -144,21 +144,21 @@ def next_panel_width(columns_left: int) -> int:
 
 
 @inline
-def multiply_tiles(block: RowBlock, panel: Panel, finish: Finish) -> None:
+def multiply_tiles(block: RowBlock, panel: Panel, storing: Storing) -> None:
     """Run the tile that suits a panel's width down the rows."""
     if panel.width <= LANES:
-        multiply_one_vector(block, panel, finish)
+        multiply_one_vector(block, panel, storing)
     elif panel.width > 2 * LANES:
-        multiply_three_vectors(block, panel, finish)
+        multiply_three_vectors(block, panel, storing)
     elif block.rows <= 32 and -block.rows % 4 < -block.rows % 6:
-        multiply_two_vectors_short(block, panel, finish)
+        multiply_two_vectors_short(block, panel, storing)
     else:
-        multiply_two_vectors(block, panel, finish)
+        multiply_two_vectors(block, panel, storing)
 
 
 @njit()
 def multiply_block(
-    block: RowBlock, b: Matrix, b_at: int, left: int, right: int, finish: Finish
+    block: RowBlock, b: Matrix, b_at: int, left: int, right: int, storing: Storing
 ) -> None:
     """Multiply a block by columns `left` to `right` of B, whose first term's row is at `b_at`."""
     packed, bias = new_panel(), new_panel_row()
@@ -182,9 +182,9 @@ def multiply_block(
 
         for lane in range(0, width, LANES):
             store(bias, lane, 0)
-            if finish.bias.size:
-                store(bias, lane, load(finish.bias, column + lane, width - lane))
-        multiply_tiles(block, panel, Finish(bias, finish.floor, finish.add))
+            if storing.bias.size:
+                store(bias, lane, load(storing.bias, column + lane, width - lane))
+        multiply_tiles(block, panel, Storing(bias, storing.epilogue, storing.add))
         column += width
 
 
@@ -209,7 +209,7 @@ def rectangle(rows: int, columns: int, part: int, parts: int) -> tuple[int, int,
 
 
 @njit()
-def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
+def multiply_part(c: Matrix, a: Matrix, b: Matrix, storing: Storing, part: Region) -> None:
     top, bottom, left, right, first_term, last_term = part
     c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
     # Where A is a transpose, each of its terms takes a cache line of its own.
@@ -236,63 +236,131 @@ def multiply_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -
                 a_columns[i] = i * COPIED_ROWS
             values = copied if is_copied else a.values
             block = RowBlock(c.values, c_rows, values, a_rows, a_columns, rows, terms)
-            bias = finish.bias if term == 0 else finish.bias[:0]
-            floor = finish.floor if term + terms == last_term else float32(NO_FLOOR)
-            block_finish = Finish(bias, floor, finish.add or term > first_term)
-            multiply_block(block, b, b.at + term * b.rows.step, left, right, block_finish)
+            bias = storing.bias if term == 0 else storing.bias[:0]
+            epilogue = storing.epilogue if term + terms == last_term else NO_EPILOGUE
+            block_storing = Storing(bias, epilogue, storing.add or term > first_term)
+            multiply_block(block, b, b.at + term * b.rows.step, left, right, block_storing)
             term += terms
         row += rows
 
 
 @njit()
-def multiply_long_part(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: Part) -> None:
+def multiply_long_part(c: Matrix, a: Matrix, b: Matrix, storing: Storing, part: Region) -> None:
     """Take very long sums a stretch at a time, and add up the stretches in float64."""
     top, bottom, left, right, _, terms = part
-    totals, unfloored = new_totals(), Finish(finish.bias, float32(NO_FLOOR), False)
+    totals, unfinished = new_totals(), Storing(storing.bias, NO_EPILOGUE, False)
     for row in range(top, bottom, TOTALS_ROWS):
         for column in range(left, right, TOTALS_COLUMNS):
             rows, columns = min(TOTALS_ROWS, bottom - row), min(TOTALS_COLUMNS, right - column)
             totals[:] = 0
             for term in range(0, terms, MOST_TERMS):
                 last = min(term + MOST_TERMS, terms)
-                stretch = Part(row, row + rows, column, column + columns, term, last)
-                multiply_part(c, a, b, unfloored, stretch)
+                stretch = Region(row, row + rows, column, column + columns, term, last)
+                multiply_part(c, a, b, unfinished, stretch)
                 for i in range(rows):
                     c_at = c.at + offset_of(c.rows, row + i) + column
                     for j in range(0, columns, LANES):
                         total = load(totals, i * TOTALS_COLUMNS + j)
                         total = total + load(c.values, c_at + j, columns - j)
                         store(totals, i * TOTALS_COLUMNS + j, total)
-                        store(c.values, c_at + j, at_least(total, finish.floor), columns - j)
+                        store(c.values, c_at + j, finished(total, storing.epilogue), columns - j)
 
 
 @njit()
-def multiply(c: Matrix, a: Matrix, b: Matrix, finish: Finish, part: int, parts: int) -> None:
+def multiply(c: Matrix, a: Matrix, b: Matrix, storing: Storing, part: int, parts: int) -> None:
     """Compute one of `parts` rectangles of C = A B.
 
     A may be any matrix. B is row-major, the transpose of that, or in strips. Each row of C is
-    contiguous, and under `finish.add` its rows may overlap.
+    contiguous, and under `storing.add` its rows may overlap.
     """
     top, bottom, left, right, terms = 0, c.rows.count, 0, c.columns.count, a.columns.count
     if parts > 1:
         top, bottom, left, right = rectangle(bottom, right, part, parts)
-    if terms == 0 and not finish.add:  # as for the gradient of a chunk that has no steps
+    if terms == 0 and not storing.add:  # as for the gradient of a chunk that has no steps
         for row in range(top, bottom):
             for column in range(left, right, LANES):
                 store(c.values, c.at + offset_of(c.rows, row) + column, 0, right - column)
-    elif terms <= MOST_TERMS or finish.add:
-        multiply_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
+    elif terms <= MOST_TERMS or storing.add:
+        multiply_part(c, a, b, storing, Region(top, bottom, left, right, 0, terms))
     else:
-        multiply_long_part(c, a, b, finish, Part(top, bottom, left, right, 0, terms))
+        multiply_long_part(c, a, b, storing, Region(top, bottom, left, right, 0, terms))
 
 
 @inline
-def overwriting(any_buffer: Floats) -> Finish:
-    """The finish for C = A B. It needs a buffer only to cut an empty bias from."""
-    return Finish(any_buffer[:0], float32(NO_FLOOR), False)
+def overwriting(any_buffer: Floats) -> Storing:
+    """Store C = A B. It needs a buffer only to cut an empty bias from."""
+    return Storing(any_buffer[:0], NO_EPILOGUE, False)
 
 
 @inline
-def adding(any_buffer: Floats, add: bool) -> Finish:
-    """The finish for C += A B, or for C = A B unless `add`."""
-    return Finish(any_buffer[:0], float32(NO_FLOOR), add)
+def adding(any_buffer: Floats, add: bool) -> Storing:
+    """Store C += A B, or C = A B unless `add`."""
+    return Storing(any_buffer[:0], NO_EPILOGUE, add)
+
+
+# The product of a few rows with a matrix that is packed once, and then used again and again.
+
+
+@inline
+def panels_size(terms: int, columns: int) -> int:
+    return terms * ceil_div(columns, LANES) * LANES
+
+
+@njit()
+def pack_panels(panels: Floats, b: Matrix) -> None:
+    """Write B as strips of a few columns, each of which is contiguous."""
+    terms, column = b.rows.count, 0
+    while column < b.columns.count:
+        width = next_panel_width(b.columns.count - column)
+        at, step = b.at + column * b.columns.step, ceil_div(width, LANES) * LANES
+        pack_panel(panels[column * terms :], b, at, terms, width, step)
+        column += width
+
+
+@njit()
+def multiply_one_row(
+    c: Floats, a: Floats, panels: Floats, terms: int, columns: int, add: bool
+) -> None:
+    """A tile would do a lone row four times. Odd and even terms have sums of their own."""
+    column = 0
+    while column < columns:
+        width = next_panel_width(columns - column)
+        step = ceil_div(width, LANES) * LANES
+        second, third = min(LANES, step - LANES), step - LANES  # a narrow panel repeats a vector
+        i, j, k, odd_i, odd_j, odd_k = splat(0), splat(0), splat(0), splat(0), splat(0), splat(0)
+        for term in range(terms):
+            at, value = column * terms + term * step, splat(a[term])
+            i, odd_i = odd_i, i + value * load(panels, at)
+            j, odd_j = odd_j, j + value * load(panels, at + second)
+            k, odd_k = odd_k, k + value * load(panels, at + third)
+        sums = i + odd_i, j + odd_j, k + odd_k
+        for vector in range(step // LANES):
+            at, count = column + vector * LANES, width - vector * LANES
+            store(c, at, sums[vector] + (load(c, at, count) if add else splat(0)), count)
+        column += width
+
+
+@njit()
+def multiply_panels(
+    c: Floats, a: Floats, panels: Floats, rows: int, terms: int, columns: int, add: bool
+) -> None:
+    """C = A B, or C += A B. Both are row-major, and have at most BLOCK_ROWS rows."""
+    if rows == 1 and terms <= 2 * MOST_ADDITIONS:
+        multiply_one_row(c, a, panels, terms, columns, add)
+        return
+    c_rows, a_rows, a_columns = new_row_table(), new_row_table(), new_column_table()
+    zeros = new_panel_row()
+    clear(zeros, 0, WIDEST_PANEL)
+    for row in range(rows + TALLEST_TILE):  # a short last tile computes its last row again
+        c_rows[row], a_rows[row] = row * columns, min(row, rows - 1) * terms
+    for first in range(0, terms, BLOCK_TERMS):
+        block = RowBlock(c, c_rows, a, a_rows, a_columns, rows, min(BLOCK_TERMS, terms - first))
+        for term in range(block.terms):
+            a_columns[term] = first + term
+        column, storing = 0, Storing(zeros, NO_EPILOGUE, add or first > 0)
+        while column < columns:
+            width = next_panel_width(columns - column)
+            step = ceil_div(width, LANES) * LANES
+            at = column * terms + first * step
+            multiply_tiles(block, Panel(panels, at, step, column, width, at), storing)
+            column += width

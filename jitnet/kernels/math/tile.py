@@ -50,16 +50,17 @@ def store_tile(
     c_column: int,
     columns: int,
     add: bool,
-    floor: float,
+    low: float,
+    high: float,
 ) -> None:
-    """Write or add a tile to rows `first` to `rows` of C, raising what is below `floor` to it.
+    """Write or add a tile to rows `first` to `rows` of C, held between `low` and `high`.
 
     Only the tile's last vector may be cut short by `columns`.
     """
     for row, values in zip(range(first, rows), tile, strict=False):
         cells = c_rows[row] + c_column + np.arange(columns)
         sums = values[:columns] + c[cells] if add else values[:columns]
-        c[cells] = np.where(sums < floor, floor, sums)
+        c[cells] = np.clip(sums, low, high)
 
 
 # A strip is a tile one vector wide, whose vectors belong at scattered offsets of a buffer.

@@ -7,9 +7,10 @@ to know where a sequence ends. All passes are parallel over steps, and overwrite
 
 from typing import NamedTuple
 
+from jitnet.kernels.epilogue import Epilogue
 from jitnet.kernels.math import (
-    Finish,
     Matrix,
+    Storing,
     adding,
     clear,
     copy,
@@ -95,7 +96,7 @@ def convolve_windows(
     history: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     starts: Ints,
     out_starts: Ints,
     slide: Slide,
@@ -110,7 +111,7 @@ def convolve_windows(
             X = group_of_windows(windows, rows, slide.size, filters, group)
             W = group_of_filters(w, 0, X.columns.count, filters, group)
             Z = group_of_filters(z, start * filters.filters, rows, filters, group)
-            multiply(Z, X, W, Finish(b[W.at : W.at + W.columns.count], floor, False), 0, 1)
+            multiply(Z, X, W, Storing(b[W.at : W.at + W.columns.count], epilogue, False), 0, 1)
 
 
 @njit(parallel=True)
@@ -121,19 +122,19 @@ def conv1d_forward(
     history: Floats,
     w: Floats,
     b: Floats,
-    floor: float,
+    epilogue: Epilogue,
     starts: Ints,
     out_starts: Ints,
     slide: Slide,
     filters: Filters,
     chunks: Chunks,
 ) -> None:
-    """Z = max(floor, windows(X) W + b). It is also the backward pass that gives dX."""
+    """Z = finished(windows(X) W + b). It is also the backward pass that gives dX."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         own = scratch[chunk * WINDOWS * slide.size * filters.depth :]
         convolve_windows(
-            z, own, x, history, w, b, floor, starts, out_starts, slide, filters, start, stop
+            z, own, x, history, w, b, epilogue, starts, out_starts, slide, filters, start, stop
         )
 
 

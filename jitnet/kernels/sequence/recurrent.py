@@ -24,12 +24,11 @@ from jitnet.kernels.math import (
     sum_rows,
     transposed,
 )
-from jitnet.kernels.math.panels import multiply_panels, pack_panels, panels_size
-from jitnet.kernels.sequence import cells, variants
-from jitnet.kernels.sequence.cells import Step
-from jitnet.kernels.sequence.variants import LSTM_KEPT, PEEPHOLES, Pass
+from jitnet.kernels.math.matmul import multiply_panels, pack_panels, panels_size
+from jitnet.kernels.sequence import cells
+from jitnet.kernels.sequence.cells import LSTM_KEPT, PEEPHOLES, CellStep, Pass
 from jitnet.runtime import Chunks, Floats, Ints, Kernel, inline, njit, prange, span
-from jitnet.runtime.native import compiler
+from jitnet.runtime.native import backend
 from jitnet.runtime.native.machine import prefetch
 from jitnet.runtime.simd import LANES, load
 
@@ -171,7 +170,7 @@ def cell_passes(forward: Pass, backward: Pass, gates: int, keeps: int = 1, name:
                     copy(before, at * units, h, own, units)
                     if bias.size:
                         add_row(product, row * width, bias, way * width, width)
-                    step = Step(
+                    step = CellStep(
                         z[at * width :], product[row * width :], h[own:], c[own:],
                         before[at * units :], kept[at * keeps * units :], z,
                         u[way * units * width :], p[way * PEEPHOLES * units :],
@@ -229,7 +228,7 @@ def cell_passes(forward: Pass, backward: Pass, gates: int, keeps: int = 1, name:
                     at, own = place_at(starts, samples[row], time, walk, way), row * units
                     if walk.every_step:
                         add_row(dh, own, dy, at * units, units)
-                    step = Step(
+                    step = CellStep(
                         z[at * width :], product[row * width :], dh[own:], dc[own:],
                         before[at * units :], kept[at * keeps * units :], dz[at * width :],
                         u[way * units * width :], p[way * PEEPHOLES * units :],
@@ -257,18 +256,18 @@ _CELLS = {"rnn.tanh": TANH, "rnn.relu": RELU, "lstm.tanh.sigmoid": LSTM}
 
 
 def rnn_cell(activation: str) -> Cell:
-    return _made_once(f"rnn.{activation}", partial(variants.rnn, activation), 1, 1)
+    return _made_once(f"rnn.{activation}", partial(cells.rnn, activation), 1, 1)
 
 
 def lstm_cell(activation: str, gate_activation: str, peepholes: bool) -> Cell:
     name = f"lstm.{activation}.{gate_activation}" + ".peepholes" * peepholes
-    passes = partial(variants.lstm, activation, gate_activation, peepholes)
+    passes = partial(cells.lstm, activation, gate_activation, peepholes)
     return _made_once(name, passes, 4, LSTM_KEPT)
 
 
 def _made_once(name: str, passes: Callable[[], tuple[Pass, Pass]], gates: int, keeps: int) -> Cell:
     if name not in _CELLS:
-        with compiler.borrow():  # two threads must not both make it
+        with backend.holding_compiler():  # two threads must not both make it
             if name not in _CELLS:
                 _CELLS[name] = cell_passes(*passes(), gates, keeps, name)
     return _CELLS[name]

@@ -52,7 +52,7 @@ class Conv1D(Weighted):
 
     @property
     def _traits(self) -> Traits:  # type: ignore[override]
-        return Traits(backward_reads="x", takes_floor=True, looks_ahead=self._slide.after != 0)
+        return Traits(backward_reads="x", takes_epilogue=True, looks_ahead=self._slide.after != 0)
 
     def _layout(self, x: Spec) -> Layout:
         output = slid(x, self._slide, self.filters)

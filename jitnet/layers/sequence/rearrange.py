@@ -2,8 +2,7 @@
 
 from jitnet.engine import Cost, Plan, Signal, Traits
 from jitnet.graph import Spec
-from jitnet.kernels.sequence.moves import reverse_steps, shift_steps
-from jitnet.kernels.sequence.steps import Slide
+from jitnet.kernels.sequence.steps import Slide, reverse_steps, shift_steps
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.sequence.specs import require_sequence, slid

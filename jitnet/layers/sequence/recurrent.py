@@ -7,8 +7,8 @@ from jitnet.engine.routes.recurrent import Recurrence
 from jitnet.graph import Spec
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.sequence import recurrent as kernels
+from jitnet.kernels.sequence.cells import PEEPHOLES
 from jitnet.kernels.sequence.recurrent import Cell, Walk
-from jitnet.kernels.sequence.variants import PEEPHOLES
 from jitnet.layers import initializers
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer

@@ -5,11 +5,16 @@ again inside each caller. In a worker it only writes the IR, and each kernel is 
 """
 
 import functools
-from collections.abc import Collection
+import os
+import signal
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core import codegen, config, cpu
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from jitnet.runtime.native import target
@@ -84,3 +89,33 @@ def load(code: bytes, function: str) -> int:
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(function))
+
+
+# Safe use of Numba's compiler, which survives neither a Ctrl-C nor a fork in mid-compile.
+
+# A fork waits for the compiler: the child would inherit a lock that no thread of its own holds.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+@contextmanager
+def holding_compiler() -> Iterator[None]:
+    """Hold the compiler, and hold back Ctrl-C, which would leave its tables half filled."""
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        with global_compiler_lock:
+            yield
+        return
+    held_back: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *interrupt: held_back.append(interrupt))
+    try:
+        with global_compiler_lock:
+            yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held_back:
+            handler(*held_back[0])

@@ -1,4 +1,4 @@
-"""Who may use threads: Numba's pool for a single pass, or the crew for a whole program.
+"""Who may use threads: Numba's pool for a single pass, or the helpers for a whole program.
 
 The pool kills or hangs a forked child under OpenMP, and aborts the process when two Python
 threads enter it under workqueue. So one caller at a time has the threads, and everyone else runs

@@ -64,9 +64,9 @@ def add_outer(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Va
 
 
 def store_tile(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> None:
-    c, c_rows, first, rows, c_column, columns, add, floor = operands
+    c, c_rows, first, rows, c_column, columns, add, low, high = operands
     height, width = tile.type.height, tile.type.width
-    floors, is_added = vectors.as_vector(floor), add.cast(types.boolean)
+    lows, highs, is_added = vectors.as_vector(low), vectors.as_vector(high), add.cast(types.boolean)
 
     def store_row(row: int, adding: bool, last_count: Any) -> None:
         start = builder.add(_row_start(builder, c_rows, first, row), c_column.integer)
@@ -76,7 +76,8 @@ def store_tile(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> None
             vector = builder.extract_value(tile.value, [row, column])
             if adding:
                 vector = builder.fadd(vector, vectors.load(c, at, count))
-            vectors.store(c, at, vectors.larger(builder, vector, floors), count)
+            vector = vectors.smaller(builder, vectors.larger(builder, vector, lows), highs)
+            vectors.store(c, at, vector, count)
 
     def store_rows(at_edge: bool) -> None:
         with builder.if_else(is_added) as branches:

@@ -289,8 +289,12 @@ def store_strided(builder: ir.IRBuilder, vector: Operand, *place: Operand) -> No
     _each_strided(scatter, *place)
 
 
-def larger(builder: ir.IRBuilder, value: ir.Value, floor: ir.Value) -> ir.Value:
-    return builder.select(builder.fcmp_ordered("<", value, floor), floor, value)
+def larger(builder: ir.IRBuilder, value: ir.Value, low: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered("<", value, low), low, value)
+
+
+def smaller(builder: ir.IRBuilder, value: ir.Value, high: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", value, high), high, value)
 
 
 def reduction(combine: Emitter) -> Emitter:

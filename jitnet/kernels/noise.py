@@ -1,13 +1,32 @@
-"""Drawing from a Gaussian in a way that has a gradient: y = mean + exp(log_var / 2) * noise.
-
-x: (n, pixels, 2, depth), the means and then the logarithms of the variances.
-y: (n, pixels, depth).  Outputs are overwritten. Parallel over samples.
-"""
+"""Passes that draw random numbers: dropout, and sampling from a Gaussian."""
 
 from jitnet.kernels.math import functions as fn
 from jitnet.runtime import Chunks, Floats, Ints, inline, njit, prange, span
 from jitnet.runtime.clock import FIRST_ROW, scramble, stream_key
-from jitnet.runtime.simd import LANES, Vector, load, sqrt, store, uniform
+from jitnet.runtime.simd import LANES, Vector, load, sqrt, store, uniform, where
+
+
+@njit(parallel=True)
+def dropout(
+    y: Floats, x: Floats, rate: float, clock: Ints, stream: int, width: int, chunks: Chunks
+) -> None:
+    """y = x * mask, where the mask is 0 with probability `rate` and otherwise 1 / (1 - rate).
+
+    It is its own backward pass: at the same step it draws the same mask, so dx = dy * mask.
+    x, y: (n, width). y is overwritten, and may be x. Parallel over samples.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        key, origin = stream_key(clock, stream), clock[FIRST_ROW] * width
+        start, stop = span(chunks, chunk, width)
+        for at in range(start, stop, LANES):
+            mask = where(uniform(key, origin + at) < rate, 0, 1 / (1 - rate))
+            store(y, at, load(x, at, stop - at) * mask, stop - at)
+
+
+# Drawing from a Gaussian in a way that has a gradient: y = mean + exp(log_var / 2) * noise.
+#
+# x: (n, pixels, 2, depth), the means and then the logarithms of the variances.
+# y: (n, pixels, depth).  Outputs are overwritten. Parallel over samples.
 
 
 @inline
