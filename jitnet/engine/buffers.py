@@ -7,7 +7,7 @@ import numpy as np
 
 from jitnet.runtime import Chunks, Floats
 from jitnet.runtime.native.words import address
-from jitnet.weights.memory import aligned, require_memory  # noqa: F401
+from jitnet.weights.memory import aligned
 
 
 class Buffer:

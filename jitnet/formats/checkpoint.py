@@ -11,8 +11,7 @@ from jitnet.formats.atomic import replacing, require_writable
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, Record, as_path, field, opened
 from jitnet.support import Shape, arguments
-from jitnet.training.audience import DATA
-from jitnet.training.callbacks import Callback, Logs, Watch
+from jitnet.training.callbacks import Callback, Logs, Watch, is_first_rank
 from jitnet.training.trainer import Trainer
 
 
@@ -74,7 +73,7 @@ class Checkpoint(Callback):
         self._notes: Record | None = None  # if the file is to hold the Trainer as it is now
         self._earlier: Record = {}
         models.describe(trainer)  # what cannot be saved should fail now, not after an epoch
-        if _writes(trainer):
+        if is_first_rank(trainer):
             require_writable(self.path)
             self._earlier = self._best_in_file(trainer) if self.keep == "best" else {}
 
@@ -86,7 +85,7 @@ class Checkpoint(Callback):
             if name in self._earlier:
                 self._watch.best = self._earlier.pop(name)
             if self._watch.improves(logs, of_weights=True):
-                data = trainer._learner.memory.get(DATA)
+                data = _judged_on(trainer)
                 self._notes = {"best": {name: float(self._watch.best)}, "best_on": data}
         elif trainer.epochs % self.every == 0:
             self._notes = {}
@@ -104,7 +103,7 @@ class Checkpoint(Callback):
 
     def _save(self, trainer: Trainer) -> None:
         """Write the file if it is due, unless it already holds just this."""
-        if self._notes is None or not _writes(trainer):
+        if self._notes is None or not is_first_rank(trainer):
             return
         description, tensors = models.describe(trainer)
         contents = Contents(_digest_of(trainer), repr(description | self._notes))
@@ -152,7 +151,7 @@ class Checkpoint(Callback):
             has_trained = trainer.epochs or any(part._has_learned for part in net._parts)
             is_own = has_trained and field(field(description, "net", dict), "seed", int) == net.seed
             # A net that was loaded, or made of another's layers, is known by what it is scored on.
-            has_same_data = description.get("best_on", "") == trainer._learner.memory.get(DATA)
+            has_same_data = description.get("best_on", "") == _judged_on(trainer)
             own_shapes = _shapes(models.describe(net)[1])
             if (is_own or has_same_data) and _shapes(tensors) == own_shapes:
                 best = field(description, "best", dict, {})
@@ -168,6 +167,6 @@ def _shapes(tensors: Mapping[str, Any]) -> dict[str, Shape]:
     return {name: each.shape for name, each in tensors.items() if name.startswith("params.")}
 
 
-def _writes(trainer: Trainer) -> bool:
-    """Under MPI every rank has the same Trainer, and the first one writes it."""
-    return trainer.comm is None or bool(trainer.comm.rank == 0)
+def _judged_on(trainer: Trainer) -> Any:
+    """Return a fingerprint of the data on which this fit's callbacks judge the net."""
+    return trainer._description()["judged_on"]

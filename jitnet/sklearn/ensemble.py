@@ -23,9 +23,9 @@ from jitnet.schedules import Cosine, WarmUp
 from jitnet.sklearn.folds import Examples
 from jitnet.sklearn.rows import Rows
 from jitnet.sklearn.settings import SEEDS
+from jitnet.training.history import progress_bar
 from jitnet.training.learner import Learner
 from jitnet.training.optimizers import Adam
-from jitnet.training.progress import progress_bar
 
 FEWEST_FOLDS, ROWS_PER_FOLD = 5, 50_000  # more rows would tell a member's best epoch no better
 HIDDEN, DROPOUT = (64, 64), 0.1

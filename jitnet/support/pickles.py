@@ -111,3 +111,18 @@ def old_net(old: dict[str, Any]) -> dict[str, Any]:
     }
     made_of = "_tape", "_single", "_is_trained", "_winograd"
     return {k: v for k, v in old.items() if k not in made_of} | {DESCRIPTION: description}
+
+
+def old_trainer(old: dict[str, Any]) -> dict[str, Any]:
+    """Turn an old Trainer's attributes into today's state."""
+    old = dict(old)
+    if stepper := old.pop("_stepper", None):  # the first release
+        old["_progress"] = stepper.moments, int(stepper.clock[1]), None
+        del old["_stopping"], old["_tray"]
+    settings = "batch_size", "l1", "l2", "clip_norm", "clip_value", "augment", "convention"
+    description = {
+        **{name: old.pop(f"_{name}") for name in ("net", "optimizer", "epochs")},
+        **{name: old.pop(name) for name in settings if name in old},
+        **dict(zip(("moments", "steps", "missed_steps"), old.pop("_progress"), strict=True)),
+    }
+    return old | {DESCRIPTION: description}

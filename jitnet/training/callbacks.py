@@ -5,12 +5,17 @@ import math
 import os
 import re
 import time
+from collections import Counter
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jitnet.net import Net
+from jitnet.runtime import Floats
 from jitnet.support import Configured
 from jitnet.support.arguments import choice, flag, function, real, whole
-from jitnet.training.logs import EpochLogs
+from jitnet.training.history import EpochLogs
+from jitnet.training.learner import Learner, arrays_of
 
 if TYPE_CHECKING:
     from jitnet.training.trainer import Trainer
@@ -19,18 +24,7 @@ __all__ = ["CSVLogger", "Callback", "EarlyStopping", "ReduceOnPlateau"]
 
 Logs = dict[str, float]
 State = dict[str, Any]
-HIGHER_IS_BETTER = {
-    "accuracy",
-    "acc",
-    "f1",
-    "precision",
-    "recall",
-    "auc",
-    "r2",
-    "mcc",
-    "iou",
-    "dice",
-}
+HIGHER_IS_BETTER = set("accuracy acc f1 precision recall auc r2 mcc iou dice".split())  # noqa: SIM905
 LOWER_IS_BETTER = {"loss", "error", "mse", "mae", "rmse"}
 
 
@@ -71,6 +65,9 @@ class Callback(Configured):
 
     def on_fit_end(self, trainer: "Trainer") -> None:
         """Called when the `trainer`'s `fit` ends, unless it ends with an exception."""
+
+    def _join(self, callbacks: list["Callback"]) -> None:
+        """Called before `on_fit_begin`, with all the callbacks of that fit."""
 
     def _on_pause(self, trainer: "Trainer") -> None:
         """Called whenever Python has its turn, about ten times a second."""
@@ -156,6 +153,8 @@ class EarlyStopping(Callback):
     'target'
     """
 
+    _copies_frozen = True
+
     def __init__(
         self,
         *,
@@ -184,11 +183,15 @@ class EarlyStopping(Callback):
     def _judges_weights_by(self, default: str) -> str | None:
         return (self.monitor or default) if self.restore_best else None
 
+    def _join(self, callbacks: list[Callback]) -> None:
+        # A user's callback may thaw a frozen layer or write to it, after the best epoch.
+        self._copies_frozen = not all(map(_is_built_in, callbacks))
+
     def on_fit_begin(self, trainer: "Trainer") -> None:
         self._watch = Watch(self.monitor, self.mode, self.min_delta)
         self.best_epoch = self.reason = None
         self._epoch, self._started, self._is_running = 0, time.monotonic(), True
-        self._best_arrays: Any = None
+        self._best_arrays: dict[int | str, Floats] | None = None
 
     def _on_pause(self, trainer: "Trainer") -> None:
         if self.time_limit is not None and time.monotonic() - self._started >= self.time_limit:
@@ -199,7 +202,7 @@ class EarlyStopping(Callback):
         if watch.improves(logs, self.target, of_weights=self.restore_best):
             self.best_epoch = self._epoch
             if self.restore_best:
-                self._best_arrays = trainer.net._params.copy(), trainer.net._state.copy()
+                self._best_arrays = self._copy_of(trainer.net)
             if watch.reaches(watch.best, self.target):
                 self._stop(trainer, "target")
         self._stop_if_stalled(trainer)
@@ -207,7 +210,9 @@ class EarlyStopping(Callback):
 
     def on_fit_end(self, trainer: "Trainer") -> None:
         if self._best_arrays is not None:
-            trainer.net._params[:], trainer.net._state[:] = self._best_arrays
+            for name, array in arrays_of(trainer.net, frozen_too=True).items():
+                if name in self._best_arrays:
+                    array[:] = self._best_arrays[name]
         self._best_arrays, self._is_running = None, False
 
     def _state(self) -> State | None:
@@ -215,8 +220,13 @@ class EarlyStopping(Callback):
 
     def _resume(self, trainer: "Trainer", state: State) -> None:
         if (state["arrays"] is not None) == self.restore_best and self._watch.resume(state):
-            self._best_arrays = state["arrays"]
+            if self.restore_best:  # what has been thawed since is still as in the best epoch
+                self._best_arrays = self._copy_of(trainer.net, state["arrays"]) | state["arrays"]
             self._stop_if_stalled(trainer)
+
+    def _copy_of(self, net: Net, but: Container[int | str] = ()) -> dict[int | str, Floats]:
+        arrays = arrays_of(net, frozen_too=self._copies_frozen)
+        return {name: array.copy() for name, array in arrays.items() if name not in but}
 
     def _stop_if_stalled(self, trainer: "Trainer") -> None:
         if self.patience is not None and self._watch.epochs_since_best >= max(self.patience, 1):
@@ -297,12 +307,12 @@ class CSVLogger(Callback):
         self.path = os.fspath(path)
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
-        if _is_first_rank(trainer):
+        if is_first_rank(trainer):
             open(self.path, "a").close()  # a bad path should fail now, not after an epoch
             self._header()
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
-        if not _is_first_rank(trainer):
+        if not is_first_rank(trainer):
             return
         row = {_as_text(name): _as_text(v) for name, v in {"epoch": trainer.epochs, **logs}.items()}
         header = self._header()
@@ -342,7 +352,8 @@ class CSVLogger(Callback):
         draft.replace(path)
 
 
-def _is_first_rank(trainer: "Trainer") -> bool:
+def is_first_rank(trainer: "Trainer") -> bool:
+    """Under MPI every rank has the same Trainer, and the first one writes the files."""
     return trainer.comm is None or trainer.comm.rank == 0
 
 
@@ -370,3 +381,71 @@ def as_callbacks(callbacks: Any) -> list[Callback]:
             )
         checked.append(callback if isinstance(callback, Callback) else EpochFunction(callback))
     return checked
+
+
+class CallbackList:
+    """Callbacks run in the order given, but one that saves waits for those whose state it saves."""
+
+    def __init__(self, trainer: "Trainer", learner: Learner, callbacks: list[Callback]) -> None:
+        self._trainer, self._learner = trainer, learner
+        with_state = [n for n, each in enumerate(callbacks) if _overrides(each, "_state")]
+        turns = [max([n, *with_state]) if c._saves_trainer else n for n, c in enumerate(callbacks)]
+        order = sorted(range(len(turns)), key=lambda n: (turns[n], callbacks[n]._saves_trainer))
+        self.callbacks = [callbacks[number] for number in order]
+        self.of_steps = [each for each in self.callbacks if _overrides(each, "on_step_end")]
+        self._with_state: dict[str, Callback] = {}
+        counts = Counter[str]()
+        for each in (callbacks[number] for number in with_state):
+            counts[kind := type(each).__name__] += 1
+            self._with_state[f"{kind} {counts[kind]}"] = each
+
+    def begin_fit(self, fingerprint: Callable[[], str]) -> None:
+        """`fingerprint` tells which data is scored. A best value on other data means nothing."""
+        learner, data = self._learner, fingerprint() if self.callbacks else None
+        states = learner.callback_states if learner.judged_on == data else {}
+        learner.callback_states = {name: states.get(name) for name in self._with_state}
+        learner.judged_on = data
+        for callback in self.callbacks:
+            callback._join(self.callbacks)
+            callback.on_fit_begin(self._trainer)
+        for name, callback in self._with_state.items():
+            if states.get(name):
+                callback._resume(self._trainer, states[name])
+
+    def judge_weights_by(self, name: str, default: str) -> bool:
+        return any(each._judges_weights_by(default) == name for each in self.callbacks)
+
+    def pause(self, score: float) -> None:
+        for callback in self.of_steps:
+            callback.on_step_end(self._trainer, score)
+        for callback in self.callbacks:
+            callback._on_pause(self._trainer)
+
+    def end_epoch(self, logs: Logs) -> None:
+        def tell(callback: Callback) -> None:
+            callback.on_epoch_end(self._trainer, logs)
+            self._learner.history._amend_epoch(logs)
+
+        self._tell_all(tell)
+
+    def end_fit(self) -> None:
+        self._tell_all(lambda callback: callback.on_fit_end(self._trainer))
+
+    def _tell_all(self, tell: Callable[[Callback], None]) -> None:
+        for callback in self.callbacks:
+            tell(callback)
+            for name, each in self._with_state.items():
+                if each is callback:
+                    self._learner.callback_states[name] = callback._state()
+        for callback in self.callbacks[:-1]:  # nothing has changed since the last had its turn
+            callback._on_settled(self._trainer)
+
+
+def _is_built_in(callback: Callback) -> bool:
+    return (
+        type(callback).__module__.split(".")[0] == "jitnet" and type(callback) is not EpochFunction
+    )
+
+
+def _overrides(callback: Callback, method: str) -> bool:
+    return getattr(type(callback), method) is not getattr(Callback, method)

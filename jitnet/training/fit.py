@@ -1,4 +1,9 @@
-"""One call of `Trainer.fit`: epochs, validation, callbacks and the history."""
+"""One call of `Trainer.fit`.
+
+`on_arrays` or `on_batches` checks the data, and lets the net learn its columns and scales. `_run`
+then goes through the epochs. In each, the Learner takes runs of steps, between which the callbacks
+have their turn. `_end_epoch` validates, and adds to the history.
+"""
 
 import functools
 import itertools
@@ -16,15 +21,12 @@ from jitnet.net.scaling import learn_standardization, require_precision
 from jitnet.net.scoring import Scores
 from jitnet.runtime import Doubles, Ints, ceil_div
 from jitnet.support import blaming
-from jitnet.training.audience import Audience
 from jitnet.training.augment import middles
-from jitnet.training.callbacks import Callback
-from jitnet.training.history import History
+from jitnet.training.callbacks import Callback, CallbackList
+from jitnet.training.history import EpochLogs, History, Progress, progress_bar
 from jitnet.training.holdout import Split, early_split_of, split_of
+from jitnet.training.iterables import KeptBatches, copies_of, read_ahead
 from jitnet.training.learner import Learner
-from jitnet.training.logs import EpochLogs, KeptBatches
-from jitnet.training.progress import Progress, progress_bar
-from jitnet.training.read_ahead import copies_of, read_ahead
 from jitnet.training.validation import Validation, logs_of, losses_of, require_distinct_logs
 
 SCALING_BATCHES = 16
@@ -43,10 +45,10 @@ class Fit:
         metrics: list[str],
     ) -> None:
         self.learner, self.net, self.epochs = learner, learner.net, epochs
-        self.audience = Audience(trainer, learner, callbacks)
+        self.callbacks = CallbackList(trainer, learner, callbacks)
         self.wants_progress, self.progress = progress, Progress()
         require_distinct_logs(self.net._signature)
-        self.metrics, self.seen = metrics, KeptBatches()
+        self.metrics, self.kept_batches = metrics, KeptBatches()
         self.validation: Validation | None = None
         self.epoch, self.rows = 0, 0
         self.sums = np.zeros((2, len(self.net._signature.scored)))  # each head's loss, and count
@@ -79,7 +81,7 @@ class Fit:
         net._adopt(signature)
         net._scale_outputs(self._target_scales([data]))
         learn_standardization(net._graph, middles(data, signature).inputs())
-        self.seen.batches = [data]
+        self.kept_batches.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
         self._run(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)
 
@@ -104,16 +106,16 @@ class Fit:
                 self._target_scales(self._checked_batches(first, class_weight, validation))
             )
         default = "loss" if validation is None else "val_loss"
-        keeps = any(c._judges_weights_by(default) == "loss" for c in self.audience.callbacks)
+        keeps = self.callbacks.judge_weights_by("loss", default)
 
         def checked(ready: Iterator[tuple[Any, ...]]) -> Iterator[Batch]:
             for data in self._checked_batches(ready, class_weight, validation):
                 if keeps:
-                    self.seen.add(data)
+                    self.kept_batches.add(data)
                 yield data
 
         def epoch() -> None:
-            self.seen = KeptBatches()
+            self.kept_batches = KeptBatches()
             with read_ahead(batches) as ready:
                 self._epoch_on_batches(checked(ready))
             if not self.rows:
@@ -174,19 +176,21 @@ class Fit:
 
     def _run(self, train_epoch: Callable[[], None], steps: int | None) -> None:
         self.learner.history, self.learner.is_stopping = History(), False
-        self.audience.begin_fit(self._fingerprint)
+        self.callbacks.begin_fit(self._fingerprint)
         with progress_bar(self.wants_progress, steps) as self.progress:
             while self._goes_on():
                 self.rows, self.sums[:] = 0, 0
                 train_epoch()
                 self._end_epoch()
-        self.audience.end_fit()
+        self.callbacks.end_fit()
 
     def _fingerprint(self) -> str:
         """Tell which data the callbacks judge the net on. Batches from an iterable pass as one."""
         if self.validation:
             return self.validation.fingerprint
-        return self.seen.batches[0].fingerprint() if self.seen.batches else "batches"
+        return (
+            self.kept_batches.batches[0].fingerprint() if self.kept_batches.batches else "batches"
+        )
 
     def _goes_on(self) -> bool:
         return self.epoch < self.epochs and not self.learner.is_stopping
@@ -207,28 +211,28 @@ class Fit:
                 size = min(batch_size, left)
                 # Asked for anew, since callbacks may change the settings.
                 step = learner.program_for(columns_for(size), size, size)
-                most = 1 if self.audience.of_steps else left // size
-                report = functools.partial(self._record, size)
-                self.audience.pause(learner.run(step, block, block_order, start, most, report))
+                most = 1 if self.callbacks.of_steps else left // size
+                report = functools.partial(self._add_results, size)
+                self.callbacks.pause(learner.run(step, block, block_order, start, most, report))
                 if learner.is_stopping:
                     return
 
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         for data in batches:
             step = self.learner.program_for(data.columns_for(data.rows), data.rows, data.rows)
-            report = functools.partial(self._record, data.rows)
-            self.audience.pause(self.learner.step(step, data.arrays, report))
+            report = functools.partial(self._add_results, data.rows)
+            self.callbacks.pause(self.learner.step(step, data.arrays, report))
             if self.learner.is_stopping:
                 return
 
-    def _record(self, batch_size: int, record: Doubles) -> None:
-        self.rows += batch_size * len(record)
-        terms = record[:, 2:].reshape(len(record), *self.sums.shape).copy()
+    def _add_results(self, batch_size: int, results: Doubles) -> None:
+        self.rows += batch_size * len(results)
+        terms = results[:, 2:].reshape(len(results), *self.sums.shape).copy()
         terms[:, 0] *= terms[:, 1]
         # Added one by one, so that the runs' lengths do not show in the rounding.
         self.sums = np.concatenate([self.sums[np.newaxis], terms]).cumsum(axis=0)[-1]
-        self.learner.history._add_scores(record[:, 1])
-        self.progress.advance(len(record), self.epoch + 1, self.epochs)
+        self.learner.history._add_scores(results[:, 1])
+        self.progress.advance(len(results), self.epoch + 1, self.epochs)
 
     def _end_epoch(self) -> None:
         learner, lr = self.learner, self.learner.optimizer.lr
@@ -237,7 +241,7 @@ class Fit:
         logs = EpochLogs(losses_of(self._epoch_scores(), self.net._signature), self._loss_now)
         logs.update(self._validate(), lr=float(lr(learner.steps - 1) if callable(lr) else lr))
         learner.history._add_epoch(logs)
-        self.audience.end_epoch(logs)
+        self.callbacks.end_epoch(logs)
         self.progress.show(logs)
 
     def _epoch_scores(self) -> Scores:
@@ -248,9 +252,9 @@ class Fit:
     def _loss_now(self) -> float:
         """Return the training loss of the weights as they are."""
         signature = self.net._signature
-        if not self.seen.batches:  # this rank has had none
+        if not self.kept_batches.batches:  # this rank has had none
             return self._epoch_scores().loss
-        batches = (middles(data, signature) for data in self.seen.batches)
+        batches = (middles(data, signature) for data in self.kept_batches.batches)
         return Scores(signature.heads).add(self.net._inference, batches).loss
 
     def _validate(self) -> dict[str, float]:

@@ -1,12 +1,18 @@
-"""What one call of `fit` recorded."""
+"""What a `fit` reports: its history, each epoch's logs, and its progress bar."""
 
+import functools
+import threading
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.util import find_spec
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from jitnet.runtime import Doubles
+from jitnet.support import terminal
 from jitnet.support.extras import require
 
 
@@ -27,6 +33,13 @@ class History(dict[str, list[float]]):
     def __init__(self) -> None:
         super().__init__()
         self._scores = array("d")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"scores": self.scores}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        (scores,) = state.values()  # whatever a release has called them
+        self._scores = array("d", np.asarray(scores, np.float64).tobytes())
 
     @property
     def scores(self) -> Doubles:
@@ -50,3 +63,69 @@ class History(dict[str, list[float]]):
         """Take in what callbacks logged. A value is NaN in the epochs that lack it."""
         for name, value in logs.items():
             self.setdefault(name, [np.nan] * len(self["loss"]))[-1] = value
+
+
+class EpochLogs(dict[str, float]):
+    """What callbacks are told after an epoch.
+
+    The logged "loss" is a mean over weights that were changing, and those at the epoch's end may be
+    much worse. So a callback that keeps the best weights has their own loss measured.
+    """
+
+    def __init__(self, logs: dict[str, float], measure_loss: Callable[[], float]) -> None:
+        super().__init__(logs)
+        self._own_loss, self._measure_loss = logs["loss"], functools.cache(measure_loss)
+
+    def of_weights(self, name: str) -> float:
+        """Return a logged value, or for the loss, unless a callback set it, the net's own now."""
+        is_own_loss = name == "loss" and self[name] is self._own_loss
+        return self._measure_loss() if is_own_loss else self[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Progress:
+    """Draws on a tqdm bar, if it has one."""
+
+    def __init__(self, bar: Any = None) -> None:
+        self._bar = bar
+
+    def advance(self, steps: int, epoch: int, epochs: int) -> None:
+        if self._bar is not None:
+            self._bar.set_description_str(f"epoch {epoch}/{epochs}", refresh=False)
+            self._bar.update(steps)
+
+    def show(self, logs: Mapping[str, float]) -> None:
+        if self._bar is not None:
+            numbers = {name: value for name, value in logs.items() if isinstance(value, Real)}
+            shown = (f"{name} {value:.4g}" for name, value in numbers.items() if name != "lr")
+            self._bar.set_postfix_str(", ".join(shown), refresh=False)
+
+
+@contextmanager
+def progress_bar(wanted: bool | None, steps: int | None) -> Iterator[Progress]:
+    """Show a bar if `wanted`, or if that is None and someone is watching."""
+    shown = terminal.is_watched() if wanted is None else bool(wanted)
+    token = terminal.wants_notices.set(shown)
+    try:
+        if shown:
+            with _bar_class()(total=steps, unit="step", dynamic_ncols=True) as bar:
+                yield Progress(bar)
+        else:
+            yield Progress()
+    finally:
+        terminal.wants_notices.reset(token)
+
+
+def _bar_class() -> Any:
+    from tqdm import tqdm
+
+    if terminal.in_notebook() and find_spec("ipywidgets"):
+        from tqdm.notebook import tqdm  # type: ignore[assignment]
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # no thread that outlives the bar
+
+    Bar.set_lock(threading.RLock())  # tqdm's own would fix multiprocessing's start method
+    return Bar

@@ -1,8 +1,10 @@
 """Taking steps safely: many in one compiled call, and none that is not finite."""
 
+import functools
+import math
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,66 +14,144 @@ from jitnet.data.checks import checked_batch
 from jitnet.data.inputs import SourceShape
 from jitnet.engine import Prepared, Workspace
 from jitnet.errors import DivergenceError
+from jitnet.kernels.step import lazy
+from jitnet.kernels.step.updates import Adjustments
 from jitnet.net import Net
-from jitnet.runtime import Doubles, Ints
+from jitnet.runtime import Doubles, Floats, Ints
 from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT, STEP, TAKEN, UPDATED, new_clock
-from jitnet.support.arguments import real
+from jitnet.support import arguments
+from jitnet.training.augment import Augment
 from jitnet.training.history import History
 from jitnet.training.optimizers import Optimizer
-from jitnet.training.settings import StepSettings
-from jitnet.training.step_program import (
-    LoneUpdate,
-    StepKey,
-    StepProgram,
-    local_program,
-    scored_graph,
-)
-from jitnet.training.update import Update, UpdateSettings
+from jitnet.training.step_program import LoneUpdate, StepKey, StepProgram, scored_graph
+from jitnet.training.update import OptimizerState, UsedRows
 
-Report = Callable[[Doubles], None]  # is given each step's row of `Update.record`
-# In the memory of a run that must go on as it began: its net's seed picks the rows to hold out, and
-# what is masked still counts in the divisor.
-EARLY_RULES = "early rules"
+Report = Callable[[Doubles], None]  # is given each step's row of `OptimizerState.results`
+
+
+def _limit(value: Any, name: str) -> float | None:
+    return None if value is None else arguments.real(value, name, above=0)
+
+
+def _augment(value: Any, name: str) -> Augment | None:
+    if not isinstance(value, Augment | None):
+        raise TypeError(f"{name} must be a jn.Augment, got {value!r}.")
+    return value
+
+
+CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "batch_size": arguments.whole,
+    **dict.fromkeys(("l1", "l2"), functools.partial(arguments.real, least=0)),
+    **dict.fromkeys(("clip_norm", "clip_value"), _limit),
+    "augment": _augment,
+    "convention": functools.partial(arguments.choice, known=("standard", "dl4j-0.9")),
+    "lazy": arguments.flag,
+}
+
+
+@dataclass
+class Settings:
+    """The settings of a step, each checked as it is set."""
+
+    batch_size: int = 32
+    l1: float = 0.0
+    l2: float = 0.0
+    clip_norm: float | None = None
+    clip_value: float | None = None
+    augment: Augment | None = None
+    convention: str = "standard"
+    lazy: bool = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, CHECKS[name](value, name))
+
+    def adjustments(self, optimizer: Optimizer, rows: int) -> Adjustments:
+        decay, standard = optimizer.weight_decay, self.convention == "standard"
+        return Adjustments(
+            self.l1,
+            self.l2,
+            self.clip_value or math.inf,
+            self.clip_norm or math.inf,
+            *((0.0, decay) if optimizer._decoupled else (decay, 0.0)),
+            gain=1 if standard else rows,
+            early=1 if standard else 0,
+        )
+
+
+def arrays_of(net: Net, frozen_too: bool) -> dict[int | str, Floats]:
+    """Return views of a net's running statistics, and of its parameters by their array's number."""
+    parameters = net._parameters
+    arrays: dict[int | str, Floats] = {"state": parameters.state}
+    for number, array in enumerate(parameters.segments):
+        if frozen_too or array.trainable:
+            arrays[number] = parameters.values[array.start : array.stop]
+    return arrays
 
 
 class Learner:
-    """All that a Trainer has learned and been told. `fit`, MPI and the files work on this.
+    """The inside of a Trainer: all that it has been told and has counted, and its programs.
 
-    An update writes in place and only then finds out whether it was finite. So each run of steps
-    starts from a saved state. If a step diverges, that state is restored and the steps before it
-    are taken again, which gives the same bits. The usual case thus pays nothing for each step.
+    A *run* is the steps that a program takes in one call. If one of them diverges, the run is
+    undone and the steps before that one are taken again, which gives the same bits.
     """
 
     def __init__(self, net: Net, optimizer: Optimizer) -> None:
-        self.net, self.optimizer, self.settings = net, optimizer, StepSettings()
-        self.clock = new_clock(net.seed)
-        self.update = Update(net, optimizer._rule, self.clock)
+        self.net, self.optimizer, self.settings = net, optimizer, Settings()
+        self.parameters, self.clock = net._parameters, new_clock(net.seed)
+        weights = np.array([head.weight for head in net._signature.scored.values()])
+        self.state = OptimizerState(self.parameters, optimizer._rule, self.clock, weights)
         self.epochs, self.history, self.is_stopping = 0, History(), False
-        self.memory: dict[str, Any] = {}  # data that a fit leaves for the next, saved with the rest
+        # What callbacks leave for the next fit, and a fingerprint of the data that they judged on.
+        self.callback_states: dict[str, Any] = {}
+        self.judged_on: str | None = None
+        # Training that the first two releases began goes on as it did: the net's seed picks the
+        # rows to hold out, and what is masked still counts in the divisor.
+        self.has_early_rules = False
         # The update itself saves what it overwrites.
-        self._saved = [(live, np.empty_like(live)) for live in (net._state, self.clock)]
+        self._saved = [(live, np.empty_like(live)) for live in (self.parameters.state, self.clock)]
         reached = {id(owner) for _, node in scored_graph(net).steps for owner in node.owners}
-        arrays = enumerate(net._parameters.segments)
-        self._idle = frozenset(n for n, array in arrays if id(array.owners[-1]) not in reached)
-        self._lone_updates: Workspace[LoneUpdate] = Workspace()
-        self.use_programs(local_program)
+        arrays = enumerate(self.parameters.segments)
+        self._unreached = frozenset(n for n, a in arrays if id(a.owners[-1]) not in reached)
+        self.use_programs(StepProgram)
 
     @property
     def steps(self) -> int:
         return int(self.clock[STEP])
 
+    def progress(self) -> dict[str, Any]:
+        """Return what `resume` needs, as plain data."""
+        return {
+            "steps": self.steps,
+            "missed_steps": self.state.missed_steps.tolist(),
+            "moments": self.state.moments,
+            "epochs": self.epochs,
+            "callback_states": dict(self.callback_states),
+            "judged_on": self.judged_on,
+            "early_rules": self.has_early_rules,
+        }
+
+    def resume(
+        self,
+        steps: int,
+        missed_steps: Sequence[int] | None,
+        moments: Floats,
+        epochs: int,
+        callback_states: dict[str, Any] | None = None,
+        judged_on: str | None = None,
+        early_rules: bool = True,
+    ) -> None:
+        """Go on from some `progress`. The first two releases wrote none of the last three."""
+        self._forget_programs()
+        self.state.resume(steps, missed_steps, moments)
+        self.epochs, self.has_early_rules = epochs, early_rules
+        self.callback_states, self.judged_on = dict(callback_states or {}), judged_on
+
+    # Data
+
     @property
     def source_shape(self) -> SourceShape:
         augment = self.settings.augment
         return augment._source_shape if augment else None
-
-    @property
-    def has_early_rules(self) -> bool:
-        return EARLY_RULES in self.memory
-
-    def recall(self, memory: dict[str, Any] | None) -> None:
-        """Take up a saved `memory`. Files and pickles of the first two releases have None."""
-        self.memory = {EARLY_RULES: True} if memory is None else dict(memory)
 
     def checked(self, *data: Any, signature: Signature | None = None) -> Batch:
         """Check `x`, `y`, and any `sample_weight`, `mask` and `class_weight`, in that order."""
@@ -85,38 +165,55 @@ class Learner:
     # Programs
 
     def use_programs(self, kind: Callable[..., StepProgram]) -> None:
-        self._new_program = partial(kind, self.net, self.update, Prepared())
-        self._workspace: Workspace[StepProgram] = Workspace()
+        self._new_program = functools.partial(kind, self.net, self.state, Prepared())
+        self._forget_programs()
 
-    def layer_settings(self) -> tuple[tuple[bool, float, float], ...]:
-        parts = self.net._parts
-        return tuple([(p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in parts])
+    def _forget_programs(self) -> None:
+        self._followed_layers: object = None
+        self._followed_settings: object = None
+        self._programs: Workspace[StepProgram] = Workspace()
+        self._lone_updates: Workspace[LoneUpdate] = Workspace()
 
     def program_for(
         self, columns: tuple[Column, ...], rows: int, own_rows: int, any_masked: bool = False
     ) -> StepProgram:
         """Take up the settings as they are now, and return the program that suits them."""
-        settings, trainable = self.settings, self._take_up_settings(rows, self._idle)
-        options = settings.augment, settings.clip_norm is not None, settings.lazy
-        key = (
-            rows,
-            own_rows,
-            columns,
-            *options,
-            trainable,
-            EARLY_RULES not in self.memory,
-            any_masked,
-        )
+        self._follow_settings(rows, self._unreached)
         # A plain tuple finds a StepKey too, and is made in a fraction of the time.
-        found = self._workspace.kept.get(key)
-        return found or self._workspace.get(StepKey(*key), self._new_program)
+        key = (rows, own_rows, columns, *self._options, not self.has_early_rules, any_masked)
+        return self._programs.kept.get(key) or self._programs.get(StepKey(*key), self._new_program)
 
-    def _take_up_settings(self, rows: int, idle: frozenset[int]) -> tuple[bool, ...]:
-        """Return which layers are trainable."""
-        shaping, hyper = self.settings.shaping(self.optimizer, rows), self.optimizer._hyper()
-        if (settings := (shaping, hyper, self.layer_settings(), idle)) != self.update.adopted:
-            self.update.adopt(UpdateSettings(*settings))
-        return self.update.trainable
+    def layer_settings(self) -> list[tuple[bool, float, float]]:
+        return [(p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in self.net._parts]
+
+    def _follow_settings(self, rows: int, left_alone: frozenset[int]) -> None:
+        """Any setting may have changed since the last step, but seldom has."""
+        layers, optimizer, settings = self.layer_settings(), self.optimizer, self.settings
+        if (layers, left_alone) != self._followed_layers:
+            self._followed_layers = self._followed_settings = None
+            self._follow_layers(left_alone)
+            self._followed_layers = layers, left_alone
+        numbers = rows, optimizer._hyper(), optimizer.weight_decay
+        if (numbers, vars(settings)) != self._followed_settings:
+            self._followed_settings = None
+            self.state.settings[:] = (*settings.adjustments(optimizer, rows), *optimizer._hyper())
+            trainable = tuple(layer[0] for layer in layers)
+            self._options = settings.augment, bool(settings.clip_norm), settings.lazy, trainable
+            self._followed_settings = numbers, dict(vars(settings))
+
+    def _follow_layers(self, left_alone: frozenset[int]) -> None:
+        state, arrays = self.state, self.parameters.segments
+        learns = np.array([a.trainable and n not in left_alone for n, a in enumerate(arrays)], bool)
+        if not state.size_of(learns):
+            raise ValueError("There is nothing to train: no trainable layer has parameters.")
+        if not state.has_moments_for(learns):
+            self._forget_programs()  # they know where the moments were
+        if self.net._alert.listed is not None and not np.array_equal(learns, state.learns):
+            for each in state.stretches(~learns):  # no pass will overwrite an older gradient there
+                if (grads := self.parameters.grads[state.span(*each)]).any():
+                    grads[:] = 0
+        state.let_learn(learns)
+        state.factors[:] = [array.factors for array in arrays]
 
     # Steps. `first_row` is where these rows start in a batch that processes share.
 
@@ -147,10 +244,11 @@ class Learner:
 
     def apply_gradients(self) -> None:
         """Take one step from the net's gradient as it stands."""
-        rows, clips_norm = self.settings.batch_size, self.settings.clip_norm is not None
-        self._take_up_settings(rows, idle=frozenset())
-        new_update = partial(LoneUpdate, self.net, self.update)
-        self._run(self._lone_updates.get((rows, clips_norm), new_update), 1, 0, 0, None)
+        rows = self.settings.batch_size
+        self._follow_settings(rows, left_alone=frozenset())
+        _, clips_norm, _, trainable = self._options
+        new_update = functools.partial(LoneUpdate, self.net, self.state)
+        self._run(self._lone_updates.get((rows, clips_norm, trainable), new_update), 1, 0, 0, None)
 
     def _run(
         self,
@@ -160,12 +258,10 @@ class Learner:
         first_row: int,
         report: Report | None,
     ) -> float:
-        clock = self.clock
-        if step.row_sets != self.net._alert.listed:  # a lazy step clears only the last one's rows
-            for sets in step.row_sets:
-                sets.grads[:] = 0
-            self.net._alert.listed = step.row_sets
-        self.update.rates[:count] = self._rates(count)
+        clock, results, used_rows = self.clock, self.state.results, step.update.used_rows
+        if used_rows or self.net._alert.listed != ():
+            self._begin_lazy_run(used_rows)
+        self.state.rates[:count] = self._rates(count)
         clock[TAKEN] = clock[HALT] = clock[UPDATED] = 0
         clock[CURSOR], clock[FIRST_ROW] = start, first_row
         for live, saved in self._saved:
@@ -176,17 +272,21 @@ class Learner:
             step.seconds = (time.perf_counter() - started) / count
             finite = int(clock[TAKEN])
             if finite < count:
-                self._restore(step)
+                self._undo(step)
+                self._begin_lazy_run(used_rows)
                 step.run(finite)
         except BaseException:
-            self._restore(step)
+            if step.update.is_tried and clock[TAKEN]:  # the step is whole, and it stays
+                self.net._note_training()
+            else:
+                self._undo(step)
             raise
         finally:
             step.release()
         if finite:
             self.net._note_training()
         if report:
-            report(self.update.record[:finite])
+            report(results[:finite])
         if finite < count:
             raise DivergenceError(
                 f"Training diverged at step {self.steps}: a loss, gradient or update was not "
@@ -194,7 +294,16 @@ class Learner:
                 "set clip_norm, or scale the data.",
                 self.steps,
             )
-        return float(self.update.record[0, 1])
+        return float(results[0, 1])
+
+    def _begin_lazy_run(self, tables: tuple[UsedRows, ...]) -> None:
+        """A lazy step clears the gradient of the last one's rows alone, so the rest must be 0."""
+        alert = self.net._alert
+        for used in tables:
+            used.in_run[lazy.COUNT] = 0
+            if alert.listed not in (None, tables):
+                used.grads[:] = 0
+        alert.listed = tables
 
     def _rates(self, count: int) -> Any:
         lr = self.optimizer.lr
@@ -204,15 +313,15 @@ class Learner:
         rates = [lr(number) for number in range(first, first + count)]
         if not all(type(rate) is float and 0 <= rate < 1e38 for rate in rates):
             for number, rate in enumerate(rates, first):
-                real(rate, f"The schedule's rate at step {number}", least=0)
+                arguments.real(rate, f"The schedule's rate at step {number}", least=0)
         return rates
 
-    def _restore(self, step: StepProgram | LoneUpdate) -> None:
+    def _undo(self, step: StepProgram | LoneUpdate) -> None:
         try:
             if self.clock[UPDATED]:
-                step.undo()
+                step.update.undo()
             for live, saved in self._saved:
                 live[...] = saved
         except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
-            self._restore(step)
+            self._undo(step)
             raise

@@ -1,7 +1,6 @@
 """One training step as a program: gather, forward, loss, backward, update."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from jitnet.engine import (
 )
 from jitnet.engine.cuts import Cuts
 from jitnet.engine.lowering import lazy_tables_of
+from jitnet.engine.plan import LazyTable
 from jitnet.engine.tape import PlainRun
 from jitnet.graph import Graph, Spec
 from jitnet.kernels.losses import count_kept
@@ -28,11 +28,11 @@ from jitnet.losses import Truth
 from jitnet.net import Net
 from jitnet.net.feed import Feed
 from jitnet.net.rewrites import before_link, with_pools_fused
-from jitnet.runtime import NOTHING, Chunks, Floats, Ints
+from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 from jitnet.training.augment import Augment
-from jitnet.training.update import MOST_STEPS, LazyUpdate, RowSets, Update
+from jitnet.training.update import MOST_STEPS, OptimizerState, Update
 
 RUN_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 USUAL_STEPS = 16  # of a sequence, for what must not depend on the data
@@ -63,42 +63,54 @@ def scored_graph(net: Net) -> Graph:
     return net._graph.giving({name: net._graph.outputs[name] for name in net._signature.scored})
 
 
-def _update_spans(net: Net, rows: int) -> Chunks:
+def _update_cuts(net: Net, rows: int) -> Cuts:
     """Cut by the whole batch, so that processes which share it all round alike."""
     costs = [cost.times(USUAL_STEPS) if cost.along else cost for cost in costs_of(net._graph)]
-    return Cuts(rows, costs, gradients=True).flat(net._params.size, streams=2)
+    return Cuts(rows, costs, gradients=True)
 
 
 class StepProgram:
-    row_sets: tuple[RowSets, ...] = ()  # of the tables that it updates lazily
-
     def __init__(
-        self, net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
+        self, net: Net, state: OptimizerState, prepared: Prepared, key: StepKey, block: MemoryBlock
     ) -> None:
         self.seconds: float | None = None  # what one step took, when last timed
         mode = Mode(train=True, gradients=True, fast=True)
         costs, capacities = costs_of(net._graph), capacities_of(key.columns)
-        plan = Plan(costs, key.own_rows or 1, update.clock, mode, prepared, capacities)
+        plan = Plan(costs, key.own_rows or 1, state.clock, mode, prepared, capacities)
         self.feed = Feed(plan, key.columns)
         # For each head: how many pixels or steps of the whole batch its loss is a mean over.
         heads = net._signature.scored.values()
         self.counts = np.array([key.rows * head.spec.pixels for head in heads], np.int64)
-        self.program = Program(self._actions(net, update, key, plan), plan, block)
+        lazy_tables = self._lazy_tables(net, state, key, plan) if key.lazy else {}
+        gradient, losses = self._gradient(net, key, plan)
+        self.update = Update(state, True, lazy_tables, plan)
+        cuts = _update_cuts(net, key.rows)
+        update = self.update.actions(cuts, key.clips_norm, losses, self.counts, key.rows)
+        self.program = Program([*gradient, *update], plan, block)
         self.own_floats = self.program.own_floats
         self.run: Callable[[int], None] = self.program.run
         self.release = self.program.release
 
     def affordable(self, most: int) -> int:
-        """Return how many steps, up to `most`, fit in the time of one run."""
+        """Return how many steps, up to `most`, to take in one run."""
+        if self.update.is_tried:  # its earlier steps could not be undone and taken again
+            return 1
         return max(min(most, MOST_STEPS, int(RUN_SECONDS / (self.seconds or np.inf))), 1)
 
     def run_length(self, most: int) -> int:
         return self.affordable(most) if self.program.is_compiled else 1
 
-    def _actions(self, net: Net, update: Update, key: StepKey, plan: Plan) -> list[Action]:
-        gradient, losses = self._gradient(net, key, plan)
-        parts, self.undo = [(update.whole, _update_spans(net, key.rows))], update.whole.undo
-        return [*gradient, *update.actions(parts, key.clips_norm, losses, self.counts, key.rows)]
+    def _lazy_tables(
+        self, net: Net, state: OptimizerState, key: StepKey, plan: Plan
+    ) -> dict[int, LazyTable]:
+        """Tell the plan which weights are updated by rows. Return them by their array's number."""
+        sparse = [column.name for column in key.columns if column.is_sparse]
+        tables, found = lazy_tables_of(scored_graph(net), net._store, sparse), {}
+        for number, array in enumerate(state.parameters.segments):
+            start = address(state.parameters.grads[array.start :])
+            if state.learns[number] and array.stop > array.start and start in tables:
+                plan.lazy_tables[start] = found[number] = tables[start]
+        return found
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses of each head in turn."""
@@ -148,46 +160,19 @@ class StepProgram:
         return column.shape[:2] if column and head.has_image_targets else ()
 
 
-class LazyStepProgram(StepProgram):
-    """A step that updates only the rows of tables that its batch uses."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.run = partial(self._lazy.run, self.program)
-
-    def _actions(self, net: Net, update: Update, key: StepKey, plan: Plan) -> list[Action]:
-        sparse = [column.name for column in key.columns if column.is_sparse]
-        learn = {address(net._grads[a.start :]) for a in net._parameters.segments if a.trainable}
-        tables = lazy_tables_of(scored_graph(net), net._store, sparse)
-        plan.lazy_tables = {start: table for start, table in tables.items() if start in learn}
-        gradient, losses = self._gradient(net, key, plan)
-        self._lazy = lazy = LazyUpdate(net, update, plan)
-        self.row_sets, self.undo = tuple(lazy.row_sets), lazy.undo
-        *moves, finish = update.actions(lazy.parts, key.clips_norm, losses, self.counts, key.rows)
-        return [*gradient, *lazy.takes, *moves, lazy.puts, finish]
-
-
-def local_program(
-    net: Net, update: Update, prepared: Prepared, key: StepKey, block: MemoryBlock
-) -> StepProgram:
-    """Make the program of a step that no other process shares."""
-    return (LazyStepProgram if key.lazy else StepProgram)(net, update, prepared, key, block)
-
-
 class LoneUpdate:
     """Only the update, from the gradient as it stands. Like `backward`, it is on Numba's pool."""
 
     own_floats = 0
-    row_sets: tuple[RowSets, ...] = ()
 
-    def __init__(self, net: Net, update: Update, key: tuple[int, bool], _: MemoryBlock) -> None:
-        rows, clips_norm = key
+    def __init__(
+        self, net: Net, state: OptimizerState, key: tuple[Any, ...], _: MemoryBlock
+    ) -> None:
+        rows, clips_norm, *_trainable = key
         self.seconds: float | None = None
-        counts, spans = np.zeros(len(net._signature.scored), np.int64), _update_spans(net, rows)
-        self._run = PlainRun(
-            update.actions([(update.whole, spans)], clips_norm, NOTHING, counts, rows)
-        )
-        self.undo = update.whole.undo
+        self.update = Update(state, may_try=False)  # Ctrl-C could come between its passes
+        counts, cuts = np.zeros(state.loss_weights.size, np.int64), _update_cuts(net, rows)
+        self._run = PlainRun(self.update.actions(cuts, clips_norm, NOTHING, counts, rows))
 
     def run(self, count: int) -> None:
         for _ in range(count):

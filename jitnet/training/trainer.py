@@ -6,24 +6,27 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+
+from jitnet.data import Batch, Column
 from jitnet.data.checks import is_data_without_targets, with_columns_of
 from jitnet.errors import DivergenceError
+from jitnet.graph import OUTPUT
 from jitnet.net import Net
 from jitnet.net.scaling import require_precision
-from jitnet.runtime.clock import STEP
-from jitnet.support import arguments
+from jitnet.support import arguments, pickles
+from jitnet.support.arrays import are_indices
 from jitnet.support.attributes import Guarded
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
 from jitnet.training.fit import Fit
 from jitnet.training.history import History
-from jitnet.training.learner import Learner
+from jitnet.training.learner import CHECKS, Learner
 from jitnet.training.optimizers import Optimizer
-from jitnet.training.shortcut import Shortcut
 from jitnet.training.validation import as_metrics
 
 if TYPE_CHECKING:
-    from jitnet.training.mpi.ranks import Ranks
+    from jitnet.training.ranks import Ranks
 
 __all__ = ["Trainer"]
 
@@ -119,32 +122,33 @@ class Trainer(Guarded):
         self.clip_norm, self.clip_value, self.augment = clip_norm, clip_value, augment
         self.lazy, self.comm = lazy, comm
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Keep the arguments and what has been learned, but no communicator."""
-        learner, made = self._learner, ("_learner", "_shortcut", "_comm", "_ranks")
-        return {
-            **{name: value for name, value in vars(self).items() if name not in made},
-            **vars(learner.settings),
-            "_net": learner.net,
-            "_optimizer": learner.optimizer,
-            "_epochs": learner.epochs,
-            "_memory": learner.memory,
-            "_progress": (learner.update.moments, learner.steps, learner.update.missed_steps),
-            "history": learner.history,
-        }
+    def _description(self) -> dict[str, Any]:
+        """Return all that a file or a pickle holds of it, as plain data and public objects."""
+        learner = self._learner
+        given = {"net": self.net, "optimizer": self.optimizer, **vars(learner.settings)}
+        return given | learner.progress()
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        state = dict(attributes)
-        if old := state.pop("_stepper", None):  # as the first release pickled it
-            state["_progress"] = old.moments, int(old.clock[STEP]), None
-            del state["_stopping"], state["_tray"]
-        self._learner = learner = Learner(state.pop("_net"), state.pop("_optimizer"))
-        self._shortcut, learner.epochs = Shortcut(learner.net), state.pop("_epochs")
-        learner.update.moments[...], *counts = state.pop("_progress")
-        learner.update.resume(*counts)
-        learner.recall(state.pop("_memory", None))
-        for name, value in state.items():
-            setattr(self, name, value)
+    def _restore(self, description: Mapping[str, Any]) -> None:
+        """Become the Trainer of a description, and take its moments for its own."""
+        progress = dict(description)
+        given = {
+            name: progress.pop(name) for name in ("net", "optimizer", *CHECKS) if name in progress
+        }
+        Trainer.__init__(self, **given)
+        self._learner.resume(**progress)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep its history and a subclass's attributes too, but no communicator."""
+        made = "_learner", "_shortcut", "_comm", "_ranks"
+        added = {name: value for name, value in vars(self).items() if name not in made}
+        return added | {"history": self.history, pickles.DESCRIPTION: self._description()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state) if pickles.DESCRIPTION in state else pickles.old_trainer(state)
+        description = state.pop(pickles.DESCRIPTION)
+        self._restore(description | {"moments": np.array(description["moments"])})
+        self.history = state.pop("history", self.history)
+        vars(self).update(state)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "augment" and isinstance(value, Augment):
@@ -314,3 +318,42 @@ class Trainer(Guarded):
         if lock.locked():
             raise RuntimeError("This net is already being trained, by another thread or by fit.")
         return lock
+
+
+class Shortcut:
+    """Lets through arrays of the same types and sample shapes as some that passed every check.
+
+    In a loop over `step`, checking a small batch would rival training on it. Only these arrays'
+    values can be wrong. Labels are checked here, and the kernels that gather a batch stop at
+    anything that is not finite.
+    """
+
+    def __init__(self, net: Net) -> None:
+        self._net, self._kind, self._depth = net, None, 0
+        self.columns: tuple[Column, ...] = ()
+
+    def remember(self, x: Any, y: Any, checked: Batch) -> None:
+        kind, net = _kind_of(x, y), self._net
+        if kind is None or net.classes is not None or not net._plain_shape:
+            return
+        if x.shape != checked.arrays[0].shape:
+            return
+        if checked.columns[1].role == "labels":
+            is_quick_to_check = y.dtype.kind in "iu"
+        else:
+            is_quick_to_check = net.loss._target_range == (-np.inf, np.inf)
+        if is_quick_to_check:
+            self._kind, self.columns, self._depth = kind, checked.columns, net.output_shape[-1]
+
+    def admits(self, x: Any, y: Any) -> bool:
+        if not self.columns or _kind_of(x, y) != self._kind:
+            return False
+        if not 0 < len(x) == len(y) or self._net._signature.heads[OUTPUT].classes:
+            return False
+        return self.columns[1].role == "y" or are_indices(y, self._depth)
+
+
+def _kind_of(x: Any, y: Any) -> Any:
+    if type(x) is type(y) is np.ndarray and x.ndim and y.ndim and x.dtype != object != y.dtype:
+        return x.shape[1:], x.dtype, y.shape[1:], y.dtype
+    return None

@@ -1,231 +1,262 @@
-"""The end of a step: the optimizer's memory, and the tables that its pass reads."""
+"""The end of a step: the optimizer's moments, and the passes that change the weights.
+
+Only what learns takes part. An array gets its moments at its first step, and keeps them if it is
+frozen later. The gradient of an array that never learns is never written, and so takes no memory.
+"""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jitnet.engine import Action, Plan, Program
-from jitnet.engine.buffers import require_memory
+from jitnet.engine import Action, Plan
+from jitnet.engine.cuts import Cuts
 from jitnet.engine.plan import LazyTable
 from jitnet.kernels.step import lazy, updates
 from jitnet.kernels.step.rules import Hyper
-from jitnet.kernels.step.updates import MISSED, START, STOP, Shaping, finish_step, gradient_squares
-from jitnet.net import Net
-from jitnet.runtime import Call, Chunks, Doubles, Floats, Ints, cut
+from jitnet.kernels.step.updates import AT_ONCE, COMMIT, TRIAL, Adjustments, Rule
+from jitnet.layers.tracing import Parameters
+from jitnet.runtime import NOTHING, Call, Doubles, Floats, Ints, cut
 from jitnet.runtime.clock import STEP
-from jitnet.runtime.native.words import address
+from jitnet.weights.memory import require_memory
+
+Flags = NDArray[np.bool_]  # one for each array of parameters
 
 MOST_STEPS = 4096  # in one run of a program
-
-
-class UpdateSettings(NamedTuple):
-    """What may change between two steps without a new program."""
-
-    shaping: Shaping
-    hyper: Hyper
-    layers: tuple[tuple[bool, float, float], ...]  # each one's `trainable` and multipliers
-    idle: frozenset[int]  # the arrays that no loss reaches, by number
+MOST_COPIED = 1 << 24  # if more parameters than this learn, no copy is kept for undoing a step
 
 
 class Part(NamedTuple):
-    """What one call of a rule's pass works on."""
+    """Some arrays that lie end to end: what one call of a rule's pass works on."""
 
-    rule: updates.Rule
+    rule: Rule
     values: list[Floats]  # the parameters, and then their moments
-    saved: Floats
     grads: Floats
-    bounds: Ints
+    edges: Ints
+    missed: Ints
     factors: Floats
+    saved: Floats  # the `values` from before this run, or nothing
 
     def with_saved(self) -> Iterator[tuple[Floats, Floats]]:
         return zip(self.values, np.split(self.saved, len(self.values)), strict=True)
 
-    def undo(self) -> None:
-        """Put back the parameters and moments from before the last run's first update."""
-        for live, saved in self.with_saved():
-            for start, stop, _ in self.bounds.clip(0):
-                live[start:stop] = saved[start:stop]
 
-
-class Update:
-    """All of a Trainer's programs end in this.
-
-    Step i of a run reads `rates[i]`, and writes to `record[i]` its loss, its score, each head's
-    loss, and then how many samples, pixels or steps each of those is a mean over.
-    """
-
-    def __init__(self, net: Net, rule: updates.Rule, clock: Ints) -> None:
-        size = net._params.size  # held as weights, gradients and moments, and again when saved
-        require_memory((3 + 2 * rule.moments) * size, f"Training a net of {size:,} parameters")
-        self._net, self._rule, self.clock = net, rule, clock
-        self.moments: Floats = np.zeros((rule.moments, size), np.float32)
-        self._loss_weights = np.array([head.weight for head in net._signature.scored.values()])
-        self.rates = np.zeros(MOST_STEPS, np.float32)
-        self.record = np.zeros((MOST_STEPS, 2 + 2 * self._loss_weights.size))
-        self._saved = np.empty((1 + rule.moments) * size, np.float32)
-        count = len(net._parameters.segments)
-        self.bounds = np.zeros((count, 3), np.int64)
-        self._factors = np.zeros((count, 3), np.float32)
-        self._values: Doubles = np.zeros(len(Shaping._fields + Hyper._fields))
-        self.adopted: UpdateSettings | None = None
-        self.trainable: tuple[bool, ...] = ()  # each layer's, as adopted
-        self._frozen, self._counted_until = np.zeros(count, bool), 0
-        self.whole = self.part(0, size, self.bounds)
-        self.row_sets: dict[int, RowSets] = {}  # by the number of their array
-
-    @property
-    def missed_steps(self) -> Ints:
-        """For each array of parameters, how many of the steps so far it has spent frozen."""
-        recent = self._frozen * (int(self.clock[STEP]) - self._counted_until)
-        return np.asarray(self.bounds[:, MISSED] + recent)
-
-    def resume(self, steps: int, missed_steps: Any = None) -> None:
-        """Go on from saved counts, once the moments are in place."""
-        if missed_steps is None:  # unrecorded, but an array without moments has never moved
-            arrays = self._net._parameters.segments
-            unmoved = [not (a.trainable or self.moments[:, a.start : a.stop].any()) for a in arrays]
-            missed_steps = steps * np.array(unmoved, np.int64)
-        self.clock[STEP] = self._counted_until = steps
-        self.bounds[:, MISSED] = missed_steps
-
-    def adopt(self, settings: UpdateSettings) -> None:
-        self._values[:] = (*settings.shaping, *settings.hyper)
-        last = self.adopted
-        if last is None or (settings.layers, settings.idle) != (last.layers, last.idle):
-            arrays = self._net._parameters.segments
-            learn = [a.trainable and n not in settings.idle for n, a in enumerate(arrays)]
-            if not any(learn):
-                raise ValueError("There is nothing to train: no trainable layer has parameters.")
-            self.resume(int(self.clock[STEP]), self.missed_steps)
-            for number, array in enumerate(arrays):
-                start, stop, trainable = array.start, array.stop, learn[number]
-                self.bounds[number, [START, STOP]] = start, stop if trainable else start
-                self._factors[number], self._frozen[number] = array.factors, not trainable
-                if not trainable:
-                    self._net._grads[start:stop] = 0  # no pass will write them
-        self.trainable = tuple(layer[0] for layer in settings.layers)
-        self.adopted = settings
-
-    def part(self, start: int, stop: int, bounds: Ints) -> Part:
-        """Return a stretch of the parameters, with `bounds` that count from its start."""
-        values = [array[start:stop] for array in (self._net._params, *self.moments)]
-        saved, grads = self._saved[len(values) * start : len(values) * stop], self._net._grads
-        return Part(self._rule, values, saved, grads[start:stop], bounds, self._factors)
-
-    def actions(
-        self,
-        parts: list[tuple[Part, Chunks]],
-        clips_norm: bool,
-        losses: Floats,
-        counts: Ints,
-        rows: int,
-    ) -> list[Action]:
-        """Update the `parts`, each under its cut, and record the step."""
-        clock, settings, ends = self.clock, self._values, np.cumsum([c.last for _, c in parts])
-        penalties, squares = np.zeros(ends[-1]), np.zeros(ends[-1] if clips_norm else 0)
-        measure, move = [], []
-        for (part, spans), end in zip(parts, ends, strict=True):
-            own, (params, *moments) = slice(end - spans.last, end), part.values
-            gradient = part.grads, part.bounds.ravel(), part.factors.ravel()
-            moved = params, moments[0], moments[-1], part.saved, penalties[own]
-            given = squares, self.rates, clock, settings, spans
-            measure += [gradient_squares.bind(squares[own], params, *gradient, settings, spans)]
-            move += [part.rule.update.bind(*moved, *gradient, *given)]
-        totals = self._loss_weights, penalties, self._net._state, rows
-        finish = finish_step.bind(self.record.ravel(), clock, losses, counts, *totals)
-        return [measure, move, finish] if clips_norm else [move, finish]
-
-
-class RowSets:
-    """What all lazy programs know of one table: the sets of `kernels.step.lazy`."""
+class UsedRows:
+    """What all lazy programs know of one table: the two sets of `kernels.step.lazy`."""
 
     def __init__(self, grads: Floats, rows: int) -> None:
         self.grads = grads
-        self.used, self.changed = np.zeros((2, 1 + 2 * rows), np.int64)
+        self.in_step, self.in_run = np.zeros((2, 1 + 2 * rows), np.int64)
 
 
-class LazyUpdate:
-    """An update in parts: the used rows of each of a plan's lazy tables, and all between those."""
+class OptimizerState:
+    """The buffers that the update passes of all a Trainer's programs share.
 
-    def __init__(self, net: Net, update: Update, plan: Plan) -> None:
-        self._update, self._plan = update, plan
-        self.row_sets: list[RowSets] = []  # for each of `_tables`
-        self.parts: list[tuple[Part, Chunks]] = []
-        self._between: list[Part] = []
-        self._tables: list[Part] = []  # at their full size
-        self._origins: list[
-            tuple[Ints, Ints, Ints]
-        ] = []  # a part's bounds, the net's, and its start
-        self._sums: list[list[Call]] = []  # for each table, in order
-        self._takes: list[Call] = []
-        self.puts: list[Call] = []  # after the rule's passes
-        at = 0
-        for number, array in enumerate(net._parameters.segments):
-            if table := plan.lazy_tables.get(address(net._grads[array.start :])):
-                self._add_between(at, array.start)
-                self._add_table(number, update.part(array.start, array.stop, update.bounds), table)
-                at = array.stop
-        self._add_between(at, net._params.size)
+    Step i of a run reads `rates[i]`, and writes to `results[i]` its loss, its score, each head's
+    loss, and then how many samples, pixels or steps each of those is a mean over.
+    """
+
+    def __init__(self, parameters: Parameters, rule: Rule, clock: Ints, weights: Doubles) -> None:
+        self.parameters, self.rule, self.clock, self.loss_weights = parameters, rule, clock, weights
+        self.rates = np.zeros(MOST_STEPS, np.float32)
+        self.results = np.zeros((MOST_STEPS, 2 + 2 * weights.size))
+        self.settings: Doubles = np.zeros(len(Adjustments._fields + Hyper._fields))
+        self.used_rows: dict[int, UsedRows] = {}  # by the number of their array
+        self._edges = np.array([0, *(array.stop for array in parameters.segments)], np.int64)
+        self._sizes = np.diff(self._edges)
+        self.factors = np.zeros((self._sizes.size, 3), np.float32)
+        self.learns: Flags = np.zeros(self._sizes.size, bool)
+        self._missed, self._counted_until = np.zeros_like(self._sizes), 0
+        self._hold(np.zeros((rule.moments, 0), np.float32), self.learns)
+
+    # What is saved
 
     @property
-    def takes(self) -> list[Action]:
-        """What fills the small tables, after the backward pass."""
-        turns = itertools.zip_longest(*self._sums)
-        return [*(list(filter(None, turn)) for turn in turns), self._takes]
+    def missed_steps(self) -> Ints:
+        """For each array, how many of the steps so far it has spent frozen."""
+        return self._missed + ~self.learns * (int(self.clock[STEP]) - self._counted_until)
 
-    def _add(self, part: Part) -> None:
-        self.parts.append((part, self._plan.batch.flat(part.grads.size, streams=2)))
+    @property
+    def moments(self) -> Floats:
+        """A row for each moment, with the arrays that have taken a step end to end."""
+        has_stepped = self.missed_steps < self.clock[STEP]
+        return self._laid_out(self._moments, self._has_moments, has_stepped)
 
-    def _add_between(self, start: int, stop: int) -> None:
-        if start < stop:
-            part = self._update.part(start, stop, np.zeros_like(self._update.bounds))
-            self._origins.append((part.bounds, self._update.bounds, np.array([start, start, 0])))
-            self._between.append(part)
-            self._add(part)
+    def resume(self, steps: int, missed_steps: Any, moments: Floats) -> None:
+        """Go on from saved counts, with `moments` as its own. They may span every array."""
+        given, arrays = np.ones_like(self.learns), self.parameters.segments
+        if missed_steps is None:  # unrecorded, but an array without moments has never moved
+            unmoved = [not (a.trainable or moments[:, a.start : a.stop].any()) for a in arrays]
+            missed_steps = steps * np.array(unmoved, np.int64)
+        if len(missed_steps) != len(arrays):
+            raise ValueError(f"missed_steps must count for each of the {len(arrays)} arrays.")
+        has_stepped = np.less(missed_steps, steps)
+        if moments.shape[1:] != (self._sizes.sum(),):
+            given = has_stepped
+        shape = self.rule.moments, int(self._sizes[given].sum())
+        if (moments.shape, moments.dtype) != (shape, np.float32):
+            raise ValueError(
+                f"the optimizer's moments are {moments.dtype} of shape {moments.shape}, "
+                f"but must be float32 of shape {shape}."
+            )
+        self._hold(self._laid_out(moments, given, has_stepped), has_stepped)
+        self._missed[:] = missed_steps
+        self.clock[STEP] = self._counted_until = steps
 
-    def _add_table(self, number: int, whole: Part, table: LazyTable) -> None:
-        plan, width, most = self._plan, table.width, sum(use.most for use in table.uses)
-        sets = self._update.row_sets.setdefault(number, RowSets(whole.grads, table.rows))
-        self.row_sets.append(sets)
-        self._tables.append(whole)
+    def _laid_out(self, moments: Floats, given: Flags, wanted: Flags) -> Floats:
+        """Turn the moments of the `given` arrays into those of the `wanted`. New ones are 0."""
+        if np.array_equal(given, wanted):
+            return moments
+        old, new = (np.cumsum([0, *self._sizes * flags]) for flags in (given, wanted))
+        result = np.zeros((len(moments), new[-1]), np.float32)
+        for n in np.flatnonzero(given & wanted):
+            result[:, new[n] : new[n + 1]] = moments[:, old[n] : old[n + 1]]
+        return result
 
-        # The small table. What its rule's pass saves is `unread`, since `take_rows` does that job.
-        rows = min(max(most, 1), table.rows)
-        grads, *values = (plan.unchunked(rows * width) for _ in range(1 + len(whole.values)))
-        sums, homes = plan.totals(rows * width, cut(1, 1)), plan.indices(rows)
+    def _hold(self, moments: Floats, of_arrays: Flags) -> None:
+        self._moments, self._has_moments, self._saved = moments, of_arrays, NOTHING
+
+    # What learns
+
+    def has_moments_for(self, learns: Flags) -> bool:
+        return bool(self._has_moments[learns].all())
+
+    def let_learn(self, learns: Flags) -> None:
+        """Choose the arrays that steps update. If any lacks moments, all the moments move."""
+        if not self.has_moments_for(learns):
+            wanted, total = self._has_moments | learns, int(self._sizes.sum())
+            size = self.size_of(wanted)  # each has a gradient and moments, and perhaps a copy
+            floats = (1 + self.rule.moments) * size * (1 if size > MOST_COPIED else 2)
+            require_memory(total + floats, f"Training a net of {total:,} parameters")
+            self._hold(self._laid_out(self._moments, self._has_moments, wanted), wanted)
+        counts = self.missed_steps, int(self.clock[STEP])
+        (self._missed[:], self._counted_until), self.learns = counts, learns
+
+    def stretches(self, chosen: Flags) -> list[tuple[int, int]]:
+        """Return the first and the stop of each unbroken run of chosen arrays."""
+        turns = np.flatnonzero(np.diff(chosen & (self._sizes > 0), prepend=False, append=False))
+        return list(zip(turns[::2].tolist(), turns[1::2].tolist(), strict=True))
+
+    def span(self, first: int, stop: int) -> slice:
+        """Return where these arrays lie among the parameters."""
+        return slice(int(self._edges[first]), int(self._edges[stop]))
+
+    def size_of(self, chosen: Flags) -> int:
+        return int(self._sizes[chosen].sum())
+
+    def part(self, first: int, stop: int, saves: bool) -> Part:
+        span, copies, saved = self.span(first, stop), 1 + self.rule.moments, NOTHING
+        start = int(self._sizes[:first][self._has_moments[:first]].sum())
+        end = start + span.stop - span.start
+        if saves:
+            if not self._saved.size:
+                self._saved = np.empty(copies * self._moments.shape[1], np.float32)
+            saved = self._saved[copies * start : copies * end]
+        values = [self.parameters.values[span], *self._moments[:, start:end]]
+        edges = self._edges[first : stop + 1] - span.start
+        by_array = edges, self._missed[first:stop], self.factors[first:stop].ravel()
+        return Part(self.rule, values, self.parameters.grads[span], *by_array, saved)
+
+
+class LazyRows:
+    """The passes that copy a table's used rows into a small one, and back once that is updated."""
+
+    def __init__(self, whole: Part, used: UsedRows, table: LazyTable, plan: Plan) -> None:
+        self._whole, self._width, self.used = whole, table.width, used
+        most = min(max(sum(use.most for use in table.uses), 1), table.rows)
+        grads, *values = (plan.unchunked(most * table.width) for _ in range(1 + len(whole.values)))
+        sums, homes = plan.totals(grads.size, cut(1, 1)), plan.indices(most)
         rule = updates.SPARSE_ADAM if whole.rule is updates.ADAM else whole.rule
-        unread, bounds = plan.unchunked(len(values) * grads.size), np.zeros(3, np.int64)
-        self._add(Part(rule, values, unread, grads, bounds, whole.factors[number]))
-        self._origins.append((bounds, whole.bounds[number], np.zeros(3, np.int64)))
-
-        used = sets.used, width
-        self._sums.append(
-            [
-                lazy.forget_rows.bind(whole.grads, *used),
-                *(use.kernel.bind(sums, *used, *use.operands) for use in table.uses),
-                lazy.close_rows.bind(grads, bounds, homes, sets.changed, sums, *used),
-            ]
-        )
-        self.puts.append(lazy.put_rows.bind(whole.grads, grads, *used))
+        edges, rows = np.zeros(2, np.int64), (used.in_step, table.width)
+        self.small = Part(rule, values, grads, edges, whole.missed, whole.factors, NOTHING)
+        self.sums = [  # in this order
+            lazy.forget_rows.bind(whole.grads, *rows),
+            *(use.kernel.bind(sums, *rows, *use.operands) for use in table.uses),
+            lazy.close_rows.bind(grads, edges, homes, used.in_run, sums, *rows),
+        ]
+        self.takes: list[Call] = []
+        self.puts = [lazy.put_rows.bind(whole.grads, grads, *rows)]
         for small, (live, saved) in zip(values, whole.with_saved(), strict=True):
-            self._takes.append(lazy.take_rows.bind(small, saved, live, homes, *used))
-            self.puts.append(lazy.put_rows.bind(live, small, *used))
-
-    def run(self, program: Program, count: int) -> None:
-        """Follow the layers' settings as they are now, and take `count` steps."""
-        for bounds, of_net, start in self._origins:
-            np.subtract(of_net, start, out=bounds)
-        for sets in self.row_sets:
-            sets.changed[lazy.COUNT] = 0
-        program.run(count)
+            self.takes.append(lazy.take_rows.bind(small, saved, live, homes, *rows))
+            self.puts.append(lazy.put_rows.bind(live, small, *rows))
 
     def undo(self) -> None:
-        for part in self._between:
-            part.undo()
-        for table, sets in zip(self._tables, self.row_sets, strict=True):
-            count, shape = sets.changed[lazy.COUNT], (sets.changed.size // 2, -1)
-            rows = sets.changed[lazy.MEMBERS :][:count]
-            for live, saved in table.with_saved():
-                live.reshape(shape)[rows] = saved.reshape(shape)[:count]
+        rows = self.used.in_run[lazy.MEMBERS :][: self.used.in_run[lazy.COUNT]]
+        for live, saved in self._whole.with_saved():
+            live.reshape(-1, self._width)[rows] = saved.reshape(-1, self._width)[: len(rows)]
+
+
+class Update:
+    """The update in one program, which may be undone if the step was not finite.
+
+    It writes in place, and only then knows whether all was finite. So the first step of a run saves
+    what it overwrites, and the others pay nothing. For a large net that copy would nearly double
+    the memory. Its update is `tried` first, with nothing written, and then made if it was finite.
+    """
+
+    def __init__(
+        self,
+        state: OptimizerState,
+        may_try: bool,
+        lazy_tables: Mapping[int, LazyTable] = {},
+        plan: Plan | None = None,
+    ) -> None:
+        """`lazy_tables` are those of the `plan`, by the number of their array."""
+        self._state, self._tables, whole = state, [], state.learns.copy()
+        for number, table in lazy_tables.items():
+            assert plan is not None
+            part, whole[number] = state.part(number, number + 1, saves=True), False
+            used = state.used_rows.setdefault(number, UsedRows(part.grads, table.rows))
+            self._tables.append(LazyRows(part, used, table, plan))
+        self.used_rows = tuple(table.used for table in self._tables)
+        self.is_tried = may_try and state.size_of(whole) > MOST_COPIED
+        self._parts = [state.part(*each, not self.is_tried) for each in state.stretches(whole)]
+
+    def actions(
+        self, cuts: Cuts, clips_norm: bool, losses: Floats, counts: Ints, rows: int
+    ) -> list[Action]:
+        """Update what learns, and write the step's results."""
+        state, tables = self._state, self._tables
+        parts = [*self._parts, *(table.small for table in tables)]
+        chunks = [cuts.flat(part.grads.size, streams=2) for part in parts]
+        ends = np.cumsum([0, *(each.last for each in chunks)])
+        penalties, squares = np.zeros(ends[-1]), np.zeros(ends[-1] if clips_norm else 0)
+        measures, moves, commits = [], [], []
+        for number, (part, spans) in enumerate(zip(parts, chunks, strict=True)):
+            own, (params, *moments) = slice(*ends[number : number + 2]), part.values
+            gradient = part.grads, part.edges
+            if clips_norm:
+                inputs = params, *gradient, part.factors, state.settings
+                measures.append(updates.gradient_squares.bind(squares[own], *inputs, spans))
+            arguments = (
+                *(params, moments[0], moments[-1], part.saved, penalties[own], *gradient),
+                *(part.missed, part.factors, squares, state.rates, state.clock, state.settings),
+            )
+            is_tried = self.is_tried and number < len(self._parts)
+            moves.append(part.rule.update.bind(*arguments, TRIAL if is_tried else AT_ONCE, spans))
+            if is_tried:
+                commits.append(part.rule.update.bind(*arguments, COMMIT, spans))
+        totals = state.loss_weights, penalties, state.parameters.state, rows
+        finish = updates.finish_step.bind(
+            state.results.ravel(), state.clock, losses, counts, *totals
+        )
+        sums = itertools.zip_longest(*(table.sums for table in tables))
+        return [
+            *(list(filter(None, turn)) for turn in sums),
+            [call for table in tables for call in table.takes],
+            measures,
+            moves,
+            [call for table in tables for call in table.puts],
+            finish,
+            commits,
+        ]
+
+    def undo(self) -> None:
+        """Put back the parameters and moments from before the last run."""
+        for table in self._tables:
+            table.undo()
+        for part in () if self.is_tried else self._parts:
+            for live, saved in part.with_saved():
+                live[:] = saved

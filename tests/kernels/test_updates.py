@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jitnet.kernels.step import updates
 from jitnet.kernels.step.rules import Hyper
-from jitnet.kernels.step.updates import Shaping
+from jitnet.kernels.step.updates import Adjustments
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import CURSOR, HALT, STEP, TAKEN, new_clock
 from tests.kernels.harness import Bench, depths, seeds
@@ -47,11 +47,11 @@ def rule(name, g, m, v, t):
 
 NAMES = ["SGD", "NESTEROV", "ADAM", "ADAMAX", "NADAM", "ADAGRAD", "ADADELTA", "RMSPROP"]
 amounts, limits = st.sampled_from([0.0, 0.25]), st.sampled_from([math.inf, 1.0])
-shapings = st.tuples(
+adjustments = st.tuples(
     st.tuples(amounts, amounts, limits, limits, amounts, amounts),
     st.sampled_from([(1.0, 1.0), (3.0, 0.0)]),
-).map(lambda parts: Shaping(*parts[0], *parts[1])) | limits.map(
-    lambda norm: Shaping(0.0, 0.0, math.inf, norm, 0.0, 0.0, 1.0, 1.0)
+).map(lambda parts: Adjustments(*parts[0], *parts[1])) | limits.map(
+    lambda norm: Adjustments(0.0, 0.0, math.inf, norm, 0.0, 0.0, 1.0, 1.0)
 )
 
 
@@ -61,42 +61,54 @@ shapings = st.tuples(
     seeds,
     st.tuples(depths, depths, depths),
     depths,
-    shapings,
+    adjustments,
     st.sampled_from([1, 2, 500]),
     st.booleans(),
+    st.booleans(),
 )
-def test_update(name, seed, sizes, span, shaping, t, is_first):
-    """Three arrays, of which the middle one is frozen, and the first was for three steps."""
+def test_update(name, seed, sizes, span, adjustment, t, is_first, in_two_turns):
+    """Three arrays, of which the first was frozen for three steps."""
     bench, chunks = Bench(seed, parallel=name in ("SGD", "ADAM")), cut(sum(sizes), span)
     w, gradient, m, v = bench.normal(4, sum(sizes))
-    m, v, trained = abs(m), abs(v), np.repeat([True, False, True], sizes)
-    factors = np.array([[1, 1, 1], [0, 0, 0], [0.5, 2, 0.25]])
+    m, v = abs(m), abs(v)
+    factors = np.array([[1, 1, 1], [2, 0, 1], [0.5, 2, 0.25]])
     rate, strength, decay = np.repeat(factors, sizes, axis=0).T
 
-    l1, l2, clip_value, clip_norm, coupled, decoupled, gain, early = shaping
+    l1, l2, clip_value, clip_norm, coupled, decoupled, gain, early = adjustment
     slope = strength * (l1 * np.sign(w) + l2 * w)
-    g = np.clip(gain * gradient + early * slope, -clip_value, clip_value) * trained
+    g = np.clip(gain * gradient + early * slope, -clip_value, clip_value)
     g = g * min(1, clip_norm / (np.linalg.norm(g) + 1e-6)) + coupled * decay * w
     late, punctual = (np.array(rule(name, g, m, v, step)) for step in (t, t + 3))
     direction, *moments = np.where(np.arange(w.size) < sizes[0], late, punctual)
     moved = w - (LR * rate * (direction + decoupled * decay * w) + (1 - early) * slope) / gain
-    expected = np.where(trained, [moved, *moments], [w, m, v])
+    expected = moved, *moments
     penalty = (strength * (l1 * abs(w) + l2 * w**2 / 2)).sum() / gain
 
     arrays, clock = [bench.writable(array) for array in (w, m, v)], new_clock()
     clock[STEP], clock[TAKEN] = t + 2, 0 if is_first else 1
-    ends = np.cumsum(sizes)
-    bounds = np.array([0, ends[0], 3, ends[1], ends[2], 0], np.int64)
-    values = bench.input([*shaping, *HYPER], np.float64)
-    source = bench.input(gradient), bounds, bench.input(factors[[0, 2]])
+    edges, missed = np.cumsum([0, *sizes], dtype=np.int64), np.array([3, 0, 0], np.int64)
+    values = bench.input([*adjustment, *HYPER], np.float64)
+    gradient, factors = bench.input(gradient), bench.input(factors)
     squares, penalties = (bench.output(chunks.last, dtype=np.float64) for _ in range(2))
-    bench.run(updates.gradient_squares, squares, arrays[0], *source, values, chunks)
-    options = bench.input([LR, np.nan] if is_first else [np.nan, LR]), clock, values
+    bench.run(
+        updates.gradient_squares, squares, arrays[0], gradient, edges, factors, values, chunks
+    )
+    rates = bench.input([LR, np.nan] if is_first else [np.nan, LR])
+    given = gradient, edges, missed, factors, squares, rates, clock, values
     update, moments = getattr(updates, name)
-    saved = bench.output(1 + moments, w.size)
-    bench.run(update, *arrays, saved, penalties, *source, squares, *options, chunks)
-    before = np.where(trained & is_first, [w, m, v][: 1 + moments], np.nan)
-    np.testing.assert_array_equal(saved, before.ravel())
+    saved = bench.output(0 if in_two_turns else 1 + moments, w.size)
+    if in_two_turns:
+        bench.run(update, *arrays, saved, penalties, *given, updates.TRIAL, chunks)
+        assert penalties.sum() == pytest.approx(penalty, rel=1e-5)
+        clock[HALT] = 1
+        bench.run(update, *arrays, saved, penalties, *given, updates.COMMIT, chunks)
+        np.testing.assert_array_equal(arrays, [w, m, v])
+        clock[[HALT, STEP, TAKEN]] += -1, 1, 1
+        bench.run(update, *arrays, saved, penalties, *given, updates.COMMIT, chunks)
+    else:
+        bench.run(update, *arrays, saved, penalties, *given, updates.AT_ONCE, chunks)
+        before = np.where(is_first, [w, m, v][: 1 + moments], np.nan)
+        np.testing.assert_array_equal(saved, before.ravel())
     for array, values in zip(arrays, expected, strict=True):
         assert_close(array, values)
     assert penalties.sum() == pytest.approx(penalty, rel=1e-5)
@@ -131,9 +143,19 @@ def test_where_a_run_starts_changes_no_bit(name, l2):
         clock[STEP], clock[TAKEN] = 5, taken
         *arrays, gradient = map(bench.writable, abs(bench.normal(4, size)))
         outputs = bench.output(3, size), bench.output(1, dtype=np.float64)
-        source = gradient, np.array([0, size, 0], np.int64), bench.input([1, 1, 1]), np.zeros(0)
-        settings = [*Shaping(0, l2, math.inf, math.inf, 0, 0, 1, 1), *Hyper(0.9, 0.999, 1e-8, 4e-3)]
-        options = bench.input([0.1, 0.1]), clock, np.array(settings), cut(size, size)
+        edges, missed = np.array([0, size], np.int64), np.zeros(1, np.int64)
+        source = gradient, edges, missed, bench.input([1, 1, 1]), np.zeros(0)
+        settings = [
+            *Adjustments(0, l2, math.inf, math.inf, 0, 0, 1, 1),
+            *Hyper(0.9, 0.999, 1e-8, 4e-3),
+        ]
+        options = (
+            bench.input([0.1, 0.1]),
+            clock,
+            np.array(settings),
+            updates.AT_ONCE,
+            cut(size, size),
+        )
         bench.run(getattr(updates, name).update, *arrays, *outputs, *source, *options)
         results.append(arrays)
     np.testing.assert_array_equal(*results)

@@ -23,7 +23,7 @@ def digest(*arrays):
 
 def bits_of(trainer):
     """Digest all that the next step depends on."""
-    return digest(trainer.net.params, trainer.net._state, trainer._learner.update.moments)
+    return digest(trainer.net.params, trainer.net._state, trainer._learner.state.moments)
 
 
 def train_and_predict(_=None):

@@ -139,7 +139,7 @@ def test_dead_units_leave_no_denormals_and_memory_stays_flat():
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    moments = np.abs(trainer._learner.update.moments)
+    moments = np.abs(trainer._learner.state.moments)
     assert trainer.steps == 101_000
     assert (moments == 0).any()
     assert moments[moments > 0].min() >= np.finfo(np.float32).tiny

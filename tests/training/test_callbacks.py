@@ -7,7 +7,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.data.batch import Batch
-from jitnet.training import callbacks, logs
+from jitnet.training import callbacks, iterables
 from tests.nets import blobs, mlp, snapshot
 
 
@@ -213,8 +213,8 @@ def test_that_loss_is_weighted_as_training_is():
 
 
 def test_of_a_long_stream_evenly_spread_batches_are_kept(monkeypatch):
-    monkeypatch.setattr(logs, "KEPT_FLOATS", 10)
-    kept = logs.KeptBatches()
+    monkeypatch.setattr(iterables, "KEPT_FLOATS", 10)
+    kept = iterables.KeptBatches()
     for number in range(100):
         kept.add(Batch((), (np.full(2, number),)))
     assert [batch.arrays[0][0] for batch in kept.batches] == [0, 32, 64, 96]

@@ -7,8 +7,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.datasets import windows
-from jitnet.training.holdout import split_of
-from jitnet.training.overlaps import are_shuffled_windows, overlaps_of
+from jitnet.training.holdout import are_shuffled_windows, overlaps_of, split_of
 
 
 def batch_of(x, y, loss="mse", outputs=None, input_=None, mask=None):
@@ -51,7 +50,7 @@ def test_the_form_of_the_labels_and_of_the_features_moves_no_row(rng):
 def test_a_trainer_of_an_early_release_keeps_its_rows(rng):
     x, y = rng.normal(size=(2, 50, 1))
     trainer = jn.Trainer(jn.Net(1, [jn.Dense(1)], loss="mse", seed=3), jn.SGD(0))
-    trainer._learner.recall(None)
+    trainer._learner.has_early_rules = True
     held = np.random.default_rng([3, 2]).permutation(50)[:10]
     history = pickle.loads(pickle.dumps(trainer)).fit(x, y, validation=0.2)
     assert history["val_loss"] == [pytest.approx(trainer.net.mean_loss(x[held], y[held]))]

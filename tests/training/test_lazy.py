@@ -75,7 +75,8 @@ KINDS = {
 
 
 def state_of(trainer):
-    return np.vstack([trainer.net.params, trainer._learner.update.moments])
+    params, moments = trainer.net.params, trainer._learner.state.moments
+    return np.vstack([params, moments if trainer.steps else np.zeros((len(moments), params.size))])
 
 
 def gradient_of(net, x, y):
@@ -263,16 +264,18 @@ def test_a_step_that_diverges_late_in_a_run_is_undone(kind, rng):
 
 def test_an_interrupted_run_is_undone(rng):
     trainer = jn.Trainer(looked_up(), jn.Adam(0.1), batch_size=4, lazy=True)
-    x, y = single_ids(rng, 80)
-    trainer.fit(x, y)
-    before, run = state_of(trainer), Program.run
+    (x, y), run, before = single_ids(rng, 80), Program.run, None
 
     def interrupted(program, count):
         run(program, count)
-        raise KeyboardInterrupt
+        if before is not None:
+            raise KeyboardInterrupt
 
-    with mock.patch.object(Program, "run", interrupted), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(Program, "run", interrupted):
         trainer.fit(x, y)
+        before = state_of(trainer)
+        with pytest.raises(KeyboardInterrupt):
+            trainer.fit(x, y)
     np.testing.assert_array_equal(state_of(trainer), before)
 
 

@@ -38,12 +38,16 @@ def test_a_thawed_layer_counts_its_own_steps_as_in_pytorch(name, options, torch)
 
 @pytest.mark.parametrize("way", ["file", "pickle", "unrecorded"])
 def test_the_steps_spent_frozen_are_saved(way, tmp_path):
+    def as_the_first_release_wrote(description, tensors):
+        del description["trainer"]["missed_steps"]
+        tensors["optimizer.moments"] = np.pad(tensors["optimizer.moments"], [(0, 0), (6 * 7, 0)])
+
     trainer, path = jn.Trainer(mlp(), jn.Adam()), tmp_path / "run.safetensors"
     trainer.net.layers[0].trainable = False
     trainer.fit(*blobs(), epochs=50)
     jn.save(trainer, path)
     if way == "unrecorded":
-        rewrite(path, lambda description, _: description["trainer"].pop("missed_steps"))
+        rewrite(path, as_the_first_release_wrote)
     resumed = pickle.loads(pickle.dumps(trainer)) if way == "pickle" else jn.load_trainer(path)
     before = trainer.net.layers[0].params["W"].copy()
     for each in (trainer, resumed):

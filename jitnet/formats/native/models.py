@@ -18,7 +18,7 @@ from jitnet.net import Net
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring, named, row_wiring
 from jitnet.support import Shape, arguments
-from jitnet.training.settings import CHECKS as SETTINGS
+from jitnet.training.learner import CHECKS as SETTINGS
 from jitnet.training.trainer import Trainer
 from jitnet.weights import Supply
 
@@ -69,12 +69,11 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
         record["metadata"] = encode(net.metadata, "metadata")
     description: Record = {"net": record}
     if isinstance(model, Trainer):
-        update = model._learner.update
-        tensors[MOMENTS] = update.moments
-        names = "optimizer", *SETTINGS, "steps", "epochs"
-        description["trainer"] = {name: encode(getattr(model, name), name) for name in names}
-        description["trainer"]["missed_steps"] = update.missed_steps.tolist()
-        description["trainer"]["memory"] = encode(model._learner.memory, "memory")
+        own = model._description()
+        del own["net"]
+        tensors[MOMENTS], missed = own.pop("moments"), own.pop("missed_steps")
+        description["trainer"] = {name: encode(value, name) for name, value in own.items()}
+        description["trainer"]["missed_steps"] = missed
     return description, tensors
 
 
@@ -147,18 +146,24 @@ def restore_trainer(
         raise ValueError("it holds a Net and no Trainer. Open it with load, or save the Trainer.")
     decoder.require_custom(description)
     net = Net._from_blueprint(blueprint_of(description, tensors, custom))
-    optimizer = decoder.decode(field(record, "optimizer", dict))
-    settings = {"lazy": False} | record  # which earlier releases did not write
-    trainer = Trainer(
-        net, optimizer, **{key: decoder.decode(settings.get(key)) for key in SETTINGS}
-    )
-    update, steps = trainer._learner.update, _count(record, "steps")
-    _float_tensor(tensors, MOMENTS, update.moments.shape).read(update.moments)
+    steps, settings = _count(record, "steps"), {"lazy": False} | record  # once it was not written
     if (missed := field(record, "missed_steps", list, None)) is not None:
         missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
-    update.resume(steps, missed)
-    trainer._learner.epochs = _count(record, "epochs")
-    trainer._learner.recall(decoder.decode(field(record, "memory", dict, None)))
+    if MOMENTS not in tensors or len(tensors[MOMENTS].shape) != 2:
+        raise ValueError(f"its tensor {MOMENTS!r} is missing, or has not two axes.")
+    own = {name: decoder.decode(settings.get(name)) for name in SETTINGS} | {
+        "net": net,
+        "optimizer": decoder.decode(field(record, "optimizer", dict)),
+        "steps": steps,
+        "missed_steps": missed,
+        "moments": tensors[MOMENTS].read(),
+        "epochs": _count(record, "epochs"),
+        "callback_states": decoder.decode(field(record, "callback_states", dict, None)),
+        "judged_on": field(record, "judged_on", str, None),
+        "early_rules": field(record, "early_rules", bool, True),
+    }
+    trainer = Trainer.__new__(Trainer)
+    trainer._restore(own)
     return trainer
 
 

@@ -9,7 +9,6 @@ used: the rows of this step.  changed: those of this run, whose first values are
 
 from jitnet.kernels.embedding import NONE, row_of
 from jitnet.kernels.math import add_to, clear, copy
-from jitnet.kernels.step.updates import START, STOP
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, inline, njit
 from jitnet.runtime.simd import LANES, load
 
@@ -70,13 +69,13 @@ def add_entries(
 
 @njit()
 def close_rows(
-    grads: Floats, bounds: Ints, homes: Ints, changed: Ints, sums: Doubles, used: Ints, width: int
+    grads: Floats, edges: Ints, homes: Ints, changed: Ints, sums: Doubles, used: Ints, width: int
 ) -> None:
-    """Overwrite the small table's gradient and its bounds, once every use has been added.
+    """Overwrite the small table's gradient and its `edges`, once every use has been added.
 
     `homes` gets each row's place among the `changed` ones, or NONE if this run has had it before.
     """
-    bounds[START], bounds[STOP] = 0, used[COUNT] * width
+    edges[1] = used[COUNT] * width
     copy(grads, 0, sums, 0, used[COUNT] * width)
     for place in range(used[COUNT]):
         home, is_new = include(changed, used[MEMBERS + place])

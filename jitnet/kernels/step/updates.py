@@ -1,9 +1,10 @@
-"""One optimizer step as one pass over the flat buffers: penalty, clipping, rule and write.
+"""One optimizer step as one pass over flat buffers: penalty, clipping, rule and write.
 
-Items are parameters. Only those inside a *segment* are touched; a frozen layer has none.
-bounds: (segments, 3), where each starts and stops, and how many steps it has missed while frozen.
-factors: (segments, 3), its multipliers.  settings: the fields of a `Shaping` and then of a `Hyper`,
-in a buffer so that they may change between steps, and in float64 so that 1 - beta keeps its digits.
+Items are parameters. A pass works on some arrays that lie end to end.
+edges: (arrays + 1,), where each starts, and where the last stops.
+missed: (arrays,), how many steps each has spent frozen.  factors: (arrays, 3), its multipliers.
+settings: the fields of `Adjustments` and then of `Hyper`, in a buffer so that they may change
+between steps, and in float64 so that 1 - beta keeps its digits.
 """
 
 import math
@@ -19,11 +20,13 @@ from jitnet.runtime.clock import CURSOR, HALT, STEP, TAKEN, UPDATED, halt
 from jitnet.runtime.native.machine import flush_denormals, restore_float_mode
 from jitnet.runtime.simd import LANES, Vector, lane_sum, load, magnitude, splat, store, wide
 
-START, STOP, MISSED = range(3)
 RATE, PENALTY, DECAY = range(3)
+# An update is made AT_ONCE, or in two turns: a TRIAL that writes no parameter and no moment, and
+# after `finish_step` a COMMIT, which does nothing unless the step was finite.
+AT_ONCE, TRIAL, COMMIT = range(3)
 
 
-class Shaping(NamedTuple):
+class Adjustments(NamedTuple):
     """What surrounds the rule. With the penalty's slope p = l1 sign(w) + l2 w, a step is
 
     g = clip(gain * gradient + early * p) + coupled_decay * w
@@ -40,33 +43,36 @@ class Shaping(NamedTuple):
     early: float  # 1 if the penalty goes through the rule, 0 if it is added afterwards
 
 
-Segment: TypeAlias = tuple[float, float, float, float, Terms, Shaping, Hyper]
+Constants: TypeAlias = tuple[float, float, float, float, Terms, Adjustments, Hyper]
 
 
 @inline
-def unpacked(s: Doubles) -> tuple[Shaping, Hyper]:
-    return Shaping(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]), Hyper(s[8], s[9], s[10], s[11])
+def unpacked(s: Doubles) -> tuple[Adjustments, Hyper]:
+    adjust = Adjustments(s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])
+    return adjust, Hyper(s[8], s[9], s[10], s[11])
 
 
 @inline
-def needs_shaping(shaping: Shaping) -> bool:
+def adjusts_anything(adjust: Adjustments) -> bool:
     """Tell whether there is more to do than to scale the gradient and apply the rule."""
-    terms = shaping.l1 + shaping.l2 + shaping.coupled_decay + shaping.decoupled_decay
-    return terms > 0 or shaping.clip_value < math.inf or shaping.gain != 1
+    terms = adjust.l1 + adjust.l2 + adjust.coupled_decay + adjust.decoupled_decay
+    return terms > 0 or adjust.clip_value < math.inf or adjust.gain != 1
 
 
 @inline
-def overlap(bounds: Ints, segment: int, chunks: Chunks, chunk: int) -> tuple[int, int]:
+def overlap(edges: Ints, array: int, chunks: Chunks, chunk: int) -> tuple[int, int]:
     start, stop = span(chunks, chunk, 1)
-    return max(start, bounds[3 * segment + START]), min(stop, bounds[3 * segment + STOP])
+    return max(start, edges[array]), min(stop, edges[array + 1])
 
 
 @inline
-def shaped(gradient: Vector, w: Vector, strength: float, shaping: Shaping) -> tuple[Vector, Vector]:
+def adjusted(
+    gradient: Vector, w: Vector, strength: float, adjust: Adjustments
+) -> tuple[Vector, Vector]:
     """Return the gradient as clipped by value, and the penalty's slope."""
-    slope = (shaping.l1 * strength) * sign(w) + (shaping.l2 * strength) * w
-    g = shaping.gain * gradient + shaping.early * slope
-    return clip(g, -shaping.clip_value, shaping.clip_value), slope
+    slope = (adjust.l1 * strength) * sign(w) + (adjust.l2 * strength) * w
+    g = adjust.gain * gradient + adjust.early * slope
+    return clip(g, -adjust.clip_value, adjust.clip_value), slope
 
 
 @njit(parallel=True)
@@ -74,33 +80,33 @@ def gradient_squares(
     squares: Doubles,
     params: Floats,
     grads: Floats,
-    bounds: Ints,
+    edges: Ints,
     factors: Floats,
     settings: Doubles,
     chunks: Chunks,
 ) -> None:
     """Overwrite `squares` with each chunk's share of the squared norm that clipping looks at."""
     for chunk in prange(chunks.first, chunks.last):
-        shaping, _ = unpacked(settings)
-        total, is_shaped = wide(0), needs_shaping(shaping)
-        for segment in range(bounds.size // 3):
-            start, stop = overlap(bounds, segment, chunks, chunk)
-            strength = factors[3 * segment + PENALTY]
+        adjust, _ = unpacked(settings)
+        total, is_adjusted = wide(0), adjusts_anything(adjust)
+        for array in range(edges.size - 1):
+            start, stop = overlap(edges, array, chunks, chunk)
+            strength = factors[3 * array + PENALTY]
             for at in range(start, stop, LANES):
                 g = load(grads, at, stop - at)
-                if is_shaped:
-                    g = splat(shaped(g, load(params, at, stop - at), strength, shaping)[0])
+                if is_adjusted:
+                    g = splat(adjusted(g, load(params, at, stop - at), strength, adjust)[0])
                 total += g * g
         squares[chunk] = lane_sum(total)
 
 
 @inline
-def norm_clipping(squares: Doubles, shaping: Shaping) -> float:
+def norm_clipping(squares: Doubles, adjust: Adjustments) -> float:
     """Return what scales the gradient down to the limit: NaN if its norm overflowed."""
     total = 0.0
     for chunk in range(squares.size):
         total += squares[chunk]
-    return min(1.0, shaping.clip_norm / (math.sqrt(total) + 1e-6)) + total * 0
+    return min(1.0, adjust.clip_norm / (math.sqrt(total) + 1e-6)) + total * 0
 
 
 class Rule(NamedTuple):
@@ -121,70 +127,76 @@ def update_pass(
         saved: Floats,
         penalties: Doubles,
         grads: Floats,
-        bounds: Ints,
+        edges: Ints,
+        missed: Ints,
         factors: Floats,
         squares: Doubles,
         rates: Floats,
         clock: Ints,
         settings: Doubles,
+        turn: int,
         chunks: Chunks,
     ) -> None:
         """Update the parameters and their `first` and `second` moments in place.
 
-        A run's first step keeps their old values, one after another, in `saved`.
+        A run's first step keeps their old values, one after another, in `saved`, if it has room.
         `penalties` gets each chunk's penalty before the step, or NaN if anything is not finite.
         """
 
-        def move(at: int, count: int, segment: Segment, is_shaped: bool) -> Vector:
+        def move(at: int, count: int, constants: Constants, is_adjusted: bool) -> Vector:
             """Update one vector. Return its penalty, and a value that is finite if all of it is."""
-            lr, strength, decay, shrink, terms, shaping, hyper = segment
+            lr, strength, decay, shrink, terms, adjust, hyper = constants
             w, raw, m = load(params, at, count), load(grads, at, count), load(first, at, count)
             v = load(second, at, count) if moments == 2 else splat(0)
             g, penalty = splat(raw * shrink), splat(0)
-            if is_shaped:
-                g, slope = shaped(raw, w, strength, shaping)
-                g = g * shrink + (shaping.coupled_decay * decay) * w
-                penalty = 0.5 * (slope * w + (shaping.l1 * strength) * magnitude(w)) + raw * 0
-                late = slope * ((1 - shaping.early) / shaping.gain)
-                w = w - (lr * shaping.decoupled_decay * decay) * w - late
+            if is_adjusted:
+                g, slope = adjusted(raw, w, strength, adjust)
+                g = g * shrink + (adjust.coupled_decay * decay) * w
+                penalty = 0.5 * (slope * w + (adjust.l1 * strength) * magnitude(w)) + raw * 0
+                late = slope * ((1 - adjust.early) / adjust.gain)
+                w = w - (lr * adjust.decoupled_decay * decay) * w - late
             direction, m, v = rule(g, m, v, hyper, terms)
             w = w - lr * direction
-            store(params, at, w, count)
-            store(first, at, m, count)
-            if moments == 2:
-                store(second, at, v, count)
+            if turn != TRIAL:
+                store(params, at, w, count)
+                store(first, at, m, count)
+                if moments == 2:
+                    store(second, at, v, count)
             return penalty, m + v + w
 
         for chunk in prange(chunks.first, chunks.last):
             mode = flush_denormals()  # where a moment whose gradient has died would end up
-            shaping, hyper = unpacked(settings)
-            is_first, is_shaped = clock[TAKEN] == 0, needs_shaping(shaping)
-            shrink, total = norm_clipping(squares, shaping), wide(0)
-            t = clock[STEP] + 1.0
+            adjust, hyper = unpacked(settings)
+            ahead = 1 if turn == COMMIT else 0  # the clock has counted this step already
+            step, taken = clock[STEP] - ahead, clock[TAKEN] - ahead
+            arrays = 0 if turn == COMMIT and clock[HALT] else missed.size
+            saves, is_adjusted = taken == 0 and saved.size > 0, adjusts_anything(adjust)
+            shrink, total = norm_clipping(squares, adjust), wide(0)
+            t = step + 1.0
             terms = step_terms(hyper, t)
-            for number in range(bounds.size // 3):
-                start, stop = overlap(bounds, number, chunks, chunk)
-                own_step = clock[STEP] - bounds[3 * number + MISSED] + 1.0
+            for array in range(arrays):
+                start, stop = overlap(edges, array, chunks, chunk)
+                own_step = step - missed[array] + 1.0
                 if start < stop and own_step != t:  # powers are slow, and t is seldom new
                     t = own_step
                     terms = step_terms(hyper, t)
-                lr = rates[clock[TAKEN]] * factors[3 * number + RATE] / shaping.gain
-                strength, decay = factors[3 * number + PENALTY], factors[3 * number + DECAY]
-                segment = lr, strength, decay, shrink, terms, shaping, hyper
-                if is_first:
+                lr = rates[taken] * factors[3 * array + RATE] / adjust.gain
+                strength, decay = factors[3 * array + PENALTY], factors[3 * array + DECAY]
+                constants = lr, strength, decay, shrink, terms, adjust, hyper
+                if saves:
                     copy(saved, start, params, start, stop - start)
                     copy(saved, params.size + start, first, start, stop - start)
                     if moments == 2:
                         copy(saved, 2 * params.size + start, second, start, stop - start)
                 probes = splat(0)
-                while start + LANES <= stop and not is_shaped:  # the usual case
-                    _, probe = move(start, LANES, segment, False)
+                while start + LANES <= stop and not is_adjusted:  # the usual case
+                    _, probe = move(start, LANES, constants, False)
                     probes, start = probes + probe * 0, start + LANES
                 total += probes
                 for at in range(start, stop, LANES):
-                    penalty, probe = move(at, stop - at, segment, is_shaped)
+                    penalty, probe = move(at, stop - at, constants, is_adjusted)
                     total += penalty + probe * 0
-            penalties[chunk] = lane_sum(total) / shaping.gain
+            penalties[chunk] = lane_sum(total) / adjust.gain
             restore_float_mode(mode)
 
     return Rule(update, moments)

@@ -1,4 +1,4 @@
-"""Reading batches from a user's iterable on a thread, while the last one trains."""
+"""Batches from a user's iterable: reading them ahead on a thread, and keeping some of them."""
 
 import queue
 import threading
@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from jitnet.data import Batch
 from jitnet.data.checks import as_parts
 
 BATCHES_AHEAD = 2
 POLL_SECONDS = 0.05
+KEPT_FLOATS = 8 << 20
 END = object()
 
 
@@ -71,3 +73,27 @@ def read_ahead(batches: Iterable[Any]) -> Iterator[Iterator[tuple[Any, ...]]]:
                 ready.get_nowait()
         if reader.is_alive():
             reader.join(5 * POLL_SECONDS)
+
+
+class KeptBatches:
+    """An epoch's batches, or every so many of them if they are large.
+
+    An iterable is not read again, since that could use up data that was meant for training.
+    """
+
+    def __init__(self) -> None:
+        self.batches: list[Batch] = []
+        self._offered, self._every, self._floats = 0, 1, 0
+
+    def add(self, batch: Batch) -> None:
+        if batch.rows and self._offered % self._every == 0:
+            self.batches.append(batch)
+            self._floats += _floats_in(batch)
+        self._offered += 1
+        if self._floats > KEPT_FLOATS and len(self.batches) > 1:
+            self.batches, self._every = self.batches[::2], 2 * self._every
+            self._floats = sum(map(_floats_in, self.batches))
+
+
+def _floats_in(batch: Batch) -> int:
+    return sum(array.size for array in batch.arrays)
