@@ -37,7 +37,8 @@ class DivergenceError(ArithmeticError):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn in the name of the nearest caller outside jitnet."""
+    inner = "jitnet", "contextlib"  # which runs our context managers
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "jitnet":
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in inner:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -96,7 +96,8 @@ def opened_blueprint(
         with refusing(path):
             if shape is not None:
                 raise ValueError("its net takes sequences of ids, so input_shape does not apply.")
-            yield huggingface.read(folder, head, token_types, notes)._blueprint()
+            with huggingface.opened(folder, head, token_types, notes) as blueprint:
+                yield blueprint
     else:
         with opened(path) as (kind, file):
             if not head or token_types is not None:
@@ -111,11 +112,11 @@ def opened_blueprint(
                         file.read(), as_path(path), shape, notes
                     ).net._blueprint()
                 case "dl4j":
-                    from jitnet.formats.dl4j import archive
+                    from jitnet.formats.dl4j import reader
 
-                    blueprint = archive.read(file, shape, notes)._blueprint()
+                    blueprint = reader.read(file, shape, notes)
                 case "convnetjs":
-                    blueprint = convnetjs_reader.read(file.read(), notes)._blueprint()
+                    blueprint = convnetjs_reader.read(file.read(), notes)
             if kind in ("native", "convnetjs") and shape is not None:
                 _require_shape(blueprint.wiring, shape)
             yield blueprint

@@ -1,26 +1,38 @@
-"""What all readers share: an open file, its JSON, and errors that name the file."""
+"""What all readers share: an open file and its format, its JSON, and errors that name the file."""
 
 import io
 import json
 import os
+import re
 import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.errors import FormatError, warn
 from jitnet.formats import limits
-from jitnet.formats.sniffing import HEAD_BYTES, FileFormat, format_of
 from jitnet.runtime import Floats
 from jitnet.support import Shape
 
 Path: TypeAlias = str | os.PathLike[str]
 Record: TypeAlias = dict[str, Any]
 Shapes: TypeAlias = Shape | Mapping[str, Shape] | None  # `load`'s input_shape
+FileFormat: TypeAlias = Literal["native", "dl4j", "convnetjs", "onnx"]
 
+HEAD_BYTES = 4096
+PYTORCH = "a PyTorch file, which is never unpickled; export the model with torch.onnx.export"
+OTHER_FORMATS = {
+    b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": PYTORCH,  # before 1.6; later ones are zips
+    b"\x89HDF": "an HDF5 file, such as Keras writes",
+    b"\x80": "a pickle, which could run code and is never opened",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull` to get the model",
+    b"<": "HTML or XML; a download may have fetched a page instead of the model",
+}
 REQUIRED: Any = object()
 KINDS: dict[type, str] = {
     dict: "an object",
@@ -36,6 +48,29 @@ def as_path(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a str or a Path, got {type(path).__name__}.")
     return os.fsdecode(path)
+
+
+def format_of(content: bytes) -> FileFormat:
+    """Return one of the formats that we read, or say what else this is."""
+    head = content[:HEAD_BYTES]
+    if not head:
+        raise ValueError("it is empty.")
+    if head[4:9] == b"\0\0\0\0{":  # the high half of the header's length, and the header
+        return "native"
+    if head.startswith(b"\x08"):  # protobuf's tag of the first field, the format's version
+        return "onnx"
+    if head.startswith(b"PK"):
+        return "dl4j"
+    text = head.decode(json.detect_encoding(head), errors="replace")
+    if re.match(r"""\s*([{[]|"(?!use strict)|$)""", text):
+        return "convnetjs"
+    for start, description in OTHER_FORMATS.items():
+        if head.startswith(start):
+            raise ValueError(f"it is {description}.")
+    raise ValueError(
+        f"it is not a jitnet, ONNX, ConvNetJS or DL4J model: it starts with {head[:16]!r}. If it "
+        "is a script that calls ConvNetJS's fromJSON({...}), cut that argument out into a file."
+    )
 
 
 @contextmanager

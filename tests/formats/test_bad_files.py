@@ -335,7 +335,7 @@ def test_a_good_file_is_not_blamed_for_a_lack_of_memory(path, monkeypatch, sampl
 
     document, write = sample()
     path.write_bytes(write(document))
-    monkeypatch.setattr(jn.Net, "_build", exhausted)
+    monkeypatch.setattr(jn.Net, "_take_layers", exhausted)
     with pytest.raises(MemoryError):
         SAMPLES[sample](path)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.formats.dl4j.nd4j import read_array
+from jitnet.formats.dl4j.archive import read_array
 from tests.formats import nets
 from tests.formats.nets import dl4j_layer as layer
 

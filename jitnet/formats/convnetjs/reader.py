@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jitnet.formats import limits
-from jitnet.formats.assembly import RowAssembly
 from jitnet.formats.convnetjs import layers
 from jitnet.formats.reading import (
     Path,
@@ -22,6 +21,7 @@ from jitnet.formats.reading import (
 from jitnet.graph import as_image
 from jitnet.layers import Conv, Crop, Dense, Dropout, MaxPool, Rescale
 from jitnet.net import Net
+from jitnet.net.blueprint import Blueprint
 from jitnet.runtime import Floats, ceil_div
 from jitnet.support import Shape, arguments, blaming
 
@@ -46,7 +46,7 @@ def load_ensemble(path: Path) -> list[Net]:
         document, nets, reader = _document(content), [], Reader(len(content), notes)
         for number, record in enumerate(field(document, "nets", list, [document])):
             with blaming(f"net {number}"):
-                nets.append(reader.net(record))
+                nets.append(Net._from_blueprint(reader.blueprint(record)))
         if not nets:
             raise ValueError("it holds no nets: MagicNet saved it before its first batch ended.")
         reader.note_nulls()
@@ -54,14 +54,14 @@ def load_ensemble(path: Path) -> list[Net]:
     return nets
 
 
-def read(content: bytes, notes: list[str]) -> Net:
+def read(content: bytes, notes: list[str]) -> Blueprint:
     document = _document(content)
     if "layers" not in document:
         raise ValueError("it is a MagicNet ensemble; open it with formats.convnetjs.load_ensemble.")
     reader = Reader(len(content), notes)
-    net = reader.net(document)
+    blueprint = reader.blueprint(document)
     reader.note_nulls()
-    return net
+    return blueprint
 
 
 def _document(content: bytes) -> Record:
@@ -82,7 +82,7 @@ class Reader:
         self._most_weights, self._notes = file_size // 2, notes  # each has a digit and a comma
         self._nulls = self._layers = self._cells = 0
 
-    def net(self, record: Any) -> Net:
+    def blueprint(self, record: Any) -> Blueprint:
         specs = field(record, "layers", list)
         self._layers += len(specs)
         limits.require_at_most(self._layers, limits.MOST_LAYERS, "layers")
@@ -91,7 +91,7 @@ class Reader:
                 raise ValueError('the first layer must be of the type "input".')
             sy, sx = (field(specs[0], name, int, 1) for name in OUTPUT_SIDES[:2])
             shape = layers.input_shape(sy, sx, field(specs[0], "out_depth", int))
-            self._assembly = RowAssembly(shape, self._most_weights)
+            self._row = layers.Row(shape, self._most_weights)
         self._centred = _has_centred_windows(specs)
         if self._centred:
             self._notes.append(
@@ -103,12 +103,12 @@ class Reader:
                 kind = field(spec, "layer_type", str)
             with blaming(f"layer {number} ({kind:.40})"):
                 self._add(kind, spec, is_last=number == len(specs) - 1)
-        self._cells += self._assembly.survey.sample_size
+        self._cells += self._row.builder.sample_size
         limits.require_at_most(self._cells, limits.MOST_CELLS, "cells for each sample")
-        loss = layers.loss_of(specs[-1]["layer_type"], self._assembly.shape)
-        net = self._assembly.net(loss, seed=0)
-        net.classes = field(field(record, "jitnet", dict, {}), "classes", list, None)
-        return net
+        loss = layers.loss_of(specs[-1]["layer_type"], self._row.shape)
+        classes = field(field(record, "jitnet", dict, {}), "classes", list, None)
+        row = self._row
+        return row.builder.blueprint(row.first, row.last, loss=loss, classes=classes, seed=0)
 
     def note_nulls(self) -> None:
         if self._nulls:
@@ -118,19 +118,19 @@ class Reader:
             )
 
     def _add(self, kind: str, spec: Record, is_last: bool) -> None:
-        assembly = self._assembly
-        require_stated(spec, "in_depth", assembly.shape[-1], optional=True)
-        require_stated(spec, "num_inputs", math.prod(assembly.shape), optional=True)
+        row = self._row
+        require_stated(spec, "in_depth", row.shape[-1], optional=True)
+        require_stated(spec, "num_inputs", math.prod(row.shape), optional=True)
         if kind == "fc":
-            inputs = math.prod(assembly.shape)
+            inputs = math.prod(row.shape)
             self._add_weighted(Dense(len(field(spec, "filters", list))), spec, (inputs,))
         elif kind in ("conv", "pool"):
             self._add_sliding(kind, spec)
         elif kind == "dropout":
             self._add_dropout(spec)
         else:
-            layers.add_plain(assembly, kind, spec, is_last)
-        for name, side in zip(OUTPUT_SIDES, as_image(assembly.shape), strict=True):
+            layers.add_plain(row, kind, spec, is_last)
+        for name, side in zip(OUTPUT_SIDES, as_image(row.shape), strict=True):
             require_stated(spec, name, side, optional=True)
 
     def _add_dropout(self, spec: Record) -> None:
@@ -139,15 +139,15 @@ class Reader:
         if rate == 0:
             self._notes.append("a drop_prob of 0 makes ConvNetJS, and this net, ignore the input.")
         if rate < 1:
-            self._assembly.add(Dropout(rate))
-            self._assembly.add(Rescale(rate))
+            self._row.add(Dropout(rate))
+            self._row.add(Rescale(rate))
 
     def _add_sliding(self, kind: str, spec: Record) -> None:
-        assembly = self._assembly
-        layers.make_image(assembly)
+        row = self._row
+        layers.make_image(row)
         size, stride, pad = layers.window(kind, spec)
         margins, outputs = [], []
-        for name, side, reach in zip(OUTPUT_SIDES, assembly.shape, size, strict=False):
+        for name, side, reach in zip(OUTPUT_SIDES, row.shape, size, strict=False):
             before = reach // 2 if self._centred else pad
             usual = (side + 2 * before - reach) // stride + 1
             count = field(spec, name, int, usual)
@@ -159,17 +159,17 @@ class Reader:
 
         padding = margins[0], margins[1]
         if kind == "pool":
-            assembly.add(MaxPool(size, stride=stride, pad=padding))
+            row.add(MaxPool(size, stride=stride, pad=padding))
         else:
             conv = Conv(len(field(spec, "filters", list)), size, stride=stride, pad=padding)
-            self._add_weighted(conv, spec, (*size, assembly.shape[-1]))
-        below, beside = (assembly.shape[axis] - outputs[axis] for axis in (0, 1))
+            self._add_weighted(conv, spec, (*size, row.shape[-1]))
+        below, beside = (row.shape[axis] - outputs[axis] for axis in (0, 1))
         if below or beside:
-            assembly.add(Crop(((0, below), (0, beside))))
+            row.add(Crop(((0, below), (0, beside))))
 
     def _add_weighted(self, layer: Conv | Dense, spec: Record, filter_shape: Shape) -> None:
         layers.set_penalty(layer, spec)
-        weights, filters = self._assembly.add(layer), []
+        weights, filters = self._row.add(layer), []
         for number, vol in enumerate(spec["filters"]):
             with blaming(f"filter {number}"):
                 filters.append(self._values(vol, filter_shape))

@@ -1,11 +1,11 @@
-"""A row's or a graph's configuration as one list of nodes, with every wrapper taken off."""
+"""A row's or a graph's configuration as one list of vertices, with every wrapper taken off."""
 
 import reprlib
+from collections import deque
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from jitnet.formats import limits
-from jitnet.formats.dl4j.ordering import topological
 from jitnet.formats.dl4j.settings import Typed, typed
 from jitnet.formats.reading import Record, field
 from jitnet.graph import INPUT
@@ -20,10 +20,11 @@ SYNONYMS = {
 }
 FOLD, UNFOLD = "rnntofeedforwardpreprocessor", "feedforwardtornnpreprocessor"
 SHARED_BY_DIRECTIONS = "nin", "nout", "activationFn", "gateActivationFn", "rnnDataFormat"
+FIRST_BUCKETS, LOAD_FACTOR = 16, 0.75  # of a Java HashSet
 
 
-class Node(NamedTuple):
-    """A layer, a preprocessor or another vertex."""
+class Vertex(NamedTuple):
+    """A layer, a preprocessor, or what else a graph may hold."""
 
     kind: str
     spec: Record
@@ -39,7 +40,7 @@ class Node(NamedTuple):
 
 class Description(NamedTuple):
     inputs: list[str]
-    nodes: list[Node]  # in the order of their weights
+    vertices: list[Vertex]  # in the order of their weights
     outputs: list[str]
     seed: int
     before_1_0: bool
@@ -58,51 +59,74 @@ def described(configuration: Any) -> Description:
         raise ValueError(
             f"it has a preprocessor for layer {min(strays)!r}, but {len(confs)} layers."
         )
-    nodes: list[Node] = []
+    vertices: list[Vertex] = []
     for conf, source, name in zip(confs, names, names[1:], strict=False):
         with blaming(f"layer {name}"):
             parts = _layer(conf, preprocessors.get(name))
-        nodes += _chained(parts, f"layer {name}", name, [source])
-    return _description([INPUT], nodes, names[-1:], confs[0])
+        vertices += _chained(parts, f"layer {name}", name, [source])
+    return _description([INPUT], vertices, names[-1:], confs[0])
 
 
 def _graph(configuration: Record) -> Description:
-    vertices, links = (field(configuration, key, dict) for key in ("vertices", "vertexInputs"))
-    limits.require_at_most(len(vertices), limits.MOST_LAYERS, "vertices")
+    records, links = (field(configuration, key, dict) for key in ("vertices", "vertexInputs"))
+    limits.require_at_most(len(records), limits.MOST_LAYERS, "vertices")
     inputs, outputs = (_names(configuration, key) for key in ("networkInputs", "networkOutputs"))
-    known = {*inputs, *vertices}
-    if len(known) < len(inputs) + len(vertices):
+    known = {*inputs, *records}
+    if len(known) < len(inputs) + len(records):
         raise ValueError("two of its inputs and vertices have the same name.")
     with blaming("vertexInputs"):
-        sources = {name: _names(links, name) for name in vertices}
+        sources = {name: _names(links, name) for name in records}
     if strays := set(outputs).union(*sources.values()) - known:
         raise ValueError(f"it uses {min(strays)!r}, which is neither an input nor a vertex.")
 
     is_stated = configuration.get("topologicalOrderStr") is not None
     order = (
-        _names(configuration, "topologicalOrderStr") if is_stated else topological(inputs, sources)
+        _names(configuration, "topologicalOrderStr") if is_stated else _topological(inputs, sources)
     )
     if sorted(order) != sorted(known):
         raise ValueError("its vertices form a cycle, or its stated order does not list each once.")
-    nodes: list[Node] = []
+    vertices: list[Vertex] = []
     done = set(inputs)
-    for name in filter(vertices.__contains__, order):
+    for name in filter(records.__contains__, order):
         with blaming(label := f"vertex {name!r}"):
             if not done.issuperset(sources[name]):
                 raise ValueError("it comes before one of its inputs in topologicalOrderStr.")
-            nodes += _chained(_vertex(typed(vertices[name])), label, name, sources[name])
+            vertices += _chained(_vertex(typed(records[name])), label, name, sources[name])
         done.add(name)
-    confs = (typed(vertex).fields.get("layerConf") for vertex in vertices.values())
+    confs = (typed(record).fields.get("layerConf") for record in records.values())
     conf: Any = configuration.get("defaultConfiguration") or next(filter(None, confs), {})
-    return _description(inputs, nodes, outputs, conf)
+    return _description(inputs, vertices, outputs, conf)
+
+
+def _topological(inputs: list[str], sources: dict[str, list[str]]) -> list[str]:
+    """Return the order that DL4J works out for a file that states none. A cycle is left out."""
+    numbers = {name: number for number, name in enumerate([*inputs, *sources])}
+    awaited = {name: set(names) for name, names in sources.items()}
+    readers: dict[str, list[str]] = {name: [] for name in numbers}
+    for name, names in awaited.items():
+        for source in names:
+            readers[source].append(name)
+
+    order, ready = [], deque(inputs)
+    while ready:
+        order.append(name := ready.popleft())
+        # DL4J visits the readers as a hash set of their numbers lists them.
+        buckets = FIRST_BUCKETS
+        while len(readers[name]) > LOAD_FACTOR * buckets:
+            buckets *= 2
+        for reader in sorted(readers[name], key=lambda each: numbers[each] % buckets):
+            awaited[reader].remove(name)
+            if not awaited[reader]:
+                ready.append(reader)
+    return order
 
 
 def _description(
-    inputs: list[str], nodes: list[Node], outputs: list[str], conf: Any
+    inputs: list[str], vertices: list[Vertex], outputs: list[str], conf: Any
 ) -> Description:
-    limits.require_at_most(len(nodes), 3 * limits.MOST_LAYERS, "layers and preprocessors")
+    limits.require_at_most(len(vertices), 3 * limits.MOST_LAYERS, "layers and preprocessors")
     seed = field(conf, "seed", int, 0) % 2**63
-    return Description(inputs, nodes, outputs, seed, "useRegularization" in conf)
+    return Description(inputs, vertices, outputs, seed, "useRegularization" in conf)
 
 
 def _names(record: Record, key: str) -> list[str]:
@@ -113,14 +137,14 @@ def _names(record: Record, key: str) -> list[str]:
     return names
 
 
-def _chained(parts: list[Node], label: str, name: str, sources: list[Any]) -> Iterator[Node]:
+def _chained(parts: list[Vertex], label: str, name: str, sources: list[Any]) -> Iterator[Vertex]:
     for number, part in enumerate(parts, 1):
         own = name if number == len(parts) else (name, number)
         yield part._replace(label=f"{label} ({part.type_name})", name=own, sources=tuple(sources))
         sources = [own]
 
 
-def _vertex(vertex: Typed) -> list[Node]:
+def _vertex(vertex: Typed) -> list[Vertex]:
     kind, spec = vertex.key(suffix="vertex"), vertex.fields
     match kind:
         case "layer":
@@ -129,10 +153,10 @@ def _vertex(vertex: Typed) -> list[Node]:
             return [_preprocessor(field(spec, "preProcessor", dict))]
         case "frozen":
             return _frozen(_vertex(typed(field(spec, "underlying", dict))))
-    return [Node(f"{kind}vertex", spec, vertex.name)]
+    return [Vertex(f"{kind}vertex", spec, vertex.name)]
 
 
-def _layer(conf: Any, preprocessor: Any) -> list[Node]:
+def _layer(conf: Any, preprocessor: Any) -> list[Vertex]:
     parts = _unwrapped(field(conf, "layer", dict))
     if preprocessor is None:
         return parts
@@ -140,37 +164,42 @@ def _layer(conf: Any, preprocessor: Any) -> list[Node]:
     return [first._replace(before_dense=parts[0].kind in DENSE), *parts]
 
 
-def _preprocessor(value: Any) -> Node:
+def _preprocessor(value: Any) -> Vertex:
     step = typed(value)
-    return Node(step.key(suffix="preprocessor") + "preprocessor", step.fields, step.name)
+    return Vertex(step.key(suffix="preprocessor") + "preprocessor", step.fields, step.name)
 
 
-def _frozen(parts: list[Node]) -> list[Node]:
+def _frozen(parts: list[Vertex]) -> list[Vertex]:
     return [part._replace(frozen=True) for part in parts]
 
 
-def _unwrapped(value: Any) -> list[Node]:
+def _unwrapped(value: Any) -> list[Vertex]:
     layer = typed(value)
     kind, spec = layer.key(suffix="layer"), layer.fields
     if kind == "bidirectional":
         return [_both_directions(spec)]
     if kind not in ("frozen", "frozenlayerwithbackprop", "lasttimestep", "timedistributed"):
         mode = "ADD" if kind == "gravesbidirectionallstm" else ""
-        return [Node(SYNONYMS.get(kind, kind), spec, layer.name, mode=mode)]
+        return [Vertex(SYNONYMS.get(kind, kind), spec, layer.name, mode=mode)]
     parts = _unwrapped(spec.get("layer") or field(spec, "underlying", dict))
     if kind == "timedistributed":
         form = {"rnnDataFormat": "NWC"} if spec.get("timeAxis") == 1 else spec
-        return [Node(FOLD, form, layer.name), *parts, Node(UNFOLD, form, layer.name)]
+        return [Vertex(FOLD, form, layer.name), *parts, Vertex(UNFOLD, form, layer.name)]
     if kind != "lasttimestep":
         return _frozen(parts)
     if parts[-1].kind in RECURRENT and not parts[-1].mode:
         return [*parts[:-1], parts[-1]._replace(last_step=True)]
-    return [*parts, Node("lasttimestepvertex", {}, layer.name)]
+    return [*parts, Vertex("lasttimestepvertex", {}, layer.name)]
 
 
-def _both_directions(spec: Record) -> Node:
-    def essence(node: Node) -> list[Any]:
-        return [node.kind, node.frozen, node.last_step, *map(node.spec.get, SHARED_BY_DIRECTIONS)]
+def _both_directions(spec: Record) -> Vertex:
+    def essence(vertex: Vertex) -> list[Any]:
+        return [
+            vertex.kind,
+            vertex.frozen,
+            vertex.last_step,
+            *map(vertex.spec.get, SHARED_BY_DIRECTIONS),
+        ]
 
     (forward, *more), (backward, *_) = (
         _unwrapped(field(spec, key, dict)) for key in ("fwd", "bwd")

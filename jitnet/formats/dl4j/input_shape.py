@@ -6,9 +6,11 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from jitnet.formats.dl4j import settings
-from jitnet.formats.dl4j.description import DENSE, FOLD, UNFOLD, Node
-from jitnet.formats.dl4j.kinds import FORMS
-from jitnet.formats.dl4j.reshaping import flat_order
+from jitnet.formats.dl4j.conversion import (
+    flat_order,
+)
+from jitnet.formats.dl4j.converters import FORMS
+from jitnet.formats.dl4j.description import DENSE, FOLD, UNFOLD, Vertex
 from jitnet.formats.reading import field
 from jitnet.layers.values import Input
 from jitnet.runtime import ceil_div
@@ -30,12 +32,12 @@ class Need(NamedTuple):
     takes_rows: bool = False  # of an image: DL4J also takes it flattened
 
 
-def needs_of(nodes: list[Node]) -> dict[Hashable, Need]:
+def needs_of(vertices: list[Vertex]) -> dict[Hashable, Need]:
     needs: dict[Hashable, Need] = defaultdict(Need)
-    for node in reversed(nodes):
-        with blaming(node.label):
-            need = _before(node, needs[node.name])
-        for source in node.sources:
+    for vertex in reversed(vertices):
+        with blaming(vertex.label):
+            need = _before(vertex, needs[vertex.name])
+        for source in vertex.sources:
             needs[source] = _both(need, needs[source])
     return needs
 
@@ -83,15 +85,15 @@ def _both(a: Need, b: Need) -> Need:
     return Need(form, depth, sides, last, a.ids or b.ids, a.takes_rows or b.takes_rows)
 
 
-def _before(node: Node, after: Need) -> Need:
-    """Return what a node needs of its inputs, given what is needed of its output."""
-    kind, spec, last = node.kind, node.spec, settings.channels_last(node.spec)
+def _before(vertex: Vertex, after: Need) -> Need:
+    """Return what a vertex needs of its inputs, given what is needed of its output."""
+    kind, spec, last = vertex.kind, vertex.spec, settings.channels_last(vertex.spec)
     steps = after.sides if len(after.sides) == 1 else ()
     nin = field(spec, "nin", int, 0)
     if kind in FORMS:
         form = FORMS[kind]
-        sides = after.sides if len(after.sides) == len(AXES[form]) and not node.last_step else ()
-        sides = tuple(_side_before(node, side, axis) for axis, side in enumerate(sides))
+        sides = after.sides if len(after.sides) == len(AXES[form]) and not vertex.last_step else ()
+        sides = tuple(_side_before(vertex, side, axis) for axis, side in enumerate(sides))
         return Need(form, nin or after.depth, sides, last)
     match kind.removesuffix("preprocessor"):
         case _ if kind in DENSE:
@@ -137,8 +139,8 @@ def _before(node: Node, after: Need) -> Need:
     return after
 
 
-def _side_before(node: Node, side: Side, axis: int) -> Side:
-    (least, most), spec, of_steps = side, node.spec, FORMS[node.kind] == "sequence"
+def _side_before(vertex: Vertex, side: Side, axis: int) -> Side:
+    (least, most), spec, of_steps = side, vertex.spec, FORMS[vertex.kind] == "sequence"
     if "kernelSize" in spec:
         window = settings.window_of_steps(spec, causal=True) if of_steps else settings.window(spec)
         size, stride, dilation, pad = window
@@ -147,13 +149,13 @@ def _side_before(node: Node, side: Side, axis: int) -> Side:
         slack = 0 if spec.get("convolutionMode") == "Strict" else stride[axis] - 1
         least = (least - 1) * stride[axis] + first
         most = (most - 1) * stride[axis] + first + slack
-    elif node.kind == "upsampling2d":
+    elif vertex.kind == "upsampling2d":
         factor = settings.upsampling(spec)[axis]
         least, most = ceil_div(least, factor), most // factor
-    elif node.kind == "poolhelpervertex":
+    elif vertex.kind == "poolhelpervertex":
         least, most = least + 1, most + 1
-    elif node.kind.startswith(("zeropadding", "cropping")):
-        name, sign = ("cropping", 1) if node.kind.startswith("cropping") else ("padding", -1)
+    elif vertex.kind.startswith(("zeropadding", "cropping")):
+        name, sign = ("cropping", 1) if vertex.kind.startswith("cropping") else ("padding", -1)
         cells = settings.ends(spec, name) if of_steps else settings.margins(spec, name)[axis]
         least, most = least + sign * sum(cells), most + sign * sum(cells)
     return max(least, 1), most

@@ -1,6 +1,6 @@
-"""Reading Hugging Face folders of the BERT and GPT-2 families."""
+"""Reading the folders of Hugging Face's language models."""
 
 from jitnet.formats.huggingface.folder import folder_of
-from jitnet.formats.huggingface.reader import read
+from jitnet.formats.huggingface.reader import opened
 
-__all__ = ["folder_of", "read"]
+__all__ = ["folder_of", "opened"]

@@ -1,8 +1,9 @@
-"""Finding a model's files in its folder."""
+"""Finding a model's files in its folder, and what its tokenizer's files say of special tokens."""
 
 import os
 import re
 import reprlib
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,12 +12,17 @@ from jitnet.formats.native import container
 from jitnet.formats.reading import field, parse_json
 from jitnet.support import blaming
 
-CONFIG, MODULES = "config.json", "modules.json"
+CONFIG, MODULES, GENERATION = "config.json", "modules.json", "generation_config.json"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 WEIGHTS_OR_SHARD = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 PLAIN_NAME = re.compile(r"\w[\w.+ -]*")  # on no system does it lead out of a folder
 MOST_SHARDS = 200  # all are open at once
 MODULES_THAT_USERS_ADD = "Pooling", "Normalize"
+TOKENIZER, SETTINGS = "tokenizer.json", "tokenizer_config.json"
+SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+USUAL_PAD_TOKENS = "[PAD]", "<pad>", "[pad]", "<PAD>"
+USUAL_END_TOKENS = "[CLS]", "[SEP]", "<s>", "</s>", "<|endoftext|>"
+END_ROLES = "cls_token", "sep_token", "bos_token", "eos_token"
 
 
 def folder_of(path: str) -> str | None:
@@ -62,14 +68,26 @@ def read_json(folder: str, name: str) -> Any:
         return parse_json(file.read(), most)
 
 
-def read_lines(folder: str, name: str) -> list[str]:
+def read_object(folder: str, name: str) -> dict[str, Any]:
+    """Read a JSON object. If there is no such file, it is empty."""
+    record = read_json(folder, name) if has(folder, name) else {}
+    if not isinstance(record, dict):
+        raise ValueError(f"{name} must hold an object.")
+    return record
+
+
+def read_text(folder: str, name: str) -> str:
     path = path_in(folder, name)
-    with blaming(name), open(path, encoding="utf-8") as file:
+    with blaming(name), open(path, encoding="utf-8-sig") as file:
         limits.require_at_most(os.path.getsize(path), limits.MOST_DESCRIPTION_BYTES, "bytes")
-        return [line.rstrip("\n") for line in file]
+        return file.read()
 
 
-def _plain(name: Any) -> str:
+def read_lines(folder: str, name: str) -> list[str]:
+    return read_text(folder, name).removesuffix("\n").split("\n")
+
+
+def plain_name(name: Any) -> str:
     if not (isinstance(name, str) and PLAIN_NAME.fullmatch(name)):
         raise ValueError(f"{reprlib.repr(name)} is not the plain name of something in the folder.")
     return name
@@ -88,7 +106,7 @@ def transformer_folder(folder: str, notes: list[str]) -> str:
             if kinds[:1] != ["Transformer"]:
                 raise ValueError(f"it must start with a Transformer, got {reprlib.repr(kinds)}.")
             if inner := field(modules[0], "path", str, ""):
-                folder = os.path.join(folder, _plain(inner))
+                folder = os.path.join(folder, plain_name(inner))
         notes += [
             f"the net gives hidden states, and leaves out the {kind} module that {MODULES} lists."
             for kind in kinds[1:]
@@ -114,6 +132,55 @@ def weight_files(folder: str) -> list[str]:
         raise ValueError(f"it has no {WEIGHTS}{advice if is_pickled else ''}.")
     index = read_json(folder, INDEX)
     with blaming(INDEX):
-        names = sorted(set(map(_plain, field(index, "weight_map", dict).values())))
+        names = sorted(set(map(plain_name, field(index, "weight_map", dict).values())))
         limits.require_at_most(len(names), MOST_SHARDS, "shards")
     return names
+
+
+class TokenizerFiles:
+    """What a folder says of its special tokens, in whichever of the tokenizer's files it has."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        settings, whole = read_object(folder, SETTINGS), read_object(folder, TOKENIZER)
+        with blaming("its tokenizer"):
+            self.kind: str = field(settings, "tokenizer_class", str, "")
+            self.ids: dict[str, int] = dict(self._tokens(settings, whole))
+            # As in transformers, the older file overrules settings that list no added tokens.
+            older = (
+                {} if "added_tokens_decoder" in settings else read_object(folder, SPECIAL_TOKENS)
+            )
+            roles = settings | {role: token for role, token in older.items() if token}
+            stated = _text_of(roles, "pad_token")
+            used = field(field(whole, "padding", dict, {}), "pad_token", str, None)
+            self.end_tokens = [
+                *USUAL_END_TOKENS,
+                *filter(None, (_text_of(roles, r) for r in END_ROLES)),
+            ]
+        names = [stated] if stated else [used, *USUAL_PAD_TOKENS]
+        self.pad = next((self.ids[name] for name in names if name in self.ids), None)
+
+    def _tokens(self, settings: dict[str, Any], whole: dict[str, Any]) -> Iterator[tuple[str, int]]:
+        """Yield each token with its id. Of two alike, the later counts."""
+        vocabulary = field(field(whole, "model", dict, {}), "vocab", object, None)
+        if not whole and has(self._folder, "vocab.txt"):
+            vocabulary = read_lines(self._folder, "vocab.txt")
+        elif not whole:
+            vocabulary = read_object(self._folder, "vocab.json")
+        if isinstance(vocabulary, dict):
+            yield from vocabulary.items()
+        elif isinstance(vocabulary, list):  # a unigram model gives each token a score too
+            for number, entry in enumerate(vocabulary):
+                yield str(entry[0] if isinstance(entry, list) and entry else entry), number
+        yield from read_object(self._folder, ADDED_TOKENS).items()
+        for key, token in field(settings, "added_tokens_decoder", dict, {}).items():
+            yield field(token, "content", str), int(key)
+        for token in field(whole, "added_tokens", list, []):
+            yield field(token, "content", str), field(token, "id", int)
+
+
+def _text_of(roles: dict[str, Any], role: str) -> str | None:
+    token = roles.get(role)
+    source, key = (token, "content") if isinstance(token, dict) else (roles, role)
+    text: str | None = field(source, key, str, None)
+    return text

@@ -1,59 +1,181 @@
-"""A folder as a Net."""
+"""A folder as a blueprint: its inputs, its family's body and head, and its loss."""
 
-from typing import Any
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from jitnet.data.inputs import IDS, TYPES
-from jitnet.formats.huggingface.body import hidden_states
-from jitnet.formats.huggingface.builder import Builder
-from jitnet.formats.huggingface.config import ANSWERS, SEQUENCE, Config
-from jitnet.formats.huggingface.folder import CONFIG, read_json, transformer_folder
-from jitnet.formats.huggingface.heads import with_head
-from jitnet.formats.huggingface.padding import padding_of
+from jitnet.formats.huggingface.config import ONLY, Config
+from jitnet.formats.huggingface.families import (
+    ANSWERS,
+    BARE,
+    FAMILIES,
+    SEQUENCE,
+    TOKENS,
+    Family,
+    Model,
+)
+from jitnet.formats.huggingface.folder import (
+    CONFIG,
+    GENERATION,
+    TokenizerFiles,
+    read_json,
+    read_object,
+    transformer_folder,
+)
 from jitnet.formats.huggingface.tensors import opened_tensors
-from jitnet.layers import Embedding
+from jitnet.formats.reading import field
 from jitnet.layers.values import Input, Tokens
-from jitnet.net import Net
-from jitnet.support import blaming
+from jitnet.net.blueprint import Blueprint
+from jitnet.support import arguments, blaming
+
+STEM = re.compile("^(" + "|".join(family.stem for family in FAMILIES.values()) + ")")
+NOT_OF_WORDS = BARE, SEQUENCE, TOKENS, ANSWERS  # the tasks whose heads score no ids
+XLM_ROBERTA_IDS = 250_002, 250_037  # its vocabulary, and as multilingual MiniLM extends it
+ROBERTA_PAD = 1
 
 
-def read(folder: str, head: bool, token_types: bool | None, notes: list[str]) -> Net:
-    folder = transformer_folder(folder, notes)
+@contextmanager
+def opened(
+    folder: str, head: bool, token_types: bool | None, notes: list[str], masked: bool = False
+) -> Iterator[Blueprint]:
+    """Every size is held to a tensor's header. No weight is read until its supply is used.
+
+    `masked` is for a caller that reads the folder's tokenizer and further modules itself, and gives
+    a mask with all ids.
+    """
+    folder = transformer_folder(folder, [] if masked else notes)
     record = read_json(folder, CONFIG)
+    family = family_of(record)
+    config = Config(record, family.defaults, family.aliases)
+    config.require(ONLY | {"is_causal": family.is_decoder})
+    if not family.is_decoder:
+        config.require({"is_decoder": False})
+    task = _task(family, config) if head else BARE
+    inputs = _inputs(folder, family, config, task, token_types, masked)
+
+    with opened_tensors(folder, family.prefix) as tensors:
+        if config.flag("tie_word_embeddings"):
+            tables = (f"{module}.weight" for module in (family.words, family.word_scores))
+            tensors.tie(*tables, compares=task not in NOT_OF_WORDS)
+        model = Model(family, config, tensors.supply)
+        ids, *types = (model.builder.input(name, each) for name, each in inputs.items())
+        model.types = types[0] if types else None
+        y = family.body(model, ids)
+        tensors.require_none_left(family.modules)
+        if task != BARE:
+            y = family.heads[task](model, y)
+        loss = _loss(config, task)
+        classes = _classes(config, notes) if task in (SEQUENCE, TOKENS) and loss != "mse" else None
+        yield model.builder.blueprint(inputs if types else ids, y, loss=loss, classes=classes)
+
+
+def family_of(record: Any) -> Family:
     with blaming(CONFIG):
-        config = Config(record, head)
-    ids, types = _inputs(folder, config, _takes_types(config, token_types))
-    with opened_tensors(folder, config.family.prefix) as tensors:
-        builder, words = Builder(config, tensors), Embedding(config.embedding_width)
-        output = with_head(builder, hidden_states(builder, words, ids, types), words)
-        inputs = {"ids": ids, "types": types} if types else ids
-        return builder.net(inputs, output, _classes(config, notes))
+        if (kind := field(record, "model_type", str)) not in FAMILIES:
+            raise ValueError(
+                f"model_type must be one of {', '.join(FAMILIES)}; got {kind[:80]!r}. Export any "
+                "other model, such as one for images or speech, to ONNX, and load that file."
+            )
+    return FAMILIES[kind]
 
 
-def _inputs(folder: str, config: Config, takes_types: bool) -> tuple[Input, Input | None]:
-    pad, pad_is_text = padding_of(folder, config)
-    tokens = Tokens(
-        IDS,
-        pad_is_text=pad_is_text,
-        ends_before_pad=config.family.is_decoder and pad is not None,
-        is_all_type_0=bool(config.types) and not takes_types,
-    )
-    ids = Input(ids=config.ids, sequence=True, pad=pad, tokens=tokens._asdict())
-    if not takes_types:
-        return ids, None
-    return ids, Input(ids=config.types, sequence=True, tokens={"key": TYPES})
+def _task(family: Family, config: Config) -> str:
+    """As in transformers, model_type decides the family, whichever the name starts with."""
+    names = config.get("architectures", list) or []
+    tasks, known = {STEM.sub("", str(name)) for name in names} or {BARE}, (BARE, *family.heads)
+    if len(tasks) > 1 or not tasks.issubset(known):
+        supported = ", ".join(family.stem + task for task in known)
+        raise ValueError(
+            f"{CONFIG}: architectures = {json.dumps(names)[:80]} is not supported; it must name "
+            f"one of {supported}. Pass head=False for the hidden states alone."
+        )
+    return tasks.pop()
 
 
-def _takes_types(config: Config, asked: bool | None) -> bool:
-    """A head that may be given pairs asks for types: without, it would be wrong, and not say so."""
-    if asked and not config.types:
-        raise ValueError(f"{config.model_type} has no token types, so its pairs need only ids.")
-    return config.types > 1 and config.task in (SEQUENCE, ANSWERS) if asked is None else asked
+def _loss(config: Config, task: str) -> str | None:
+    """Answers need a softmax over the steps, which no loss has."""
+    if task == SEQUENCE:
+        return config.sequence_loss
+    has_none = task in (BARE, ANSWERS) or (task == TOKENS and config.labels == 1)
+    return None if has_none else "cross_entropy"
 
 
 def _classes(config: Config, notes: list[str]) -> list[Any] | None:
-    if config.classes is None or config.labels == 1 or config.loss == "mse":
+    if (classes := config.classes) is None or len(classes) == 1:
         return None
-    if len(set(config.classes)) < config.labels:
+    if len(set(classes)) < len(classes):
         notes.append("id2label repeats a name, so the net's classes are numbers.")
         return None
-    return config.classes
+    return classes
+
+
+def _inputs(
+    folder: str, family: Family, config: Config, task: str, takes_types: bool | None, masked: bool
+) -> dict[str, Input]:
+    types = config.size("type_vocab_size") if family.has_types else 0
+    if takes_types and not types:
+        kind = config.record["model_type"]
+        raise ValueError(f"{kind} has no token types, so its pairs need only ids.")
+    if takes_types is None:  # without them, a head for pairs would be wrong, and not say so
+        takes_types = types > 1 and task in (SEQUENCE, ANSWERS)
+    pad, pad_is_text = _padding(folder, family, config, task, masked)
+    is_writer = family.is_decoder and task not in NOT_OF_WORDS
+    tokens = Tokens(
+        IDS,
+        pad_is_text=pad_is_text,
+        ends_before_pad=family.is_decoder and pad is not None,
+        is_all_type_0=bool(types) and not takes_types,
+        ends=_end_ids(folder, config) if is_writer else (),
+    )
+    ids = Input(ids=config.size("vocab_size"), sequence=True, pad=pad, tokens=tokens._asdict())
+    if not takes_types:
+        return {"ids": ids}
+    return {"ids": ids, "types": Input(ids=types, sequence=True, tokens={"key": TYPES})}
+
+
+def _end_ids(folder: str, config: Config) -> tuple[int, ...]:
+    for name, record in ((GENERATION, read_object(folder, GENERATION)), (CONFIG, config.record)):
+        if (ids := record.get("eos_token_id")) is not None:
+            ids = ids if isinstance(ids, list) else [ids]
+            return tuple(arguments.whole(each, f"{name}: eos_token_id", least=0) for each in ids)
+    return ()
+
+
+class Padding(NamedTuple):
+    id: int | None
+    is_text: bool  # a text may also start or end with it
+
+
+def _padding(folder: str, family: Family, config: Config, task: str, masked: bool) -> Padding:
+    """transformers is given a mask, so a wrong pad_token_id does it no harm, and some have one.
+
+    Ids that come without a mask lose that id at their ends, so it must be the tokenizer's.
+    """
+    if family.is_decoder and (task != SEQUENCE or config.pad is None):
+        return Padding(None, False)  # it is usually the end of text, which is a real step too
+    if masked:
+        return Padding(config.pad if family.places_follow_pad or family.is_decoder else None, True)
+    is_unset = config.record.get("pad_token_id", 0) is None and not family.places_follow_pad
+    stated, tokenizer = None if is_unset else config.pad, TokenizerFiles(folder)
+    ends = [tokenizer.ids.get(text) for text in tokenizer.end_tokens]
+    is_known = stated in tokenizer.ids.values()
+    if family.is_decoder:  # its classifier goes by config.json, with a mask or without
+        for ids in map(config.record.get, ("bos_token_id", "eos_token_id")):
+            ends += ids if isinstance(ids, list) else [ids]
+        return Padding(stated, (is_known and stated != tokenizer.pad) or stated in ends)
+    pad, count = tokenizer.pad, config.size("vocab_size")
+    if pad is not None:
+        arguments.whole(pad, "its tokenizer's padding id", least=0, most=count - 1)
+    elif not is_known:  # config.json is believed, unless its id is known to be something else
+        kind = tokenizer.kind or config.get("tokenizer_class", str) or ""
+        borrows_vocabulary = "Roberta" in kind or count in XLM_ROBERTA_IDS
+        pad = ROBERTA_PAD if borrows_vocabulary and stated == 0 else stated
+    if family.places_follow_pad and pad != stated:
+        raise ValueError(
+            f"{CONFIG}: places are counted from pad_token_id = {stated}, "
+            "which is not the id that its tokenizer pads with."
+        )
+    return Padding(pad, pad is not None and pad in ends)

@@ -1,31 +1,56 @@
 """The tensors of a folder's safetensors files, which stay there until a layer has room for them."""
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from io import BufferedReader
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitnet.formats import limits
 from jitnet.formats.huggingface.folder import path_in, weight_files
 from jitnet.formats.native import container
-from jitnet.formats.reading import as_weights, field
-from jitnet.formats.sniffing import HEAD_BYTES, format_of
+from jitnet.formats.reading import HEAD_BYTES, as_weights, field, format_of
 from jitnet.runtime import Floats
 from jitnet.support import Shape, blaming
+from jitnet.weights import Supply
 
 OLD_ENDINGS = {"gamma": "weight", "beta": "bias"}
 # Masks and counters that follow from the configuration, and that some versions stored.
 BUFFERS = ".position_ids", ".token_type_ids", ".attn.bias", ".attn.masked_bias"
+HALVES = {"F16": "float16", "BF16": "bfloat16"}
+# A piece stays in the cache while it is widened, checked and transposed. Of a transposed one, each
+# row of the result gets a run of several cache lines.
+PIECE_VALUES, FEWEST_ROWS = 1 << 16, 64
+
+
+class Stored(NamedTuple):
+    """Where a folder keeps one of a layer's weights, and how it is arranged there."""
+
+    name: str
+    transposed: bool = False  # PyTorch keeps a matrix as (units, inputs)
+    part: int = 0  # the weight's units are this one of the tensor's...
+    parts: int = 1  # ...so many equal parts
+    pad_row: int | None = None  # the weight is the rows after this one, and then this one
+    plus: "tuple[str, Shape] | None" = None  # a table whose first row is added to each row
+    as_row: bool = False  # the weight is a matrix of one row, and the tensor a vector
+    rather: str = ""  # a name that counts instead, if the folder has it
+
+    def shape_for(self, weight: Shape) -> Shape:
+        """Return the tensor's shape."""
+        *rows, units = weight[self.as_row :]
+        shape = *(side + (self.pad_row or 0) for side in rows), units * self.parts
+        return shape[::-1] if self.transposed else shape
 
 
 class Tensor(container.StoredTensor):
     """A stored tensor of any float type, which is read as float32."""
 
-    def __init__(self, name: str, file: BinaryIO, data_start: int, entry: Any) -> None:
-        self.label = f"tensor {name!r}"
+    def __init__(self, name: str, file: BufferedReader, data_start: int, entry: Any) -> None:
+        self.label, self.file = f"tensor {name!r}", file
         with blaming(self.label):
             self.type = field(entry, "dtype", str)
             if self.type == "BF16":  # NumPy lacks it
@@ -34,28 +59,46 @@ class Tensor(container.StoredTensor):
                 raise ValueError(f"its type, {self.type}, is not supported.")
             super().__init__(file, data_start, entry)
 
-    def pieces(self) -> Iterator[Floats]:
-        with blaming(self.label):
-            for content in self.contents():
-                values: Any = np.frombuffer(content, self.dtype)
+    def rows(self, first: int, count: int) -> Iterator[tuple[slice, Floats]]:
+        """Yield so many rows a few at a time, with their places among them."""
+        width = math.prod(self.shape[1:])
+        step = max(PIECE_VALUES // width, FEWEST_ROWS)
+        for at in range(0, count, step):
+            values: Any = np.empty((min(step, count - at), *self.shape[1:]), self.dtype)
+            self.file.seek(self.start + (first + at) * width * self.dtype.itemsize)
+            with blaming(self.label):
+                if self.file.readinto(values) < values.nbytes:
+                    raise ValueError("it was cut short while it was being read.")
                 if self.type == "BF16":  # the upper half of a float32
-                    values = (values.astype(np.uint32) << 16).view(np.float32)
-                yield as_weights(values)
+                    values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
+                values = as_weights(values)
+            yield slice(at, at + len(values)), values
 
-    def fill(self, out: Floats) -> None:
-        """Overwrite a contiguous array of this size."""
-        flat, at = out.reshape(-1), 0
-        for values in self.pieces():
-            flat[at : (at := at + values.size)] = values
-
-    def values(self) -> Floats:
-        self.fill(array := np.empty(self.shape, np.float32))
-        return array
+    def row(self, number: int) -> Floats:
+        return next(self.rows(number, 1))[1]
 
     def equals(self, other: "Tensor") -> bool:
-        """Each is read whole in turn, since the two may share a file's position."""
-        mine, at = self.values().reshape(-1), 0
-        return all(np.array_equal(mine[at : (at := at + p.size)], p) for p in other.pieces())
+        pairs = zip(self.rows(0, self.shape[0]), other.rows(0, self.shape[0]), strict=True)
+        return all(np.array_equal(mine, its) for (_, mine), (_, its) in pairs)
+
+
+def _fill(tensor: Tensor, stored: Stored, added: Tensor | None, out: Floats) -> None:
+    out = out[0] if stored.as_row else out
+    first, units = stored.part * out.shape[-1], out.shape[-1]
+    if stored.transposed or out.ndim == 1:
+        for place, values in tensor.rows(first, units):
+            out[..., place] = values.T
+    elif stored.pad_row is None:
+        for place, values in tensor.rows(0, len(out)):
+            out[place] = values[:, first : first + units]
+    else:
+        for place, values in tensor.rows(stored.pad_row + 1, len(out) - 1):
+            out[place] = values
+        out[-1] = tensor.row(stored.pad_row)
+    if added:
+        with np.errstate(over="ignore"):
+            out += added.row(0)
+        as_weights(out)
 
 
 class Tensors:
@@ -86,10 +129,30 @@ class Tensors:
         return name in self._by_name
 
     @property
-    def size(self) -> int:
-        return sum(tensor.size for tensor in self._by_name.values())
+    def modules(self) -> set[str]:
+        """The first part of each name."""
+        return {name.partition(".")[0] for name in self._by_name}
 
-    def take(self, name: str, shape: Shape) -> Tensor:
+    def supply(self, stored: Stored, shape: Shape) -> Supply:
+        """Check the headers for a weight of this shape. Nothing more is read yet."""
+        name = stored.rather if stored.rather in self else stored.name
+        tensor = self._take(name, stored.shape_for(shape))
+        added = self._take(*stored.plus) if stored.plus else None
+        stored_as = "float32" if added else HALVES.get(tensor.type, "float32")
+        return Supply(partial(_fill, tensor, stored, added), stored_as)
+
+    def tie(self, own: str, other: str, compares: bool) -> None:
+        """A table that two layers share may be stored under either name, or under both."""
+        if other not in self:
+            return
+        table = self._by_name.setdefault(own, self._by_name[other])
+        has_both = compares and table is not self._by_name[other] and len(table.shape) == 2
+        if has_both and table.size and not table.equals(self._take(other, table.shape)):
+            raise ValueError(
+                f"its tensors {own!r} and {other!r} differ, despite tie_word_embeddings."
+            )
+
+    def _take(self, name: str, shape: Shape) -> Tensor:
         if name not in self:
             raise ValueError(f"its tensor {name!r} is missing.")
         tensor = self._by_name[name]
@@ -102,9 +165,8 @@ class Tensors:
         self._taken.add(name)
         return tensor
 
-    def require_none_left(self, *parts: str) -> None:
-        """Refuse a stray tensor in the top-level modules of these: it would change the result."""
-        modules = {part.partition(".")[0] for part in parts}
+    def require_none_left(self, modules: Collection[str]) -> None:
+        """Refuse a stray tensor in these modules: it would change the result."""
         for name, tensor in self._by_name.items():
             is_left = name not in self._taken and not name.endswith(BUFFERS)
             if is_left and name.partition(".")[0] in modules:

@@ -10,6 +10,8 @@ import pytest
 import safetensors.numpy
 
 import jitnet as jn
+from jitnet.formats.files import opened_blueprint
+from jitnet.formats.huggingface import tensors as tensor_reading
 from tests.formats.huggingface import tiny
 from tests.formats.huggingface.tiny import ROWS, TYPES, Tiny, softmax
 from tests.reference.compare import assert_close
@@ -220,6 +222,24 @@ def test_bfloat16(tmp_path):
     assert_predicts(jn.load(tmp_path), model)
 
 
+@pytest.mark.parametrize(("dtype", "narrow"), [(np.float16, "float16"), (np.float64, "float32")])
+def test_a_supply_says_whether_16_bits_hold_it(tmp_path, dtype, narrow):
+    model = Tiny()
+    model.tensors = {name: tensor.astype(dtype) for name, tensor in model.tensors.items()}
+    with opened_blueprint(model.write(tmp_path)) as blueprint:
+        words, places, *others = map(blueprint.supplies.get, blueprint.wiring.layers)
+    assert {each.stored_as for layer in (words, *others) for each in layer.values()} == {narrow}
+    assert places["W"].stored_as == "float32"  # it is a sum, with the row of type 0
+
+
+@pytest.mark.parametrize(("kind", "task"), [("roberta", "ForMaskedLM"), ("gpt2", "LMHeadModel")])
+def test_tensors_of_many_pieces(tmp_path, monkeypatch, kind, task):
+    monkeypatch.setattr(tensor_reading, "PIECE_VALUES", 1)
+    monkeypatch.setattr(tensor_reading, "FEWEST_ROWS", 5)
+    model = Tiny(kind, task)
+    assert_predicts(jn.load(model.write(tmp_path)), model)
+
+
 def test_shards(tmp_path):
     model = Tiny()
     (model.write(tmp_path) / "model.safetensors").unlink()
@@ -295,6 +315,14 @@ def test_gpt2_continues_a_text(tmp_path):
     session = predictor.session()
     fed = [session.feed(text[:5]), session.feed(text[5:])]
     assert_close(np.concatenate(fed), softmax(model(text)))
+
+
+def test_a_language_model_knows_the_ids_that_end_a_text(tmp_path):
+    Tiny("gpt2", "LMHeadModel", eos_token_id=3).write(tmp_path)
+    assert jn.load(tmp_path).inputs.tokens.ends == (3,)
+    assert jn.load(tmp_path, head=False).inputs.tokens.ends == ()
+    (tmp_path / "generation_config.json").write_text('{"eos_token_id": [5, 0]}')
+    assert jn.load(tmp_path).inputs.tokens.ends == (5, 0)
 
 
 def test_a_new_head_trains_and_saves(tmp_path, path):

@@ -68,7 +68,7 @@ def test_an_option_is_refused_by_name(tmp_path, kind, key, value):
         ({"intermediate_size": 2**24}, "intermediate.dense.weight' has shape"),
         ({"max_position_embeddings": 2**24}, "position_embeddings.weight' has shape"),
         ({"type_vocab_size": 2**24}, "token_type_embeddings.weight' has shape"),
-        ({"id2label": None, "num_labels": 2**30}, "classifier.weight' has shape"),
+        ({"id2label": None, "num_labels": 2**24}, "classifier.weight' has shape"),
         ({"num_hidden_layers": 2**24}, "layer.2.attention.self.query.weight' is missing"),
         ({"num_hidden_layers": 1}, r"layer\.1\..* has no place"),
         ({"num_attention_heads": 5}, "5 heads must divide"),

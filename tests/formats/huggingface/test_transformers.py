@@ -105,13 +105,9 @@ def test_half_precision_in_shards(torch, transformers, tmp_path, dtype):
 
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_defaults(transformers, kind):
-    theirs, family, checked = transformers.AutoConfig.for_model(kind), FAMILIES[kind], 0
-    for setting, default in family.defaults.items():
-        for key in family.keys.get(setting, [setting]):
-            if hasattr(theirs, key):
-                assert getattr(theirs, key) == default, key
-                checked += 1
-    assert checked > 10
+    theirs, defaults = transformers.AutoConfig.for_model(kind), FAMILIES[kind].defaults
+    shared = {key: getattr(theirs, key) for key in defaults if hasattr(theirs, key)}
+    assert shared.items() <= defaults.items() and len(shared) >= len(defaults) - 2
 
 
 @pytest.mark.parametrize(("kind", "task"), [("bert", "ForMaskedLM"), ("gpt2", "LMHeadModel")])
