@@ -18,6 +18,7 @@ Average = Literal["macro", "micro", "weighted"]
 
 _AVERAGES: tuple[Average, ...] = ("macro", "micro", "weighted")
 _NAMES_IN_A_NOTE = 20
+MOST_KEPT_SCORES = 1 << 25  # under curves=None; 134 MB in float32
 
 
 class Tally(NamedTuple):
@@ -62,7 +63,7 @@ class PrCurve(NamedTuple):
 class ClassificationReport(Report):
     """Precision, recall and F1 from running counts, and curves from the kept scores."""
 
-    def __init__(self, classes: Iterable[Hashable], keep_scores: bool) -> None:
+    def __init__(self, classes: Iterable[Hashable], keep_scores: bool | None) -> None:
         self.classes = _distinct_labels(classes)
         self._keep_scores = keep_scores
         self._truth_batches: list[NDArray[Any]] = []
@@ -174,21 +175,35 @@ class ClassificationReport(Report):
         areas = [_pr_area(_pr_curve(*self._kept(c))) for c in self._columns(label)]
         return float(np.mean(areas))
 
-    def _keep(self, truth: NDArray[Any], scores: NDArray[Any]) -> None:
-        if self._keep_scores:
-            self._truth_batches.append(truth)
-            self._score_batches.append(scores.copy())  # The caller may reuse its buffer.
+    @property
+    def _has_scores(self) -> bool:
+        if self._keep_scores is None:
+            return self.count * len(self.classes) <= MOST_KEPT_SCORES
+        return self._keep_scores
+
+    def _count(self, rows: int, truths: list[NDArray[Any]], scores: list[NDArray[Any]]) -> None:
+        """Count some more rows, and keep their batches if curves are wanted."""
+        self.count += rows
+        if self._has_scores:
+            self._truth_batches += truths
+            self._score_batches += [each.copy() for each in scores]  # A caller may reuse them.
+        else:
+            self._truth_batches, self._score_batches = [], []
 
     def _merge(self, other: Any) -> None:
-        """Count the rows of a like evaluation too."""
-        self._truth_batches += other._truth_batches
-        self._score_batches += other._score_batches
-        self.count += other.count
+        if other.classes != self.classes:
+            raise ValueError(
+                f"Cannot merge an evaluation of other classes, {_listed(other.classes)}."
+            )
+        if not other._has_scores:
+            self._keep_scores = False
+        self._count(other.count, other._truth_batches, other._score_batches)
 
     def _kept(self, column: int) -> tuple[NDArray[np.bool_], NDArray[Any]]:
         """Gather one class at a time, so that all the scores are never in memory twice."""
-        if not self._keep_scores:
-            raise ValueError("Curves need every score, and curves=False kept none.")
+        if not self._has_scores:
+            cause = "curves=False kept none" if self._keep_scores is False else "they were too many"
+            raise ValueError(f"Curves need every score, and {cause}; evaluate with curves=True.")
         self._require_rows()
         return (
             np.concatenate([self._is_positive(truth, column) for truth in self._truth_batches]),

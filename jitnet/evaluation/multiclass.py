@@ -21,7 +21,8 @@ class Evaluation(ClassificationReport):
 
     `Net.evaluate` returns one, or `add` fills your own, and `print` shows its report. `classes`
     lists the labels in the order of the score columns. Curves and their areas need every score;
-    without `curves`, none is kept. The matrix is built only when `confusion` is read.
+    without `curves`, none is kept, and with None they are dropped once they pass 33 million. The
+    matrix is built only when `confusion` is read.
 
     >>> evaluation = jn.Evaluation(["cat", "dog"])
     >>> evaluation.add([0, 0, 1, 1], [[0.9, 0.1], [0.4, 0.6], [0.2, 0.8], [0.3, 0.7]])
@@ -29,7 +30,7 @@ class Evaluation(ClassificationReport):
     (0.75, 1.0, [[1, 1], [0, 2]])
     """
 
-    def __init__(self, classes: Iterable[Hashable], *, curves: bool = True) -> None:
+    def __init__(self, classes: Iterable[Hashable], *, curves: bool | None = True) -> None:
         super().__init__(classes, keep_scores=curves)
         k = len(self.classes)
         self._cells: Counter[int] = Counter()  # the matrix's cells above 0, by flat position
@@ -54,8 +55,7 @@ class Evaluation(ClassificationReport):
 
         self._cells.update((truth.astype(np.int64) * k + scores.argmax(axis=1)).tolist())
         self._rows_by_rank += np.bincount(_rank_of_truth(truth, scores), minlength=k)
-        self._keep(truth, scores)
-        self.count += len(truth)
+        self._count(len(truth), [truth], [scores])
 
     @property
     def confusion(self) -> Counts:

@@ -16,7 +16,8 @@ class MultiLabelEvaluation(ClassificationReport):
     """The metrics of independent yes-or-no outputs, over any number of batches.
 
     `labels` names the columns, and is kept as `classes`. Curves and their areas need every
-    probability; without `curves`, none is kept, and memory does not grow with the rows.
+    probability; without `curves`, none is kept, and with None they are dropped once they pass 33
+    million.
 
     >>> evaluation = jn.MultiLabelEvaluation(["beach", "dog"])
     >>> evaluation.add([[1, 0], [1, 1]], [[0.9, 0.2], [0.4, 0.8]])
@@ -24,7 +25,7 @@ class MultiLabelEvaluation(ClassificationReport):
     (0.5, [0.5, 1.0])
     """
 
-    def __init__(self, labels: Iterable[Hashable], *, curves: bool = True) -> None:
+    def __init__(self, labels: Iterable[Hashable], *, curves: bool | None = True) -> None:
         super().__init__(labels, keep_scores=curves)
         self._confusion: Counts = np.zeros((len(self.classes), 2, 2), np.int64)
         self._exact_rows = 0
@@ -45,8 +46,7 @@ class MultiLabelEvaluation(ClassificationReport):
         for actual, said in np.ndindex(2, 2):
             self._confusion[:, actual, said] += np.sum((truth == actual) & (predicted == said), 0)
         self._exact_rows += int(np.all(truth == predicted, axis=1).sum())
-        self._keep(truth, probabilities)
-        self.count += len(truth)
+        self._count(len(truth), [truth], [probabilities])
 
     @property
     def confusion(self) -> Counts:

@@ -68,11 +68,10 @@ class RegressionEvaluation(Report):
         self.count += n
 
     def _merge(self, other: "RegressionEvaluation") -> None:
-        """Count the rows of a like evaluation too."""
-        if not other.count:
-            return
         if not self.count:
             self._start(other._origin)
+        elif (columns := len(other._origin)) != len(self._origin):
+            raise ValueError(f"Cannot merge an evaluation of {columns} columns.")
         self._squared_error += other._squared_error
         self._absolute_error += other._absolute_error
         self._pool(other.count, other._mean + (other._origin - self._origin), other._spread)

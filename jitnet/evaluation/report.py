@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitnet.support.terminal import html_table, text_table
 
@@ -17,6 +17,16 @@ class Report(ABC):
     """Metrics over the `count` rows added so far."""
 
     count: int = 0
+
+    def merge(self, other: "Report") -> None:
+        """Count the rows of `other` too, an evaluation of the same kind and classes or columns."""
+        if type(other) is not type(self):
+            raise TypeError(f"Cannot merge a {type(other).__name__} into a {type(self).__name__}.")
+        if other.count:
+            self._merge(other)
+
+    @abstractmethod
+    def _merge(self, other: Any) -> None: ...
 
     @abstractmethod
     def _headline(self) -> str:

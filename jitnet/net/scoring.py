@@ -19,7 +19,7 @@ AnyEvaluation: TypeAlias = Evaluation | MultiLabelEvaluation | RegressionEvaluat
 
 
 def new_evaluations(
-    heads: Mapping[str, Head], batch: Batch, *, curves: bool
+    heads: Mapping[str, Head], batch: Batch, *, curves: bool | None
 ) -> dict[str, AnyEvaluation]:
     """Return an empty evaluation for each head whose output can be compared with its targets."""
     evaluations: dict[str, AnyEvaluation] = {}
@@ -87,7 +87,7 @@ class Scores:
             self.totals[name] = self.totals.get(name, 0.0) + total
         for name, evaluation in evaluations.items():
             if self.evaluations.setdefault(name, evaluation) is not evaluation:
-                self.evaluations[name]._merge(evaluation)
+                self.evaluations[name].merge(evaluation)
 
     def _add_to(self, name: str, loss: float, outputs: Array, batch: Batch) -> None:
         if not (np.isfinite(loss) and np.isfinite(outputs).all()):
@@ -97,8 +97,8 @@ class Scores:
             )
         head, count = self.heads[name], float(len(outputs))
         if (kept := batch.find("kept", name)) is not None:
-            marks = kept.packed()[0] if isinstance(kept, Ragged) else kept
-            count *= np.count_nonzero(marks) / marks.size
+            flags = kept.packed()[0] if isinstance(kept, Ragged) else kept
+            count *= np.count_nonzero(flags) / flags.size
         self.totals[name] = self.totals.get(name, 0.0) + np.array([loss, count])
         if name in self.evaluations:
             batch = batch.of(name).by_step() if head.spec.steps else batch

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jitnet.evaluation import Evaluation
+from jitnet.evaluation import Evaluation, RegressionEvaluation, classification
 
 metrics = pytest.importorskip("sklearn.metrics")
 
@@ -180,6 +180,35 @@ def test_memory_on_600_000_rows(curves, limit):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < limit
+
+
+def test_scores_are_dropped_once_they_are_too_many(monkeypatch):
+    monkeypatch.setattr(classification, "MOST_KEPT_SCORES", 700)
+    truth, scores = problem(7)
+    evaluation = evaluated(truth[:100], scores[:100], curves=None)
+    assert evaluation.roc_auc(1) == pytest.approx(
+        metrics.roc_auc_score(truth[:100] == 1, scores[:100, 1])
+    )
+    evaluation.add(truth[100:], scores[100:])
+    assert_counts_match(evaluation, truth, scores.argmax(axis=1))
+    assert len(pickle.dumps(evaluation)) < scores[:100].nbytes / 2
+    with pytest.raises(ValueError, match="too many; evaluate with curves=True"):
+        evaluation.roc_auc()
+
+
+def test_merging_counts_the_rows_of_both():
+    truth, scores = problem(7)
+    evaluation = evaluated(truth[:100], scores[:100])
+    evaluation.merge(evaluated(truth[100:], scores[100:]))
+    assert_counts_match(evaluation, truth, scores.argmax(axis=1))
+    assert evaluation.roc_auc(1) == pytest.approx(metrics.roc_auc_score(truth == 1, scores[:, 1]))
+    with pytest.raises(ValueError, match="other classes"):
+        evaluation.merge(evaluated(truth, scores, classes=list("abcdefg")))
+    with pytest.raises(TypeError, match="RegressionEvaluation"):
+        evaluation.merge(RegressionEvaluation())
+    evaluation.merge(evaluated(truth, scores, curves=False))
+    with pytest.raises(ValueError, match="curves=False"):
+        evaluation.roc_auc()
 
 
 def test_a_pickle_that_holds_the_whole_matrix_opens_and_goes_on():
