@@ -159,7 +159,10 @@ def train(stack_bytes=None):
         threading.stack_size(stack_bytes)
     trainer = new_trainer()
     trainer.fit(X, Y, epochs=20)
-    return bits_of(trainer), stack_bytes and (threading.stack_size(), len(sys._current_frames()))
+    # After a compile, a timer waits to end the idle workers.
+    timers = {each.ident for each in threading.enumerate() if isinstance(each, threading.Timer)}
+    running = len(sys._current_frames().keys() - timers)
+    return bits_of(trainer), stack_bytes and (threading.stack_size(), running)
 
 
 def test_helpers_have_their_own_stack_size_and_leave_the_programs():

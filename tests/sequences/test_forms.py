@@ -95,9 +95,7 @@ def test_padding_at_either_end_gives_zeros_and_changes_nothing(rng):
     assert_close(net.predict(padded(x)), expected)
     assert_rows_close(net.predict(list(padded(x))), expected)
     assert_close(net.predict(padded(x)[1]), expected[1])
-    np.testing.assert_array_equal(
-        net.classify(padded(x)), np.where(expected.any(-1), expected.argmax(-1), -1)
-    )
+    np.testing.assert_array_equal(net.classify(padded(x)), expected.argmax(-1))
 
 
 @pytest.mark.parametrize("junk", [-100, np.nan, np.inf, 1e30])
