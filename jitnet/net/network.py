@@ -551,11 +551,14 @@ class Net(Serving, Guarded):
         self._expect_learning()  # a search needs no gradient
         return scoring.Scores(self._signature.heads).add(self._inference, [batch]).loss
 
-    def evaluate(self, x: Any, y: Any = None, *, mask: Any = None) -> Any:
+    def evaluate(
+        self, x: Any, y: Any = None, *, mask: Any = None, curves: bool | None = None
+    ) -> Any:
         """Return an `Evaluation`, a `MultiLabelEvaluation` or a `RegressionEvaluation`.
 
         `x` is (n, *input_shape), and `y` has its labels or targets. Without y, x is an iterable of
         batches, as in `Trainer.fit`. What `mask` sets to 0 is left out. Named outputs give a dict.
+        `curves` says whether to keep every score, which curves need: by default, up to 33 million.
 
         >>> net = jn.Net(2, [], loss="cross_entropy")  # with no layers, x is the scores
         >>> net.evaluate([[2, 0], [0, 2], [2, 0], [0, 2]], [0, 1, 1, 1]).accuracy
@@ -572,7 +575,7 @@ class Net(Serving, Guarded):
             with blaming(f"batch {number}") if y is None else nullcontext():
                 batch = checked_batch(signature, *parts)
             if scores is None:
-                evaluations = scoring.new_evaluations(signature.heads, batch, curves=True)
+                evaluations = scoring.new_evaluations(signature.heads, batch, curves=curves)
                 scores = scoring.Scores(signature.heads, evaluations)
             scores.add(inference, [batch])
         if scores is None or not scores.evaluations:
