@@ -1,5 +1,6 @@
 """The scale of training data: what `Standardize` learns of it, and what float32 would lose."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from jitnet.support import as_numeric
 from jitnet.support.arrays import FLOAT32_OVERFLOW, column_labels, column_of
 
 COARSEST = 0.01  # the largest share of a column's spread that rounding may move a value by
-SAMPLED = 256
+SAMPLED, BLOCK_VALUES = 256, 1 << 18
 NOISE = 2.0**-44  # float64 values that differ by a smaller share of their size are one value
 
 
@@ -31,10 +32,29 @@ def learn_standardization(graph: Graph, inputs: Batch) -> None:
             may_change.add(number)
         if isinstance(node.op, Standardize) and id(node.op) not in measured:
             measured.add(id(node.op))
-            if node.op._unmeasured.any():
+            if _has_news(node.op, _as_given(graph, node.inputs[0], inputs)):
                 before = Inference(graph.giving({0: node.inputs[0]}), {})
                 blocks = (slab.outputs[0] for slab in before.slabs(inputs))
                 node.op._learn(blocks, may_change=number in may_change)
+
+
+def _as_given(graph: Graph, value: int, inputs: Batch) -> Array | None:
+    """Return the user's own array of a value, if it is an input and its channels can be told."""
+    for column, samples in inputs.items():
+        if graph.inputs[column.name] == value and not column.is_sparse:
+            array = samples.values if column.is_steps else samples
+            return array if array.ndim > 1 and array.shape[-1] == column.shape[-1] else None
+    return None
+
+
+def _has_news(layer: Standardize, given: Array | None) -> bool:
+    """A look at the constant channels alone saves each later `fit` a pass over all the data."""
+    channels = np.flatnonzero(layer._unmeasured)
+    if given is None or not (channels.size and layer._is_learned):
+        return bool(channels.size)
+    rows, first = max(BLOCK_VALUES // given[0].size, 1), given[(0,) * (given.ndim - 1)][channels]
+    blocks = (given[start : start + rows] for start in range(0, len(given), rows))
+    return any((block.take(channels, axis=-1) != first).any() for block in blocks)
 
 
 def require_precision(net: Net, x: object, y: object) -> None:
@@ -42,12 +62,25 @@ def require_precision(net: Net, x: object, y: object) -> None:
     graph, signature = net._graph, net._signature
     for name, given in by_input_of_numbers(signature, x).items():
         depth, unit = signature.inputs[name]._spec.depth, _unit_of(graph, graph.inputs[name])
-        _require_apart(given, depth, unit, label_of("x", name))
+        if not _is_small(given, unit):
+            _require_apart(given, depth, unit, label_of("x", name))
     for name, given in targets_by_output(signature, y).items():
         head = signature.heads[name]
         if head.loss and head.loss.task == "values" and not head.classes:
             unit = 0.0 if name in net._unscaled else 1.0
-            _require_apart(given, head.target_shape[-1], unit, label_of("y", name))
+            if not _is_small(given, unit):
+                _require_apart(given, head.target_shape[-1], unit, label_of("y", name))
+
+
+def _is_small(given: Any, unit: Any) -> bool:
+    """Clear the usual array in one look: rounding moves its values by little of any unit."""
+    if type(given) is not np.ndarray or given.dtype.kind not in "fiu" or not given.ndim:
+        return False
+    if given.dtype == np.float32 or not given.size:
+        return True
+    few = np.abs(given[:: len(given) // SAMPLED + 1], dtype=float)
+    least = unit if isinstance(unit, float) else unit.min()
+    return bool(few.flat[few.argmax()] * 2.0**-24 <= COARSEST * least)
 
 
 def _unit_of(graph: Graph, value: int) -> Any:
@@ -61,7 +94,7 @@ def _unit_of(graph: Graph, value: int) -> Any:
             units.append(1 / np.maximum(np.abs(op.scale), 1e-30))
         else:
             units.append(1.0)
-    return np.min(np.broadcast_arrays(*units), axis=0) if units else np.inf
+    return functools.reduce(np.minimum, units) if units else np.inf
 
 
 def _wide_arrays(given: Any, depth: int, label: str) -> Iterator[Array]:
