@@ -1,5 +1,6 @@
 """The base of users' own layers."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use
 from jitnet.runtime import Floats
 from jitnet.support import Shape, arguments, as_numeric, require_finite
+
+DATA = np.ndarray, np.generic, int, float, list, tuple, dict, type(None)
 
 
 def read_only(array: Floats) -> Floats:
@@ -39,6 +42,7 @@ class CustomLayer(Layer):
 
     _has_setup = True
     _draft: dict[str, dict[str, Declared]] | None = None  # what `setup` has declared so far
+    _as_set_up: dict[str, Any] | None = None  # its undeclared data, as `setup` left them
 
     def setup(self, input_shape: Shape, rng: np.random.Generator) -> int | Shape:
         """Call `add_param` and `add_state` as needed, and return the shape of one output.
@@ -97,7 +101,47 @@ class CustomLayer(Layer):
             shape = arguments.shape(self.setup(x.shape, rng), "the result of setup")
         finally:
             self._draft = None
+        self._as_set_up = {k: copy.copy(value) for k, value in self._undeclared().items()}
         return Layout(x.shaped(*shape), **draft)
+
+    def _undeclared(self) -> dict[str, Any]:
+        """Return the data in the user's own attributes, other than the arguments."""
+        config = self.config()
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, DATA) and name not in config and not hasattr(CustomLayer, name)
+        }
+
+    def _require_declared_state(self) -> None:
+        """Refuse a layer that would answer otherwise with only what a file holds of it.
+
+        Many attributes change and do no harm, such as a mask kept for `gradient`. So it is tried.
+        """
+        if (first := self._as_set_up) is None or not (now := self._undeclared()):
+            return
+        x = np.random.default_rng(0).standard_normal((4, *self._specs[0].shape), np.float32)
+
+        def output(reverted: str = "") -> bytes | None:
+            try:
+                twin = copy.deepcopy(self)
+                vars(twin).pop(reverted, None)
+                if reverted in first:
+                    vars(twin)[reverted] = copy.copy(first[reverted])
+                with np.errstate(all="ignore"):
+                    return np.asarray(twin.output(read_only(x), False), np.float32).tobytes()
+            except Exception:  # made-up input may not suit it, and an attribute may be missed
+                return None
+
+        if (expected := output()) is None or expected != output():
+            return  # nothing can be told
+        for name in now:
+            if output(reverted=name) != expected:
+                raise ValueError(
+                    f"{type(self).__name__}'s output depends on self.{name}, which has changed "
+                    "since setup, and a file would not hold it. Declare it there with add_state, "
+                    "or make it an argument of __init__. A pickle keeps the net as it is."
+                )
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         kind, train = type(self).__name__, plan.train

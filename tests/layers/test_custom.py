@@ -122,3 +122,42 @@ def test_a_mistake_in_setup_names_the_layer(setup, message):
 def test_subclassing_the_wrong_base_is_explained():
     with pytest.raises(TypeError, match="must subclass CustomLayer"):
         mlp(type("Mine", (jn.Layer,), {})())
+
+
+class Centre(jn.CustomLayer):
+    """Keeps its input and counts its calls, which does no harm. A file would lose its mean."""
+
+    def __init__(self, learns, first):
+        self.learns, self.first, self.calls = learns, first, 0
+
+    def setup(self, input_shape, rng):
+        if self.first == "drawn":
+            self._mean = rng.normal(size=input_shape)
+        elif self.first == "none":
+            self._mean = None
+        return input_shape
+
+    def output(self, x, train):
+        self.calls, self.x = self.calls + 1, x.copy()
+        if train and self.learns:
+            self._mean = x.mean(axis=0)
+        mean = getattr(self, "_mean", None)
+        return x if mean is None else x - mean
+
+    def gradient(self, x, y, dy):
+        return dy
+
+
+@pytest.mark.parametrize("first", ["drawn", "none", "missing"])
+@pytest.mark.parametrize("learns", [False, True])
+def test_what_is_learned_and_not_declared_is_never_silently_lost(tmp_path, rng, learns, first):
+    net, x = jn.Net(3, [Centre(learns, first), jn.Dense(1)], loss="mse"), rng.normal(5, 1, (8, 3))
+    jn.Trainer(net, jn.SGD()).fit(x, x[:, 0])
+    path = tmp_path / "net.safetensors"
+    assert_close(jn.Predictor(net).predict(x), net.predict(x))
+    if learns:
+        with pytest.raises(ValueError, match=r"Centre's output depends on self\._mean.*add_state"):
+            jn.save(net, path)
+    else:
+        jn.save(net, path)
+        assert_close(jn.load(path, custom={"Centre": Centre}).predict(x), net.predict(x))

@@ -104,6 +104,8 @@ class Encoder:
             record: Record = {"class": NAME_OF_BUILT_IN[cls]}
         else:
             _require_whole_config(value)
+            if isinstance(value, layers.CustomLayer):
+                value._require_declared_state()
             record = {"custom": self._custom_name(cls, "class")}
         takes_init = isinstance(value, Weighted | Recurrent | layers.Embedding)
         if takes_init and callable(config.get("init")):
