@@ -5,7 +5,6 @@ import math
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Callable, Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -388,37 +387,38 @@ class CallbackList:
 
     def __init__(self, trainer: "Trainer", learner: Learner, callbacks: list[Callback]) -> None:
         self._trainer, self._learner = trainer, learner
-        with_state = [n for n, each in enumerate(callbacks) if _overrides(each, "_state")]
-        turns = [max([n, *with_state]) if c._saves_trainer else n for n, c in enumerate(callbacks)]
-        order = sorted(range(len(turns)), key=lambda n: (turns[n], callbacks[n]._saves_trainer))
-        self.callbacks = [callbacks[number] for number in order]
-        self.of_steps = [each for each in self.callbacks if _overrides(each, "on_step_end")]
-        self._with_state: dict[str, Callback] = {}
-        counts = Counter[str]()
-        for each in (callbacks[number] for number in with_state):
-            counts[kind := type(each).__name__] += 1
-            self._with_state[f"{kind} {counts[kind]}"] = each
+        self._with_state: dict[str, Callback] = {}  # by kind and number, as "EarlyStopping 1"
+        last = 0  # of those, in the list
+        for number, each in enumerate(callbacks):
+            if _overrides(each, "_state"):
+                kind, last = type(each).__name__, number
+                count = sum(type(other).__name__ == kind for other in self._with_state.values())
+                self._with_state[f"{kind} {count + 1}"] = each
+        waiting = [each for each in callbacks[:last] if each._saves_trainer]
+        early = [each for each in callbacks[: last + 1] if not any(each is w for w in waiting)]
+        self._callbacks = [*early, *waiting, *callbacks[last + 1 :]]
+        self.of_steps = [each for each in self._callbacks if _overrides(each, "on_step_end")]
 
     def begin_fit(self, fingerprint: Callable[[], str]) -> None:
         """`fingerprint` tells which data is scored. A best value on other data means nothing."""
-        learner, data = self._learner, fingerprint() if self.callbacks else None
+        learner, data = self._learner, fingerprint() if self._callbacks else None
         states = learner.callback_states if learner.judged_on == data else {}
         learner.callback_states = {name: states.get(name) for name in self._with_state}
         learner.judged_on = data
-        for callback in self.callbacks:
-            callback._join(self.callbacks)
+        for callback in self._callbacks:
+            callback._join(self._callbacks)
             callback.on_fit_begin(self._trainer)
         for name, callback in self._with_state.items():
             if states.get(name):
                 callback._resume(self._trainer, states[name])
 
     def judge_weights_by(self, name: str, default: str) -> bool:
-        return any(each._judges_weights_by(default) == name for each in self.callbacks)
+        return any(each._judges_weights_by(default) == name for each in self._callbacks)
 
     def pause(self, score: float) -> None:
         for callback in self.of_steps:
             callback.on_step_end(self._trainer, score)
-        for callback in self.callbacks:
+        for callback in self._callbacks:
             callback._on_pause(self._trainer)
 
     def end_epoch(self, logs: Logs) -> None:
@@ -432,12 +432,12 @@ class CallbackList:
         self._tell_all(lambda callback: callback.on_fit_end(self._trainer))
 
     def _tell_all(self, tell: Callable[[Callback], None]) -> None:
-        for callback in self.callbacks:
+        for callback in self._callbacks:
             tell(callback)
             for name, each in self._with_state.items():
                 if each is callback:
                     self._learner.callback_states[name] = callback._state()
-        for callback in self.callbacks[:-1]:  # nothing has changed since the last had its turn
+        for callback in self._callbacks[:-1]:  # nothing has changed since the last had its turn
             callback._on_settled(self._trainer)
 
 

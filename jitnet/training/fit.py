@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data import IN_TURN, Batch, Signature
+from jitnet.data import IN_TURN, Batch, Column, Signature
 from jitnet.data.checks import is_batches, learned_from, with_columns_of
 from jitnet.data.weights import asks_for_balance, balanced_on
 from jitnet.net import target_scales
@@ -78,9 +78,12 @@ class Fit:
         self._check_arrays(data, shuffle)
         self._check_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
-        net._adopt(signature)
-        net._scale_outputs(self._target_scales([data]))
-        learn_standardization(net._graph, middles(data, signature).inputs())
+        if signature != net._signature:
+            net._adopt(signature)
+        if net._unscaled:
+            net._scale_outputs(self._target_scales([data]))
+        samples = middles(data, signature) if learner.source_shape else data
+        learn_standardization(net._graph, samples.inputs())
         self.kept_batches.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
         self._run(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)
@@ -165,12 +168,9 @@ class Fit:
         def checked(*parts: object) -> Batch:
             return middles(self.learner.checked(*parts, signature=signature), signature)
 
-        if isinstance(given, Batch):
-            self.validation = Validation(middles(given, signature))
-        elif given is not None:
-            self.validation = Validation.of(given, checked)
-        if self.validation:
-            self.validation.ask_for(self.metrics, signature)
+        if given is not None:
+            data = middles(given, signature) if isinstance(given, Batch) else given
+            self.validation = Validation(data, checked, signature, self.metrics)
 
     # The loop
 
@@ -204,13 +204,14 @@ class Fit:
 
     def _epoch_on_arrays(self, data: Batch, order: Ints) -> None:
         learner, batch_size = self.learner, self.learner.settings.batch_size
-        columns_for = functools.cache(data.columns_for)
+        columns: dict[int, tuple[Column, ...]] = {}  # by the size of a batch
         for block, block_order in data.blocks(order, batch_size):
             before = self.rows
             while left := block.rows - (start := self.rows - before):
-                size = min(batch_size, left)
+                if (size := min(batch_size, left)) not in columns:
+                    columns[size] = data.columns_for(size)
                 # Asked for anew, since callbacks may change the settings.
-                step = learner.program_for(columns_for(size), size, size)
+                step = learner.program_for(columns[size], size, size)
                 most = 1 if self.callbacks.of_steps else left // size
                 report = functools.partial(self._add_results, size)
                 self.callbacks.pause(learner.run(step, block, block_order, start, most, report))
@@ -230,7 +231,8 @@ class Fit:
         terms = results[:, 2:].reshape(len(results), *self.sums.shape).copy()
         terms[:, 0] *= terms[:, 1]
         # Added one by one, so that the runs' lengths do not show in the rounding.
-        self.sums = np.concatenate([self.sums[np.newaxis], terms]).cumsum(axis=0)[-1]
+        terms[0] += self.sums
+        self.sums = terms.cumsum(axis=0)[-1]
         self.learner.history._add_scores(results[:, 1])
         self.progress.advance(len(results), self.epoch + 1, self.epochs)
 

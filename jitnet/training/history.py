@@ -1,6 +1,5 @@
 """What a `fit` reports: its history, each epoch's logs, and its progress bar."""
 
-import functools
 import threading
 from array import array
 from collections.abc import Callable, Iterator, Mapping
@@ -74,12 +73,16 @@ class EpochLogs(dict[str, float]):
 
     def __init__(self, logs: dict[str, float], measure_loss: Callable[[], float]) -> None:
         super().__init__(logs)
-        self._own_loss, self._measure_loss = logs["loss"], functools.cache(measure_loss)
+        self._own_loss, self._measure_loss = logs["loss"], measure_loss
+        self._measured: float | None = None
 
     def of_weights(self, name: str) -> float:
         """Return a logged value, or for the loss, unless a callback set it, the net's own now."""
-        is_own_loss = name == "loss" and self[name] is self._own_loss
-        return self._measure_loss() if is_own_loss else self[name]
+        if name != "loss" or self[name] is not self._own_loss:
+            return self[name]
+        if self._measured is None:
+            self._measured = self._measure_loss()
+        return self._measured
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

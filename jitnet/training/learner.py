@@ -29,29 +29,9 @@ from jitnet.training.update import OptimizerState, UsedRows
 Report = Callable[[Doubles], None]  # is given each step's row of `OptimizerState.results`
 
 
-def _limit(value: Any, name: str) -> float | None:
-    return None if value is None else arguments.real(value, name, above=0)
-
-
-def _augment(value: Any, name: str) -> Augment | None:
-    if not isinstance(value, Augment | None):
-        raise TypeError(f"{name} must be a jn.Augment, got {value!r}.")
-    return value
-
-
-CHECKS: dict[str, Callable[[Any, str], Any]] = {
-    "batch_size": arguments.whole,
-    **dict.fromkeys(("l1", "l2"), functools.partial(arguments.real, least=0)),
-    **dict.fromkeys(("clip_norm", "clip_value"), _limit),
-    "augment": _augment,
-    "convention": functools.partial(arguments.choice, known=("standard", "dl4j-0.9")),
-    "lazy": arguments.flag,
-}
-
-
 @dataclass
 class Settings:
-    """The settings of a step, each checked as it is set."""
+    """Those of a step. `Trainer` explains and checks them."""
 
     batch_size: int = 32
     l1: float = 0.0
@@ -61,9 +41,6 @@ class Settings:
     augment: Augment | None = None
     convention: str = "standard"
     lazy: bool = False
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, CHECKS[name](value, name))
 
     def adjustments(self, optimizer: Optimizer, rows: int) -> Adjustments:
         decay, standard = optimizer.weight_decay, self.convention == "standard"
@@ -226,7 +203,7 @@ class Learner:
     ) -> float:
         """Take one step on these rows, and return its score."""
         step.feed.load(step.program, arrays)
-        return self._run(step, 1, 0, first_row, report)
+        return self._take_steps(step, 1, 0, first_row, report)
 
     def run(
         self,
@@ -240,7 +217,7 @@ class Learner:
     ) -> float:
         """Take up to `most` steps on flat data, from `start` in its order. Return a score."""
         step.feed.point(step.program, batch.arrays, order)
-        return self._run(step, step.run_length(most), start, first_row, report)
+        return self._take_steps(step, step.run_length(most), start, first_row, report)
 
     def apply_gradients(self) -> None:
         """Take one step from the net's gradient as it stands."""
@@ -248,9 +225,11 @@ class Learner:
         self._follow_settings(rows, left_alone=frozenset())
         _, clips_norm, _, trainable = self._options
         new_update = functools.partial(LoneUpdate, self.net, self.state)
-        self._run(self._lone_updates.get((rows, clips_norm, trainable), new_update), 1, 0, 0, None)
+        self._take_steps(
+            self._lone_updates.get((rows, clips_norm, trainable), new_update), 1, 0, 0, None
+        )
 
-    def _run(
+    def _take_steps(
         self,
         step: StepProgram | LoneUpdate,
         count: int,
@@ -285,8 +264,8 @@ class Learner:
             step.release()
         if finite:
             self.net._note_training()
-        if report:
-            report(results[:finite])
+            if report:
+                report(results[:finite])
         if finite < count:
             raise DivergenceError(
                 f"Training diverged at step {self.steps}: a loss, gradient or update was not "

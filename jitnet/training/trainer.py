@@ -21,7 +21,7 @@ from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
 from jitnet.training.fit import Fit
 from jitnet.training.history import History
-from jitnet.training.learner import CHECKS, Learner
+from jitnet.training.learner import Learner, Settings
 from jitnet.training.optimizers import Optimizer
 from jitnet.training.validation import as_metrics
 
@@ -41,7 +41,10 @@ def _mpi() -> Any:
 
 
 class Setting(Generic[T]):
-    """An attribute of a Trainer that its learner's settings hold."""
+    """An attribute of a Trainer, which is checked as it is set. Its learner's settings hold it."""
+
+    def __init__(self, check: Callable[..., T], **options: Any) -> None:
+        self.check = partial(check, **options)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -50,7 +53,17 @@ class Setting(Generic[T]):
         return getattr(trainer._learner.settings, self.name) if trainer else self  # type: ignore[return-value]
 
     def __set__(self, trainer: "Trainer", value: T) -> None:
-        setattr(trainer._learner.settings, self.name, value)
+        setattr(trainer._learner.settings, self.name, self.check(value, self.name))
+
+
+def _limit(value: Any, name: str) -> float | None:
+    return None if value is None else arguments.real(value, name, above=0)
+
+
+def _augment(value: Any, name: str) -> Augment | None:
+    if not isinstance(value, Augment | None):
+        raise TypeError(f"{name} must be a jn.Augment, got {value!r}.")
+    return value
 
 
 # What people who come from ConvNetJS or PyTorch try to set on a trainer.
@@ -87,12 +100,11 @@ class Trainer(Guarded):
     True
     """
 
-    batch_size = Setting[int]()
-    l1, l2 = Setting[float](), Setting[float]()
-    clip_norm, clip_value = Setting[float | None](), Setting[float | None]()
-    augment = Setting[Augment | None]()
-    convention = Setting[str]()
-    lazy = Setting[bool]()
+    batch_size = Setting(arguments.whole)
+    l1, l2 = Setting(arguments.real, least=0), Setting(arguments.real, least=0)
+    clip_norm, clip_value, augment = Setting(_limit), Setting(_limit), Setting(_augment)
+    convention = Setting(arguments.choice, known=("standard", "dl4j-0.9"))
+    lazy = Setting(arguments.flag)
 
     _ranks: "Ranks | None" = None  # None unless there are several
     _comm: Any = None
@@ -130,11 +142,8 @@ class Trainer(Guarded):
 
     def _restore(self, description: Mapping[str, Any]) -> None:
         """Become the Trainer of a description, and take its moments for its own."""
-        progress = dict(description)
-        given = {
-            name: progress.pop(name) for name in ("net", "optimizer", *CHECKS) if name in progress
-        }
-        Trainer.__init__(self, **given)
+        progress, names = dict(description), ("net", "optimizer", *vars(Settings()))
+        Trainer.__init__(self, **{name: progress.pop(name) for name in names if name in progress})
         self._learner.resume(**progress)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -242,14 +251,14 @@ class Trainer(Guarded):
             self.net._begin_training()
             epochs = arguments.whole(epochs, "epochs", least=0)
             names = as_metrics(metrics, validation is not None or bool(self._ranks))
-            run = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
+            fit = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
             if y is not None or is_data_without_targets(self.net._signature, x):
                 require_precision(self.net, x, y)
-                run.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
+                fit.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
             elif sample_weight is not None or mask is not None:
                 raise ValueError("Without y, sample_weight and mask belong in each batch.")
             else:
-                run.on_batches(x, class_weight, validation)
+                fit.on_batches(x, class_weight, validation)
         return self.history
 
     def step(self, x: Any, y: Any, *, sample_weight: Any = None, mask: Any = None) -> float:

@@ -23,10 +23,27 @@ METRICS: dict[type, tuple[str, ...]] = {
 
 
 class Validation:
-    """`source` is a checked batch, or a function that gives such batches anew for each epoch."""
+    """Checks its data and the `metrics` as it is made, and not after an epoch.
 
-    def __init__(self, source: Batch | Callable[[], Iterable[Batch]]) -> None:
-        self.source = source
+    `checked` makes a batch of (x, y) and any sample weights and mask. `source` is such a batch, or
+    a function that gives batches anew for each epoch.
+    """
+
+    def __init__(
+        self, given: Any, checked: Callable[..., Batch], signature: Signature, metrics: list[str]
+    ) -> None:
+        self.source = given if isinstance(given, Batch) else _source_of(given, checked)
+        if (first := next(iter(self._read()), None)) is None:
+            raise ValueError("No data came: validation has no batches.")
+        self._sample, self._curves = first.take(slice(0)), bool(FROM_CURVES.keys() & metrics)
+        evaluations = new_evaluations(signature.heads, first, curves=False)
+        offered = {head: METRICS[type(each)] for head, each in evaluations.items()}
+        self._measured = [head for head in offered if {"accuracy", *metrics} & {*offered[head]}]
+        known = dict.fromkeys(name for names in offered.values() for name in names)
+        if metrics and not known:
+            raise ValueError("metrics cannot be measured: no target is like an output.")
+        for name in metrics:
+            arguments.choice(name, "Each of metrics", known)
 
     @property
     def fingerprint(self) -> str:
@@ -35,56 +52,38 @@ class Validation:
     def _read(self) -> Iterable[Batch]:
         return [self.source] if isinstance(self.source, Batch) else self.source()
 
-    @classmethod
-    def of(cls, given: Any, checked: Callable[..., Batch]) -> "Validation":
-        """`checked` makes a batch of (x, y) and any sample weights and mask."""
-        if isinstance(given, tuple | list) and not _holds_batches(given, checked):
-            if not 2 <= len(given) <= 4:
-                raise TypeError(
-                    "validation must be a pair (x, y), with any weights and mask after them."
-                )
-            with blaming("validation"):
-                return cls(checked(*given))
-        if not is_batches(given) or isinstance(given, Iterator):
-            raise TypeError(
-                "validation must be a fraction, a pair (x, y), or batches that can be read again "
-                f"each epoch; got {type(given).__name__}."
-            )
-
-        def read() -> Iterator[Batch]:
-            with blaming("validation"):
-                for number, batch in enumerate(given):
-                    parts = as_parts(batch, number)
-                    with blaming(f"batch {number}"):
-                        data = checked(*parts)
-                    yield data
-
-        if isinstance(given, tuple | list):
-            for _ in read():
-                pass  # these are at hand, so a bad one need not wait for an epoch
-        return cls(read)
-
-    def ask_for(self, metrics: list[str], signature: Signature) -> None:
-        """Check the first batch and the metrics now, and not after an epoch."""
-        first = next(iter(self._read()), None)
-        if first is None:
-            raise ValueError("No data came: validation has no batches.")
-        self._sample, self._curves = first.take(slice(0)), bool(FROM_CURVES.keys() & metrics)
-        evaluations = new_evaluations(signature.heads, first, curves=False)
-        offered = {head: METRICS[type(each)] for head, each in evaluations.items()}
-        self._measured = [
-            head for head in offered if any(m in offered[head] for m in ("accuracy", *metrics))
-        ]
-        known = dict.fromkeys(name for names in offered.values() for name in names)
-        if metrics and not known:
-            raise ValueError("metrics cannot be measured: no target is like an output.")
-        for name in metrics:
-            arguments.choice(name, "Each of metrics", known)
-
     def scores(self, inference: Inference, signature: Signature) -> Scores:
         heads = {name: signature.heads[name] for name in self._measured}
         evaluations = new_evaluations(heads, self._sample, curves=self._curves)
         return Scores(signature.heads, evaluations).add(inference, self._read())
+
+
+def _source_of(given: Any, checked: Callable[..., Batch]) -> Batch | Callable[[], Iterator[Batch]]:
+    if isinstance(given, tuple | list) and not _holds_batches(given, checked):
+        if not 2 <= len(given) <= 4:
+            raise TypeError(
+                "validation must be a pair (x, y), with any weights and mask after them."
+            )
+        with blaming("validation"):
+            return checked(*given)
+    if not is_batches(given) or isinstance(given, Iterator):
+        raise TypeError(
+            "validation must be a fraction, a pair (x, y), or batches that can be read again "
+            f"each epoch; got {type(given).__name__}."
+        )
+
+    def read() -> Iterator[Batch]:
+        with blaming("validation"):
+            for number, batch in enumerate(given):
+                parts = as_parts(batch, number)
+                with blaming(f"batch {number}"):
+                    data = checked(*parts)
+                yield data
+
+    if isinstance(given, tuple | list):
+        for _ in read():
+            pass  # these are at hand, so a bad one need not wait for an epoch
+    return read
 
 
 def losses_of(scores: Scores, signature: Signature) -> dict[str, float]:

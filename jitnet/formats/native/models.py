@@ -18,7 +18,7 @@ from jitnet.net import Net
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring, named, row_wiring
 from jitnet.support import Shape, arguments
-from jitnet.training.learner import CHECKS as SETTINGS
+from jitnet.training.learner import Settings
 from jitnet.training.trainer import Trainer
 from jitnet.weights import Supply
 
@@ -151,7 +151,7 @@ def restore_trainer(
         missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
     if MOMENTS not in tensors or len(tensors[MOMENTS].shape) != 2:
         raise ValueError(f"its tensor {MOMENTS!r} is missing, or has not two axes.")
-    own = {name: decoder.decode(settings.get(name)) for name in SETTINGS} | {
+    own = {name: decoder.decode(settings.get(name)) for name in vars(Settings())} | {
         "net": net,
         "optimizer": decoder.decode(field(record, "optimizer", dict)),
         "steps": steps,
