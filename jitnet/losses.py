@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine import Action, Plan, Signal
+from jitnet.engine import Action, NodePlan, Signal
 from jitnet.graph import Spec
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.fast import few_classes
@@ -99,19 +99,18 @@ class Loss(Configured):
         """Return the kernel, and the value of its option."""
         return type(self)._kernel, 0.0
 
-    def _actions(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> list[Action]:
+    def _actions(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> list[Action]:
         """Return what fills the gradient of z, and `losses`, which has a value for each sample."""
-        plan.over(z.spec)
         if not (z.spec.steps or truth.divisor):
             return [self._action(plan, losses, z, truth)]
         if not z.spec.steps and truth.divisor:
             (count, rows), width = truth.divisor, z.pixels if truth.by_pixel else 1
-            weights, sizes = plan.buffer(width), (width, count, rows * z.pixels, plan.samples)
+            weights, sizes = plan.per_row(width), (width, count, rows * z.pixels, plan.samples)
             return [
                 kernels.weigh_kept.bind(weights, truth.weights, *sizes),
                 self._action(plan, losses, z, truth._replace(weights=weights)),
             ]
-        weights, by_step, starts = plan.buffer(1), plan.buffer(1), plan.starts_of(z.spec)
+        weights, by_step, starts = plan.per_row(1), plan.per_row(1), plan.starts_of(z.spec)
         divisors = truth.divisor or (starts[:0], 0)
         summing = starts, plan.starts_of(Spec(())), Pooling(SUM, 1), plan.batch.samples
         return [
@@ -122,7 +121,7 @@ class Loss(Configured):
             pool_steps_forward.bind(losses, NOTHING, by_step, *summing),
         ]
 
-    def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> Action:
         kernel, option = self._pass()
         few = plan.fast and few_classes.applies(plan.samples.size, z.pixels, z.depth)
         if few and not truth.mask.size and kernel is kernels.cross_entropy:
@@ -130,13 +129,17 @@ class Loss(Configured):
         scoring = self._scoring(plan, z, truth, option)
         return kernel.bind(losses, *_operands(plan, z, truth), scoring, plan.samples)
 
-    def _scoring(self, plan: Plan, z: Signal, truth: Truth, option: float = 0.0) -> kernels.Scoring:
+    def _scoring(
+        self, plan: NodePlan, z: Signal, truth: Truth, option: float = 0.0
+    ) -> kernels.Scoring:
         form = truth.by_index, truth.by_pixel, truth.gain, z.depth - self._target_shape(z.shape)[-1]
         return kernels.Scoring(z.pixels, z.depth, plan.batch.rows, option, *form)
 
 
-def _operands(plan: Plan, z: Signal, truth: Truth) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    dz = plan.buffer(z.size) if z.dw is None else z.dw
+def _operands(
+    plan: NodePlan, z: Signal, truth: Truth
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    dz = plan.per_row(z.size) if z.dw is None else z.dw
     return dz, z.w, truth.targets, truth.weights, truth.mask
 
 
@@ -318,7 +321,7 @@ class Quantile(Fixed, Loss):
         by_target = outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // count, count)
         return np.asarray((by_target * np.array(shares, np.float32)).sum(axis=-1))
 
-    def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> Action:
         levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, truth)
         operands = _operands(plan, z, truth)
         return kernels.pinball.bind(losses, *operands, levels, scoring, plan.samples)
@@ -421,7 +424,7 @@ class CustomLoss(Loss):
         """Return the gradient of each sample's own loss on `target`, shaped like `output`."""
         raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
 
-    def _action(self, plan: Plan, losses: Floats, z: Signal, truth: Truth) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> Action:
         kind, samples, real = type(self).__name__, plan.batch.rows, plan.real_rows()
         targets, by_index, weights, mask, by_pixel, gain = truth[:6]
         shape = self._target_shape(z.shape)
@@ -431,7 +434,7 @@ class CustomLoss(Loss):
         ones = np.ones(plan.rows, np.float32)
         views = (
             plan.expose(losses, ()),
-            plan.expose(plan.buffer(z.size) if z.dw is None else z.dw, z.shape),
+            plan.expose(plan.per_row(z.size) if z.dw is None else z.dw, z.shape),
             read_only(plan.expose(z.w, z.shape)),
             plan.expose(targets, pixels if by_index else shape),
             plan.expose(weights if weights.size else ones, pixels if by_pixel else each),

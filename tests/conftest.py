@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from jitnet.engine import placement
-from jitnet.engine.workspace import MemoryBlock
+from jitnet.engine.buffers import MemoryBlock
 
 settings.register_profile(
     "jitnet",

@@ -9,7 +9,7 @@ import jitnet as jn
 from jitnet.evaluation import classification
 
 
-def test_memory_follows_the_slab(rng):
+def test_memory_follows_the_microbatch(rng):
     net, x = jn.Net(2, [jn.Dense(1000)], seed=0), rng.normal(size=(30_000, 2)).astype(np.float32)
     net.classify(x[:5000])
     tracemalloc.start()

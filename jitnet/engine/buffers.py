@@ -1,13 +1,15 @@
 """The memory that kernels work on."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from jitnet.runtime import Chunks, Floats
+from jitnet.runtime import NOTHING, Chunks, Floats
 from jitnet.runtime.native.words import address
-from jitnet.weights.memory import aligned
+from jitnet.support.ragged import rounded_up
+from jitnet.weights.memory import aligned, zeros
 
 
 class Buffer:
@@ -16,8 +18,6 @@ class Buffer:
     With `chunks` it is *transient*: each chunk has an equal slot, and a run writes every value
     before reading it, so a program may put it anywhere. Without, it is *lasting*, and stays here.
     """
-
-    grows_by_step = False  # it stands for a session's memory, whose size is that of each step
 
     def __init__(self, size: int, chunks: Chunks | None = None, *, cleared: bool = True) -> None:
         self.size, self.chunks = size, chunks
@@ -47,3 +47,85 @@ class Prepared:
         self.fixed = fixed  # the weights never change, so each array is filled only once
         self.arrays: dict[Hashable, Floats] = {}
         self.filled: set[Hashable] = set()
+
+
+class SessionState:
+    """What a plan's nodes keep from one run to the next, if it serves sessions.
+
+    Many sessions share a program. So nodes are given empty buffers, which stand for the arrays of
+    whichever session is running.
+    """
+
+    def __init__(self, room: int) -> None:
+        self.room = room  # the most steps that a session takes; 0 if the plan is for none
+        self.fed = np.zeros(1, np.int64)  # how many steps the running one has had
+        self._kept: dict[Buffer, tuple[int, DTypeLike, bool]] = {}
+
+    def keep(self, size: int, dtype: DTypeLike = np.float32, *, by_step: bool = False) -> Any:
+        """Return what stands for `size` values of a session, or so many for each of its steps."""
+        buffer = Buffer(0)
+        if self.room and size:
+            self._kept[buffer] = size, dtype, by_step
+        return np.asarray(buffer).view(dtype)
+
+    def resume(self, arrays: list[Any], fed: int, count: int) -> dict[Buffer, Any]:
+        """Grow a session's `arrays` for `count` more steps. Return what each buffer stands for."""
+        if not arrays:
+            arrays += [np.zeros(0, dtype) for _, dtype, _ in self._kept.values()]
+        steps, self.fed[0] = rounded_up(fed + count), fed
+        for number, (size, dtype, by_step) in enumerate(self._kept.values()):
+            if (missing := size * (steps if by_step else 1) - arrays[number].size) > 0:
+                arrays[number] = np.concatenate([arrays[number], np.zeros(missing, dtype)])
+        return dict(zip(self._kept, arrays, strict=True))
+
+
+# What one caller keeps between calls: its programs, and one block of memory that they share.
+
+# What programs hold of their own may add up to a few times the largest's, or to a small amount.
+KEPT_PROGRAMS, KEPT_FLOATS = 4, 4 << 20
+TABLE_FLOATS = 1 << 14  # about what a program takes beside its buffers
+
+
+class Kept(Protocol):
+    @property
+    def own_floats(self) -> int: ...
+
+
+T = TypeVar("T", bound=Kept)
+
+
+class MemoryBlock:
+    """Memory for transient buffers. It grows to what the largest program needs, and may move."""
+
+    def __init__(self) -> None:
+        self.values, self.address = NOTHING, 0
+
+    def reserve(self, size: int) -> None:
+        if size > self.values.size:
+            values = zeros(size)
+            self.values, self.address = values, address(values)
+
+
+class Workspace(Generic[T]):
+    """One thread uses it at a time."""
+
+    def __init__(self) -> None:
+        self.block = MemoryBlock()
+        self.kept: dict[Any, T] = {}  # the oldest first
+
+    def get(self, key: Any, make: Callable[..., T], room: int = KEPT_PROGRAMS) -> T:
+        """Return what is kept under a key, or else `make(key, block)`.
+
+        The oldest then go, until the rest take no more memory than `room` of the largest would.
+        """
+        kept = self.kept
+        if found := kept.get(key):
+            return found
+        kept[key] = made = make(key, self.block)
+        while self._is_overfull(room):
+            del kept[next(iter(kept))]
+        return made
+
+    def _is_overfull(self, room: int) -> bool:
+        sizes = [each.own_floats + TABLE_FLOATS for each in self.kept.values()]
+        return sum(sizes) > max(room * max(sizes), KEPT_FLOATS)

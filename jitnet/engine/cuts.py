@@ -3,11 +3,13 @@
 Work is counted in floating-point operations. A core does about 100,000 in a microsecond.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jitnet.graph import Spec
-from jitnet.runtime import Chunks, Ints, LiveChunks, ceil_div, cut
+from jitnet.kernels.sequence.steps import Slide
+from jitnet.runtime import Chunks, Floats, Ints, LiveChunks, ceil_div, cut
 from jitnet.weights.memory import LINE_FLOATS
 
 SERIAL_WORK = 2.5e6  # a prediction below this is not worth a second thread
@@ -152,3 +154,35 @@ class Cuts:
         """Cut a pass over a flat buffer, which reads `streams` values for each element."""
         blocks = 1 if self.serial else min(power_of_two(size * streams / SPAN_FLOATS), MOST_TASKS)
         return cut(size, max(ceil_div(size, blocks * LINE_FLOATS), 1) * LINE_FLOATS)
+
+
+# The steps of a batch of sequences, whose number changes from one run of a plan to the next.
+
+
+@dataclass
+class Timeline:
+    """Sample i has steps `starts[i]` to `starts[i + 1]`. There is room for `cuts.rows` in all."""
+
+    starts: Ints
+    cuts: Cuts
+    shared: dict[Hashable, Floats] = field(default_factory=dict)  # what layers work out only once
+    padded_ids: tuple[Floats, int] | None = None  # the ids at these steps, and the padding id
+
+
+def capacity_of(spec: Spec, rows: int, capacities: Mapping[str, int]) -> int:
+    """Return the most steps that a value can have, given the most that each input has."""
+    if spec.steps > 0:
+        return rows * spec.steps
+    source, *slides = spec.timeline
+    capacity = capacities.get(source, rows)  # an MPI rank with no rows has no columns
+    for slide in map(Slide._make, slides):
+        growth = max(slide.before + slide.after - (slide.size - 1) * slide.dilation, 0)
+        capacity = (capacity + rows * (growth + slide.stride - 1)) // slide.stride
+    return capacity
+
+
+def costs_by_sample(costs: Sequence[Cost], rows: int, capacities: Mapping[str, int]) -> list[Cost]:
+    def steps_each(spec: Spec) -> int:
+        return ceil_div(capacity_of(spec, rows, capacities), rows)
+
+    return [cost.times(steps_each(cost.along)) if cost.along else cost for cost in costs]

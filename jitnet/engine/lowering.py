@@ -10,7 +10,7 @@ from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
 from jitnet.engine.cuts import Cost
-from jitnet.engine.plan import LazyTable, Plan, Signal
+from jitnet.engine.plan import LazyTable, NodePlan, Plan, Signal
 from jitnet.graph import Graph, Node
 from jitnet.kernels.embedding import densify
 from jitnet.kernels.epilogue import NO_EPILOGUE, epilogue_backward
@@ -68,7 +68,7 @@ def lower(
     spare: set[int] = set()  # values that their one reader may overwrite
 
     def offer(number: int, signal: Signal, is_needed_later: bool) -> None:
-        unread[number] = _forked(plan, signal, len(graph.readers[number]))
+        unread[number] = _forked(plan.node(signal.spec), signal, len(graph.readers[number]))
         if graph.only_reader(number) is not None and not is_needed_later:
             spare.add(number)
 
@@ -76,22 +76,25 @@ def lower(
     plan.disturbed.update(address(store[name].grads) for name, count in uses.items() if count > 1)
     for name, number in graph.inputs.items():
         if number in graph.readers:
-            offer(number, _readable(graph, plan, number, inputs[name]), is_needed_later=False)
+            x = inputs[name]
+            if x.sparse is not None and not _may_stay_sparse(graph, number):
+                x = _densified(plan.node(), x)
+            offer(number, x, is_needed_later=False)
 
     for number, node in graph.steps:
         xs, traits = [unread[source].pop(0) for source in node.inputs], node.op._traits
-        plan.over(node.spec)
-        if traits.is_view or (traits.only_trains and not plan.train):
-            offer(number, Signal(node.spec, xs[0].w, xs[0].dw), node.inputs[0] not in spare)
+        x_is_spare = node.inputs[0] in spare
+        if traits.is_view or (traits.only_trains and not plan.mode.train):
+            offer(number, Signal(node.spec, xs[0].w, xs[0].dw), not x_is_spare)
             continue
-        plan.begin_node(store[node.weights] if node.weights else NO_WEIGHTS, node.is_frozen)
-        y = _output(plan, node, traits, xs, node.inputs[0] in spare)
-        node.op._wire(plan, y._replace(epilogue=node.epilogue), *xs)
+        weights = store[node.weights] if node.weights else NO_WEIGHTS
+        own = plan.node(node.spec, weights, node.is_frozen)
+        y = _output(own, node, xs, x_is_spare)
+        node.op._wire(own, y._replace(epilogue=node.epilogue), *xs)
         has_epilogue = node.epilogue != NO_EPILOGUE
         if has_epilogue and y.dw is not None:
-            plan.backward(epilogue_backward.bind(y.dw, y.w, node.epilogue, y.size, plan.samples))
+            own.backward(epilogue_backward.bind(y.dw, y.w, node.epilogue, y.size, own.samples))
         offer(number, y, y.dw is not None and (has_epilogue or "y" in traits.backward_reads))
-    plan.over(None)
     return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
 
 
@@ -99,34 +102,30 @@ def _may_stay_sparse(graph: Graph, number: int) -> bool:
     return all(n and graph.nodes[n].op._traits.takes_sparse for n in graph.readers[number])
 
 
-def _readable(graph: Graph, plan: Plan, number: int, x: Signal) -> Signal:
-    if x.sparse is None or _may_stay_sparse(graph, number):
-        return x
+def _densified(plan: NodePlan, x: Signal) -> Signal:
+    assert x.sparse is not None
     dense = plan.signal(x.spec, gradient=False)
     plan.forward(densify.bind(dense.w, x.w, x.sparse, x.size, plan.samples))
     return dense
 
 
-def _output(plan: Plan, node: Node, traits: Traits, xs: list[Signal], x_is_spare: bool) -> Signal:
-    has_gradient = any(x.dw is not None for x in xs) or (
-        plan.learning and plan.weights.grads.size > 0
-    )
-    has_gradient &= not node.spec.ids
-    x, size = xs[0], node.spec.size
+def _output(plan: NodePlan, node: Node, xs: list[Signal], x_is_spare: bool) -> Signal:
+    x, size, traits = xs[0], node.spec.size, node.op._traits
+    learns = plan.learning and plan.weights.grads.size > 0
+    has_gradient = (learns or any(x.dw is not None for x in xs)) and not node.spec.ids
     shares = plan.fast and traits.elementwise and x.spec == node.spec
     in_place = shares and x_is_spare and not (has_gradient and "x" in traits.backward_reads)
-    w = x.w if in_place else plan.buffer(size)
+    w = x.w if in_place else plan.per_row(size)
     if shares and x.dw is not None:
         return Signal(node.spec, w, x.dw)
-    return Signal(node.spec, w, plan.buffer(size) if has_gradient else None)
+    return Signal(node.spec, w, plan.per_row(size) if has_gradient else None)
 
 
-def _forked(plan: Plan, signal: Signal, readers: int) -> list[Signal]:
+def _forked(plan: NodePlan, signal: Signal, readers: int) -> list[Signal]:
     """Backward passes overwrite, so each reader gets its own gradient, and these are then added."""
     if signal.dw is None:
         return [signal] * readers
-    plan.over(signal.spec)
-    others = [signal._replace(dw=plan.buffer(signal.size)) for _ in range(readers - 1)]
+    others = [signal._replace(dw=plan.per_row(signal.size)) for _ in range(readers - 1)]
     sizes = 1.0, NO_EPILOGUE, signal.size, plan.samples
     plan.backward(*(add_forward.bind(signal.dw, signal.dw, x.gradient, *sizes) for x in others))
     return [*others, signal]

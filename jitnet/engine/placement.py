@@ -1,21 +1,65 @@
-"""Where transient buffers go in one block of memory, which they take turns to use.
-
-A buffer lives from the first stage that uses it to the last. Calls would be too fine a measure,
-since the chunks of a chain are at different calls at any moment.
-
-One that lives and dies within a chain goes in that stage's *frame*. Each thread has a frame of its
-own, and uses it for all its chunks, which keeps it in cache. There, calls are the right measure.
-"""
+"""When each call runs, and where each transient buffer lies meanwhile."""
 
 import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from jitnet.engine.buffers import Buffer, buffer_of
-from jitnet.engine.stages import Stage
-from jitnet.runtime import ceil_div
+from jitnet.engine.plan import Action
+from jitnet.runtime import Call, Chunks, ceil_div
 from jitnet.weights.memory import LINE_FLOATS
+
+# Grouping calls into stages, so that threads wait for each other as seldom as possible.
+
+
+class Chain(NamedTuple):
+    """Calls that one thread makes in turn on a chunk. Each of the chunks is a task."""
+
+    calls: list[Call]
+    chunks: int
+
+
+Stage: TypeAlias = list[Chain]  # chains that may run at the same time
+
+
+def chain_of(call: Call) -> Chain:
+    return Chain([call], call.arguments["chunks"].last if "chunks" in call.arguments else 1)
+
+
+def calls_in(action: Action) -> list[Call]:
+    return [action] if isinstance(action, Call) else action if isinstance(action, list) else []
+
+
+def stages_of(actions: Sequence[Any], *aligned: Chunks) -> list[Stage]:
+    """Passes under an `aligned` cut touch only their own rows, so need not wait for others."""
+
+    def continues(before: Stage, stage: Stage) -> bool:
+        if len(before) > 1 or len(stage) > 1:
+            return False
+        last = before[0].calls[-1].arguments.get("chunks")
+        first = stage[0].calls[0].arguments.get("chunks")
+        by_sample = last is first and any(first is chunks for chunks in aligned)
+        return by_sample or before[0].chunks == stage[0].chunks == 1
+
+    stages: list[Stage] = []
+    for action in filter(None, actions):
+        stage = [chain_of(call) for call in calls_in(action)]
+        if stages and continues(stages[-1], stage):
+            stages[-1][0].calls.extend(stage[0].calls)
+        else:
+            stages.append(stage)
+    return stages
+
+
+# Where transient buffers go in one block of memory, which they take turns to use.
+#
+# A buffer lives from the first stage that uses it to the last. Calls would be too fine a measure,
+# since the chunks of a chain are at different calls at any moment.
+#
+# One that lives and dies within a chain goes in that stage's *frame*. Each thread has a frame of
+# its own, and uses it for all its chunks, which keeps it in cache. There, calls are the right
+# measure.
 
 K = TypeVar("K", bound=Hashable)
 # This much stays in the caches anyway, and taking turns would only pass lines between cores.
@@ -29,7 +73,7 @@ class Life(NamedTuple):
     size: int
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """A buffer starts at `offset + per_chunk * chunk + per_member * thread`, counted in floats."""
 
     offset: int
@@ -60,7 +104,7 @@ def packed(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
     return offsets, total
 
 
-def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Place], int]:
+def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Location], int]:
     """Return each transient buffer's place, and the block's size, for up to `members` threads."""
     uses: dict[Buffer, list[tuple[int, int, bool]]] = defaultdict(list)
     for number, stage in enumerate(stages):
@@ -87,8 +131,8 @@ def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Place], i
     if sum(life.size for life in lives.values()) <= UNSHARED_FLOATS:
         lives = {key: Life(0, 0, life.size) for key, life in lives.items()}
     offsets, total = packed(lives)
-    places = {key: Place(offset) for key, offset in offsets.items() if isinstance(key, Buffer)}
+    places = {key: Location(offset) for key, offset in offsets.items() if isinstance(key, Buffer)}
     for number, (within, size) in inside.items():
         for buffer, offset in within.items():
-            places[buffer] = Place(offsets[number] + offset, -frames[number][buffer].size, size)
+            places[buffer] = Location(offsets[number] + offset, -frames[number][buffer].size, size)
     return places, total

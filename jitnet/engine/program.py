@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.engine.buffers import Buffer, buffer_of
-from jitnet.engine.placement import Place, place
+from jitnet.engine.buffers import Buffer, MemoryBlock, buffer_of
+from jitnet.engine.placement import Location, Stage, calls_in, chain_of, place, stages_of
 from jitnet.engine.plan import Action, Plan
-from jitnet.engine.stages import Stage, calls_in, chain_of, stages_of
-from jitnet.engine.workspace import MemoryBlock
 from jitnet.runtime import Call, Ints, driver
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.runtime.jit import Ready, build_all
@@ -26,7 +24,7 @@ class CompiledStages:
     """Stages with no Python between them, as one call of the driver."""
 
     def __init__(
-        self, stages: list[Stage], places: Mapping[Buffer, Place], clock: Ints, members: int
+        self, stages: list[Stage], places: Mapping[Buffer, Location], clock: Ints, members: int
     ) -> None:
         calls = [call for stage in stages for chain in stage for call in chain.calls]
         self.lasting: dict[Buffer, list[int]] = defaultdict(list)  # where each is in `words`

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jitnet.engine.buffers import KEPT_PROGRAMS, Workspace
 from jitnet.engine.lowering import costs_of, lower
-from jitnet.engine.plan import Action, Mode, Plan, Signal
-from jitnet.engine.stages import calls_in
-from jitnet.engine.workspace import KEPT_PROGRAMS, Workspace
+from jitnet.engine.placement import calls_in
+from jitnet.engine.plan import PLAIN, Action, Plan, Signal
 from jitnet.graph import Graph, Spec, as_image
 from jitnet.graph.timing import framing_of
 from jitnet.runtime import Floats, Ints
@@ -60,7 +60,7 @@ class PlainPasses:
 
     def __init__(self, graph: Graph, store: Store, key: PlainKey, clock: Ints) -> None:
         capacities = dict(zip(graph.inputs, key.capacities, strict=True))
-        mode = Mode(key.train, True, fast=False)
+        mode = PLAIN._replace(train=key.train)
         self.plan = plan = Plan(costs_of(graph), key.rows, clock, mode, None, capacities)
         self.inputs = {
             name: self._input(graph.nodes[number].spec, capacities[name], key.input_gradients)
@@ -68,13 +68,12 @@ class PlainPasses:
         }
         self.outputs, self._values, self._gradients = {}, {}, {}
         for name, y in lower(graph, store, plan, self.inputs).items():
-            plan.over(y.spec)
+            node = plan.node(y.spec)
             if y.dw is None:
-                y = y._replace(dw=plan.buffer(y.size))
+                y = y._replace(dw=node.per_row(y.size))
             self.outputs[name] = y
-            self._values[name] = plan.expose(y.w, y.shape)
-            self._gradients[name] = plan.expose(y.gradient, y.shape)
-        plan.over(None)
+            self._values[name] = node.expose(y.w, y.shape)
+            self._gradients[name] = node.expose(y.gradient, y.shape)
         # As of the last forward pass. A sequence has a row for each real step.
         self.values, self.gradients = dict(self._values), dict(self._gradients)
         self.sequences: dict[str, Ragged] = {}
@@ -86,9 +85,12 @@ class PlainPasses:
         self.backward = PlainRun(plan.backward_actions)  # from `gradients`
 
     def _input(self, spec: Spec, capacity: int, gradient: bool) -> Signal:
-        plan = self.plan
+        plan = self.plan.node(spec)
         if capacity and not spec.steps:
-            entries, starts = plan.allocate(2 * capacity), plan.indices(plan.batch.rows + 1)
+            entries, starts = (
+                plan.lasting(2 * capacity),
+                plan.per_run(plan.batch.rows + 1, np.int64),
+            )
             return Signal(spec, entries, None, sparse=starts)
         return plan.signal(spec, gradient and not spec.ids)
 

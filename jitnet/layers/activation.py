@@ -2,7 +2,7 @@
 
 import math
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.activations import (
     ACTIVATIONS,
@@ -68,7 +68,7 @@ class Activation(Fixed, Layer):
         from_output = self.name == "softmax" or ACTIVATIONS[self.name].in_place
         return Traits("y" if from_output else "x", elementwise=True)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if self.name in OVER_CHANNELS:
             forward, backward = OVER_CHANNELS[self.name]
             few = plan.fast and few_classes.applies(plan.samples.size, x.pixels, x.depth)
@@ -108,7 +108,7 @@ class Clip(Fixed, Layer):
         if limits_of(self).low > limits_of(self).high:
             raise ValueError(f"Clip: low must be at most high, got {low} and {high}.")
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         shared = x.w, limits_of(self), x.size, plan.samples
         plan.forward(clip_forward.bind(y.w, *shared))
         if x.dw is not None:
@@ -132,7 +132,7 @@ class PReLU(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(x, {"slope": Declared((x.depth,), 0.25)})
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         shared = x.w, plan.weights.params, x.pixels, plan.samples
         plan.forward(prelu_forward.bind(y.w, *shared))
         if y.dw is not None:
@@ -159,8 +159,8 @@ class Maxout(Fixed, Layer):
             raise ValueError(f"a group of {self.group} does not fit in {x.depth} channels.")
         return Layout(x.shaped(*x.shape[:-1], x.depth // self.group))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        winners, sizes = plan.buffer(y.size), (x.pixels, x.depth, self.group, plan.samples)
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
+        winners, sizes = plan.per_row(y.size), (x.pixels, x.depth, self.group, plan.samples)
         plan.forward(maxout_forward.bind(y.w, winners, x.w, *sizes))
         if x.dw is not None:
             plan.backward(maxout_backward.bind(x.gradient, y.gradient, winners, *sizes))
@@ -182,7 +182,7 @@ class Dropout(Fixed, Layer):
     def _traits(self) -> Traits:
         return Traits(backward_reads="", elementwise=True, is_view=self.rate == 0, only_trains=True)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         kernel: Kernel[...] = dropout_steps if x.spec.steps else dropout
         starts = [plan.starts_of(x.spec)] if x.spec.steps else []
         mask = self.rate, plan.clock, plan.new_stream(), *starts, x.size, plan.samples

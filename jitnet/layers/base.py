@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from jitnet.engine import Cost, Plan, Signal, Traits
+from jitnet.engine import Cost, NodePlan, Signal, Traits
 from jitnet.engine.tape import Tape, as_steps
 from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT, Spec, as_image
@@ -90,7 +90,7 @@ class Layer(Configured):
         """Check the `Spec` of each input, and declare the output and the arrays."""
         return Layout(*xs)
 
-    def _wire(self, plan: Plan, y: Signal, *xs: Any, **_: Any) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, *xs: Any, **_: Any) -> None:
         """Add the calls that write `y.w`, and for each input `x.dw`, unless that is None."""
         raise NotImplementedError
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import dense
 from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.fast import binned
@@ -26,11 +26,11 @@ class BinnedDense:
         numbers = len(np.unique(bins.rows[:, 0]))
         return numbers <= min(len(bins.rows) / FEWEST_BINS, MOST_ADDITIONS)
 
-    def _wire(self, plan: Plan, z: Signal, rest: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, z: Signal, rest: Signal, x: Signal) -> None:
         (w, b), cut = plan.weights.flat("W", "b"), rest.size * z.size
         table, starts = self.bins.tables(x.size)
         inputs = np.flatnonzero(np.diff(starts)).astype(np.int64)
-        places = plan.buffer(2 * inputs.size)
+        places = plan.per_row(2 * inputs.size)
         sums = plan.prepare(binned.running_sums, w.size - cut, w[cut:], table, starts, z.size)
         dense.forward(plan, rest, z._replace(epilogue=NO_EPILOGUE), w[:cut], b)
         operands = x.w, w[cut:], sums, table, starts, inputs, z.epilogue
@@ -40,6 +40,10 @@ class BinnedDense:
             parts = 1 if plan.cuts.serial else plan.cuts.parts(inputs.size, 1)
             chunks = plan.cuts.evenly(ceil_div(plan.rows, MOST_ADDITIONS), parts)
             grads, most = plan.grads[cut:], int(np.diff(starts).max())
-            outputs = plan.partials(grads, chunks), grads.size, plan.scratch(most * z.size, chunks)
+            outputs = (
+                plan.partials(grads, chunks),
+                grads.size,
+                plan.per_chunk(most * z.size, chunks),
+            )
             operands = z.gradient, places, table, starts, inputs, most, z.size
             plan.weight_gradient(binned.binned_backward_weights.bind(*outputs, *operands, chunks))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.channels import Move, move_channels
 from jitnet.kernels.noise import sample_backward, sample_forward
@@ -12,7 +12,7 @@ from jitnet.layers.base import Layer
 from jitnet.support import Fixed, arguments
 
 
-def sliced(plan: Plan, y: Signal, x: Signal, first: int) -> None:
+def sliced(plan: NodePlan, y: Signal, x: Signal, first: int) -> None:
     """Add the calls that give y some of the channels of x, from `first` on."""
     move = Move(x.pixels, y.depth, x.depth, first, y.depth, 0)
     plan.forward(move_channels.bind(y.w, x.w, move, False, plan.samples))
@@ -45,7 +45,7 @@ class Slice(Fixed, Layer):
             raise ValueError(f"{self.start}:{self.stop} is no part of its {x.depth} channels.")
         return Layout(x.shaped(*x.shape[:-1], len(channels)))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         sliced(plan, y, x, self._channels(x.depth).start)
 
 
@@ -58,8 +58,8 @@ class Normalize(Fixed, Layer):
 
     _traits = Traits(backward_reads="y", elementwise=True)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        lengths = plan.buffer(2 * x.pixels).view(np.float64)
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
+        lengths = plan.per_row(x.pixels, np.float64)
         sizes = x.pixels, x.depth, plan.samples
         plan.forward(normalize_forward.bind(y.w, lengths, x.w, *sizes))
         if x.dw is not None:
@@ -91,7 +91,7 @@ class GaussianSample(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(*x.shape[:-1], gaussian_depth(x.depth)))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if not plan.train:
             sliced(plan, y, x, 0)
             return

@@ -1,6 +1,6 @@
 """The convolution layer."""
 
-from jitnet.engine import Plan, Signal
+from jitnet.engine import NodePlan, Signal
 from jitnet.engine.routes.choice import Route
 from jitnet.engine.routes.direct import Convolution, is_depthwise
 from jitnet.graph import Spec
@@ -58,7 +58,7 @@ class Conv(Weighted):
         shape = self._grouped(x, self.size, self.filters, self.groups)
         return self._weighted_layout(x.shaped(*output_shape(window)), shape, self.groups)
 
-    def _route(self, plan: Plan, x: Signal, pool: Window | None = None) -> Route:
+    def _route(self, plan: NodePlan, x: Signal, pool: Window | None = None) -> Route:
         window, margins = self._slide(x.shape)
         if is_depthwise(window):  # its passes leave the padding out by themselves
             margins = NO_MARGINS
@@ -68,6 +68,6 @@ class Conv(Weighted):
         job = Convolution(window, *plan.weights.flat("W", "b"), plan.grads)
         return Route(job, margins, plan, x, pool)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         route = self._route(plan, x)
         route.wire(padded(plan, x, route.margins), y)

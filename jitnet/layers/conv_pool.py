@@ -1,6 +1,6 @@
 """A convolution and a max pool as one op. Only `net.rewrites` makes these."""
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import winners
 from jitnet.kernels.window import Window
 from jitnet.layers.conv import Conv
@@ -19,7 +19,7 @@ class ConvPool:
         self.pool = pool._replace(height=min(height, pool.height), width=min(width, pool.width))
         self.conv = conv
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         route, pool = self.conv._route(plan, x, self.pool), self.pool
         x = padded(plan, x, route.margins)
         has_gradient = y.dw is not None and not route.by_winners

@@ -3,7 +3,7 @@
 import functools
 import math
 
-from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine import Cost, NodePlan, Signal
 from jitnet.engine.routes import transposed
 from jitnet.engine.routes.direct import Convolution
 from jitnet.graph import Spec
@@ -71,7 +71,7 @@ class ConvTranspose(Weighted):
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
         return super()._cost(y, *xs)._replace(pixels=xs[0].pixels)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         window, margins = self._spread(x.shape)
         job, canvas = Convolution(window, *plan.weights.flat("W", "b"), plan.grads), y
         if margins != NO_MARGINS:

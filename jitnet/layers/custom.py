@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine import Plan, Signal
+from jitnet.engine import NodePlan, Signal
 from jitnet.graph import Spec
 from jitnet.layers.arrays import Declared, Layout, assign
 from jitnet.layers.base import Layer
@@ -143,7 +143,7 @@ class CustomLayer(Layer):
                     "or make it an argument of __init__. A pickle keeps the net as it is."
                 )
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         kind, train = type(self).__name__, plan.train
         inputs, outputs = read_only(plan.expose(x.w, x.shape)), plan.expose(y.w, y.shape)
         real = plan.real_rows()

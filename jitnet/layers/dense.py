@@ -1,6 +1,6 @@
 """The dense layer."""
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import dense, tables
 from jitnet.graph import Spec
 from jitnet.layers.arrays import Layout
@@ -35,7 +35,7 @@ class Dense(Weighted):
     def _layout(self, x: Spec) -> Layout:
         return self._weighted_layout(x.shaped(self.units), (x.size, self.units))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         w, b = plan.weights.flat("W", "b")
         if x.sparse is not None:
             tables.sparse_product(plan, x, y, w, b)

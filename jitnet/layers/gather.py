@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.channels import gather_backward, gather_forward, runs_of
 from jitnet.layers.arrays import Layout
@@ -64,9 +64,9 @@ class Gather(Fixed, Layer):
             )
         return Layout(x.shaped(*self.indices.shape))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         shared = *self._runs, x.size, y.size, plan.samples
         plan.forward(gather_forward.bind(y.w, x.w, *shared))
         if x.dw is not None:
-            totals = plan.totals(x.size, plan.samples)
+            totals = plan.per_chunk(x.size, plan.samples, np.float64)
             plan.backward(gather_backward.bind(x.dw, totals, y.gradient, *shared))

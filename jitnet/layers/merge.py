@@ -3,7 +3,7 @@
 import functools
 import math
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
 from jitnet.kernels.merge import (
@@ -37,7 +37,7 @@ class Spread(Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(self.like.shaped(*self.like.shape[:-1], x.depth))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if y.spec.steps:  # it is a sum over the steps, run backwards
             starts = plan.starts_of(y.spec), plan.starts_of(x.spec)
             summing = *starts, Pooling(SUM, x.depth), plan.batch.samples
@@ -95,7 +95,7 @@ class Add(Merge):
     _traits = Traits(backward_reads="", elementwise=True, takes_epilogue=True)
     _sign = 1.0
 
-    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
         plan.forward(add_forward.bind(y.w, a.w, b.w, self._sign, y.epilogue, *sizes))
         for x, sign in ((a, 1.0), (b, self._sign)):
@@ -125,7 +125,7 @@ class Multiply(Merge):
 
     _traits = Traits(backward_reads="x")
 
-    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
         plan.forward(multiply_elements.bind(y.w, a.w, b.w, *sizes))
         for x, other in ((a, b), (b, a)):
@@ -143,7 +143,7 @@ class Divide(Merge):
 
     _input_counts, _traits = (2, 2), Traits(backward_reads="x")
 
-    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         shared = b.w, y.size, plan.samples
         plan.forward(divide_elements.bind(y.w, a.w, *shared))
         if a.dw is not None:
@@ -164,7 +164,7 @@ class Maximum(Merge):
 
     _traits = Traits(backward_reads="x")
 
-    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
         plan.forward(maximum_forward.bind(y.w, a.w, b.w, *sizes))
         for x, is_second in ((a, False), (b, True)):
@@ -194,7 +194,7 @@ class Dot(Merge):
             xs = tuple(tracer.node(Normalize(), x) for x in xs)
         return super()._expand(tracer, *xs)
 
-    def _wire(self, plan: Plan, y: Signal, a: Signal, b: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = a.pixels, a.depth, plan.samples
         plan.forward(dot_forward.bind(y.w, a.w, b.w, *sizes))
         for x, other in ((a, b), (b, a)):
@@ -219,7 +219,7 @@ class Concat(Merge):
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         return tracer.node(self, *self._spread(tracer, xs))
 
-    def _wire(self, plan: Plan, y: Signal, *xs: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, *xs: Signal) -> None:
         first = 0
         for x in xs:
             move = Move(x.pixels, x.depth, x.depth, 0, y.depth, first)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
 from jitnet.kernels.batch_norm import Norm, affine_backward, affine_forward, coefficients_size
@@ -48,16 +48,16 @@ class BatchNorm(Fixed, Layer):
         state = {"mean": Declared((x.depth,)), "var": Declared((x.depth,), 1.0)}
         return Layout(x, _gamma_and_beta(x.depth), state)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         norm, samples = Norm(x.pixels, x.depth, self.eps, self.momentum), plan.samples
         size = coefficients_size(x.depth)
-        back_table = plan.allocate(size)
-        sums = plan.totals(3 * x.depth, samples)
+        back_table = plan.lasting(size)
+        sums = plan.per_chunk(3 * x.depth, samples, np.float64)
         from_batch = plan.train and not plan.frozen and plan.rows * x.pixels > 1
-        moments = plan.allocate(3 * x.depth) if from_batch else plan.weights.state
+        moments = plan.lasting(3 * x.depth) if from_batch else plan.weights.state
 
         if from_batch:
-            table = plan.allocate(size)
+            table = plan.lasting(size)
             plan.forward(bn.batch_norm_sums.bind(sums, x.w, norm, samples))
             plan.forward(
                 bn.batch_norm_statistics.bind(moments, plan.weights.state, sums, norm, samples)
@@ -106,8 +106,8 @@ class LayerNorm(Fixed, Layer):
         params = _gamma_and_beta(x.depth)
         return Layout(x, params if self.bias else {"gamma": params["gamma"]})
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        moments, samples = plan.buffer(2 * x.pixels), plan.samples
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
+        moments, samples = plan.per_row(2 * x.pixels), plan.samples
         shared = plan.weights.params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
         plan.forward(layer_norm_forward.bind(y.w, moments, x.w, *shared))
         if y.dw is not None:
@@ -132,8 +132,8 @@ class RMSNorm(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(x, {"gamma": Declared((x.depth,), 1.0)})
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        shrinks = plan.buffer(x.pixels)
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
+        shrinks = plan.per_row(x.pixels)
         shared = plan.weights.params, Norm(x.pixels, x.depth, self.eps, 0.0), plan.samples
         plan.forward(rms_norm_forward.bind(y.w, shrinks, x.w, *shared))
         if y.dw is not None:
@@ -161,11 +161,11 @@ class GroupNorm(Fixed, Layer):
             raise ValueError(f"{self.groups} groups must divide its {x.depth} input channels.")
         return Layout(x, _gamma_and_beta(x.depth))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         samples = plan.samples
-        moments = plan.buffer(4 * self.groups).view(np.float64)
-        sums = plan.totals(3 * x.depth, samples)
-        tables = plan.scratch(coefficients_size(x.depth), samples)
+        moments = plan.per_row(2 * self.groups, np.float64)
+        sums = plan.per_chunk(3 * x.depth, samples, np.float64)
+        tables = plan.per_chunk(coefficients_size(x.depth), samples)
         shared = Norm(x.pixels, x.depth, self.eps, 0.0), self.groups, samples
         inputs = x.w, plan.weights.params, y.epilogue, *shared
         plan.forward(group_norm_forward.bind(y.w, moments, sums, tables, *inputs))
@@ -193,9 +193,9 @@ class LRN(Fixed, Layer):
         self.beta = arguments.real(beta, "LRN: beta")
         self.k = arguments.real(k, "LRN: k", above=0)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        bases = plan.buffer(x.size)
-        lines = plan.scratch(x.depth + self.size - 1, plan.samples)
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
+        bases = plan.per_row(x.size)
+        lines = plan.per_chunk(x.depth + self.size - 1, plan.samples)
         shared = Response(x.pixels, x.depth, self.size, self.alpha, self.beta, self.k), plan.samples
         plan.forward(lrn_forward.bind(y.w, bases, lines, x.w, *shared))
         if x.dw is not None:

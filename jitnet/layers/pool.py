@@ -1,6 +1,6 @@
 """Pooling layers."""
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import pool
 from jitnet.kernels.epilogue import NO_EPILOGUE
@@ -33,9 +33,9 @@ class Pool(Fixed, Layer):
         return Layout(x.shaped(*output_shape(window)))
 
 
-def max_pool(plan: Plan, y: Signal, x: Signal, window: Window) -> Floats:
+def max_pool(plan: NodePlan, y: Signal, x: Signal, window: Window) -> Floats:
     """Add the calls of a max pool, and return the buffer of the winning cells."""
-    winners = NOTHING if y.dw is None else plan.buffer(y.size)
+    winners = NOTHING if y.dw is None else plan.per_row(y.size)
     chunks, samples = plan.cuts.image_rows(x.size), plan.samples
     plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.epilogue, window, chunks))
     if x.dw is not None:
@@ -57,7 +57,7 @@ class MaxPool(Pool):
 
     _traits = Traits(backward_reads="", takes_epilogue=True)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         max_pool(plan, y, x, self._slide(x.shape)[0])
 
 
@@ -67,7 +67,7 @@ class Average(Layer):
     def _slide(self, shape: Shape) -> tuple[Window, Margins]:
         raise NotImplementedError
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         geometry = self._slide(x.shape)[0], plan.samples
         plan.forward(pool.avg_pool_forward.bind(y.w, NOTHING, x.w, y.epilogue, *geometry))
         if x.dw is not None:
@@ -110,7 +110,7 @@ class GlobalMaxPool(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(require_image(x.shape)[2]))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         sizes = x.pixels, x.depth, plan.samples
         plan.forward(global_max_pool_forward.bind(y.w, x.w, *sizes))
         if x.dw is not None:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
 from jitnet.layers.arrays import Declared, Layout
@@ -37,7 +37,7 @@ def _for_depth(values: PerChannel, name: str, depth: int) -> Floats:
 SCALING = Traits(backward_reads="", elementwise=True, takes_epilogue=True)
 
 
-def _scale(plan: Plan, y: Signal, x: Signal, table: Floats) -> None:
+def _scale(plan: NodePlan, y: Signal, x: Signal, table: Floats) -> None:
     sizes = x.pixels, x.depth, plan.samples
     plan.forward(bn.affine_forward.bind(y.w, x.w, table, y.epilogue, *sizes))
     if x.dw is not None:
@@ -66,7 +66,7 @@ class Rescale(Fixed, Layer):
     def _by_channel(self, depth: int) -> tuple[Floats, Floats]:
         return _for_depth(self.scale, "scale", depth), _for_depth(self.offset, "offset", depth)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         _scale(plan, y, x, bn.constant_coefficients(*self._by_channel(x.depth)))
 
 
@@ -81,7 +81,7 @@ class TargetScale(Rescale):
         super().__init__(scale, offset)
         self.slope = _per_channel(slope, "The targets' slope")
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         super()._wire(plan, y, x._replace(dw=None))
         if x.dw is not None:
             slope = _for_depth(self.slope if plan.fast else self.scale, "slope", x.depth)
@@ -142,7 +142,7 @@ class Standardize(Fixed, Layer):
         self.state["mean"][wanted] = (origin + total / count)[wanted]
         self.state["std"][wanted] = std[wanted]
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if not self._is_learned:
             raise ValueError(
                 "Standardize has no mean and std yet: give them, or first call fit on arrays."

@@ -2,7 +2,9 @@
 
 import math
 
-from jitnet.engine import Plan, Signal, Traits
+import numpy as np
+
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import VARYING, Spec
 from jitnet.kernels.resize import (
     Frame,
@@ -31,7 +33,7 @@ def negated(margins: Margins) -> Margins:
     return (-top, -bottom), (-left, -right)
 
 
-def reframed(plan: Plan, y: Signal, x: Signal, margins: Margins) -> None:
+def reframed(plan: NodePlan, y: Signal, x: Signal, margins: Margins) -> None:
     """Add the calls that give x a border of zeros. Negative margins crop."""
     frame = Frame(*require_image(x.shape), y.shape[0], y.shape[1], margins[0][0], margins[1][0])
     plan.forward(reframe.bind(y.w, x.w, frame, plan.cuts.image_rows(y.size)))
@@ -39,7 +41,7 @@ def reframed(plan: Plan, y: Signal, x: Signal, margins: Margins) -> None:
         plan.backward(reframe.bind(x.dw, y.gradient, frame.inverse(), plan.samples))
 
 
-def padded(plan: Plan, x: Signal, margins: Margins) -> Signal:
+def padded(plan: NodePlan, x: Signal, margins: Margins) -> Signal:
     if margins == NO_MARGINS:
         return x
     y = plan.signal(x.spec.shaped(*padded_shape(x.shape, margins)), x.dw is not None)
@@ -66,7 +68,7 @@ class Border(Fixed, Layer):
             raise ValueError(f"cropping {self.cells} leaves nothing of its input, {x.shape}.")
         return Layout(x.shaped(*shape))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         reframed(plan, y, x, self._margins)
 
 
@@ -116,7 +118,7 @@ class Upsample(Fixed, Layer):
         height, width, depth = require_image(x.shape)
         return Layout(x.shaped(height * self.factor[0], width * self.factor[1], depth))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         zoom = Zoom(*require_image(x.shape), *self.factor)
         if self.mode == "nearest":
             plan.forward(upsample_forward.bind(y.w, x.w, zoom, plan.samples))
@@ -126,7 +128,7 @@ class Upsample(Fixed, Layer):
         shared = zoom, self.align_corners, plan.samples
         plan.forward(bilinear_forward.bind(y.w, x.w, *shared))
         if x.dw is not None:
-            lines = plan.totals(y.shape[1] * y.depth, plan.samples)
+            lines = plan.per_chunk(y.shape[1] * y.depth, plan.samples, np.float64)
             plan.backward(bilinear_backward.bind(x.dw, lines, y.gradient, *shared))
 
 

@@ -34,12 +34,12 @@ class PlainLosses:
         for column, head, losses in zip(columns, heads, self._losses, strict=True):
             assert head.loss is not None
             z = passes.outputs[scored_output(passes.outputs, column.name)]
-            plan.over(z.spec)
-            self._targets.append(np.zeros(plan.rows * column.width, np.float32))
+            node = plan.node(z.spec)
+            self._targets.append(np.zeros(node.rows * column.width, np.float32))
             truth = Truth(self._targets[-1], column.role == "labels", gain=head.weight)
             if z.spec.steps:
                 truth = truth._replace(divisor=(plan.starts_of(z.spec)[-1:], plan.batch.rows))
-            actions += head.loss._actions(plan, losses, z, truth)
+            actions += head.loss._actions(node, losses, z, truth)
         self._run = PlainRun(actions)
 
     def __call__(self, arrays: tuple[Any, ...]) -> float:

@@ -16,6 +16,7 @@ from jitnet.data import Signature
 from jitnet.data.checks import as_parts, checked_batch, is_batches, takes_targets, with_columns_of
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
+from jitnet.engine import PLAIN
 from jitnet.engine.tape import PlainKey, PlainPasses, Tape
 from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT
@@ -37,7 +38,7 @@ from jitnet.net.blueprint import Blueprint
 from jitnet.net.gradient import Gradient, add_penalty
 from jitnet.net.inference import Inference
 from jitnet.net.outputs import with_classes
-from jitnet.net.rewrites import scored_output, with_outputs_before_links
+from jitnet.net.rewrites import rewritten, scored_output
 from jitnet.net.serving import Serving
 from jitnet.net.summary import summary_table
 from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
@@ -236,7 +237,7 @@ class Net(Serving, Guarded):
 
     def _restart(self, seed: int, training_passes: int) -> None:
         """Set what dropout's masks in `forward` follow from."""
-        graph = with_outputs_before_links(self._graph, self._signature.heads)
+        graph = rewritten(self._graph, PLAIN, self._signature.heads)
         self._seed, self._tape = seed, Tape(graph, self._store, seed, training_passes)
 
     def _await_scales(self, names: Iterable[str]) -> None:

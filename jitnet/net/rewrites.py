@@ -1,10 +1,11 @@
-"""Changes to a graph that leave its results as they are, to rounding."""
+"""Changes to a graph that leave its results as they are, to rounding. `rewritten` makes them."""
 
 import math
 from collections.abc import Container, Hashable, Mapping
 from typing import NamedTuple
 
 from jitnet.data import Head
+from jitnet.engine import Mode
 from jitnet.graph import Graph, Node
 from jitnet.kernels.epilogue import Epilogue
 from jitnet.layers import (
@@ -30,6 +31,20 @@ class BeforeLink(NamedTuple):
     name: str
 
 
+def rewritten(graph: Graph, mode: Mode, scored: Mapping[str, Head]) -> Graph:
+    """Return what a plan of this mode runs, in which the `scored` heads are given a loss."""
+    graph = _with_outputs_before_links(graph, scored)
+    if not mode.fast:
+        return graph
+    if mode.gradients:  # nothing but the losses reads a step's outputs
+        names = [scored_output(graph.outputs, name) for name in scored]
+        graph = graph.giving({name: graph.outputs[name] for name in names})
+    graph = _with_bins_fused(graph)
+    graph = _with_relus_after_pools(graph)
+    graph = _with_pools_fused(graph)
+    return _with_epilogues(graph, mode.gradients)
+
+
 def _is_activation(node: Node, name: str) -> bool:
     return isinstance(node.op, Activation) and node.op.name == name
 
@@ -49,7 +64,7 @@ def before_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
     return graph.with_output(name, Node(Reshape(output.spec.shape), node.inputs, output.spec))
 
 
-def with_outputs_before_links(graph: Graph, heads: Mapping[str, Head]) -> Graph:
+def _with_outputs_before_links(graph: Graph, heads: Mapping[str, Head]) -> Graph:
     """Keep the outputs, and add a `BeforeLink` for each of these heads that ends in its link."""
     for name, head in heads.items():
         if (before := before_link(graph, name, head.link)) is not graph:
@@ -126,11 +141,3 @@ def _with_epilogues(graph: Graph, gradients: bool) -> Graph:
             finishing[source] = before._replace(epilogue=epilogue)
             absorbed.add(number)
     return graph.replacing(finishing).skipping(absorbed)
-
-
-def with_pools_fused(graph: Graph, *, gradients: bool = True) -> Graph:
-    """Make the changes that a fast plan gains by, in their order."""
-    graph = _with_bins_fused(graph)
-    graph = _with_relus_after_pools(graph)
-    graph = _with_pools_fused(graph)
-    return _with_epilogues(graph, gradients)

@@ -34,7 +34,7 @@ def learn_standardization(graph: Graph, inputs: Batch) -> None:
             measured.add(id(node.op))
             if _has_news(node.op, _as_given(graph, node.inputs[0], inputs)):
                 before = Inference(graph.giving({0: node.inputs[0]}), {})
-                blocks = (slab.outputs[0] for slab in before.slabs(inputs))
+                blocks = (microbatch.outputs[0] for microbatch in before.microbatches(inputs))
                 node.op._learn(blocks, may_change=number in may_change)
 
 

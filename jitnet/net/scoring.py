@@ -72,7 +72,7 @@ class Scores:
 
     def add(self, inference: Inference, batches: Iterable[Batch]) -> "Scores":
         for batch in batches:
-            for part, outputs, losses in inference.slabs(batch):
+            for part, outputs, losses in inference.microbatches(batch):
                 for name, values in losses.items():
                     self._add_to(name, float(values.sum(dtype=np.float64)), outputs[name], part)
                 self.rows += part.rows

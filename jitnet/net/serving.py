@@ -69,7 +69,7 @@ class Serving:
             for name, head in heads.items()
             if len(heads) == 1 or head.classes or not (head.loss and head.loss.task == "values")
         }
-        for outputs in self._inference.outputs_by_slab(batch):
+        for outputs in self._inference.outputs_by_microbatch(batch):
             for name, labels in parts.items():
                 labels.append(_labels_of(outputs[name], heads[name]))
         return self._signature.for_outputs(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from jitnet.data import Batch, Signature, batch_of
-from jitnet.engine import Plan, Signal
+from jitnet.engine import NodePlan, Signal
 from jitnet.graph import Spec
 from jitnet.kernels.channels import spread_forward
 from jitnet.kernels.resize import Frame
@@ -54,30 +54,30 @@ class Augment(Fixed):
             )
         return given if self.crop and larger else shape
 
-    def _moved(self, plan: Plan, x: Floats, source: Shape, spec: Spec, depth: int) -> Floats:
+    def _moved(self, plan: NodePlan, x: Floats, source: Shape, spec: Spec, depth: int) -> Floats:
         """All of a sample's images get the same draws, and so the same window."""
-        y = plan.buffer(spec.pixels * depth)
+        y = plan.per_row(spec.pixels * depth)
         frame = Frame(source[0], source[1], depth, spec.shape[0], spec.shape[1], *self.shift)
         plan.forward(augment.bind(y, x, frame, self.flip, plan.clock, 0, plan.samples))
         return y
 
-    def _wire(self, plan: Plan, x: Signal, spec: Spec) -> Signal:
+    def _wire(self, plan: NodePlan, x: Signal, spec: Spec) -> Signal:
         return Signal(spec, self._moved(plan, x.w, x.shape, spec, x.depth), None)
 
-    def _wire_kept(self, plan: Plan, kept: Floats, source: Shape, spec: Spec) -> Floats:
+    def _wire_kept(self, plan: NodePlan, kept: Floats, source: Shape, spec: Spec) -> Floats:
         """Move the marks of the pixels that count. Those that a shift uncovers get none."""
         if not kept.size:
-            kept = plan.allocate(plan.rows * source[0] * source[1])
+            kept = plan.lasting(plan.rows * source[0] * source[1])
             kept[:] = 1
         return self._moved(plan, kept, source, spec, 1)
 
-    def _wire_truth(self, plan: Plan, truth: Truth, source: Shape, spec: Spec) -> Truth:
+    def _wire_truth(self, plan: NodePlan, truth: Truth, source: Shape, spec: Spec) -> Truth:
         """`source` is the height and width of the targets, and `spec` is as they must end up."""
         weights, mask, by_pixel = truth.weights, truth.mask, truth.by_pixel
         if any(self.shift) and not by_pixel:
-            by_sample, weights = weights, plan.buffer(source[0] * source[1])
+            by_sample, weights = weights, plan.per_row(source[0] * source[1])
             if not by_sample.size:
-                by_sample = plan.allocate(plan.rows)
+                by_sample = plan.lasting(plan.rows)
                 by_sample[:] = 1
             sizes = source[0] * source[1], 1, plan.samples
             plan.forward(spread_forward.bind(weights, by_sample, *sizes))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitnet.data import Batch, Head
+from jitnet.data import Batch
 from jitnet.data.batch import digest
 from jitnet.data.table_input import Table
 from jitnet.engine import Action, Plan
@@ -91,7 +91,7 @@ class SharedStepProgram(StepProgram):
         self._grads = [
             state.parameters.grads[state.span(*s)] for s in state.stretches(state.learns)
         ]
-        super().__init__(net, state, *arguments)
+        super().__init__(net, state, *arguments, counter=self._counter)
 
     def run_length(self, most: int) -> int:
         return most  # the ranks have agreed on it
@@ -99,11 +99,6 @@ class SharedStepProgram(StepProgram):
     def _counter(self, own: Ints, total: Ints) -> Action:
         """Return what adds up a head's pixels or steps over all ranks."""
         return lambda: total.fill(self._ranks.roll_call(Purpose.TAKING_A_STEP, own[0]).sum())
-
-    def _count(self, count: Ints, name: str, head: Head, key: StepKey, plan: Plan) -> None:
-        own = np.zeros(1, np.int64)
-        super()._count(own, name, head, key, plan)
-        plan.forward(self._counter(own, count))
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
         if key.lazy:

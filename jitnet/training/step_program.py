@@ -1,22 +1,20 @@
 """One training step as a program: gather, forward, loss, backward, update."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from jitnet.data import Column, Head
-from jitnet.data.batch import capacities_of
 from jitnet.engine import (
+    TRAINING,
     Action,
     MemoryBlock,
-    Mode,
     Plan,
     Prepared,
     Program,
     Signal,
     costs_of,
-    lower,
 )
 from jitnet.engine.cuts import Cuts
 from jitnet.engine.lowering import lazy_tables_of
@@ -26,8 +24,7 @@ from jitnet.graph import Graph, Spec
 from jitnet.kernels.losses import count_kept
 from jitnet.losses import Truth
 from jitnet.net import Net
-from jitnet.net.feed import Feed
-from jitnet.net.rewrites import before_link, with_pools_fused
+from jitnet.net.assembly import Feed, Model, assemble, new_plan
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
@@ -36,6 +33,8 @@ from jitnet.training.update import MOST_STEPS, OptimizerState, Update
 
 RUN_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 USUAL_STEPS = 16  # of a sequence, for what must not depend on the data
+
+Counter: TypeAlias = Callable[[Ints, Ints], Action]
 
 
 class StepKey(NamedTuple):
@@ -69,21 +68,78 @@ def _update_cuts(net: Net, rows: int) -> Cuts:
     return Cuts(rows, costs, gradients=True)
 
 
+class TrainingFeed(Feed):
+    """It also augments images, and counts what each head's loss is a mean over.
+
+    When processes share the batch, `counter(own, total)` gives the action that adds up a count.
+    """
+
+    def __init__(
+        self, plan: Plan, key: StepKey, heads: Mapping[str, Head], counter: Counter | None
+    ) -> None:
+        super().__init__(plan, key.columns)
+        self._key, self._heads, self._counter = key, heads, counter
+        # For each head: how many pixels or steps the whole batch has.
+        self.counts = np.array([key.rows * head.spec.pixels for head in heads.values()], np.int64)
+        self._count_of = dict(zip(heads, self.counts.reshape(-1, 1), strict=True))
+
+    def inputs(self, specs: Mapping[str, Spec]) -> dict[str, Signal]:
+        inputs = super().inputs(specs)
+        # Threads wait for a count, so it comes before the passes that they could run in one go.
+        for name, head in self._heads.items():
+            if self._key.counts_anew(head):
+                self._count(name, head)
+        return inputs
+
+    def _input(self, name: str, spec: Spec) -> Signal:
+        x, augment = super()._input(name, spec), self._key.augment
+        if x.spec != spec and not (augment and augment.crop):
+            raise ValueError(
+                f"augment stopped cropping during fit, but x has samples of {x.shape}."
+            )
+        return augment._wire(self._plan, x, spec) if augment and len(spec.shape) == 3 else x
+
+    def _count(self, name: str, head: Head) -> None:
+        plan, augment, kept = self._plan, self._key.augment, self.kept(name, head)
+        if augment and (source := self._source_of_targets(name, head)):
+            kept = augment._wire_kept(plan, kept, source, head.spec)
+        own = np.zeros(1, np.int64) if self._counter else self._count_of[name]
+        plan.forward(count_kept.bind(own, kept, plan.starts_of(head.spec)[-1:], head.spec.pixels))
+        if self._counter:
+            plan.forward(self._counter(own, self._count_of[name]))
+
+    def truth(self, name: str, head: Head) -> Truth:
+        truth, augment = super().truth(name, head), self._key.augment
+        if augment and (source := self._source_of_targets(name, head)):
+            truth = augment._wire_truth(self._plan, truth, source, Spec(head.target_shape))
+        if self._key.counts_anew(head):
+            truth = truth._replace(divisor=(self._count_of[name], self._key.rows))
+        return truth
+
+    def _source_of_targets(self, name: str, head: Head) -> Shape:
+        """Return the height and width of targets as they are given, if they are images."""
+        column = self.column("labels", name) or self.column("y", name)
+        return column.shape[:2] if column and head.has_image_targets else ()
+
+
 class StepProgram:
     def __init__(
-        self, net: Net, state: OptimizerState, prepared: Prepared, key: StepKey, block: MemoryBlock
+        self,
+        net: Net,
+        state: OptimizerState,
+        prepared: Prepared,
+        key: StepKey,
+        block: MemoryBlock,
+        counter: Counter | None = None,
     ) -> None:
         self.seconds: float | None = None  # what one step took, when last timed
-        mode = Mode(train=True, gradients=True, fast=True)
-        costs, capacities = costs_of(net._graph), capacities_of(key.columns)
-        plan = Plan(costs, key.own_rows or 1, state.clock, mode, prepared, capacities)
-        self.feed = Feed(plan, key.columns)
-        # For each head: how many pixels or steps of the whole batch its loss is a mean over.
-        heads = net._signature.scored.values()
-        self.counts = np.array([key.rows * head.spec.pixels for head in heads], np.int64)
+        self._model = model = Model(net._graph, net._store, net._signature.scored, prepared)
+        plan = new_plan(model, TRAINING, key.own_rows or 1, key.columns, state.clock)
+        self.feed = TrainingFeed(plan, key, model.heads, counter)
+        self.counts = self.feed.counts
         lazy_tables = self._lazy_tables(net, state, key, plan) if key.lazy else {}
         gradient, losses = self._gradient(net, key, plan)
-        self.update = Update(state, True, lazy_tables, plan)
+        self.update = Update(state, True, lazy_tables, plan.node())
         cuts = _update_cuts(net, key.rows)
         update = self.update.actions(cuts, key.clips_norm, losses, self.counts, key.rows)
         self.program = Program([*gradient, *update], plan, block)
@@ -114,50 +170,8 @@ class StepProgram:
 
     def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses of each head in turn."""
-        heads, graph = net._signature.scored, scored_graph(net)
-        for name, head in heads.items():
-            graph = before_link(graph, name, head.link)
-        graph, losses = with_pools_fused(graph), plan.allocate(len(heads) * plan.rows)
-        counts = dict(zip(heads, np.split(self.counts, len(heads)), strict=True))
-        inputs = {n: self._input(n, s, key.augment, plan) for n, s in graph.needed_inputs.items()}
-        # Threads wait for a count, so it comes before the passes that they could run in one go.
-        for name in (name for name, head in heads.items() if key.counts_anew(head)):
-            self._count(counts[name], name, heads[name], key, plan)
-        outputs = lower(graph, net._store, plan, inputs)
-        for (name, head), own in zip(heads.items(), np.split(losses, len(heads)), strict=True):
-            assert head.loss is not None
-            truth = self._truth(name, head, key.augment, plan)
-            if key.counts_anew(head):
-                truth = truth._replace(divisor=(counts[name], key.rows))
-            plan.forward(*head.loss._actions(plan, own, outputs[name], truth))
-        return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses
-
-    def _count(self, count: Ints, name: str, head: Head, key: StepKey, plan: Plan) -> None:
-        """Have each step find how many of a head's pixels or steps count."""
-        kept = self.feed.kept(name, head)
-        if key.augment and (source := self._source_of_targets(name, head)):
-            kept = key.augment._wire_kept(plan, kept, source, head.spec)
-        rows = plan.starts_of(head.spec)[-1:]
-        plan.forward(count_kept.bind(count, kept, rows, head.spec.pixels))
-
-    def _input(self, name: str, spec: Spec, augment: Augment | None, plan: Plan) -> Signal:
-        x = self.feed.input(name, spec)
-        if x.spec != spec and not (augment and augment.crop):
-            raise ValueError(
-                f"augment stopped cropping during fit, but x has samples of {x.shape}."
-            )
-        return augment._wire(plan, x, spec) if augment and len(spec.shape) == 3 else x
-
-    def _truth(self, name: str, head: Head, augment: Augment | None, plan: Plan) -> Truth:
-        truth = self.feed.truth(name, head)
-        if augment and (source := self._source_of_targets(name, head)):
-            return augment._wire_truth(plan, truth, source, Spec(head.target_shape))
-        return truth
-
-    def _source_of_targets(self, name: str, head: Head) -> Shape:
-        """Return the height and width of targets as they are given, if they are images."""
-        column = self.feed.column("labels", name) or self.feed.column("y", name)
-        return column.shape[:2] if column and head.has_image_targets else ()
+        _, losses = assemble(plan, self._model, self.feed, self._model.heads)
+        return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses.ravel()
 
 
 class LoneUpdate:

@@ -1,13 +1,17 @@
 """Lowering a net as `fit`, `predict` and `forward` do, and looking at the result."""
 
+from jitnet.data import Head
 from jitnet.engine.lowering import costs_of, lower
-from jitnet.engine.plan import Mode, Plan
-from jitnet.engine.stages import calls_in
+from jitnet.engine.placement import calls_in
+from jitnet.engine.plan import TRAINING, Plan
 from jitnet.layers.tracing import store_of
-from jitnet.net.rewrites import with_pools_fused
+from jitnet.net.rewrites import rewritten
 from jitnet.runtime.clock import new_clock
 
-TRAINING, SERVING, PLAIN = Mode(True, True, True), Mode(False, False, True), Mode(True, True, False)
+
+def as_run(graph, mode=TRAINING):
+    heads = {name: Head(graph.nodes[n].spec, None, None, 1.0) for name, n in graph.outputs.items()}
+    return rewritten(graph, mode, heads)
 
 
 def plan_of(net_or_graph, rows, mode=TRAINING, capacities=None):
@@ -15,11 +19,10 @@ def plan_of(net_or_graph, rows, mode=TRAINING, capacities=None):
     graph = getattr(net_or_graph, "_graph", net_or_graph)
     plan = Plan(costs_of(graph), rows, new_clock(), mode, None, capacities or {})
     inputs = {
-        name: plan.signal(graph.nodes[number].spec, gradient=not mode.fast)
+        name: plan.node(spec := graph.nodes[number].spec).signal(spec, gradient=not mode.fast)
         for name, number in graph.inputs.items()
     }
-    rewritten = with_pools_fused(graph, gradients=mode.gradients) if mode.fast else graph
-    return plan, inputs | lower(rewritten, store_of(graph), plan, inputs)
+    return plan, inputs | lower(as_run(graph, mode), store_of(graph), plan, inputs)
 
 
 def calls_of(actions):

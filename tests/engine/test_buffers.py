@@ -8,12 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jitnet as jn
-from jitnet.engine.buffers import Buffer, buffer_of
-from jitnet.engine.placement import Life, packed, place
-from jitnet.engine.plan import Mode, Plan
+from jitnet.engine.buffers import Buffer, MemoryBlock, buffer_of
+from jitnet.engine.placement import Life, packed, place, stages_of
+from jitnet.engine.plan import SERVING, Plan
 from jitnet.engine.program import Program
-from jitnet.engine.stages import stages_of
-from jitnet.engine.workspace import MemoryBlock
 from jitnet.kernels.merge import add_backward as copying
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import new_clock
@@ -66,8 +64,9 @@ def test_what_crosses_a_chains_ends_is_not_reused_within_it():
 
 
 def test_a_slice_keeps_its_buffer_alive_and_a_program_follows_its_block():
-    plan, block = Plan([], 8, new_clock(), Mode(False, False, True)), MemoryBlock()
-    source, target, first, second = plan.allocate(64), plan.allocate(32), *map(plan.buffer, (8, 8))
+    plan, block = Plan([], 8, new_clock(), SERVING), MemoryBlock()
+    node = plan.node()
+    source, target, first, second = node.lasting(64), node.lasting(32), *map(node.per_row, (8, 8))
     source[:], whole = np.arange(64), cut(1, 1)
     calls = [
         copying.bind(first, source, 1.0, 8, OTHER_CUT),

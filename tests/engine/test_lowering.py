@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
+from jitnet.engine import PLAIN, SERVING, TRAINING
 from jitnet.engine.buffers import buffer_of
 from jitnet.engine.tape import PlainKey, PlainPasses
 from jitnet.graph import INPUT, OUTPUT, Spec
@@ -11,7 +12,7 @@ from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.layers.merge import Add
 from jitnet.layers.tracing import Parameters, Tracer, store_of
 from jitnet.runtime.clock import new_clock
-from tests.engine.plans import PLAIN, SERVING, TRAINING, calls_of, names_of, plan_of
+from tests.engine.plans import calls_of, names_of, plan_of
 from tests.reference import assert_close
 
 

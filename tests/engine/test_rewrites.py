@@ -6,8 +6,9 @@ import pytest
 
 import jitnet as jn
 from jitnet.graph import OUTPUT
-from jitnet.net.rewrites import before_link, with_link, with_pools_fused
+from jitnet.net.rewrites import before_link, with_link
 from jitnet.runtime.jit import Call
+from tests.engine.plans import as_run
 
 ENCODE = Call.encode
 
@@ -63,7 +64,7 @@ def test_cutting_one_outputs_link_leaves_the_other_output_whole():
     ],
 )
 def test_a_convolution_takes_in_a_pool_that_alone_reads_it(layers, ops):
-    assert ops_of(with_pools_fused(graph_of(*layers()))) == ops
+    assert ops_of(as_run(graph_of(*layers()))) == ops
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_a_norm_is_folded_into_a_layer_that_it_alone_reads(layers, ops):
 
 def test_an_output_counts_as_a_reader():
     pooled = graph_of(jn.Conv(3, 1), jn.MaxPool(2))
-    assert ops_of(with_pools_fused(also_giving(pooled, 1))) == ["Conv", "MaxPool"]
+    assert ops_of(as_run(also_giving(pooled, 1))) == ["Conv", "MaxPool"]
     z = jn.Conv(3, 1)(x := jn.Input((4, 4, 2)))
     normed = jn.Predictor(jn.Net.from_graph(x, {"z": z, "normed": jn.BatchNorm()(z)}))
     assert ops_of(normed._inference.graph) == ["Conv", "BatchNorm"]

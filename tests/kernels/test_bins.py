@@ -3,8 +3,8 @@ import pytest
 
 import jitnet as jn
 from jitnet.kernels.bins import bins_backward, bins_forward
-from jitnet.net.rewrites import with_pools_fused
 from jitnet.runtime import cut
+from tests.engine.plans import as_run
 from tests.reference import assert_close
 
 
@@ -44,9 +44,7 @@ def test_a_dense_layer_on_running_sums_gives_what_it_does_on_the_bins(rows, unit
     table = jn.Table(frame(300, 1), bins=bins)
     net = jn.Net(table, layers, loss="mse", seed=0, scale_targets=False)
     x, y = frame(rows, 2), rng.normal(size=rows)
-    assert "BinnedDense" in [
-        type(node.op).__name__ for _, node in with_pools_fused(net._graph).steps
-    ]
+    assert "BinnedDense" in [type(node.op).__name__ for _, node in as_run(net._graph).steps]
     assert_close(net.predict(x), net.forward(x).to_array())
     gradient, loss = net.gradient_and_score(x, y)
     assert_close(jn.Trainer(net, jn.SGD(0)).step(x, y), loss)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.net import slabs
+from jitnet.net import inference
 from tests.reference import assert_close
 from tests.sequences.small import (
     LENGTHS,
@@ -181,10 +181,10 @@ def test_a_masked_target_may_be_missing(rng, width, share):
         assert net.evaluate(x, gaps, mask=mask).mse == pytest.approx(errors[whole].mean(), rel=1e-5)
 
 
-def test_scores_are_means_over_steps_across_slabs_and_batches(rng, monkeypatch):
+def test_scores_are_means_over_steps_across_microbatches_and_batches(rng, monkeypatch):
     lengths = [*rng.integers(1, 12, 18), 40, 2]
     net, x, y = tagger(), ids(rng, lengths=lengths), ids(rng, 3, lengths, 0)
-    monkeypatch.setattr(net._inference, "_slab", slabs.SlabSize(4, 16))
+    monkeypatch.setattr(net._inference, "_most", inference.MicrobatchSize(4, 16))
     alone = [net.predict(row) for row in x]
     right = np.vstack(alone).argmax(axis=1) == np.hstack(y)
     losses = step_losses(net, x, y)

@@ -18,7 +18,7 @@ def pair(*layers, **options):
 
 def test_it_serves_as_a_net_that_is_given_the_steps(rng):
     net, given = pair(jn.Pad1D((1, 0)), jn.Dense(3), loss="cross_entropy")
-    x = rng.normal(size=(2100, 2, 3, 4))  # more than a slab
+    x = rng.normal(size=(2100, 2, 3, 4))  # more than a microbatch
     steps, y = x.reshape(-1, 6, 4), rng.integers(0, 3, (2100, 7))
     assert net.output_shape == (7, 3)
     for model in (net, jn.Predictor(net)):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.engine import Plan, workspace
+from jitnet.engine import Plan, buffers
 from jitnet.runtime.native import workers
 from tests.reference import assert_close
 from tests.robustness.processes import in_new_process
@@ -117,7 +117,7 @@ def test_new_lengths_neither_compile_nor_plan_at_every_step(rng, monkeypatch):
 
 @pytest.mark.parametrize("use", ["own loop", "predict"])
 def test_a_large_net_keeps_a_plan_for_each_length(rng, monkeypatch, use):
-    monkeypatch.setattr(workspace, "KEPT_FLOATS", 0)  # so that this net counts as large
+    monkeypatch.setattr(buffers, "KEPT_FLOATS", 0)  # so that this net counts as large
     net, plans, plan = net_of(jn.Input(3, sequence=True), jn.Dense(300)), [], Plan.__init__
     monkeypatch.setattr(Plan, "__init__", lambda *args: plans.append(plan(*args)))
     lengths = [1000, 3, 500, 30, 200, 100]
@@ -130,7 +130,7 @@ def test_a_large_net_keeps_a_plan_for_each_length(rng, monkeypatch, use):
 
 
 def test_kept_plans_take_a_bounded_memory():
-    kept, size = workspace.Workspace(), workspace.KEPT_FLOATS
+    kept, size = buffers.Workspace(), buffers.KEPT_FLOATS
     for room, expected in (4, [6, 7, 8, 9]), (1, [9]):
         kept.kept.clear()
         for key in range(10):

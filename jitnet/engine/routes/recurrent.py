@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine import Cost, NodePlan, Signal
 from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes import dense
 from jitnet.kernels.sequence import recurrent as kernels
@@ -22,7 +22,8 @@ def _h_and_c(buffers: Iterable[Floats | None]) -> list[Floats]:
 
 
 class Recurrence:
-    def __init__(self, plan: Plan, cell: Cell, walk: Walk, x: Signal) -> None:
+    def __init__(self, plan: NodePlan, cell: Cell, walk: Walk, x: Signal) -> None:
+        plan = plan.along(x.spec)  # even if it gives only the last state
         self.plan, self.cell, self.walk, self.x = plan, cell, walk, x
         self.width = walk.ways * walk.gates * walk.units
         self.w, self.b, self.u, self.c, self.p = plan.weights.flat("W", "b", "U", "c", "P")
@@ -43,26 +44,25 @@ class Recurrence:
 
     def _scratch(self) -> tuple[Floats, Ints]:
         plan, chunks = self.plan, self.chunks
-        states = plan.scratch(kernels.scratch_size(self.walk, chunks.size), chunks)
-        return states, plan.scratch(2 * chunks.size, chunks).view(np.int64)
+        states = plan.per_chunk(kernels.scratch_size(self.walk, chunks.size), chunks)
+        return states, plan.per_chunk(chunks.size, chunks, np.int64)
 
     def wire(self, y: Signal, states: Sequence[Signal]) -> None:
         plan, x, walk, depth = self.plan, self.x, self.walk, self.walk.ways * self.walk.units
-        plan.over(x.spec)
         z = plan.signal(x.spec.shaped(self.width), y.dw is not None and not plan.fast)
-        before, kept = plan.buffer(depth), plan.buffer(self.cell.keeps * depth)
+        before, kept = plan.per_row(depth), plan.per_row(self.cell.keeps * depth)
         packed_size = walk.ways * kernels.way_size(walk)
         panels = plan.prepare(kernels.pack_recurrent, packed_size, self.u, walk)
         first_h, first_c = _h_and_c(state.w for state in states)
         dense.forward(plan, x, z, self.w, self.b)
-        outputs = y.w, z.w, before, kept, *self._scratch(), plan.remembered(2 * walk.units)
-        inputs = first_h, first_c, self.u, self.p, panels, self.c, self.starts, plan.fed
+        outputs = y.w, z.w, before, kept, *self._scratch(), plan.session.keep(2 * walk.units)
+        inputs = first_h, first_c, self.u, self.p, panels, self.c, self.starts, plan.session.fed
         plan.forward(self.cell.forward.bind(*outputs, *inputs, walk, self.chunks))
         if y.dw is None:
             return
 
         z = z._replace(dw=z.w) if plan.fast else z  # a step's gates are read only once more
-        dproduct = plan.buffer(self.width) if self.c.size and plan.learning else NOTHING
+        dproduct = plan.per_row(self.width) if self.c.size and plan.learning else NOTHING
         dense.backward(plan, x, z, self.w, self.dense_grads)
         if plan.learning:
             chunks = plan.cuts.weight_gradient(Cost(self.width, 1, self.u.size))

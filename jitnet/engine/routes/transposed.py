@@ -1,6 +1,8 @@
 """Transposed convolution, as the passes of the convolution that leads back from its canvas."""
 
-from jitnet.engine import Plan, Signal
+import numpy as np
+
+from jitnet.engine import NodePlan, Signal
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels import conv, conv_transpose
 from jitnet.kernels.epilogue import NO_EPILOGUE
@@ -26,21 +28,21 @@ def needs_totals(window: Window) -> bool:
     return additions > MOST_ADDITIONS and not _is_tiled(window)
 
 
-def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
+def forward(job: Convolution, plan: NodePlan, x: Signal, z: Signal) -> None:
     window, chunks = job.window, plan.cuts.whole_samples(job.cost)
     shared = x.w, job.w, job.b, z.epilogue, window
     if _is_tiled(window):
         chunks = plan.cuts.product(job.cost)
-        biases = plan.scratch(window.size_x * window.depth, chunks)
+        biases = plan.per_chunk(window.size_x * window.depth, chunks)
         plan.forward(conv_transpose.conv_transpose_tiled.bind(z.w, biases, *shared, chunks))
     elif needs_totals(window):
-        totals = plan.totals(z.size * chunks.size, chunks)
+        totals = plan.per_chunk(z.size * chunks.size, chunks, np.float64)
         plan.forward(conv_transpose.conv_transpose_long.bind(z.w, totals, *shared, chunks))
     else:
         plan.forward(conv_transpose.conv_transpose_forward.bind(z.w, *shared, chunks))
 
 
-def backward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
+def backward(job: Convolution, plan: NodePlan, x: Signal, z: Signal) -> None:
     window, dz = job.window, z.gradient
     if x.dw is not None:
         chunks = plan.cuts.product(job.cost)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine import Cost, NodePlan, Signal
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winners as kernels
 from jitnet.kernels.fast.winners import LARGEST_BAND, SHORT_STRIP
@@ -15,7 +15,7 @@ BAND_FLOATS = 3 * 1024
 SMALLEST_BAND = 48
 
 
-def fits(job: Convolution, plan: Plan, pool: Window) -> bool:
+def fits(job: Convolution, plan: NodePlan, pool: Window) -> bool:
     window = job.window
     unpadded = (
         pool.pad_top == pool.pad_left == 0
@@ -43,7 +43,7 @@ def _vectors(window: Window) -> int:
     return ceil_div(covering, SHORT_STRIP) * SHORT_STRIP
 
 
-def cycles(job: Convolution, plan: Plan, pool: Window, products: int) -> float:
+def cycles(job: Convolution, plan: NodePlan, pool: Window, products: int) -> float:
     vectors, filters = _vectors(job.window), job.window.out_depth
     winners = plan.rows * pool.out_height * pool.out_width * filters
     each = 5 + vectors * (0.7 if products == 1 else 1.6)
@@ -63,7 +63,7 @@ def _tables(window: Window, pool: Window) -> tuple[Ints, Ints, Ints]:
 
 
 def backward(
-    job: Convolution, plan: Plan, x: Signal, y: Signal, winners: Floats, pool: Window
+    job: Convolution, plan: NodePlan, x: Signal, y: Signal, winners: Floats, pool: Window
 ) -> None:
     window, chunks = job.window, plan.samples
     offsets, taps, cells = _tables(window, pool)
@@ -72,8 +72,8 @@ def backward(
     rows = NOTHING
     if x.dw is not None:
         rows = plan.prepare(kernels.weights_by_filter, filters * width, job.w, *by_filter)
-    total = plan.allocate(filters * width + ceil_div(filters, 16) * 16)
-    plan.conversions.append(kernels.gradient_by_tap.bind(job.grads, total, *by_filter))
+    total = plan.lasting(filters * width + ceil_div(filters, 16) * 16)
+    plan.convert_gradient(kernels.gradient_by_tap.bind(job.grads, total, *by_filter))
 
     fields = window._replace(
         out_height=pool.out_height,

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import attention
 from jitnet.graph import Spec
 from jitnet.layers.activation import Dropout, activated, checked_activation
@@ -94,7 +94,7 @@ class Mixing(Fixed, Layer):
             raise ValueError("causal is for a sequence that attends to itself.")
         return Layout(q)
 
-    def _wire(self, plan: Plan, y: Signal, *qkv: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, *qkv: Signal) -> None:
         attention.wire(plan, y, qkv, self.heads, self.causal, self.dropout if plan.train else 0.0)
 
 

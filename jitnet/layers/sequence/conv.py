@@ -1,6 +1,6 @@
 """Convolution along a sequence."""
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import conv1d
 from jitnet.graph import Spec
 from jitnet.kernels.sequence.steps import Slide
@@ -59,5 +59,5 @@ class Conv1D(Weighted):
         shape = self._grouped(x, (self.size,), self.filters, self.groups)
         return self._weighted_layout(output, shape, self.groups)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         conv1d.wire(plan, x, y, *plan.weights.flat("W", "b"), self._slide, self.groups)

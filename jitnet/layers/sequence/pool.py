@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.sequence import pool as kernels
 from jitnet.kernels.sequence.pool import FIRST, LAST, MAX, MEAN, SUM, Pooling
@@ -16,8 +16,8 @@ from jitnet.support import Fixed, Pair, arguments
 WAYS = {"mean": MEAN, "sum": SUM, "max": MAX, "first": FIRST, "last": LAST}
 
 
-def _pool(plan: Plan, y: Signal, x: Signal, pooling: Pooling) -> None:
-    winners = plan.buffer(y.size) if pooling.how == MAX and x.dw is not None else NOTHING
+def _pool(plan: NodePlan, y: Signal, x: Signal, pooling: Pooling) -> None:
+    winners = plan.per_row(y.size) if pooling.how == MAX and x.dw is not None else NOTHING
     shared = plan.starts_of(x.spec), plan.starts_of(y.spec), pooling, plan.batch.samples
     plan.forward(kernels.pool_steps_forward.bind(y.w, winners, x.w, *shared))
     if x.dw is not None:
@@ -46,7 +46,7 @@ class Pool1D(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(slid(x, self._slide, x.depth))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         size, stride, _, before, _ = self._slide
         _pool(plan, y, x, Pooling(self._how, x.depth, size, stride, before))
 
@@ -95,8 +95,10 @@ class SequencePool(Fixed, Layer):
         require_sequence(x)
         return Layout(Spec(x.shape))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         _pool(plan, y, x, Pooling(WAYS[self.how], x.depth))
-        if plan.session_steps:
-            memory, starts = plan.remembered(x.depth, np.float64), plan.starts_of(x.spec)
-            plan.forward(kernels.pool_so_far.bind(y.w, memory, starts, plan.fed, WAYS[self.how]))
+        if plan.session.room:
+            memory, starts = plan.session.keep(x.depth, np.float64), plan.starts_of(x.spec)
+            plan.forward(
+                kernels.pool_so_far.bind(y.w, memory, starts, plan.session.fed, WAYS[self.how])
+            )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import tables
 from jitnet.graph import Spec
 from jitnet.kernels.sequence.positions import LONGEST_WAVE, number_unless_pad, rotate, waves_at
@@ -17,11 +17,11 @@ from jitnet.support import Fixed, arguments
 from jitnet.support.arrays import MOST_IDS
 
 
-def _places(plan: Plan, x: Signal) -> Floats:
+def _places(plan: NodePlan, x: Signal) -> Floats:
     timeline = plan.timeline(x.spec)
     if "places" not in timeline.shared:
-        places = timeline.shared["places"] = plan.buffer(1)
-        plan.forward(number_steps.bind(places, timeline.starts, plan.fed, plan.samples))
+        places = timeline.shared["places"] = plan.per_row(1)
+        plan.forward(number_steps.bind(places, timeline.starts, plan.session.fed, plan.samples))
     return timeline.shared["places"]
 
 
@@ -30,11 +30,11 @@ def speeds_of(width: int, base: float = LONGEST_WAVE) -> Doubles:
     return np.asarray(base ** -(np.arange(0, width, 2) / width))
 
 
-def _waves(plan: Plan, x: Signal, speeds: Doubles, width: int, in_halves: bool) -> Floats:
+def _waves(plan: NodePlan, x: Signal, speeds: Doubles, width: int, in_halves: bool) -> Floats:
     shared, key = plan.timeline(x.spec).shared, (speeds.tobytes(), width, in_halves)
     if key not in shared:
         places = _places(plan, x)
-        waves = shared[key] = plan.buffer(width)
+        waves = shared[key] = plan.per_row(width)
         plan.forward(waves_at.bind(waves, places, speeds, width, in_halves, plan.samples))
     return shared[key]
 
@@ -70,14 +70,14 @@ class Positions(Fixed, Layer):
         table = {"W": Declared((self.steps + self.skips_pad, x.depth), draw_small, penalised=True)}
         return Layout(x, table if self.learned else {})
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if not self.learned:
             waves = _waves(plan, x, speeds_of(x.depth), x.depth, False)
             Add()._wire(plan, y, x, Signal(x.spec, waves, None))
             return
         rows, timeline = plan.signal(x.spec, plan.learning), plan.timeline(x.spec)
-        if self.skips_pad and timeline.padded_ids and not plan.session_steps:
-            (ids, pad), places = timeline.padded_ids, plan.unchunked(plan.rows)
+        if self.skips_pad and timeline.padded_ids and not plan.session.room:
+            (ids, pad), places = timeline.padded_ids, plan.per_run(plan.rows)
             plan.forward(number_unless_pad.bind(places, ids, timeline.starts, pad, self.steps))
         else:
             places = _places(plan, x)
@@ -108,7 +108,7 @@ class Rotation(Fixed, Layer):
             raise ValueError(f"its width, {x.depth}, is not {self.heads} heads of an even width.")
         return Layout(x)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         width = x.depth // self.heads
         waves = _waves(plan, x, self.speeds(width), width, True)
         sizes = self.heads, width, plan.samples

@@ -1,6 +1,6 @@
 """Layers that make, add, drop or reorder steps, and learn nothing."""
 
-from jitnet.engine import Cost, Plan, Signal, Traits
+from jitnet.engine import Cost, NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.sequence.steps import Slide, reverse_steps, shift_steps
 from jitnet.layers.arrays import Layout
@@ -57,7 +57,7 @@ class Ends(Fixed, Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(slid(x, self._slide, x.depth))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         old, new = plan.starts_of(x.spec), plan.starts_of(y.spec)
         sizes = x.depth, plan.batch.samples
         plan.forward(shift_steps.bind(y.w, x.w, new, old, self._shift, *sizes))
@@ -120,7 +120,7 @@ class Reverse(Fixed, Layer):
         require_sequence(x)
         return Layout(x)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         shared = plan.starts_of(x.spec), x.depth, plan.batch.samples
         plan.forward(reverse_steps.bind(y.w, x.w, *shared))
         if x.dw is not None:

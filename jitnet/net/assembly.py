@@ -1,33 +1,35 @@
-"""Getting a batch's columns into a program, in training and in inference alike."""
+"""Assembling a net's plan, for training and inference alike: feed, rewrite, lower and score."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitnet.data import IN_TURN, Column, Head, Samples
-from jitnet.data.batch import Role, flat
-from jitnet.engine import Buffer, Plan, Program, Signal
-from jitnet.graph import Spec
+from jitnet.data.batch import Role, capacities_of, flat
+from jitnet.engine import Buffer, Mode, Plan, Prepared, Program, Signal, costs_of, lower
+from jitnet.graph import Graph, Spec
 from jitnet.kernels.step import batches
 from jitnet.losses import Truth
+from jitnet.net.rewrites import rewritten, scored_output
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.support.ragged import Ragged
+from jitnet.weights import Store
 
 COPIED_FLOATS = 1 << 14  # copying this much is quicker than pointing the kernels at it
 
 
 class Feed:
-    """Each column is gathered from a buffer that stands in for it.
+    """Gets a batch into a program. Each column is gathered from a buffer that stands in for it.
 
     A small batch is copied into those buffers. Otherwise the program is pointed at the arrays.
     """
 
     def __init__(self, plan: Plan, columns: Sequence[Column]) -> None:
-        self._plan, self.columns, self._is_pointed = plan, columns, False
-        floats = plan.rows * sum(column.width for column in columns)
+        self._plan, self.columns, self._is_pointed = plan.node(), columns, False
+        floats = plan.batch.rows * sum(column.width for column in columns)
         self.is_small = floats <= COPIED_FLOATS and not any(c.is_ragged for c in columns)
-        rows = plan.rows if self.is_small else 0
+        rows = plan.batch.rows if self.is_small else 0
         self._order, self._buffers = Buffer(0), [Buffer(rows * c.width) for c in columns]
         self._spans = {column: Buffer(0) for column in columns if column.is_ragged}
         self._copies = [
@@ -40,16 +42,18 @@ class Feed:
     def column(self, role: Role, name: str) -> Column | None:
         return next((c for c in self.columns if (c.role, c.name) == (role, name)), None)
 
-    def input(self, name: str, spec: Spec) -> Signal:
+    def inputs(self, specs: Mapping[str, Spec]) -> dict[str, Signal]:
+        return {name: self._input(name, spec) for name, spec in specs.items()}
+
+    def _input(self, name: str, spec: Spec) -> Signal:
         column = self.column("x", name)
         assert column is not None
-        self._plan.over(spec)
         if column.is_steps:
-            starts = self._plan.starts_of(spec)
-            self._find_starts(column, starts, self._plan.rows, max(spec.steps, 0))
-            return Signal(spec, self._gathered_ragged(column, starts, self._plan.rows), None)
+            starts, room = self._steps_of(spec)
+            self._find_starts(column, starts, room, max(spec.steps, 0))
+            return Signal(spec, self._gathered_ragged(column, starts, room), None)
         if column.is_sparse:
-            starts = self._plan.indices(self._plan.rows + 1)
+            starts = self._plan.per_run(self._plan.rows + 1, np.int64)
             self._find_starts(column, starts, column.capacity, 0)
             entries = self._gathered_ragged(column, starts, column.capacity)
             return Signal(spec, entries, None, sparse=starts)
@@ -58,9 +62,8 @@ class Feed:
     def truth(self, name: str, head: Head) -> Truth:
         labels, weights = self.column("labels", name), self.column("weights", name)
         columns = labels or self.column("y", name), weights, self.column("mask", name)
-        self._plan.over(None)
         if head.spec.steps:
-            starts, room = self._plan.starts_of(head.spec), self._plan.timeline(head.spec).cuts.rows
+            starts, room = self._steps_of(head.spec)
             targets, step_weights, mask = (
                 self._gathered_ragged(c, starts, room) if c and c.is_steps else NOTHING
                 for c in columns
@@ -74,11 +77,15 @@ class Feed:
     def kept(self, name: str, head: Head) -> Floats:
         """Return a 1 for each of a head's pixels or steps that a mask keeps; nothing if all are."""
         column = self.column("kept", name)
-        self._plan.over(None)
         if column and column.is_steps:
-            starts, room = self._plan.starts_of(head.spec), self._plan.timeline(head.spec).cuts.rows
+            starts, room = self._steps_of(head.spec)
             return self._gathered_ragged(column, starts, room)
         return self._gathered(column)
+
+    def _steps_of(self, spec: Spec) -> tuple[Ints, int]:
+        """Return where a value's sequences start, and how many steps there is room for."""
+        timeline = self._plan.timeline(spec)
+        return timeline.starts, timeline.cuts.rows
 
     def _source(self, column: Column) -> Any:
         number = self.columns.index(column)
@@ -89,7 +96,7 @@ class Feed:
             return NOTHING
         plan, order = self._plan, _as_ints(self._order)
         gather = batches.gather_bytes if column.dtype is np.uint8 else batches.gather_floats
-        rows, source = plan.buffer(column.width), self._source(column)
+        rows, source = plan.per_row(column.width), self._source(column)
         plan.forward(gather.bind(rows, source, order, plan.clock, column.width, plan.samples))
         return rows
 
@@ -101,9 +108,9 @@ class Feed:
         self._plan.forward(batches.gather_starts.bind(*arguments))
 
     def _gathered_ragged(self, column: Column, starts: Ints, capacity: int) -> Floats:
-        plan, entries = self._plan, self._plan.unchunked(capacity * column.width)
+        plan, entries = self._plan, self._plan.per_run(capacity * column.width)
         arguments = self._source(column), starts, *self._places(column), column.width
-        plan.forward(batches.gather_ragged.bind(entries, *arguments, plan.batch.samples))
+        plan.forward(batches.gather_ragged.bind(entries, *arguments, plan.samples))
         return entries
 
     # Before each run
@@ -137,3 +144,44 @@ class Feed:
 
 def _as_ints(buffer: Buffer) -> Ints:
     return np.asarray(buffer).view(np.int64)
+
+
+class Model(NamedTuple):
+    """What the programs for batches of every size are made from."""
+
+    graph: Graph
+    store: Store
+    heads: Mapping[str, Head]
+    prepared: Prepared
+
+
+def new_plan(
+    model: Model,
+    mode: Mode,
+    rows: int,
+    columns: Sequence[Column],
+    clock: Ints,
+    session_steps: int = 0,
+) -> Plan:
+    """Return an empty plan that is cut to suit these rows of these columns."""
+    costs, capacities = costs_of(model.graph), capacities_of(columns)
+    return Plan(costs, rows, clock, mode, model.prepared, capacities, session_steps)
+
+
+def assemble(
+    plan: Plan, model: Model, feed: Feed, scored: Mapping[str, Head]
+) -> tuple[dict[Hashable, Signal], Floats]:
+    """Add the calls that gather a batch, run the graph on it, and score some of its heads.
+
+    Return the outputs, and the losses, (heads, rows). With gradients, the plan then holds the
+    backward calls too.
+    """
+    graph = rewritten(model.graph, plan.mode, scored)
+    outputs = lower(graph, model.store, plan, feed.inputs(graph.needed_inputs))
+    losses = plan.node().lasting(len(scored) * plan.batch.rows).reshape(-1, plan.batch.rows)
+    for (name, head), own in zip(scored.items(), losses, strict=True):
+        assert head.loss is not None
+        z, truth = outputs[scored_output(outputs, name)], feed.truth(name, head)
+        node = plan.node(z.spec)
+        node.forward(*head.loss._actions(node, own, z, truth))
+    return outputs, losses
