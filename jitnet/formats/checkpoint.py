@@ -62,16 +62,19 @@ class Checkpoint(Callback):
             raise ValueError('Checkpoint: monitor and mode are for keep="best".')
         if keep == "best" and every != 1:
             raise ValueError('Checkpoint: every is for keep="latest".')
-        self._watch = Watch(monitor, mode)
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        self._watch, self._has_epochs = Watch(self.monitor, self.mode), False
+        self._written: Contents | None = None
+        self._notes: Record | None = None  # if the file is to hold the Trainer as it is now
+        self._earlier: Record = {}
 
     def _judges_weights_by(self, default: str) -> str | None:
         return (self.monitor or default) if self.keep == "best" else None
 
     def on_fit_begin(self, trainer: Trainer) -> None:
-        self._watch, self._has_epochs = Watch(self.monitor, self.mode), False
-        self._written: Contents | None = None
-        self._notes: Record | None = None  # if the file is to hold the Trainer as it is now
-        self._earlier: Record = {}
+        self._start_anew()
         models.describe(trainer)  # what cannot be saved should fail now, not after an epoch
         if is_first_rank(trainer):
             require_writable(self.path)
