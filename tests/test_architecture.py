@@ -1,6 +1,7 @@
 """The rules that hold the package's shape, read from its source."""
 
 import ast
+import functools
 import graphlib
 import os
 import subprocess
@@ -29,7 +30,6 @@ ORDER = [
     {"serving"},
     {"datasets", "plot", "sklearn"},
     {"__init__"},
-    {"cli"},
     {"__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(ORDER) for name in names}
@@ -37,11 +37,11 @@ OFF_THE_COMPUTE_PATH = {"evaluation", "formats", "datasets", "plot", "sklearn", 
 BLAS = {"dot", "vdot", "matmul", "inner", "tensordot", "einsum", "linalg", "convolve", "correlate"}
 
 
+@functools.cache
 def modules():
-    """Yield each file's path, the part of the package that it is in, and its syntax tree."""
-    for path in sorted(PACKAGE.rglob("*.py")):
-        relative = path.relative_to(PACKAGE)
-        yield relative, Path(relative.parts[0]).stem, ast.parse(path.read_text(encoding="utf-8"))
+    """List each file's path, the part of the package that it is in, and its syntax tree."""
+    paths = (path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py")))
+    return [(p, Path(p.parts[0]).stem, ast.parse((PACKAGE / p).read_bytes())) for p in paths]
 
 
 def imported(tree):

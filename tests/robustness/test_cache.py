@@ -88,7 +88,9 @@ def test_an_edit_to_a_callee_in_another_file_takes_effect(install):
     assert install.run() == (8, "compiled")
 
 
-@pytest.mark.parametrize("sources", [True, False], ids=["sources", "bytecode"])
+@pytest.mark.parametrize(
+    "sources", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["sources", "bytecode"]
+)
 def test_a_zipped_install_has_its_data_and_follows_an_upgrade(install, sources, tmp_path):
     archive = str(tmp_path / "app.zip")
     script = f"""
@@ -115,14 +117,17 @@ assert jitnet.datasets.digits()[0][0].shape == (1438, 8, 8)
 
 
 def test_an_edit_in_any_folder_of_kernels_or_the_runtime_gives_a_new_fingerprint(install):
-    script = "import jitnet; print(jitnet.runtime.native.cache.FINGERPRINT)"
     roots = install.kernels, install.kernels.with_name("runtime")
     folders = [path.parent for root in roots for path in root.rglob("__init__.py")]
-    seen = {output_of(install.start(script))}
-    for folder in folders:
-        with max(folder.glob("*.py")).open("a") as file:
-            file.write("# edited\n")
-        seen.add(output_of(install.start(script)))
+    script = f"""
+from jitnet.runtime.native import cache
+print(cache.FINGERPRINT, cache._fingerprint())
+for path in {[str(max(folder.glob("*.py"))) for folder in folders]!r}:
+    with open(path, "a") as file:
+        print("# edited", file=file)
+    print(cache._fingerprint())
+"""
+    seen = set(output_of(install.start(script)).split())
     assert len(seen) == 1 + len(folders) > 7
 
 
