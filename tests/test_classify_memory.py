@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jitnet as jn
-from jitnet.evaluation import classification
+from jitnet.evaluation import class_metrics
 
 
 def test_memory_follows_the_microbatch(rng):
@@ -25,7 +25,7 @@ def test_memory_follows_the_microbatch(rng):
 
 
 def test_evaluate_keeps_many_scores_only_when_asked(rng, monkeypatch):
-    monkeypatch.setattr(classification, "MOST_KEPT_SCORES", 1000)
+    monkeypatch.setattr(class_metrics, "MOST_KEPT_SCORES", 1000)
     net, x = jn.Net(10, [], loss="cross_entropy"), rng.normal(size=(101, 10))
     y = x.argmax(axis=1)
     assert net.evaluate(x[:100], y[:100]).roc_auc() > 0.9

@@ -18,6 +18,8 @@ CLASSES: dict[str, type] = {}  # the library's own, by name
 # Each module that an old pickle may name and that is gone, and where its classes are now.
 MOVED = {
     "jitnet.engine.plain": "jitnet",
+    "jitnet.evaluation.multiclass": "jitnet",
+    "jitnet.evaluation.multilabel": "jitnet",
     "jitnet.gradient": "jitnet",
     "jitnet.layers.residual": "jitnet",
     "jitnet.net.predictor": "jitnet",

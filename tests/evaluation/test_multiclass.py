@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jitnet.evaluation import Evaluation, RegressionEvaluation, classification
+from jitnet.evaluation import Evaluation, RegressionEvaluation, class_metrics
 
 metrics = pytest.importorskip("sklearn.metrics")
 
@@ -183,7 +183,7 @@ def test_memory_on_600_000_rows(curves, limit):
 
 
 def test_scores_are_dropped_once_they_are_too_many(monkeypatch):
-    monkeypatch.setattr(classification, "MOST_KEPT_SCORES", 700)
+    monkeypatch.setattr(class_metrics, "MOST_KEPT_SCORES", 700)
     truth, scores = problem(7)
     evaluation = evaluated(truth[:100], scores[:100], curves=None)
     assert evaluation.roc_auc(1) == pytest.approx(
