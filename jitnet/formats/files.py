@@ -108,9 +108,7 @@ def opened_blueprint(
                 case "onnx":
                     from jitnet.formats.onnx.reader import model
 
-                    blueprint = model.read(
-                        file.read(), as_path(path), shape, notes
-                    ).net._blueprint()
+                    blueprint = model.read(file, as_path(path), shape, notes).blueprint
                 case "dl4j":
                     from jitnet.formats.dl4j import reader
 

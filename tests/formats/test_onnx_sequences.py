@@ -1,6 +1,7 @@
 """ONNX Runtime gives what `predict` does on sequences, wherever their padding is."""
 
 import copy
+import io
 
 import numpy as np
 import pytest
@@ -100,7 +101,8 @@ def session_of(net):
 
 
 def loaded_back(net):
-    return read(jn.formats.onnx.write(net), "model.onnx", None, []).net
+    file = io.BytesIO(jn.formats.onnx.write(net))
+    return jn.Net._from_blueprint(read(file, "model.onnx", None, []).blueprint)
 
 
 def assert_agrees(net, *batches, loaded=None):

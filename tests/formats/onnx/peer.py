@@ -1,13 +1,18 @@
 """Making small models, and comparing a loaded net with ONNX Runtime."""
 
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
+import jitnet as jn
 from jitnet.formats.onnx.reader.model import read
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
 onnxruntime.set_default_logger_severity(4)
+
+Reading = namedtuple("Reading", "net input_layouts output_layouts")
 
 
 def run(path, feeds):
@@ -31,7 +36,9 @@ def written(path, text, opset=17, **constants):
 
 
 def reading_of(path, input_shape=None):
-    return read(path.read_bytes(), str(path), input_shape, [])
+    with open(path, "rb") as file:
+        blueprint, *layouts = read(file, str(path), input_shape, [])
+        return Reading(jn.Net._from_blueprint(blueprint), *layouts)
 
 
 def as_the_net_has_it(array, layout, shape):

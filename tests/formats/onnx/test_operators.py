@@ -373,7 +373,8 @@ def test_a_transformer_comes_back_with_as_many_parameters(tmp_path, steps):
     loaded = jn.load(tmp_path / "model.onnx")
     assert (
         peer.kinds(loaded)
-        == "Embedding LayerNorm Attention Add LayerNorm Dense gelu Dense Add Dense softmax"
+        == "Embedding LayerNorm Dense Dense Dense Rotation Rotation Mixing Dense Add "
+        "LayerNorm Dense gelu Dense Add Dense softmax"
     )
     assert (loaded.params.size, repr(loaded.inputs)) == (net.params.size, repr(net.inputs))
     x = np.arange(12).reshape(2, 6) % 4 + 1

@@ -15,21 +15,10 @@ from jitnet.layers.merge import Spread
 from jitnet.layers.preprocessing import TargetScale
 from jitnet.layers.sequence.attention import Projection
 
-PLAIN_ACTIVATIONS = {
-    "abs": "Abs",
-    "erf": "Erf",
-    "exp": "Exp",
-    "hardswish": "HardSwish",
-    "identity": "Identity",
-    "log": "Log",
-    "relu": "Relu",
-    "selu": "Selu",
-    "sigmoid": "Sigmoid",
-    "softplus": "Softplus",
-    "softsign": "Softsign",
-    "sqrt": "Sqrt",
-    "tanh": "Tanh",
-}
+# ruff: noqa: SIM905
+# The operators that are an activation of the same name in lower case.
+PLAIN = "Abs Erf Exp HardSwish Log Relu Sigmoid Softplus Softsign Sqrt Tanh".split()
+PLAIN_ACTIVATIONS = {operator.lower(): operator for operator in (*PLAIN, "Identity", "Selu")}
 
 
 def _activation(writer: OnnxWriter, layer: layers.Activation) -> None:
@@ -154,7 +143,7 @@ def _spread(writer: OnnxWriter, layer: Spread) -> None:
 
 
 def _channels(writer: OnnxWriter, layer: layers.Slice | layers.GaussianSample) -> None:
-    first = layer._channels(writer.input_shape[-1]).start if isinstance(layer, layers.Slice) else 0
+    first = (layer.start or 0) % writer.input_shape[-1] if isinstance(layer, layers.Slice) else 0
     writer.slice([writer.channel_axis], [first], [first + writer.output_shape[-1]])
 
 
@@ -190,9 +179,8 @@ def _layer_norm(writer: OnnxWriter, layer: layers.LayerNorm) -> None:
     """Centre first: ONNX Runtime 1.20 takes mean(x²) - mean(x)² for the variance, which cancels."""
     writer.channels_last()
     _centre(writer)
-    writer.apply(
-        "LayerNormalization", *writer.weights(layer, *layer.params.values()), epsilon=layer.eps
-    )
+    arrays = writer.weights(layer, *layer.params.values())
+    writer.apply("LayerNormalization", *arrays, epsilon=layer.eps)
 
 
 def _divide_by_rms(writer: OnnxWriter, eps: float) -> None:

@@ -24,8 +24,9 @@ def write(net: Net) -> bytes:
     onnx = extras.require("onnx", "onnx")
     limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
     writer, graph, values, inputs = OnnxWriter(onnx), predicting_graph(net), {}, []
+    starts = net.inputs if isinstance(net.inputs, dict) else {INPUT: net.inputs}
     for name, number in graph.inputs.items():
-        if isinstance(given := net._wiring.inputs[name], Table):
+        if isinstance(given := starts[name], Table):
             raise ValueError("ONNX cannot express a Table; save the net as .safetensors.")
         spec = graph.nodes[number].spec
         values[number] = Written(writer.steps.padded_last(name, spec), spec, False)
@@ -61,8 +62,7 @@ def write(net: Net) -> bytes:
     labels = {"columns": net.columns, "metadata": net.metadata}
     labels["named_inputs"] = isinstance(net.inputs, dict) and INPUT in net.inputs
     labels["named_outputs"] = isinstance(net.outputs, dict) and OUTPUT in net.outputs
-    starts = net._wiring.inputs.items()
-    labels["tokens"] = {name: each.config()["tokens"] for name, each in starts if each.tokens}
+    labels["tokens"] = {name: x.config()["tokens"] for name, x in starts.items() if x.tokens}
     for key, value in (("classes", plain_classes(net)), ("target_columns", net.target_columns)):
         labels[key] = {names[k]: v for k, v in value.items()} if isinstance(value, dict) else value
     with blaming("metadata"):

@@ -32,26 +32,30 @@ def _conv(writer: OnnxWriter, layer: layers.Conv1D) -> None:
         )
 
 
+def reach_of(slide: Slide) -> int:
+    return (slide.size - 1) * slide.dilation + 1
+
+
 def _padding(writer: OnnxWriter, slide: Slide) -> dict[str, Any]:
     """Have zeros beyond the real steps, and return the attributes that say how many."""
-    spec, reach = writer.input_spec, (slide.size - 1) * slide.dilation + 1
+    spec = writer.input_spec
     if slide.before >= 0:
         writer.x = writer.steps.masked(writer.x, spec)
         return {"pads": [slide.before, slide.after]}
     if spec.steps != VARYING:
-        return {"pads": _same_pads(writer, slide, reach)}
+        return {"pads": _same_pads(writer, slide)}
     # ONNX Runtime refuses auto_pad with a dilation, and crops where a stride skips steps.
     if not writer.steps.is_padded(spec) and slide.dilation == 1 and slide.size >= slide.stride:
         return {"auto_pad": "SAME_UPPER"}
-    _pad_by_length(writer, slide.stride, reach)
+    _pad_by_length(writer, slide.stride, reach_of(slide))
     return {"pads": [0, 0]}
 
 
-def _same_pads(writer: OnnxWriter, slide: Slide, reach: int) -> list[int]:
+def _same_pads(writer: OnnxWriter, slide: Slide) -> list[int]:
     """Return what "same" comes to on a fixed length."""
     steps = writer.input_spec.steps
     before = padding_before(slide, steps)
-    covered = (writer.output_spec.steps - 1) * slide.stride + reach
+    covered = (writer.output_spec.steps - 1) * slide.stride + reach_of(slide)
     return [before, max(covered - steps - before, 0)]
 
 
@@ -89,7 +93,7 @@ def _pool_padding(writer: OnnxWriter, slide: Slide, operator: str) -> dict[str, 
         writer.x = writer.steps.masked(writer.x, spec, -np.inf)
         return {"pads": [slide.before, slide.after]}
     if spec.steps != VARYING:
-        return {"pads": _same_pads(writer, slide, slide.size)}
+        return {"pads": _same_pads(writer, slide)}
     if slide.stride > slide.size:  # ONNX Runtime would crop
         raise ValueError(
             'ONNX cannot express pad="same" with a stride above the size, unless the length is '

@@ -24,9 +24,8 @@ def picked(source: Source, indices: Array) -> Source:
         raise ValueError("its input is empty.")
     if source.size == indices.size and np.array_equal(numbered(indices.shape), indices):
         return source
-    if (key := fingerprint(indices)) not in source.picks:
-        source.picks[key] = _picked_anew(source, indices)
-    return source.picks[key]
+    key = fingerprint(indices)
+    return source.picks.get(key) or source.picks.setdefault(key, _picked_anew(source, indices))
 
 
 def _picked_anew(source: Source, indices: Array) -> Source:
@@ -144,7 +143,7 @@ def as_it_lies(x: Operand, values: Array) -> Array:
 def by_channel(values: Array) -> Array | None:
     """Return the values of one pixel or step, if all have the same."""
     rows = values.reshape(-1, values.shape[-1])
-    return rows[0] if (rows == rows[0]).all() else None
+    return rows[0].copy() if (rows == rows[0]).all() else None
 
 
 def beside(source: Source, indices: Array) -> Source:

@@ -1,21 +1,28 @@
-"""A model as the `onnx` package parses and checks it, with the data that lies beside it."""
+"""A model as the `onnx` package parses and checks it, less its large arrays.
 
+Those are views of the model's file, or of a data file beside it, mapped into memory.
+"""
+
+import contextlib
+import mmap
 import os
 from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from jitnet.formats import limits
 from jitnet.formats.onnx.reader.node import OnnxNode
-from jitnet.formats.onnx.reader.operand import Array
+from jitnet.formats.onnx.reader.operand import FLOATS, LARGE_BYTES, Array
 from jitnet.support import blaming, extras
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MOST_BYTES = 2**31 - 1  # of a protobuf message, which the checker needs whole
 MOST_NODES = 10 * limits.MOST_LAYERS
+MOST_MAPS = 64  # each keeps a file open, and a model may have a file for each tensor
+OWN_FILE = "#"  # as a tensor's location. ONNX's checker looks for no file whose name starts so.
 Dims = list[int | str]  # a free size is its name, which may be empty
 
 
@@ -42,9 +49,11 @@ class Body(NamedTuple):
 
 
 class ModelFile:
-    def __init__(self, content: bytes, path: str) -> None:
-        self._onnx = extras.require("onnx", "onnx")
-        model = self._checked(content, Path(path))
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._onnx, self._path = extras.require("onnx", "onnx"), Path(path)
+        self._maps: dict[Path | str, mmap.mmap | bytes] = {OWN_FILE: _mapped(file)}
+        self._large: dict[str, memoryview] = {}  # by the location that each is given
+        model = self._checked()
         self._opsets = {
             each.domain.removesuffix("ai.onnx"): each.version for each in model.opset_import
         }
@@ -63,7 +72,13 @@ class ModelFile:
         self.is_ours = model.producer_name == "jitnet"
         self.properties = {each.key: each.value for each in model.metadata_props if self.is_ours}
 
-    def _checked(self, content: bytes, path: Path) -> Any:
+    def release(self) -> None:
+        """Give back the memory of what has been read. The arrays stay, and can be read again."""
+        for each in self._maps.values():
+            if isinstance(each, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                each.madvise(mmap.MADV_DONTNEED)
+
+    def _checked(self) -> Any:
         """Return the model with its functions written out and its shapes inferred anew."""
         onnx = self._onnx
         failures = (
@@ -74,11 +89,9 @@ class ModelFile:
             IndexError,
         )
         try:
-            model, room = onnx.load_from_string(content), MOST_BYTES - len(content)
-            for tensor in _tensors_in(model):
-                if tensor.data_location == tensor.EXTERNAL:
-                    with blaming(f"The tensor {tensor.name!r}"):
-                        room -= _fetch(tensor, path, room)
+            content = memoryview(self._maps[OWN_FILE])
+            _parse_into(model := onnx.ModelProto(), content, 0, len(content))
+            self._attach_data(model)
             outputs = [each.type.tensor_type for each in model.graph.output]
             for output in (each for each in outputs if each.elem_type):
                 output.shape.SetInParent()  # the checker asks for one, and runtimes do not
@@ -95,6 +108,40 @@ class ModelFile:
         except failures as error:
             reason = " ".join(str(error).split())
             raise ValueError(f"it is not a valid ONNX model: {reason}") from None
+
+    def _attach_data(self, model: Any) -> None:
+        """Put each tensor's data into it, unless that is many floats."""
+        total, inside = 0, model.ByteSize()
+        for tensor in (each for each in _tensors_in(model) if each.data_location == each.EXTERNAL):
+            with blaming(f"The tensor {tensor.name!r}"):
+                data = self._data_at({each.key: each.value for each in tensor.external_data})
+            limits.require_at_most(total := total + len(data), limits.MOST_FILE_BYTES, "bytes")
+            tensor.ClearField("external_data")
+            kind = getattr(self.dtype_of(tensor.data_type), "name", "")
+            if len(data) >= LARGE_BYTES and kind in FLOATS:
+                self._large[location := f"{OWN_FILE}{len(self._large)}"] = data
+                tensor.external_data.add(key="location", value=location)
+            else:
+                inside += len(data)
+                limits.require_at_most(inside, MOST_BYTES, "bytes besides its large weights")
+                tensor.raw_data = bytes(data)
+                tensor.ClearField("data_location")
+
+    def _data_at(self, entries: dict[str, str]) -> memoryview:
+        location = entries.get("location", "")
+        path = location if location == OWN_FILE else _beside(self._path, location)
+        content = self._maps.get(path)
+        if content is None:
+            with open(path, "rb") as file:
+                content = _mapped(file)
+            if len(self._maps) < MOST_MAPS:
+                self._maps[path] = content
+        offset = int(entries.get("offset", 0))
+        end = offset + int(entries.get("length", len(content) - offset))
+        if not 0 <= offset <= end <= len(content):
+            raise ValueError(f"its data ends beyond {location!r}, which may be truncated.")
+        data = memoryview(content)[offset:end]
+        return data if path in self._maps else memoryview(bytes(data))
 
     def _declared(self, kind: Any) -> ValueInfo:
         dims = [
@@ -162,9 +209,13 @@ class ModelFile:
 
     def _array(self, tensor: Any) -> Array:
         with blaming(f"The tensor {tensor.name!r}"):
-            if self.dtype_of(tensor.data_type) is None:
+            if (dtype := self.dtype_of(tensor.data_type)) is None:
                 raise ValueError(f"its type, {tensor.data_type}, is unknown.")
-            array: Array = self._onnx.numpy_helper.to_array(tensor)
+            if tensor.data_location == tensor.EXTERNAL:
+                data = self._large[tensor.external_data[0].value]
+                array: Array = np.frombuffer(data, dtype).reshape(tensor.dims)
+            else:
+                array = self._onnx.numpy_helper.to_array(tensor)
             if array.dtype.names:  # these are the numbers' bits, and not their values
                 raise ValueError(f"its type, {array.dtype.names[0]}, needs onnx 1.19 or later.")
         self.stored += array.size
@@ -172,6 +223,55 @@ class ModelFile:
             array = array.astype(str)
         array.flags.writeable = False
         return array
+
+
+def _mapped(file: BinaryIO) -> mmap.mmap | bytes:
+    with contextlib.suppress(OSError, ValueError):  # a pipe, say, or an empty file
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return file.read()
+
+
+def _varint(content: memoryview, at: int) -> tuple[int, int]:
+    """Return one of protobuf's whole numbers, and where it ends."""
+    number = 0
+    for count, byte in enumerate(content[at : at + 10]):
+        number |= (byte & 127) << 7 * count
+        if byte < 128:
+            return number, at + count + 1
+    return 0, len(content) + 1
+
+
+def _large_fields(content: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Yield the number of each, and where its tag starts, its bytes start and they end."""
+    for _ in range(10 * MOST_NODES):  # protobuf is quicker at more, and says what is damaged
+        tag, start = _varint(content, at)
+        if start >= end or (wire_type := tag & 7) not in (0, 1, 2, 5):
+            return
+        length = {1: 8, 5: 4}.get(wire_type, 0)
+        if not length:
+            number, start = _varint(content, start)
+            length = number if wire_type == 2 else 0
+        if LARGE_BYTES <= length <= end - start:
+            yield tag >> 3, at, start, start + length
+        at = start + length
+
+
+def _parse_into(message: Any, content: memoryview, at: int, end: int) -> None:
+    """Parse as protobuf would, but make a large tensor's data external to it, where it lies."""
+    place = {}
+    for number, tag, start, stop in _large_fields(content, at, end):
+        field = message.DESCRIPTOR.fields_by_number.get(number)
+        if field and (field.message_type or field.name in ("raw_data", "float_data")):
+            message.MergeFromString(bytes(content[at:tag]))
+            at, part = stop, getattr(message, field.name)
+            if field.message_type:
+                _parse_into(part.add() if hasattr(part, "add") else part, content, start, stop)
+            else:
+                place = {"location": OWN_FILE, "offset": start, "length": stop - start}
+    message.MergeFromString(bytes(content[at:end]))
+    for key, value in place.items():
+        message.data_location = message.EXTERNAL
+        message.external_data.add(key=key, value=str(value))
 
 
 def _tensors_in(message: Any) -> Iterator[Any]:
@@ -201,36 +301,19 @@ def _give_unique_names(graph: Any, outer: ChainMap[str, str], taken: set[str]) -
             _give_unique_names(inner, names, taken)
 
 
-def _homes_of_data(model: Path) -> list[Path]:
-    """Return the folders into which a link beside the model may lead."""
-    folders = [model.parent.resolve()]
+def _beside(model: Path, location: str) -> Path:
+    """Find a data file. A link to it may lead only to the folders of the model itself."""
+    homes = [model.parent.resolve()]
     if model.is_symlink():  # a hub's cache keeps the files themselves anywhere under "blobs"
-        folders.append(model.resolve().parent)
-        folders += [above / "blobs" for folder in folders for above in folder.parents]
-    return folders
-
-
-def _fetch(tensor: Any, model: Path, room: int) -> int:
-    """Move a tensor's data into it from a file in the model's folder. Return its size."""
-    entries = {each.key: each.value for each in tensor.external_data}
-    location = entries.get("location", "")
+        homes.append(model.resolve().parent)
+        homes += [above / "blobs" for folder in homes for above in folder.parents]
     path = Path(os.path.realpath(model.parent / location))
-    is_beside = any(map(path.is_relative_to, _homes_of_data(model)))
-    if os.path.isabs(location) or ".." in Path(location).parts or not is_beside:
+    is_plain = not os.path.isabs(location) and ".." not in Path(location).parts
+    if not (is_plain and any(map(path.is_relative_to, homes))):
         raise ValueError(f"its data is in {location!r}, which is not beside the model.")
     if not os.path.isfile(path):
         raise ValueError(f"its data is in {location!r}, which is missing; keep it with the model.")
-    offset, size = int(entries.get("offset", 0)), path.stat().st_size
-    length = int(entries.get("length", size - offset))
-    if not 0 <= offset <= offset + length <= size:
-        raise ValueError(f"its data lies beyond the end of {location!r}, which may be truncated.")
-    limits.require_at_most(MOST_BYTES - room + length, MOST_BYTES, "bytes")
-    with path.open("rb") as file:
-        file.seek(offset)
-        tensor.raw_data = file.read(length)
-    tensor.ClearField("data_location")
-    tensor.ClearField("external_data")
-    return length
+    return path
 
 
 def _require_few_calls(model: Any) -> None:

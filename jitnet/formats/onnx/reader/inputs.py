@@ -183,9 +183,9 @@ class Inputs:
             wanted = ", ".join(str(side or "?") for side in sides)
             raise ValueError(f"its sides are free; pass input_shape=({wanted}) with numbers.")
 
-        free_axes = (
-            [] if batch is None or self._batch == 1 else [FreeAxis(batch, self._batch, True)]
-        )
+        free_axes = []
+        if batch is not None and self._batch != 1:
+            free_axes.append(FreeAxis(batch, self._batch, True))
         if varies:
             steps = FreeAxis(order[0], stand_in(f"steps {dims[order[0]] or name}"))
             if usage.pad is not None:

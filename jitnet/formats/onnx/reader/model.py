@@ -1,22 +1,23 @@
-"""From a model to a net, whose outputs have the batch first, the channels last, and classes."""
+"""From a model to a net's blueprint, whose outputs have the batch first and the channels last."""
 
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from jitnet.formats import limits
+from jitnet.formats.builder import Builder
 from jitnet.formats.onnx.reader import operators  # noqa: F401  (fills the tables)
 from jitnet.formats.onnx.reader.arranging import arranged
 from jitnet.formats.onnx.reader.file import ModelFile
 from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, sample_shape
 from jitnet.formats.onnx.reader.operand import Operand, counting
 from jitnet.formats.onnx.reader.operators.vendors import Likeliest
-from jitnet.formats.onnx.reader.source import Source, assembled
+from jitnet.formats.onnx.reader.source import Source, add_layers, upstream
 from jitnet.formats.onnx.reader.translation import Translation
 from jitnet.formats.reading import Shapes, parse_json
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.layers import Activation, Reshape
-from jitnet.net import Net
+from jitnet.net.blueprint import Blueprint
 from jitnet.net.fillers import LOWEST_SCORE
 from jitnet.support import blaming
 
@@ -25,12 +26,12 @@ IMPLIED_WEIGHTS = 1 << 24
 
 
 class Imported(NamedTuple):
-    net: Net
+    blueprint: Blueprint
     input_layouts: dict[str, AxisOrder]
     output_layouts: dict[str, AxisOrder]
 
 
-def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Imported:
+def read(content: BinaryIO, path: str, input_shape: Shapes, notes: list[str]) -> Imported:
     file = ModelFile(content, path)
     try:
         inputs = Inputs(file, input_shape, notes)
@@ -39,8 +40,11 @@ def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Im
         counting.cache_clear()
     if not outputs.sources:
         raise ValueError("it has no output.")
-    assembly, values = assembled(outputs.sources.values())
-    starts = {name: values[each] for name, each in inputs.sources.items() if each in values}
+    sources, builder = upstream(outputs.sources.values()), Builder(file.stored + IMPLIED_WEIGHTS)
+    used = {name: each for name, each in inputs.sources.items() if each in sources}
+    starts = {name: builder.input(name, each.maker) for name, each in used.items()}
+    values = {used[name]: start for name, start in starts.items()}
+    add_layers(builder, sources, values, file.release)
     ends = {name: values[each] for name, each in outputs.sources.items()}
     for name in (name for name in file.body.inputs if name not in starts):
         notes.append(f"Its input {name!r} reaches no output, so the net does not take it.")
@@ -51,25 +55,16 @@ def read(content: bytes, path: str, input_shape: Shapes, notes: list[str]) -> Im
     names_outputs |= "named_outputs" in file.properties
     for_outputs = (ends, outputs.losses, outputs.classes)
     y, loss, classes = (_as_given(each, names_outputs) for each in for_outputs)
-    stored = file.stored + IMPLIED_WEIGHTS
-    net = assembly.net(_as_given(starts, names_inputs), y, stored, loss, classes)
-    _restore_labels(net, file.properties)
-    return Imported(net, inputs.layouts, outputs.layouts)
+    settings = {"loss": loss, "classes": classes} | {
+        key: parse_json(file.properties[key], limits.MOST_DESCRIPTION_BYTES)
+        for key in file.properties.keys() & {"classes", "columns", "target_columns", "metadata"}
+    }
+    blueprint = builder.blueprint(_as_given(starts, names_inputs), y, **settings)
+    return Imported(blueprint, inputs.layouts, outputs.layouts)
 
 
 def _as_given(by_name: dict[str, Any], has_names: bool) -> Any:
     return (by_name or None) if has_names else next(iter(by_name.values()), None)
-
-
-def _restore_labels(net: Net, properties: dict[str, str]) -> None:
-    """jitnet's own models carry these as JSON."""
-    labels = {
-        key: parse_json(properties[key], limits.MOST_DESCRIPTION_BYTES)
-        for key in properties.keys() & {"classes", "columns", "target_columns", "metadata"}
-    }
-    net.classes = labels.get("classes", net.classes)
-    net.columns, net.target_columns = labels.get("columns"), labels.get("target_columns")
-    net.metadata = dict(labels.get("metadata", {}))
 
 
 class Outputs:

@@ -6,15 +6,16 @@ constant, a name for any value, `Either` of several, or `...` for any further in
 written "Conv:name" gives a name to its node.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from jitnet.formats.onnx.reader.operand import Array, Operand
+from jitnet.formats.onnx.reader.operand import FLOATS, LARGE_BYTES, Array, Operand
 from jitnet.formats.reading import as_weights
 from jitnet.runtime import Floats
+from jitnet.support import arguments
 
 
 @dataclass(eq=False)
@@ -38,6 +39,9 @@ class OnnxNode:
         self._seen.add(name)
         return self.attributes.get(name, self.defaults.get(name, default))
 
+    def choice(self, name: str, options: Collection[str]) -> str:
+        return arguments.choice(self.attribute(name), f"its {name}", options)
+
     def optional(self, number: int) -> Operand | None:
         self._seen.add(number)
         return self.inputs[number] if number < len(self.inputs) else None
@@ -56,10 +60,10 @@ class OnnxNode:
             raise ValueError(f"its input {self.input_names[number]!r} must be a constant.")
         return given.array
 
-    def weights(self, number: int) -> Floats:
-        return numbers_of(self.constant(number))
+    def weights(self, number: int) -> Array:
+        return as_stored(self.constant(number))
 
-    def optional_weights(self, number: int) -> Floats | None:
+    def optional_weights(self, number: int) -> Array | None:
         return None if self.optional(number) is None else self.weights(number)
 
     def setting(self, name: str, number: int, default: Any = None) -> Any:
@@ -83,6 +87,13 @@ def numbers_of(array: Array) -> Floats:
     if array.dtype == object:
         raise ValueError("it computes with the size of the batch or the number of steps.")
     return as_weights(array)
+
+
+def as_stored(array: Array) -> Array:
+    """Leave weights in their own type. A large array is not even read until a net asks for it."""
+    is_float = array.dtype.name in FLOATS
+    checked = array if is_float and array.nbytes >= LARGE_BYTES else numbers_of(array)
+    return array if is_float else checked
 
 
 # Gives the node's output, or a tuple of its first ones.

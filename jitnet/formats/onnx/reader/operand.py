@@ -8,7 +8,7 @@ done on plain integers, and whatever depends on a free size shows by its size.
 import functools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,7 +19,11 @@ from jitnet.formats import limits
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.kernels.sequence.steps import Slide, output_steps
 
+Array = NDArray[Any]
+ZERO = -1  # the index of a number that is 0, and comes from nowhere
 MOST_NUMBERS = 1 << 26  # of one value, each of which takes four bytes to follow
+LARGE_BYTES = 1 << 16  # a constant of this size stays in its file
+FLOATS = "float16", "bfloat16", "float32", "float64"
 PERIOD = math.lcm(*range(1, 65))
 
 
@@ -82,18 +86,13 @@ def split_sizes(dims: Sequence[int]) -> tuple[list[int], tuple[FreeAxis, ...]]:
     sides, free_axes = [], []
     for axis, size in enumerate(dims):
         if is_free(size) and size % BATCH == 0:
-            free_axes.append(
-                FreeAxis(axis, BATCH, True, 1 if is_free(size := size // BATCH) else size)
-            )
+            size //= BATCH
+            free_axes.append(FreeAxis(axis, BATCH, True, 1 if is_free(size) else size))
         if is_free(size):
             free_axes.append(FreeAxis(axis, size))
         sides.append(1 if is_free(size) else size)
     require_room(sides)
     return sides, tuple(free_axes)
-
-
-Array = NDArray[Any]
-ZERO = -1  # the index of a number that is 0, and comes from nowhere
 
 
 @functools.cache
@@ -124,6 +123,7 @@ class Operand:
     channels: int | None = None  # the axis that a window has taken for the channels
     filling: float | None = None  # what padded steps are known to hold
     owner: str = ""  # of a constant: the layer whose weights these are, if the file says so
+    is_widened: bool = False  # a constant has been cast to float32, but its array not yet
 
     @property
     def rank(self) -> int:
@@ -175,12 +175,21 @@ class Operand:
         is_alone = self.free_at(axis) == [self.steps] and self.array.shape[axis] == 1
         return is_alone and isinstance(self.source, Source) and self.source.varies
 
+    def with_axes(self, array: Array, free_axes: Iterable[FreeAxis], **others: Any) -> "Operand":
+        in_order = sorted(free_axes, key=lambda free: free.axis)
+        return replace(self, array=array, free_axes=tuple(in_order), **others)
+
     def with_steps(self, steps: FreeAxis | None) -> "Operand":
-        free_axes = [free for free in self.free_axes if free.is_batch] + ([steps] if steps else [])
-        return replace(self, free_axes=tuple(sorted(free_axes, key=lambda free: free.axis)))
+        batch = [free for free in self.free_axes if free.is_batch]
+        return self.with_axes(self.array, [*batch, steps] if steps else batch)
 
     def with_array(self, array: Array) -> "Operand":
         return replace(self, array=np.asarray(array, self.array.dtype))
+
+    def widened(self) -> "Operand":
+        if not (self.is_widened and self.is_constant):
+            return self
+        return replace(self, array=self.array.astype(np.float32), is_widened=False)
 
     def with_source(self, source: Source) -> "Operand":
         """Return a like operand of a new result, whose numbers lie just where this one's do."""
@@ -210,11 +219,9 @@ class Operand:
 
     def _moved(self, array: Array, old_axes: Sequence[int | None]) -> "Operand":
         new = {old: axis for axis, old in enumerate(old_axes) if old is not None}
-        free_axes = sorted(
-            (m._replace(axis=new[m.axis]) for m in self.free_axes), key=lambda m: m.axis
-        )
+        free_axes = (free._replace(axis=new[free.axis]) for free in self.free_axes)
         channels = None if self.channels is None else new.get(self.channels)
-        return replace(self, array=array, free_axes=tuple(free_axes), channels=channels)
+        return self.with_axes(array, free_axes, channels=channels)
 
     def taken(self, places: Any, axis: int) -> "Operand":
         """Choose along an axis, which stays. A place of `ZERO` gives zeros."""
@@ -235,7 +242,8 @@ class Operand:
                 f"its input, {described(self.shape)}, cannot be {described(dims)}{advice}."
             )
         waiting = [
-            (m, m.inside * math.prod(self.array.shape[m.axis + 1 :])) for m in self.free_axes
+            (free, free.inside * math.prod(self.array.shape[free.axis + 1 :]))
+            for free in self.free_axes
         ]
         sides: list[int] = []
         free_axes: list[FreeAxis] = []
@@ -250,33 +258,29 @@ class Operand:
             sides.insert(0, side * rest)
         if waiting:
             self.require_fixed(waiting[-1][0].axis)
-        return replace(
-            self, array=self.array.reshape(sides), free_axes=tuple(free_axes), channels=None
-        )
+        return self.with_axes(self.array.reshape(sides), free_axes, channels=None)
 
 
 def described(dims: Sequence[int]) -> str:
     return f"({', '.join('any' if is_free(size) else str(size) for size in dims)})"
 
 
-def constant(values: Any) -> Operand:
+def constant(values: Any, free_axes: tuple[FreeAxis, ...] = ()) -> Operand:
     """Whole numbers are Python's own while some stand for free sizes."""
     array = np.asarray(values)
     if array.dtype == object and not any(map(is_free, array.flat)):
         array = array.astype(np.int64)
-    return Operand(array)
+    return Operand(array, free_axes)
 
 
-def freed_like(operand: Operand, like: Operand) -> Operand:
+def freed(operand: Operand, free_axes: Iterable[FreeAxis]) -> Operand:
     """Where a model has a fixed batch, a constant may repeat itself for each sample."""
-    for free in like.free_axes if operand.is_constant else ():
+    for free in free_axes if operand.is_constant else ():
         if not operand.free_at(free.axis) and operand.shape[free.axis] == free.size:
             first = operand.array.take([0], free.axis)
             if (operand.array != first).any():
                 raise ValueError("its constant differs from one sample of the batch to the next.")
-            operand = replace(
-                operand, array=first, free_axes=tuple(sorted((*operand.free_axes, free)))
-            )
+            operand = operand.with_axes(first, (*operand.free_axes, free))
     return operand
 
 
@@ -289,9 +293,7 @@ def aligned(*operands: Operand) -> list[Operand]:
     for axis in range(rank):
         if (lead := next((each for each in varying_first if each.free_at(axis)), None)) is None:
             continue
-        ranked = [
-            freed_like(each, replace(lead, free_axes=(*lead.free_at(axis),))) for each in ranked
-        ]
+        ranked = [freed(each, lead.free_at(axis)) for each in ranked]
         free_axes += lead.free_at(axis)
         if any(
             each.shape[axis] != 1 and _runs_over(each, axis) != _runs_over(lead, axis)
@@ -306,7 +308,9 @@ def aligned(*operands: Operand) -> list[Operand]:
 
 def _runs_over(operand: Operand, axis: int) -> Any:
     """What an axis runs over. That two sequences are equally long is checked when the net runs."""
-    return operand.array.shape[axis], [(m.is_batch, m.inside) for m in operand.free_at(axis)]
+    return operand.array.shape[axis], [
+        (free.is_batch, free.inside) for free in operand.free_at(axis)
+    ]
 
 
 def broadcast(*operands: Operand) -> list[Operand]:

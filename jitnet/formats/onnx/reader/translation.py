@@ -35,6 +35,12 @@ def _known(value: Any) -> int:
     return int(number)
 
 
+def _as_read_by(node: OnnxNode, value: Any) -> Any:
+    """Weights that are stored in 16 bits and then cast stay so on their way to a layer."""
+    keeps_type = node.op in ("Conv", "Gather", "Gemm", "Identity", "MatMul", "Transpose")
+    return value.widened() if isinstance(value, Operand) and not keeps_type else value
+
+
 def _note_owner(node: OnnxNode, y: Operand) -> None:
     for x in node.inputs:
         if isinstance(x, Operand) and x.is_constant and isinstance(y.source, Source):
@@ -72,7 +78,7 @@ class Translation:
         for written in body.nodes:
             node = replace(  # a copy, since idioms look back at the nodes of a loop's last turn
                 written,
-                inputs=[self._values[name] for name in written.input_names],
+                inputs=[_as_read_by(written, self._values[name]) for name in written.input_names],
                 origins=[self._origins.get(name) for name in written.input_names],
                 is_read=[bool(name) and name in self._needed for name in written.output_names],
             )

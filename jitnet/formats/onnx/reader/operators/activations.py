@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jitnet import layers
+from jitnet.formats.onnx.export.channels import PLAIN
 from jitnet.formats.onnx.reader.arranging import by_rows, each_number
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
 from jitnet.formats.onnx.reader.operand import Operand
@@ -22,11 +23,8 @@ from jitnet.formats.onnx.reader.operators.layout import require_filling
 from jitnet.kernels.activations import GELU_CUBIC, GELU_SCALE, SELU_ALPHA, SELU_SCALE
 from jitnet.support import arguments
 
-# ruff: noqa: SIM905
-PLAIN = "Abs Erf Exp HardSwish Log Mish Relu Sigmoid Softplus Softsign Sqrt Tanh".split()
 
-
-@operator(*PLAIN)
+@operator("Mish", *PLAIN)
 def _plain(node: OnnxNode) -> Operand:
     return activated(node[0], node.op.lower())
 
@@ -52,7 +50,7 @@ def _celu(node: OnnxNode) -> Operand:
 
 @operator("Gelu")
 def _gelu(node: OnnxNode) -> Operand:
-    way = arguments.choice(node.attribute("approximate"), "its approximate", ["none", "tanh"])
+    way = node.choice("approximate", ["none", "tanh"])
     return activated(node[0], "gelu" if way == "none" else "gelu_tanh")
 
 

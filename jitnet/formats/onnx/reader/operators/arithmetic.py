@@ -66,13 +66,10 @@ def shifted(x: Operand, offset: Operand) -> Operand:
     if before is not source and before.spec.steps and numbers.ndim:
         table = numbers.reshape(before.shape)
         return x.with_source(before.then(layers.Positions(len(table)), W=table))
-    name = "output.b" if isinstance(source.maker, layers.Attention) else "b"
-    is_open = source.can_take_in(Weighted, layers.Attention) and source.maker.trainable
-    is_bias = (
-        numbers.size == row.size and not offset.free_axes
-    )  # a first state is one for each sample
-    if is_open and is_bias and not np.any(source.weights.get(name, 0)):
-        return x.with_source(source.amended({name: row}, bias=True))
+    is_open = source.can_take_in(Weighted) and source.maker.trainable
+    is_bias = numbers.size == row.size and not offset.free_axes  # unlike a first state
+    if is_open and is_bias and not np.any(source.weights.get("b", 0)):
+        return x.with_source(source.amended({"b": row}, bias=True))
     if source.can_take_in(layers.LayerNorm, layers.GroupNorm) and "beta" not in source.weights:
         options = {"bias": True} if isinstance(source.maker, layers.LayerNorm) else {}
         return x.with_source(source.amended({"beta": row}, **options))
@@ -280,11 +277,8 @@ def axes_of(node: OnnxNode, x: Operand) -> list[int]:
 @operator("ReduceProd", *REDUCTIONS)
 def _reduce(node: OnnxNode) -> Operand:
     x, axes = node[0], axes_of(node, node[0])
-    if (
-        x.is_constant
-        and node.op in CONSTANT_REDUCTIONS
-        and (x.array.dtype != object or node.op == "ReduceProd")
-    ):
+    is_known = x.is_constant and (x.array.dtype != object or node.op == "ReduceProd")
+    if is_known and node.op in CONSTANT_REDUCTIONS:
         x.require_fixed(*axes)
         y = x.with_array(CONSTANT_REDUCTIONS[node.op](x.array, axis=tuple(axes), keepdims=True))
     elif node.op in REDUCTIONS:

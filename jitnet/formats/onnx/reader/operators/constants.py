@@ -10,6 +10,7 @@ import numpy as np
 
 from jitnet.formats.onnx.reader.node import OnnxNode, idiom, numbers_of, operator
 from jitnet.formats.onnx.reader.operand import (
+    FLOATS,
     Array,
     Operand,
     aligned,
@@ -121,6 +122,10 @@ NEEDS_FIXED_SIZES = (
 )
 
 
+def _has_free_sizes(array: Array) -> bool:
+    return array.dtype == object and any(map(is_free, array.flat))
+
+
 def can_fold(node: OnnxNode) -> bool:
     return node.op in FOLDS and all(
         x is not None and (x.is_constant or isinstance(x.source, Triangle)) for x in node.inputs
@@ -128,22 +133,16 @@ def can_fold(node: OnnxNode) -> bool:
 
 
 def fold(op: str, *inputs: Operand) -> Operand:
-    operands = aligned(*inputs)
+    operands = aligned(*map(Operand.widened, inputs))
     if triangle := next((x for x in operands if x.source), None):
         values = (x.source.values if x.source else x.array.reshape(()) for x in operands)
         return replace(triangle, source=Triangle(FOLDS[op](*values)))
-    arrays, free_axes = (
-        list(np.broadcast_arrays(*(x.array for x in operands))),
-        operands[0].free_axes,
-    )
-    if any(array.dtype == object and any(map(is_free, array.flat)) for array in arrays):
-        results = [
-            _on_free_sizes(op, *terms)
-            for terms in zip(*(a.ravel().tolist() for a in arrays), strict=True)
-        ]
-        return replace(
-            constant(np.array(results, object).reshape(arrays[0].shape)), free_axes=free_axes
-        )
+    arrays = list(np.broadcast_arrays(*(x.array for x in operands)))
+    free_axes = operands[0].free_axes
+    if any(map(_has_free_sizes, arrays)):
+        each_term = zip(*(a.ravel().tolist() for a in arrays), strict=True)
+        results = [_on_free_sizes(op, *terms) for terms in each_term]
+        return constant(np.array(results, object).reshape(arrays[0].shape), free_axes)
     arrays = [constant(array).array for array in arrays]
     array = np.asarray(FOLDS[op](*arrays))
     dtype = arrays[1 if op == "Where" else 0].dtype
@@ -182,9 +181,8 @@ def _sides_to_expand(sides: Operand, marker: Operand, kept: Operand) -> Operand 
 
 @operator("Shape")
 def _shape(node: OnnxNode) -> Operand:
-    return constant(
-        np.array(node[0].shape[node.attribute("start") : node.attribute("end")], object)
-    )
+    sides = node[0].shape[node.attribute("start") : node.attribute("end")]
+    return constant(np.array(sides, object))
 
 
 @operator("Size")
@@ -232,14 +230,15 @@ def _cast(node: OnnxNode) -> Operand:
     is_integer = dtype in (np.int32, np.int64)
     if isinstance(x.source, Triangle):
         return replace(x, source=Triangle(x.source.values.astype(dtype)))
-    if x.is_constant and x.array.dtype == object and any(map(is_free, x.array.flat)):
+    if x.is_constant and _has_free_sizes(x.array):
         if not is_integer:
             raise ValueError(NEEDS_FIXED_SIZES)
         return x
+    if x.is_constant and x.rank > 1 and dtype == np.float32 and x.array.dtype.name in FLOATS[:2]:
+        return replace(x, is_widened=True)
     if x.is_constant:
-        return replace(x, array=x.array.astype(dtype))
-    if dtype.name in ("float16", "bfloat16", "float32", "float64") or (
-        is_integer and (not isinstance(x.source, Source) or x.source.spec.ids)
-    ):
+        return replace(x, array=x.array.astype(dtype, copy=False))
+    holds_integers = not isinstance(x.source, Source) or x.source.spec.ids
+    if dtype.name in FLOATS or (is_integer and holds_integers):
         return x
     raise ValueError(f"it rounds to {dtype}, and jitnet's layers work on float32.")

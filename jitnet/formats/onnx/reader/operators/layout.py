@@ -22,7 +22,7 @@ from jitnet.formats.onnx.reader.operand import (
     Operand,
     aligned,
     broadcast,
-    freed_like,
+    freed,
     is_free,
     numbered,
     require_room,
@@ -31,7 +31,6 @@ from jitnet.formats.onnx.reader.operand import (
 from jitnet.formats.onnx.reader.operators.constants import Triangle, first_rows
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.kernels.sequence.steps import Slide
-from jitnet.support import arguments
 
 PAD_MODES = "constant", "edge", "reflect", "wrap"
 
@@ -97,9 +96,7 @@ def _tile(node: OnnxNode) -> Operand:
     require_room(np.multiply(x.array.shape, sides).tolist())
     array = np.tile(x.array, sides)
     free_axes = tuple(free._replace(inside=array.shape[free.axis]) for free in free_axes)
-    return replace(
-        x, array=array, free_axes=tuple(sorted(x.free_axes + free_axes, key=lambda m: m.axis))
-    )
+    return x.with_axes(array, x.free_axes + free_axes)
 
 
 def sliced(x: Operand, axis: int, start: int | None, stop: int | None, step: int = 1) -> Operand:
@@ -304,18 +301,16 @@ def _free_layout(x: Operand) -> list[tuple[int, bool, int]]:
 def joined(parts: Sequence[Operand], axis: int) -> Operand:
     """Concatenate. Parts of one source need no layer."""
     lead = max(parts, key=bulk_of)
-    parts = [freed_like(x, lead) for x in parts if x.array.size] or [lead]
+    parts = [freed(x, lead.free_axes) for x in parts if x.array.size] or [lead]
     require_room([sum(x.array.size for x in parts)])
     for x in parts:
         x.require_fixed(axis)
         if _free_layout(x) != _free_layout(lead):
             raise ValueError("its inputs do not agree on the axes of the batch and the steps.")
     if any(x.source is not lead.source for x in parts):
-        free_axes = next(
-            (x for x in parts if bulk_of(x)[0]), lead
-        ).free_axes  # as a merge takes its steps
+        first = next((x for x in parts if bulk_of(x)[0]), lead)  # whose steps a merge takes
         parts = _beside_each_other(parts, axis)
-        lead = replace(parts[0], free_axes=free_axes)
+        lead = replace(parts[0], free_axes=first.free_axes)
     elif not lead.is_constant:
         lead = lead.with_source(lead.computed)
     return replace(lead, array=np.concatenate([x.array for x in parts], axis))
@@ -343,7 +338,7 @@ def _where(node: OnnxNode) -> Operand:
 @operator("Pad")
 def _pad(node: OnnxNode) -> Operand:
     x, amounts, (value,) = node[0], node.setting("pads", 1), node.setting("value", 2, [0]) or [0]
-    mode = arguments.choice(node.attribute("mode"), "its mode", PAD_MODES)
+    mode = node.choice("mode", PAD_MODES)
     axes = [x.axis(axis) for axis in node.setting("axes", 3, range(x.rank))]
     is_inside = Operand(np.ones(x.array.shape, bool))
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
@@ -354,6 +349,14 @@ def _pad(node: OnnxNode) -> Operand:
     if value and x.is_constant:
         return x.with_array(np.where(is_inside.array, x.array, value))
     return chosen(is_inside, x, Operand(np.array(value, np.float32))) if value else x
+
+
+@operator("GatherElements")
+def _gather_elements(node: OnnxNode) -> Operand:
+    x, indices, axis = node[0], node.constant(1), node[0].axis(node.attribute("axis"))
+    x.require_fixed(*range(x.rank))
+    places = list(np.indices(indices.shape, sparse=True))
+    return x.with_array(x.array[(*places[:axis], indices, *places[axis + 1 :])])
 
 
 @operator("ScatterND")

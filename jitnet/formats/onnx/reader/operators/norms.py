@@ -10,6 +10,7 @@ from jitnet.formats.onnx.reader.arranging import along, by_rows, is_whole, picke
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
 from jitnet.formats.onnx.reader.operand import Operand
 from jitnet.formats.onnx.reader.operators.arithmetic import (
+    REDUCTIONS,
     activated,
     added,
     axes_of,
@@ -113,10 +114,7 @@ def _lrn(node: OnnxNode) -> Operand:
 def _lp_norm(node: OnnxNode) -> Operand:
     """A length of 0 gives zeros."""
     x, axes = node[0], [node[0].axis(node.attribute("axis"))]
-    if node.attribute("p") == 1:
-        length = reduced(activated(x, "abs"), axes, "sum")
-    else:
-        length = activated(reduced(raised(x, 2), axes, "sum"), "sqrt")
+    length = REDUCTIONS["ReduceL1" if node.attribute("p") == 1 else "ReduceL2"](x, axes)
     return divided(x, clipped(length, SMALLEST_FLOAT, None))
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet import layers
+from jitnet.formats.onnx.export.sequences import reach_of
 from jitnet.formats.onnx.reader.arranging import as_sequence, each_number
 from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, scalar
@@ -17,7 +18,7 @@ from jitnet.formats.onnx.reader.operand import FreeAxis, Operand, aligned, is_fr
 from jitnet.formats.onnx.reader.operators.arithmetic import axes_of
 from jitnet.formats.onnx.reader.operators.constants import PLACES, are_places
 from jitnet.formats.onnx.reader.operators.layout import pooled_steps, steps_of
-from jitnet.formats.onnx.reader.operators.windows import convolved, given_slides, reach_of
+from jitnet.formats.onnx.reader.operators.windows import convolved, given_slides
 from jitnet.formats.onnx.reader.source import Source
 
 
@@ -165,10 +166,8 @@ def _as_long_as_another(
 
 
 def _is_sequence(x: Operand) -> bool:
-    free_axes = x.with_steps(None).free_axes
-    is_by_sample = (
-        x.rank == 3 and x.array.shape[0] == 1 and not any(free.axis for free in free_axes)
-    )
+    is_batch_first = not any(free.is_batch and free.axis for free in x.free_axes)
+    is_by_sample = x.rank == 3 and x.array.shape[0] == 1 and is_batch_first
     return is_by_sample and isinstance(x.source, Source) and (not x.steps or x.is_along_steps(1))
 
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import along, is_whole, picked
-from jitnet.formats.onnx.reader.node import OnnxNode, idiom, numbers_of, operator, scalar
+from jitnet.formats.onnx.reader.node import OnnxNode, as_stored, idiom, numbers_of, operator, scalar
 from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, aligned, constant, require_room
 from jitnet.formats.onnx.reader.operators.arithmetic import added, multiplied, reduced, times
 from jitnet.formats.onnx.reader.operators.constants import PLACES, rows_at
 from jitnet.formats.onnx.reader.operators.layout import gathered
-from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.source import ROWS, Source
 
 MOST_PAIRS = 1 << 20  # in a product of two results, which holds all its terms at once
 
@@ -26,7 +26,7 @@ def product(x: Operand, matrix: Array, axis: int = -1, trainable: bool = True) -
     def work(x: Operand) -> Operand:
         if x.is_constant:
             require_room((x.array.size // len(matrix), matrix.shape[1]))
-            return replace(x, array=numbers_of(x.array) @ matrix)
+            return replace(x, array=numbers_of(x.array) @ numbers_of(matrix))
         source = _weighted(x, matrix)
         source.maker.trainable = trainable
         return x.holding(source, (*x.array.shape[:-1], matrix.shape[1]))
@@ -35,9 +35,10 @@ def product(x: Operand, matrix: Array, axis: int = -1, trainable: bool = True) -
 
 
 def _weighted(x: Operand, matrix: Array) -> Source:
-    (width, units), source = matrix.shape, x.computed
+    (width, units), source, weights = matrix.shape, x.computed, {"W": matrix}
     if x.array.size == width and is_whole(x):  # reorder the weights, and not the data
-        matrix = matrix[np.argsort(x.array.ravel())]
+        if (np.diff(rows := x.array.ravel()) < 0).any():
+            weights[ROWS] = rows
         if source.spec.depth < width and source.spec.steps:
             source = source.reshaped((width,))
     else:
@@ -46,10 +47,7 @@ def _weighted(x: Operand, matrix: Array) -> Source:
             return source.then(layers.Conv(units, 1, bias=False), W=matrix[None, None])
         shape = (width,) if source.size == width else (source.size // width, width)
         source = source.reshaped(shape)
-    is_open = source.can_take_in(layers.Attention) and "output.b" not in source.weights
-    if is_open and units == width and np.array_equal(source.weights["output.W"], np.eye(width)):
-        return source.amended({"output.W": matrix})
-    return source.then(layers.Dense(units, bias=False), W=matrix)
+    return source.then(layers.Dense(units, bias=False), **weights)
 
 
 def matrix_product(a: Operand, b: Operand) -> Operand:
@@ -58,9 +56,9 @@ def matrix_product(a: Operand, b: Operand) -> Operand:
     if a.rank == 1:
         return matrix_product(a.unsqueezed(0), b).squeezed(-2)
     if b.is_constant and b.rank == 2 and not b.free_axes:
-        return product(a, numbers_of(b.array))
+        return product(a, as_stored(b.array))
     if a.is_constant and a.rank == 2 and not a.free_axes:
-        return product(b, numbers_of(a.array).T, -2)
+        return product(b, as_stored(a.array).T, -2)
     a, b = aligned(a.unsqueezed(-1), b.unsqueezed(-3))
     if a.shape[-2] != b.shape[-2]:
         raise ValueError("the sizes of its inputs do not fit each other.")
@@ -92,7 +90,7 @@ def _gather(node: OnnxNode) -> Operand:
         raise ValueError("jitnet looks ids up only along a table's first axis.")
     table = node.weights(0)
     if indices.source is PLACES:
-        return rows_at(table, indices)
+        return rows_at(numbers_of(table), indices)
     return _embedded(table, indices)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.export.sequences import FUNCTIONS, GATES, PEEPHOLES
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence, each_number, made_by_layers
-from jitnet.formats.onnx.reader.node import OnnxNode, operator
-from jitnet.formats.onnx.reader.operand import Array, Operand, constant, freed_like, numbered
+from jitnet.formats.onnx.reader.node import OnnxNode, numbers_of, operator
+from jitnet.formats.onnx.reader.operand import Array, Operand, constant, freed, numbered
 from jitnet.formats.onnx.reader.operators.arithmetic import activated, added, multiplied, subtracted
 from jitnet.formats.onnx.reader.operators.layout import (
     joined,
@@ -48,20 +48,20 @@ def _step_rule(node: OnnxNode, ways: int) -> StepRule:
     order, units = np.argsort(GATES[node.op]), node.weights(2).shape[-1]
     if node.attribute("hidden_size", units) != units:
         raise ValueError("its hidden_size is not that of its weights.")
-    w, u = (node.weights(n).reshape(ways, len(order), units, -1)[:, order] for n in (1, 2))
-    biases = node.optional_weights(3)
-    biases = np.zeros((ways, 2, len(order), units), np.float32) if biases is None else biases
+    w, u = (numbers_of(node.constant(number)) for number in (1, 2))
+    w, u = (each.reshape(ways, len(order), units, -1)[:, order] for each in (w, u))
+    given = node.optional_weights(3)
+    biases = numbers_of(np.zeros((ways, 2, len(order), units)) if given is None else given)
     b, c = biases.reshape(ways, 2, len(order), units)[:, :, order].swapaxes(0, 1)
     if (peepholes := node.optional_weights(7)) is not None:
-        peepholes = peepholes.reshape(ways, 3, units)[:, np.argsort(PEEPHOLES)]
+        peepholes = numbers_of(peepholes).reshape(ways, 3, units)[:, np.argsort(PEEPHOLES)]
 
     names, gain = _activations(node, ways)
     for array in (w, u, b, c):
         array[:, SQUASHED[node.op]] *= gain
     peepholes = None if peepholes is None else peepholes * gain
-    return StepRule(
-        node.op, w, u, b, c, peepholes, names, bool(node.attribute("linear_before_reset"))
-    )
+    reset_after = bool(node.attribute("linear_before_reset"))
+    return StepRule(node.op, w, u, b, c, peepholes, names, reset_after)
 
 
 def _activations(node: OnnxNode, ways: int) -> tuple[list[str], float]:
@@ -88,9 +88,7 @@ def _activations(node: OnnxNode, ways: int) -> tuple[list[str], float]:
 
 @operator("RNN", "LSTM", "GRU")
 def _recurrent(node: OnnxNode) -> tuple[Operand, ...]:
-    direction = arguments.choice(
-        node.attribute("direction"), "its direction", ["forward", "reverse", "bidirectional"]
-    )
+    direction = node.choice("direction", ["forward", "reverse", "bidirectional"])
     rule = _step_rule(node, 1 + (direction == "bidirectional"))
     x, *states = (node.optional(number) for number in (0, 5, 6))
     if is_batch_first := node.attribute("layout"):
@@ -178,12 +176,9 @@ def _as_layer(
 
 
 def _start(state: Operand, like: Operand, sequence: Source) -> Source:
-    state = freed_like(state, like)
-    if (
-        state.array.shape != like.array.shape
-        or state.steps
-        or any(m.axis != 1 for m in state.free_axes)
-    ):
+    state = freed(state, like.free_axes)
+    is_by_sample = all(free.is_batch and free.axis == 1 for free in state.free_axes)
+    if state.array.shape != like.array.shape or not is_by_sample:
         raise ValueError(f"its first state is not one row of {like.array.size} for each sample.")
     if state.is_constant:
         state = made_by_layers(state, sequence.then(layers.SequencePool("first")))

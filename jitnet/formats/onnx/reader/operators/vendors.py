@@ -20,7 +20,6 @@ from jitnet.formats.onnx.reader.operators.arithmetic import (
 from jitnet.formats.onnx.reader.operators.products import gemm
 from jitnet.formats.onnx.reader.operators.windows import conv
 from jitnet.formats.onnx.reader.source import Source
-from jitnet.support import arguments
 
 
 class Likeliest(NamedTuple):
@@ -67,21 +66,12 @@ def _scaler(node: OnnxNode) -> Operand:
     return multiplied(subtracted(node[0], offset), scale)
 
 
-FUSED_PLAIN = "Relu", "Sigmoid", "Tanh"
-FUSED_WITH_NUMBERS: dict[str, Callable[..., Operand]] = {
-    "Clip": clipped,
-    "HardSigmoid": hard_sigmoid,
-    "LeakyRelu": lambda y, alpha: activated(y, "leaky_relu", alpha),
-}
-
-
 def _finished(node: OnnxNode, y: Operand, numbers: Sequence[float]) -> Operand:
-    name = arguments.choice(
-        node.attribute("activation"), "its activation", [*FUSED_WITH_NUMBERS, *FUSED_PLAIN]
-    )
-    return (
-        activated(y, name.lower()) if name in FUSED_PLAIN else FUSED_WITH_NUMBERS[name](y, *numbers)
-    )
+    with_numbers: dict[str, Callable[..., Operand]] = {"Clip": clipped, "HardSigmoid": hard_sigmoid}
+    name = node.choice("activation", [*with_numbers, "LeakyRelu", "Relu", "Sigmoid", "Tanh"])
+    if name == "LeakyRelu":
+        return activated(y, "leaky_relu", numbers[0])
+    return with_numbers[name](y, *numbers) if name in with_numbers else activated(y, name.lower())
 
 
 @operator("com.microsoft.FusedConv")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
+from jitnet.formats.onnx.export.sequences import reach_of
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
 from jitnet.formats.onnx.reader.node import OnnxNode, operator
 from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, is_free, require_room
@@ -15,13 +16,8 @@ from jitnet.formats.onnx.reader.operators.arithmetic import reduced
 from jitnet.formats.onnx.reader.operators.layout import padded, require_filling
 from jitnet.formats.onnx.reader.operators.products import product
 from jitnet.kernels.sequence.steps import Slide
-from jitnet.support import arguments
 
 AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
-
-
-def reach_of(slide: Slide) -> int:
-    return (slide.size - 1) * slide.dilation + 1
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -46,7 +42,7 @@ def given_slides(node: OnnxNode, sizes: Sequence[int]) -> list[Slide]:
 
 def _slides(node: OnnxNode, sizes: Sequence[int]) -> list[Slide]:
     """The same, with any `auto_pad` worked out."""
-    auto_pad = arguments.choice(node.attribute("auto_pad"), "its auto_pad", AUTO_PADS)
+    auto_pad = node.choice("auto_pad", AUTO_PADS)
     slides = given_slides(node, sizes)
     for number, (slide, side) in enumerate(zip(slides, node[0].shape[2:], strict=True)):
         if auto_pad.startswith("SAME"):
@@ -185,7 +181,7 @@ def _conv_transpose(node: OnnxNode) -> Operand:
 
 def _spreads(node: OnnxNode, slides: list[Slide]) -> tuple[list[Slide], list[int]]:
     """Return a transposed convolution's slides, and the pixels added at the end of each axis."""
-    auto_pad = arguments.choice(node.attribute("auto_pad"), "its auto_pad", AUTO_PADS)
+    auto_pad = node.choice("auto_pad", AUTO_PADS)
     sides, extras = node[0].shape[2:], list(node.attribute("output_padding", [0] * len(slides)))
     same = [side * slide.stride for side, slide in zip(sides, slides, strict=True)]
     wanted = node.attribute("output_shape", same if auto_pad.startswith("SAME") else [])
@@ -286,8 +282,8 @@ def _resize_by_scales(node: OnnxNode) -> Operand:
 def _resize(node: OnnxNode) -> Operand:
     x = node[0]
     axes = [x.axis(axis) for axis in node.attribute("axes", range(x.rank))]
-    grid = arguments.choice(node.attribute("coordinate_transformation_mode"), "its grid", GRIDS)
-    rounding = arguments.choice(node.attribute("nearest_mode"), "its nearest_mode", ROUNDINGS)
+    grid = node.choice("coordinate_transformation_mode", GRIDS)
+    rounding = node.choice("nearest_mode", ROUNDINGS)
     node.ignore(1, "extrapolation_value")  # they serve only a grid that crops
     scales, sizes = node.setting("scales", 2), node.setting("sizes", 3)
     if not sizes:
@@ -302,7 +298,7 @@ def _resized(
     node: OnnxNode, scales: dict[int, float], sizes: dict[int, int], grid: str, rounding: str
 ) -> Operand:
     x, steepness = node[0], node.attribute("cubic_coeff_a", 0)
-    mode = arguments.choice(node.attribute("mode"), "its mode", ["nearest", "linear", "cubic"])
+    mode = node.choice("mode", ["nearest", "linear", "cubic"])
     scales = {axis: scale for axis, scale in scales.items() if scale != 1}
     x.require_fixed(*scales)
     exacts = {n: sizes.get(n, np.float32(by) * np.float32(x.shape[n])) for n, by in scales.items()}
