@@ -73,6 +73,19 @@ def load_bytes(array: Bytes, at: int) -> Vector:
     return splat(array[_lanes(array, at, LANES)])
 
 
+@primitive(vector_type, llvm.load_float16)
+def load_float16(array: Floats, at: int) -> Vector:
+    """Read and widen 16-bit values, two to each element of the array. `at` counts those values."""
+    return splat(array.view(np.float16)[_lanes(array, at, LANES)])
+
+
+@primitive(vector_type, llvm.load_bfloat16)
+def load_bfloat16(array: Floats, at: int) -> Vector:
+    """The same for bfloat16, which is the upper half of a float32."""
+    halves = array.view(np.uint16)[_lanes(array, at, LANES)]
+    return (halves.astype(np.uint32) << 16).view(np.float32)
+
+
 @primitive(vector_type, llvm.load_strided)
 def load_strided(array: Floats, at: int, step: int, count: int) -> Vector:
     """Read every `step`th value. Lanes past `count` repeat the last one."""

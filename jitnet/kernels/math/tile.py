@@ -15,7 +15,7 @@ from numba.core import types
 from jitnet.runtime import Floats, Ints
 from jitnet.runtime.native import tiles as llvm
 from jitnet.runtime.native.primitive import primitive
-from jitnet.runtime.simd import LANES
+from jitnet.runtime.simd import LANES, Vector
 
 Tile: TypeAlias = Any
 
@@ -38,6 +38,14 @@ def add_outer(
     """Return the tile plus the outer product of a column of A and a row of B."""
     height, width = tile.shape
     return tile + np.outer(a[a_rows[first : first + height] + a_column], b[b_at + np.arange(width)])
+
+
+@primitive(lambda tile, *_: tile, llvm.add_outer_with)
+def add_outer_with(
+    tile: Tile, a: Floats, a_rows: Ints, first: int, a_column: int, b_row: tuple[Vector, ...]
+) -> Tile:
+    """The same, for a row of B that is loaded already."""
+    return add_outer(tile, a, a_rows, first, a_column, np.concatenate(b_row), 0)
 
 
 @primitive(types.none, llvm.store_tile)

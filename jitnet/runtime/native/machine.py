@@ -1,6 +1,7 @@
 """The few operations below the level of Numba: stack memory, atomics and the float mode."""
 
 import ctypes
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -67,16 +68,21 @@ def atomic_load(array: Ints, at: int) -> int:
     return int(array[at])
 
 
-def _emit_prefetch(builder: ir.IRBuilder, array: Operand, at: Operand) -> None:
+def _emit_prefetch(locality: int, builder: ir.IRBuilder, array: Operand, at: Operand) -> None:
     cell = builder.gep(array.pointer(INT64(0)), [at.integer])
     pointer = builder.bitcast(cell, cgutils.voidptr_t)
-    for_reading, into_l1, data = INT32(0), INT32(3), INT32(1)
-    call_named(builder, "llvm.prefetch.p0", VOID, pointer, for_reading, into_l1, data)
+    for_reading, data = INT32(0), INT32(1)
+    call_named(builder, "llvm.prefetch.p0", VOID, pointer, for_reading, INT32(locality), data)
 
 
-@primitive(types.none, _emit_prefetch)
+@primitive(types.none, functools.partial(_emit_prefetch, 3))
 def prefetch(array: Floats, at: int) -> None:
     """Start fetching an element that will soon be needed. It may lie outside the array."""
+
+
+@primitive(types.none, functools.partial(_emit_prefetch, 2))
+def prefetch_to_l2(array: Floats, at: int) -> None:
+    """The same for one that is needed later, and should not yet take room in the L1 cache."""
 
 
 def _emit_pause(builder: ir.IRBuilder) -> None:

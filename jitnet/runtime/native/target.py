@@ -24,6 +24,8 @@ def vector_registers(triple: str, features: str) -> tuple[int, int]:
 
 
 LANES, REGISTERS = vector_registers(TRIPLE, FEATURES)
+_has_f16c = {"+avx", "+f16c"} <= set(FEATURES.split(","))
+WIDENS_FLOAT16 = _has_f16c or TRIPLE.startswith(("aarch64", "arm64"))  # in one instruction
 
 
 LEVEL_3 = {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}

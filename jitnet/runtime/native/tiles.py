@@ -3,7 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
 from jitnet.runtime.native import vectors
 from jitnet.runtime.native.primitive import INT64, Operand
@@ -48,18 +48,28 @@ def repeat_row(type_: TileType, builder: ir.IRBuilder, values: Operand) -> ir.Va
 
 
 def add_outer(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Value:
-    a, a_rows, first, a_column, b, b_at = operands
-    sums = tile.value
+    *column_of_a, b, b_at = operands
     b_row = [vectors.load(b, _plus(b_at, column * LANES)) for column in range(tile.type.width)]
+    return _add_outer(tile, b_row, *column_of_a)
+
+
+def add_outer_with(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Value:
+    *column_of_a, b_row = operands
+    return _add_outer(tile, cgutils.unpack_tuple(builder, b_row.value), *column_of_a)
+
+
+def _add_outer(tile: Operand, b_row: list[ir.Value], *column_of_a: Operand) -> ir.Value:
+    a, a_rows, first, a_column = column_of_a
+    builder, sums = tile.builder, tile.value
     starts = [_row_start(builder, a_rows, first, row) for row in range(tile.type.height)]
     offset = _not_unrolled(builder, a_column.integer)
-    for row, start in enumerate(starts):
-        pointer = a.pointer(start, offset)
-        factor = vectors.splat(builder, builder.load(pointer))
-        for column, vector in enumerate(b_row):
-            before = builder.extract_value(sums, [row, column])
-            total = vectors.multiply_add(builder, factor, vector, before)
-            sums = builder.insert_value(sums, total, [row, column])
+    factors = [vectors.splat(builder, builder.load(a.pointer(start, offset))) for start in starts]
+    cells = [(row, column) for row in range(len(factors)) for column in range(len(b_row))]
+    # The shorter side stays in registers, while the longer one passes through a single one.
+    for row, column in sorted(cells, key=lambda cell: cell[len(b_row) > len(factors)]):
+        before = builder.extract_value(sums, [row, column])
+        total = vectors.multiply_add(builder, factors[row], b_row[column], before)
+        sums = builder.insert_value(sums, total, [row, column])
     return sums
 
 

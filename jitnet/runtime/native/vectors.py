@@ -18,7 +18,7 @@ from jitnet.runtime.native.primitive import (
     declare,
     define,
 )
-from jitnet.runtime.native.target import FEATURES, LANES
+from jitnet.runtime.native.target import FEATURES, LANES, WIDENS_FLOAT16
 
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
 DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
@@ -240,6 +240,36 @@ def load_bytes(builder: ir.IRBuilder, array: Operand, at: Operand) -> ir.Value:
     pointer = array.pointer(at.integer, reach=INT64(LANES))
     pointer = builder.bitcast(pointer, ir.VectorType(ir.IntType(8), LANES).as_pointer())
     return builder.sitofp(builder.zext(builder.load(pointer, align=1), INTS), FLOATS)
+
+
+def _load_halves(array: Operand, at: Operand) -> ir.Value:
+    """Read 16-bit values, of which each element of the array holds two."""
+    builder, half = array.builder, ir.IntType(16)
+    pair, odd = builder.ashr(at.integer, INT64(1)), builder.and_(at.integer, INT64(1))
+    array.pointer(pair, reach=builder.add(odd, INT64(LANES // 2)))  # only to check the bounds
+    pointer = builder.gep(builder.bitcast(array.pointer(), half.as_pointer()), [at.integer])
+    return builder.load(builder.bitcast(pointer, ir.VectorType(half, LANES).as_pointer()), align=2)
+
+
+def load_bfloat16(builder: ir.IRBuilder, array: Operand, at: Operand) -> ir.Value:
+    bits = builder.zext(_load_halves(array, at), INTS)
+    return builder.bitcast(builder.shl(bits, _ints(16)), FLOATS)
+
+
+def load_float16(builder: ir.IRBuilder, array: Operand, at: Operand) -> ir.Value:
+    halves = _load_halves(array, at)
+    if WIDENS_FLOAT16:
+        return builder.fpext(builder.bitcast(halves, ir.VectorType(ir.HalfType(), LANES)), FLOATS)
+    # Without the instruction, LLVM would call a library that is not there.
+    bits = builder.zext(halves, INTS)
+    size = builder.and_(bits, _ints(0x7FFF))
+    is_finite, is_tiny = (builder.icmp_signed("<", size, _ints(n)) for n in (0x7C00, 0x400))
+    rebias = builder.select(is_finite, _ints(127 - 15 << 23), _ints(255 - 31 << 23))
+    usual = builder.add(builder.shl(size, _ints(13)), rebias)
+    tiny = builder.fmul(builder.sitofp(size, FLOATS), ir.Constant(FLOATS, [2.0**-24] * LANES))
+    widened = builder.select(is_tiny, builder.bitcast(tiny, INTS), usual)
+    sign = builder.shl(builder.xor(bits, size), _ints(16))
+    return builder.bitcast(builder.or_(widened, sign), FLOATS)
 
 
 def _each_strided(
