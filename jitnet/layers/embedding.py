@@ -57,7 +57,8 @@ class Embedding(Fixed, Layer):
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
         if x.spec.steps and x.spec.pad is not None:
             plan.timeline(x.spec).padded_ids = x.w, x.spec.pad
-        tables.lookup(plan, x.w, y, plan.weights.params, x.spec.pad)
+        (table,) = plan.weights.flat("W")
+        tables.lookup(plan, x.w, y, table, x.spec.pad)
 
 
 class Unembedding(Fixed, Layer):
@@ -103,6 +104,6 @@ class TableProduct:
         return Cost(y.size, 1, y.size * x.size)
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        dense.transposed_product(plan, x, y, plan.weights.params)
+        dense.transposed_product(plan, x, y, *plan.weights.flat("W"))
         if plan.learning and (pad := self.ids.pad) is not None:
             plan.conversions.append(clear_all.bind(plan.grads[pad * x.size : (pad + 1) * x.size]))

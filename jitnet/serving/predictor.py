@@ -1,6 +1,7 @@
 """A snapshot of a net, for serving."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,18 +10,17 @@ from jitnet.engine import Prepared
 from jitnet.formats.files import opened_blueprint
 from jitnet.formats.reading import Path
 from jitnet.layers import Standardize
-from jitnet.layers.tracing import Tracer, Use, first_uses
+from jitnet.layers.tracing import Tracer, first_uses
 from jitnet.net import Net
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.inference import Inference
 from jitnet.net.serving import Serving
 from jitnet.serving.folding import with_norms_folded
+from jitnet.serving.packing import filled_store
 from jitnet.serving.session import Session, Streaming
 from jitnet.support import arguments
 from jitnet.support.attributes import Guarded
-from jitnet.weights import Supplies, Supply, Weights
-from jitnet.weights.memory import require_memory
-from jitnet.weights.store import size_of
+from jitnet.weights import Supply
 
 __all__ = ["Predictor"]
 
@@ -50,15 +50,20 @@ class Predictor(Serving, Guarded):
         else:
             self._follow(source._blueprint().detached())
 
-    def _follow(self, blueprint: Blueprint) -> None:
+    def _follow(self, blueprint: Blueprint, formats: Mapping[str, str] = {}) -> None:
+        """`formats` has those that are known to hold a layer's own W, by its name in the store."""
         graph, _ = blueprint.wiring.trace(tracer := Tracer())
         uses, signature = first_uses(tracer.uses), blueprint.signature(graph)
         seed = arguments.seed(blueprint.seed, "seed")
-        own = {use.name: _supplies_of(use.layer._own_weights) for use in uses}
+        own = {use.name: use.layer._own_weights.supplies for use in uses}
+        for name, format in formats.items():
+            own[name]["W"] = own[name]["W"]._replace(stored_as=format)
         graph, supplies, biases = with_norms_folded(
             graph, {**own, **blueprint.supplies_for(uses, seed)}
         )
-        store = _filled_store(uses, supplies)
+        store = filled_store(graph, {use.name: use.layout.shapes for use in uses}, supplies)
+        for use in uses:
+            use.layer._move_into(use, store[use.name])
         if any(isinstance(use.layer, Standardize) and not use.layer._is_learned for use in uses):
             raise ValueError("Standardize has no mean and std yet: fit the net first.")
         for name, norm in biases.items():
@@ -75,7 +80,7 @@ class Predictor(Serving, Guarded):
         """Describe a net that predicts as this does."""
         supplies: dict[Any, dict[str, Supply]] = {layer: {} for layer in self._wiring.layers}
         for use in self._uses:
-            for role, supply in _supplies_of(use.layer._own_weights).items():
+            for role, supply in use.layer._own_weights.supplies.items():
                 supplies[use.owners[0]][f"{use.name}.{role}".partition(".")[2]] = supply
         return self._origin._replace(supplies=supplies).detached()
 
@@ -121,24 +126,11 @@ class Predictor(Serving, Guarded):
         streaming.inference.warm(session_steps=streaming.room_for(None))
         return self
 
-    def __getstate__(self) -> Net:
-        return Net._from_blueprint(self._blueprint())
+    def __getstate__(self) -> tuple[Net, dict[str, str]]:
+        apart = {use.name: use.layer._own_weights.apart for use in self._uses}
+        formats = {name: held["W"].format for name, held in apart.items() if held}
+        return Net._from_blueprint(self._blueprint()), formats
 
-    def __setstate__(self, net: Net) -> None:
-        self._follow(net._blueprint().detached())
-
-
-def _supplies_of(weights: Weights) -> dict[str, Supply]:
-    return {role: Supply.of(array) for role, array in weights.arrays.items()}
-
-
-def _filled_store(uses: list[Use], supplies: Supplies) -> dict[str, Weights]:
-    """Read the weights, one array at a time, and let the layers see them."""
-    size = sum(size_of(use.layout.shapes.all) for use in uses)
-    require_memory(size, f"Serving a net of {size:,} parameters")
-    store = {}
-    for use in uses:
-        weights = store[use.name] = Weights.blank(use.layout.shapes)
-        weights.fill(supplies[use.name])
-        use.layer._move_into(use, weights)
-    return store
+    def __setstate__(self, state: tuple[Net, dict[str, str]] | Net) -> None:
+        net, formats = (state, {}) if isinstance(state, Net) else state  # an older pickle has none
+        self._follow(net._blueprint().detached(), formats)

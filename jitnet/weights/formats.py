@@ -1,4 +1,4 @@
-"""The formats in which a Predictor holds a matrix. `kernels.packed` has the layout and passes."""
+"""The formats in which a Predictor holds a matrix. `kernels.fast.packed` has their layout."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.kernels import packed
-from jitnet.kernels.packed import STRIP, Strips
+from jitnet.kernels.fast import packed
+from jitnet.kernels.fast.packed import STRIP, Strips
 from jitnet.runtime import Floats, ceil_div
 from jitnet.weights.memory import LINE_FLOATS, zeros
 
@@ -43,6 +43,11 @@ class Packed(NamedTuple):
     terms: int
     units: int
     format: str
+    is_transpose: bool = False  # of the layer's array, as for a table that also gives scores
+
+    @property
+    def size(self) -> int:
+        return self.terms * self.units
 
     @property
     def nbytes(self) -> int:
@@ -61,6 +66,11 @@ class Packed(NamedTuple):
         """Overwrite a (terms, units) array, which may be a transposed view, with the matrix."""
         for strip, columns in _strips_beside(self, out):
             FORMATS[self.format].widen(columns, strip)
+
+    def fill(self, out: Floats) -> None:
+        """Overwrite a contiguous array with the layer's own, whose last axis is the columns."""
+        matrix = out.reshape(-1, out.shape[-1])
+        self.unpack(matrix.T if self.is_transpose else matrix)
 
 
 def packed_size(terms: int, units: int, format: str) -> int:

@@ -63,14 +63,21 @@ class Weights(NamedTuple):
     apart: Mapping[str, Any] = {}
 
     @classmethod
-    def blank(cls, shapes: Shapes) -> "Weights":
-        return cls(shapes, zeros(size_of(shapes.params)), zeros(size_of(shapes.state)))
+    def blank(cls, shapes: Shapes, apart: Mapping[str, Any] = {}) -> "Weights":
+        size = size_of({role: each for role, each in shapes.params.items() if role not in apart})
+        return cls(shapes, zeros(size), zeros(size_of(shapes.state)), apart=apart)
 
     @property
     def arrays(self) -> dict[str, Floats]:
         """Those that lie in its buffers."""
         params = {role: each for role, each in self.shapes.params.items() if role not in self.apart}
         return views_of(self.params, params) | views_of(self.state, self.shapes.state)
+
+    @property
+    def supplies(self) -> dict[str, Supply]:
+        """Those that give its arrays again, in a layer's own weights."""
+        packed = {role: Supply(held.fill, held.format) for role, held in self.apart.items()}
+        return {role: Supply.of(array) for role, array in self.arrays.items()} | packed
 
     def fill(self, supplies: Mapping[str, Supply]) -> None:
         for role, array in self.arrays.items():

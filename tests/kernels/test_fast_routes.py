@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet.engine import cuts
-from jitnet.engine.routes import conv1d, dense, winners
+from jitnet.engine.routes import conv1d, packed, winners
 from jitnet.engine.routes.winograd import Winograd
 from jitnet.kernels.fast import few_rows
 from jitnet.runtime.native.target import JIT_DISABLED
@@ -22,6 +22,7 @@ from tests.kernels.harness import batches, depths, seeds
 from tests.reference import assert_close
 
 sides = st.integers(1, 6 if JIT_DISABLED else 19)
+widths = depths | st.integers(4 * LANES, 20 * LANES)
 small = st.integers(1, 3)
 pairs = st.tuples(small, small)
 
@@ -110,12 +111,12 @@ def test_few_units(seed, rows, inputs, units, bias):
     assert_like_plain(random_net(3, layers, seed), rows, "few_units_backward_input")
 
 
-@given(seeds, st.integers(4, 12) | st.just(100), depths, depths, st.booleans(), st.booleans())
+@given(seeds, st.integers(1, 12) | st.just(100), depths, widths, st.booleans(), st.booleans())
 def test_packed_weights(seed, rows, inputs, units, bias, shared):
     net = random_net(inputs, [jn.Dense(units, activation="relu", bias=bias)], seed)
-    x, predictor = np.random.default_rng(seed).normal(size=(rows, inputs)), jn.Predictor(net)
-    with forcing(shared=shared), mock.patch.object(dense, "suits_packing", return_value=True):
-        outputs = predictor.predict(x)
+    x = np.random.default_rng(seed).normal(size=(rows, inputs))
+    with forcing(shared=shared), mock.patch.object(packed, "suits", return_value=True):
+        outputs = jn.Predictor(net).predict(x)
     assert_close(outputs, net.activations(x)[0])
 
 
@@ -165,11 +166,11 @@ def test_cells_that_a_pool_leaves_out_keep_no_gradient_from_the_last_step():
             assert_close(net.grads, expected, 2e-5)
 
 
-@given(seeds, small, st.tuples(sides, sides, depths), depths, pairs, pairs, st.booleans())
+@given(seeds, small, st.tuples(sides, sides, depths), widths, pairs, pairs, st.booleans())
 def test_packed_filters(seed, rows, shape, filters, size, stride, shared):
     net = random_net(shape, [jn.Conv(filters, size, stride=stride, pad=1, activation="relu")], seed)
     x = np.random.default_rng(seed).normal(size=(rows, *shape))
-    with forcing(shared=shared), mock.patch.object(dense, "suits_packing", return_value=True):
+    with forcing(shared=shared), mock.patch.object(packed, "suits", return_value=True):
         assert_close(jn.Predictor(net).predict(x), net.activations(x)[0])
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitnet.kernels.math import NO_FLOOR
-from jitnet.kernels.packed import FEW_ROWS, MOST_TERMS, PANEL_TERMS, STRIP
+from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
+from jitnet.kernels.fast.packed import FEW_ROWS, MOST_TERMS, PANEL_TERMS, STRIP
 from jitnet.kernels.window import Window
 from jitnet.runtime import NOTHING, cut
 from jitnet.runtime.native.target import JIT_DISABLED
@@ -17,6 +17,7 @@ from jitnet.weights.formats import FORMATS, pack, packed_size
 from tests.kernels.harness import Bench, cuts, depths, seeds
 from tests.reference.compare import assert_close
 
+RELU = Epilogue(0.0, np.inf)
 each_format = pytest.mark.parametrize("format", FORMATS)
 # Whole strips, and a last one for each width of tile.
 widths = st.builds(
@@ -40,16 +41,16 @@ def guarded(bench, matrix, format):
     return pack(matrix, format, memory)
 
 
-def product(bench, x, w, b, floor=NO_FLOOR, *, block=None, down=1, across=1):
+def product(bench, x, w, b, epilogue=NO_EPILOGUE, *, block=None, down=1, across=1):
     pixel = Window(1, 1, w.terms, 1, 1, w.units, 1, 1, 1, 1, 0, 0, 1, 1, 1)
     z, chunks = bench.output(len(x), w.units), cut(len(x), block or len(x), down * across)
-    bench.run(w.passes.product, z, bench.input(x), w.strips, b, floor, pixel, across, chunks)
+    bench.run(w.passes.product, z, bench.input(x), w.strips, b, epilogue, pixel, across, chunks)
     return z.reshape(len(x), -1)
 
 
-def row_product(bench, x, w, b, floor=NO_FLOOR, *, block=None, parts=1):
+def row_product(bench, x, w, b, epilogue=NO_EPILOGUE, *, block=None, parts=1):
     z, chunks = bench.output(len(x), w.units), cut(len(x), block or len(x), parts)
-    bench.run(w.passes.row_product, z, bench.input(x), w.strips, b, floor, chunks)
+    bench.run(w.passes.row_product, z, bench.input(x), w.strips, b, epilogue, chunks)
     return z.reshape(len(x), -1)
 
 
@@ -97,21 +98,21 @@ def test_every_16_bit_value_is_widened_exactly(format):
     terms=depths if JIT_DISABLED else depths | st.integers(PANEL_TERMS, 3 * PANEL_TERMS),
     units=widths,
     bias=st.booleans(),
-    floor=st.sampled_from([NO_FLOOR, 0.0]),
+    epilogue=st.sampled_from([NO_EPILOGUE, RELU, Epilogue(-1.0, 2.0)]),
     grid=st.tuples(st.integers(1, 3), st.integers(1, 3)),
     block=st.sampled_from([None, None, 5]),
 )
-def test_both_products(format, seed, rows, terms, units, bias, floor, grid, block):
+def test_both_products(format, seed, rows, terms, units, bias, epilogue, grid, block):
     bench = Bench(seed, parallel=False)
     x, matrix = 2 + bench.normal(rows, terms), exact_in(format, bench.normal(terms, units))
     b = bench.input(bench.normal(units)) if bias else NOTHING
     w, (down, across) = guarded(bench, matrix, format), grid
-    z = product(bench, x, w, b, floor, block=block, down=down, across=across)
+    z = product(bench, x, w, b, epilogue, block=block, down=down, across=across)
     sums = x @ matrix + (b if bias else 0)
-    assert_close(z, np.maximum(sums, floor), 3e-6, scale=np.abs(x).sum(axis=1).max())
+    assert_close(z, np.clip(sums, *epilogue), 3e-6, scale=np.abs(x).sum(axis=1).max())
     # Neither the tile, the cut nor the format changes a bit.
-    np.testing.assert_array_equal(row_product(bench, x[:3], w, b, floor, parts=across), z[:3])
-    np.testing.assert_array_equal(product(bench, x, pack(matrix, "float32"), b, floor), z)
+    np.testing.assert_array_equal(row_product(bench, x[:3], w, b, epilogue, parts=across), z[:3])
+    np.testing.assert_array_equal(product(bench, x, pack(matrix, "float32"), b, epilogue), z)
 
 
 @each_format
@@ -121,8 +122,8 @@ def test_more_than_one_block_of_rows_or_of_terms(format, rows, terms):
     x, matrix = bench.normal(rows, terms), exact_in(format, bench.normal(terms, STRIP + 5))
     w, b = guarded(bench, matrix, format), bench.input(bench.normal(STRIP + 5))
     expected = np.maximum(x @ matrix + b, 0)
-    assert_close(product(bench, x, w, b, 0.0), expected)
-    assert_close(row_product(bench, x[:2], w, b, 0.0), expected[:2])
+    assert_close(product(bench, x, w, b, RELU), expected)
+    assert_close(row_product(bench, x[:2], w, b, RELU), expected[:2])
 
 
 def test_the_longest_sum_of_like_terms_is_accurate():
@@ -139,7 +140,7 @@ def test_a_nan_stays_in_its_row_and_its_column(format):
     x, matrix = bench.normal(3, 5), exact_in(format, bench.normal(5, STRIP + 3))
     x[1, 2] = matrix[4, STRIP] = np.nan
     w = guarded(bench, matrix, format)
-    for z in (product(bench, x, w, NOTHING, 0.0), row_product(bench, x, w, NOTHING, 0.0)):
+    for z in (product(bench, x, w, NOTHING, RELU), row_product(bench, x, w, NOTHING, RELU)):
         np.testing.assert_array_equal(np.isnan(z), np.isnan(x @ matrix))
 
 
@@ -152,7 +153,7 @@ def test_the_product_of_sparse_rows(format, seed, chunks, terms, units, bias):
     starts = np.append(0, np.count_nonzero(x, axis=1).cumsum()).astype(np.int64)
     matrix, z = exact_in(format, bench.normal(terms, units)), bench.output(len(x), units)
     w, b = guarded(bench, matrix, format), bench.input(bench.normal(units)) if bias else NOTHING
-    bench.run(w.passes.sparse_product, z, entries, starts, w.strips, b, 0.0, chunks)
+    bench.run(w.passes.sparse_product, z, entries, starts, w.strips, b, RELU, chunks)
     assert_close(z, np.maximum(x @ matrix + (b if bias else 0), 0), scale=1)
 
 

@@ -1,15 +1,14 @@
-"""The routes of a dense layer: plain, for a few rows or units, or on weights packed for serving."""
+"""The routes of a dense layer: plain, or for a few rows or units."""
 
 from jitnet.engine import Cost, Plan, Signal
-from jitnet.engine.cuts import PRODUCT_ROWS
+from jitnet.engine.routes import packed
 from jitnet.kernels import dense
 from jitnet.kernels.epilogue import NO_EPILOGUE, clip_forward
-from jitnet.kernels.fast import few_rows, packed
+from jitnet.kernels.fast import few_rows
 from jitnet.kernels.math import MOST_ADDITIONS, sum_partials
-from jitnet.kernels.math.matmul import L1_FLOATS
-from jitnet.kernels.window import Window
 from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
 from jitnet.runtime.simd import LANES
+from jitnet.weights.formats import Packed
 
 
 def _has_few_rows(plan: Plan, additions: float) -> bool:
@@ -20,10 +19,6 @@ def _has_few_rows(plan: Plan, additions: float) -> bool:
 def _has_few_units(plan: Plan, x: Signal, z: Signal, *cuts: Chunks) -> bool:
     whole = all(chunks.parts == 1 for chunks in cuts)
     return _has_few_rows(plan, x.size / LANES) and z.size <= few_rows.MOST_UNITS and whole
-
-
-def suits_packing(plan: Plan, w: Floats) -> bool:
-    return plan.prepared.fixed and w.size > L1_FLOATS
 
 
 def _few_rows_forward(
@@ -40,15 +35,10 @@ def _few_rows_forward(
         plan.forward(clip_forward.bind(z.w, z.w, z.epilogue, z.size, plan.samples))
 
 
-def packed_forward(
-    plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, window: Window, chunks: Chunks
-) -> None:
-    sizes = w.size // window.out_depth, window.out_depth
-    strips = plan.prepare(packed.pack_weights, packed.packed_size(*sizes), w, *sizes)
-    plan.forward(packed.packed_forward.bind(z.w, x.w, strips, b, z.epilogue, window, chunks))
-
-
-def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
+def forward(plan: Plan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> None:
+    if isinstance(w, Packed):
+        packed.dense(plan, x, z, w, b)
+        return
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     chunks = plan.cuts.product(cost)
     if _has_few_units(plan, x, z, chunks):
@@ -56,12 +46,6 @@ def forward(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
     elif _has_few_rows(plan, short_parts := ceil_div(x.size, few_rows.GROUP * MOST_ADDITIONS)):
         chunks = chunks if short_parts <= chunks.parts else plan.cuts.evenly(1, short_parts)
         _few_rows_forward(plan, x, z, w, b, chunks)
-    elif suits_packing(plan, w):
-        # With nothing left to pack, the usual blocks of samples are worth products of their own.
-        is_tall = plan.samples.last > 1 and plan.samples.size >= PRODUCT_ROWS
-        chunks = plan.samples if is_tall else chunks
-        pixel = Window(1, 1, x.size, 1, 1, z.size, 1, 1, 1, 1, 0, 0, 1, 1, 1)
-        packed_forward(plan, x, z, w, b, pixel, chunks)
     else:
         plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, z.epilogue, *sizes, chunks))
 
@@ -84,8 +68,11 @@ def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None
         plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
 
 
-def transposed_product(plan: Plan, x: Signal, z: Signal, w: Floats) -> None:
+def transposed_product(plan: Plan, x: Signal, z: Signal, w: Floats | Packed) -> None:
     """Z = X Wᵀ: a dense layer run backwards, so its passes serve with their roles exchanged."""
+    if isinstance(w, Packed):  # as its transpose
+        packed.dense(plan, x, z, w, NOTHING)
+        return
     cost, sizes = Cost(z.size, 1, w.size), (z.size, x.size)
     chunks, weight_chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
     is_few = _has_few_rows(plan, x.size / LANES)

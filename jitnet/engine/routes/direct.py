@@ -3,19 +3,20 @@
 from typing import Any, NamedTuple
 
 from jitnet.engine import Cost, Plan, Signal
-from jitnet.engine.routes import dense
+from jitnet.engine.routes import packed
 from jitnet.kernels import conv, depthwise
 from jitnet.kernels.window import Window
 from jitnet.runtime import Floats, Kernel, ceil_div
 from jitnet.runtime.simd import LANES
 from jitnet.support import Margins
+from jitnet.weights.formats import Packed
 
 
 class Convolution(NamedTuple):
     """What a route is given. The window is over the padded input, unless it is depthwise."""
 
     window: Window
-    w: Floats
+    w: Any  # flat or, for a Predictor's direct route, Packed
     b: Floats
     grads: Floats
 
@@ -38,7 +39,7 @@ class Convolution(NamedTuple):
 
 def cycles(job: Convolution, plan: Plan, products: int) -> float:
     window = job.window
-    taps = job.w.size // window.out_depth
+    taps = job.cost.weights // window.out_depth
     return products * plan.rows * job.pixels * (taps + 8) * ceil_div(window.out_depth, LANES) / 2
 
 
@@ -50,8 +51,12 @@ def forward(job: Convolution, plan: Plan, x: Signal, z: Signal) -> None:
     kernel, chunks = conv.conv_forward, plan.cuts.product(job.cost)
     if is_depthwise(job.window):
         kernel, chunks = depthwise.depthwise_forward, plan.cuts.image_rows(4 * z.size)
-    if job.window.groups == 1 and dense.suits_packing(plan, job.w):
-        dense.packed_forward(plan, x, z, job.w, job.b, job.window, chunks)
+    w, filters = job.w, job.window.out_depth
+    may_pack = plan.prepared.fixed and job.window.groups == 1 and not isinstance(w, Packed)
+    if may_pack and packed.suits(w.size // filters, filters):
+        w = packed.copy_of(plan, w, filters)
+    if isinstance(w, Packed):
+        packed.convolution(plan, x, z, w, job.b, job.window, chunks)
     else:
         plan.forward(kernel.bind(z.w, x.w, job.w, job.b, z.epilogue, job.window, chunks))
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from jitnet.engine import Plan, Signal
 from jitnet.engine.plan import RowUse
+from jitnet.engine.routes import packed
 from jitnet.kernels.embedding import (
     NONE,
     embedding_backward,
@@ -14,6 +15,7 @@ from jitnet.kernels.embedding import (
 from jitnet.kernels.math import sum_rows
 from jitnet.kernels.step.lazy import add_entries, add_lookups
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, cut
+from jitnet.weights.formats import Packed
 
 MOST_BLOCKS = 8  # each looks through all the ids
 
@@ -28,7 +30,10 @@ def by_rows(
     return (plan.totals(width, chunks), latest, plan.indices(uses)), chunks
 
 
-def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -> None:
+def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats | Packed, pad: int | None) -> None:
+    if isinstance(table, Packed):
+        packed.lookup(plan, ids, y, table)
+        return
     plan.forward(embedding_forward.bind(y.w, ids, table, y.size, plan.samples))
     pad = NONE if pad is None else pad
     if plan.learning and plan.lazy_table:
@@ -41,7 +46,10 @@ def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats, pad: int | None) -
         plan.weight_gradient(embedding_backward.bind(*outputs, *inputs, plan.samples, chunks))
 
 
-def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats) -> None:
+def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> None:
+    if isinstance(w, Packed):
+        packed.sparse_product(plan, x, z, w, b)
+        return
     assert x.sparse is not None
     rows = x.w, x.sparse
     plan.forward(sparse_forward.bind(z.w, *rows, w, b, z.epilogue, z.size, plan.samples))

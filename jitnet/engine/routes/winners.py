@@ -47,7 +47,7 @@ def cycles(job: Convolution, plan: NodePlan, pool: Window, products: int) -> flo
     vectors, filters = _vectors(job.window), job.window.out_depth
     winners = plan.rows * pool.out_height * pool.out_width * filters
     each = 5 + vectors * (0.7 if products == 1 else 1.6)
-    return winners * each + plan.samples.last * filters * vectors * 10 + 6 * job.w.size
+    return winners * each + plan.samples.last * filters * vectors * 10 + 6 * job.cost.weights
 
 
 def _tables(window: Window, pool: Window) -> tuple[Ints, Ints, Ints]:

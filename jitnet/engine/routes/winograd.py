@@ -11,7 +11,6 @@ from jitnet.engine.cuts import CACHED_FLOATS
 from jitnet.engine.routes.direct import Convolution
 from jitnet.kernels.fast import winograd as kernels
 from jitnet.kernels.fast import winograd_small as small
-from jitnet.kernels.fast.packed import strip_width
 from jitnet.kernels.fast.winograd import plane_size, tile_side, tiles_per_sample, whole_vectors
 from jitnet.kernels.fast.winograd_transforms import POINTS
 from jitnet.kernels.math import MOST_ADDITIONS
@@ -52,6 +51,11 @@ SMALL_TILES = Tiling(
 )
 
 
+def fits(size: tuple[int, int], *steps: int) -> bool:
+    """Whether it has transforms for filters of this size, with these strides and dilations."""
+    return size in ((3, 3), (5, 5)) and max(steps) == 1
+
+
 class Winograd:
     def __init__(self, job: Convolution, plan: Plan) -> None:
         self.job, self.plan, window = job, plan, job.window
@@ -65,7 +69,7 @@ class Winograd:
     def fits(job: Convolution) -> bool:
         window = job.window
         steps = window.stride_y, window.stride_x, window.dilation_y, window.dilation_x
-        return window.size_y == window.size_x in (3, 5) and max(*steps, window.groups) == 1
+        return window.groups == 1 and fits((window.size_y, window.size_x), *steps)
 
     def has_short_sums(self) -> bool:
         """The backward pass adds to dU once for each batch of a chunk's tiles."""
@@ -132,7 +136,7 @@ class Winograd:
 
     def forward(self, x: Signal, z: Signal) -> None:
         plan, (window, w, b, _), chunks = self.plan, self.job, self._forward_chunks()
-        strip = (strip_width if plan.prepared.fixed else whole_vectors)(window.out_depth)
+        strip = (kernels.strip_width if plan.prepared.fixed else whole_vectors)(window.out_depth)
         tiling = SMALL_TILES if self._takes_small_tiles else LARGE_TILES
         size = tiling.points * kernels.strip_plane_size(window, strip)
         self.u = plan.prepare(tiling.filters, size, w, window, strip, self._by_channel())

@@ -12,14 +12,13 @@ a wild value would spoil the outputs around it, the direct sums are taken instea
 
 x is padded to whole tiles. V and M hold one batch of the tiles of a chunk.
 U: (36, depth, filters).  V: (36, tiles, depth).  M: (36, tiles, filters).  Their rows are rounded
-up to whole vectors. For serving, each of U's matrices is `packed` in strips.
+up to whole vectors. For serving, each of U's matrices is in contiguous strips of columns.
 """
 
 from typing import NamedTuple
 
 from jitnet.kernels.conv import conv_backward_input
 from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
-from jitnet.kernels.fast.packed import in_strips
 from jitnet.kernels.fast.winograd_range import (
     GRADIENTS,
     IMAGES,
@@ -53,6 +52,7 @@ from jitnet.kernels.math import (
     sum_rows,
     transposed,
 )
+from jitnet.kernels.math.matmul import WIDEST_PANEL
 from jitnet.kernels.math.matrix import Axis, evenly
 from jitnet.kernels.window import Window, by_filter, input_at, output_at, patches
 from jitnet.runtime import Chunks, Floats, Ints, Kernel, ceil_div, inline, njit, prange, share, span
@@ -128,6 +128,11 @@ def taps_of(w: Floats, window: Window, channel: int) -> Grid:
 # The passes
 
 
+def strip_width(units: int) -> int:
+    """Three vectors stay together, since a tile of one vector is the slowest."""
+    return WIDEST_PANEL if 2 * LANES < units <= WIDEST_PANEL else 2 * LANES
+
+
 @inline
 def strip_plane_size(window: Window, strip: int) -> int:
     return plane_size(window.depth, ceil_div(window.out_depth, strip) * strip)
@@ -172,7 +177,8 @@ def multiply_points(
 ) -> None:
     for point in range(start, stop):
         at, width = point * strip_plane_size(window, strip), whole_vectors(window.out_depth)
-        U = in_strips(u, at, window.depth, width, strip)
+        in_strips = Axis(width, 1, strip, window.depth * strip, width, 0)
+        U = Matrix(u, at, evenly(window.depth, strip), in_strips)
         inputs = matrix_of(V, point, tiles, V.width)
         multiply(matrix_of(M, point, tiles, width), inputs, U, overwriting(u), 0, 1)
 

@@ -15,6 +15,7 @@ from jitnet.layers.base import Layer
 from jitnet.layers.sequence.specs import require_sequence
 from jitnet.runtime import Floats
 from jitnet.support import Fixed, arguments
+from jitnet.weights.store import size_of
 
 
 class Recurrent(Fixed, Layer):
@@ -73,7 +74,8 @@ class Recurrent(Fixed, Layer):
             initializers.draw(self.init, None, 1, weights, rng)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
-        return Cost(self._own_weights.shapes.params["b"][0], 1, self._params.size)
+        shapes = self._own_weights.shapes.params
+        return Cost(shapes["b"][0], 1, size_of(shapes))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal, *states: Signal) -> None:
         Recurrence(plan, self._cell, self._geometry, x).wire(y, states)
