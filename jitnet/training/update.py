@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.engine import Action, Plan
+from jitnet.engine import Action, NodePlan
 from jitnet.engine.cuts import Cuts
 from jitnet.engine.plan import LazyTable
 from jitnet.kernels.step import lazy, updates
 from jitnet.kernels.step.rules import Hyper
 from jitnet.kernels.step.updates import AT_ONCE, COMMIT, TRIAL, Adjustments, Rule
 from jitnet.layers.tracing import Parameters
-from jitnet.runtime import NOTHING, Call, Doubles, Floats, Ints, cut
+from jitnet.runtime import NOTHING, Call, Doubles, Floats, Ints
 from jitnet.runtime.clock import STEP
 from jitnet.weights.memory import require_memory
 
@@ -163,11 +163,11 @@ class OptimizerState:
 class LazyRows:
     """The passes that copy a table's used rows into a small one, and back once that is updated."""
 
-    def __init__(self, whole: Part, used: UsedRows, table: LazyTable, plan: Plan) -> None:
+    def __init__(self, whole: Part, used: UsedRows, table: LazyTable, plan: NodePlan) -> None:
         self._whole, self._width, self.used = whole, table.width, used
         most = min(max(sum(use.most for use in table.uses), 1), table.rows)
-        grads, *values = (plan.unchunked(most * table.width) for _ in range(1 + len(whole.values)))
-        sums, homes = plan.totals(grads.size, cut(1, 1)), plan.indices(most)
+        grads, *values = (plan.per_run(most * table.width) for _ in range(1 + len(whole.values)))
+        sums, homes = plan.per_run(grads.size, np.float64), plan.per_run(most, np.int64)
         rule = updates.SPARSE_ADAM if whole.rule is updates.ADAM else whole.rule
         edges, rows = np.zeros(2, np.int64), (used.in_step, table.width)
         self.small = Part(rule, values, grads, edges, whole.missed, whole.factors, NOTHING)
@@ -201,7 +201,7 @@ class Update:
         state: OptimizerState,
         may_try: bool,
         lazy_tables: Mapping[int, LazyTable] = {},
-        plan: Plan | None = None,
+        plan: NodePlan | None = None,
     ) -> None:
         """`lazy_tables` are those of the `plan`, by the number of their array."""
         self._state, self._tables, whole = state, [], state.learns.copy()

@@ -1,6 +1,6 @@
 """Choosing the quickest route for a convolution, alone or together with the max pool after it."""
 
-from jitnet.engine import Plan, Signal
+from jitnet.engine import NodePlan, Signal
 from jitnet.engine.routes import direct, winners
 from jitnet.engine.routes.direct import Convolution
 from jitnet.engine.routes.winograd import Winograd
@@ -13,7 +13,12 @@ class Route:
     """Pad the input by `margins`, and then call `wire`. Under `by_winners`, z needs no gradient."""
 
     def __init__(
-        self, job: Convolution, margins: Margins, plan: Plan, x: Signal, pool: Window | None = None
+        self,
+        job: Convolution,
+        margins: Margins,
+        plan: NodePlan,
+        x: Signal,
+        pool: Window | None = None,
     ) -> None:
         products = (x.dw is not None) + plan.learning  # of the backward pass
         if pool is not None:  # outputs that no window of the pool covers are not computed
