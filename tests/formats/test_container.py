@@ -105,7 +105,9 @@ def peak_bytes(call):
 
 def large_trainer():
     """It has 16 MiB of weights, and twice that of moments."""
-    return jn.Trainer(jn.Net(2048, [jn.Dense(2048)], loss="mse"), jn.Adam())
+    trainer = jn.Trainer(jn.Net(2048, [jn.Dense(2048)], loss="mse"), jn.Adam())
+    trainer.apply_gradients()
+    return trainer
 
 
 def test_saving_holds_no_copy_of_the_model(path):
@@ -116,7 +118,8 @@ def test_saving_holds_no_copy_of_the_model(path):
 
 def test_loading_takes_no_more_than_building(path):
     jn.save(large_trainer(), path)
-    assert peak_bytes(lambda: jn.load_trainer(path)) < peak_bytes(large_trainer) + (2 << 20)
+    building = peak_bytes(lambda: jn.Net(2048, [jn.Dense(2048, init=0.0)]))
+    assert peak_bytes(lambda: jn.load_trainer(path)) < building + (32 << 20) + (2 << 20)
 
 
 SHORT_OF_MEMORY = """

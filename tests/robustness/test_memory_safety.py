@@ -256,7 +256,7 @@ def a_net_that_fits_but_whose_training_does_not():
         mock.patch.object(memory, "physical_bytes", lambda: 5 * net.params.nbytes),
         pytest.raises(MemoryError, match="Training"),
     ):
-        jn.Trainer(net, jn.Adam())
+        jn.Trainer(net, jn.Adam()).apply_gradients()
 
 
 @case
