@@ -11,6 +11,9 @@ import numpy as np
 from jitnet.data.table import Coding
 from jitnet.layers.table import TableEmbedding
 from jitnet.layers.values import Input, Value
+from jitnet.support.arrays import MOST_IDS
+
+MOST_SEPARATE_EMBEDDINGS = 100
 
 
 class CodedRows(np.ndarray[Any, np.dtype[np.float32]]):
@@ -49,7 +52,8 @@ class Table(Input):
     def _take(self, coding: Coding) -> None:
         self._coding = coding
         super().__init__(coding.numbers + len(coding.slots))
-        self._embedding = TableEmbedding(coding.numbers, coding.slots, coding.bins())
+        stacked = len(coding.slots) > MOST_SEPARATE_EMBEDDINGS and sum(coding.slots) <= MOST_IDS
+        self._embedding = TableEmbedding(coding.numbers, coding.slots, coding.bins(), stacked)
         self._embedding._take_ownership()  # so that each net copies it, and none trains another's
         self._embedded = self._embedding(self)
 

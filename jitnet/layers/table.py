@@ -1,5 +1,6 @@
 """The first layer of a net that takes a `Table`."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,10 @@ from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.channels import Slice, sliced
 from jitnet.layers.embedding import Embedding
+from jitnet.layers.gather import Gather
 from jitnet.layers.merge import Concat
+from jitnet.layers.preprocessing import Rescale
+from jitnet.layers.resize import Flatten
 from jitnet.layers.rows import Container
 from jitnet.layers.tracing import Tracer
 from jitnet.runtime import Floats, Ints
@@ -23,21 +27,30 @@ WIDEST = 32
 NO_BINS: Floats = np.zeros((0, 4), np.float32)
 
 
-class IdColumn(Layer):
-    """One column of a table's numbers, taken as ids."""
+class IdColumns(Layer):
+    """`count` columns of a table's numbers from the `first` on, taken as ids."""
 
     _traits = Traits(backward_reads="")
 
-    def __init__(self, column: int, ids: int) -> None:
-        self.column, self.ids = column, ids
+    def __init__(self, first: int, count: int, ids: int) -> None:
+        self.first, self.count, self.ids = first, count, ids
 
     def _layout(self, x: Spec) -> Layout:
-        return Layout(x.shaped(1)._replace(ids=self.ids))
+        return Layout(x.shaped(self.count)._replace(ids=self.ids))
 
     def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
-        sliced(plan, y, x._replace(dw=None), self.column)
+        sliced(plan, y, x._replace(dw=None), self.first)
         if x.dw is not None:
             plan.backward(clear_all.bind(x.dw))
+
+
+class IdSteps(Layer):
+    """A row of ids as a sequence, which is how an embedding takes several."""
+
+    _traits = Traits(is_view=True, takes_ids=True)
+
+    def _layout(self, x: Spec) -> Layout:
+        return Layout(Spec((1,), x.ids, steps=x.size, timeline=(x.size,)))
 
 
 class Bins(Layer):
@@ -69,11 +82,13 @@ class TableEmbedding(Container):
 
     `slots` is how many ids each of those columns has. Its embedding is about their square root
     wide. `bins` has a row for each bin: which number it is of, its two edges, and its mean fill.
+    If `stacked`, the columns of each width have their slots one after another in one embedding, so
+    that thousands of columns take only a few passes.
     """
 
-    bins = NO_BINS
-
-    def __init__(self, numbers: int, slots: Sequence[int], bins: Floats = NO_BINS) -> None:
+    def __init__(
+        self, numbers: int, slots: Sequence[int], bins: Floats = NO_BINS, stacked: bool = False
+    ) -> None:
         self.numbers = arguments.whole(numbers, "numbers", least=0)
         self.slots = tuple(arguments.whole(count, "slots", most=MOST_IDS) for count in slots)
         self.bins = np.asarray(bins, np.float32).reshape(-1, 4)
@@ -81,7 +96,11 @@ class TableEmbedding(Container):
         is_in_order = (np.diff(of, prepend=0, append=max(numbers - 1, 0)) >= 0).all()
         if not (is_in_order and np.isfinite(self.bins).all() and (lows < highs).all()):
             raise ValueError("bins must be finite, in the order of their numbers, and not empty.")
-        widths = [min(round(1.5 * count**0.5), WIDEST) for count in self.slots]
+        self.stacked = arguments.flag(stacked, "stacked")
+        if self.stacked:
+            arguments.whole(sum(self.slots), "the sum of stacked slots", most=MOST_IDS)
+        widths = [_width_for(count) for count in self.slots]
+        widths = sorted(set(widths)) if self.stacked else widths
         (self._embeddings,) = self._adopt([Embedding(width) for width in widths])
 
     def __repr__(self) -> str:
@@ -99,8 +118,25 @@ class TableEmbedding(Container):
         if tracer.spec(xs[0]).shape != (self.numbers + len(self.slots),):
             raise ValueError("its input must be the Table that it was made for.")
         parts = [tracer.node(Slice(0, self.numbers), *xs)] if self.numbers else []
-        for i, (embedding, ids) in enumerate(zip(self._embeddings, self.slots, strict=True)):
-            parts.append(tracer.call(embedding, tracer.node(IdColumn(self.numbers + i, ids), *xs)))
+        for i, embedding in enumerate(self._embeddings):
+            if self.stacked:
+                parts.append(self._stack(tracer, embedding, *xs))
+            else:
+                ids = tracer.node(IdColumns(self.numbers + i, 1, self.slots[i]), *xs)
+                parts.append(tracer.call(embedding, ids))
         if len(self.bins):
             parts.append(tracer.node(Bins(self.bins), *xs))
         return tracer.node(Concat(), *parts)
+
+    def _stack(self, tracer: Tracer, embedding: Embedding, x: int) -> int:
+        """Look up all the columns that are as wide as this embedding."""
+        columns = np.flatnonzero([_width_for(count) == embedding.width for count in self.slots])
+        starts = np.cumsum([0, *np.take(self.slots, columns)])
+        as_ids = IdColumns(0, len(columns), int(starts[-1]))
+        for op in Gather(self.numbers + columns), Rescale(1, starts[:-1]), as_ids, IdSteps():
+            x = tracer.node(op, x)
+        return tracer.node(Flatten(), tracer.call(embedding, x))
+
+
+def _width_for(slots: int) -> int:
+    return min(round(1.5 * math.sqrt(slots)), WIDEST)

@@ -36,8 +36,9 @@ def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
         reads = ", ".join(names[source] for source in sources)
         rows.append((own[0], use.result.described(), "shared" if is_repeat else own[2], reads))
         table = wiring.inputs.get(reads)
-        if isinstance(table, Table) and sources[0] < len(wiring.inputs):
-            columns = zip(inner, table._coding.categorical, strict=False)
+        is_direct = sources[0] < len(wiring.inputs)
+        if isinstance(table, Table) and is_direct and len(inner) == len(table._coding.slots):
+            columns = zip(inner, table._coding.categorical, strict=True)
             inner = [(f"{row[0]} of {column.name!r}", *row[1:]) for row, column in columns]
         rows += [] if is_repeat else inner
     if wiring.names_outputs:

@@ -142,7 +142,7 @@ class Member:
         rise = math.ceil(WARM_UP * steps)
         schedule = WarmUp(Cosine(RATE, max(steps - rise, 1)), rise)
         learner = Learner(self.net, Adam(schedule, betas=BETAS))
-        learner.settings.lazy = any(len(w) > LAZY_SLOTS for w in self.net.layers[0].params.values())
+        learner.settings.lazy = max(self.net.layers[0].slots, default=0) > LAZY_SLOTS
         return learner
 
     def _held_out_loss(self) -> float:

@@ -111,6 +111,37 @@ def test_the_loss_and_gradient_are_those_of_float64():
     assert_close(params - net.params, slopes)
 
 
+@pytest.mark.parametrize("lazy", [False, True])
+def test_many_columns_are_stacked_and_learn_as_separate_ones_do(lazy, monkeypatch, tmp_path):
+    rng, sizes = np.random.default_rng(0), [2, 9, 3, 2] * 26 + [30]
+    x = {f"c{i}": rng.permutation(np.arange(ROWS) % n).astype(str) for i, n in enumerate(sizes)}
+    x["pay"] = PAY
+    stacked = row_net(jn.Table(x, categorical=list(x)[:-1]))
+    monkeypatch.setattr("jitnet.data.table_input.MOST_SEPARATE_EMBEDDINGS", 1000)
+    separate = row_net(jn.Table(x, categorical=list(x)[:-1]))
+    monkeypatch.undo()
+
+    def as_stacked(net):
+        tables, (w, b) = list(net.layers[0].params.values()), net.layers[1].params.values()
+        rows = np.split(w, np.cumsum([1, *(table.shape[1] for table in tables)]))
+        order = np.argsort([table.shape[1] for table in tables], kind="stable")
+        w = rows[0], *(rows[1 + i] for i in order), rows[-1]
+        arrays = *(tables[i] for i in order), *w, b, *net.layers[-1].params.values()
+        return np.concatenate([array.ravel() for array in arrays])
+
+    assert len(stacked.layers[0].params) == 3
+    stacked.params = as_stacked(separate)
+    for net in stacked, separate:
+        jn.Trainer(net, jn.SGD(0.1, momentum=0), lazy=lazy).fit(x, LABELS, epochs=2)
+        jn.save(net, tmp_path / "net.safetensors")
+        assert_close(jn.Predictor(tmp_path / "net.safetensors").predict(x), stacked.predict(x))
+    assert_close(stacked.params, as_stacked(separate))
+    assert "c104" in separate.summary() and "Embedding(8)" in stacked.summary()
+    for net in stacked, separate:
+        net.params = net.gradient_and_score(x, LABELS)[0].flat
+    assert_close(stacked.params, as_stacked(separate))
+
+
 @every_net
 def test_check_gradients_takes_its_rows(make):
     assert jn.check_gradients(make(), part(slice(6), WITH_USERS), LABELS[:6]) < 1e-3
