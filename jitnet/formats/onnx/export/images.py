@@ -6,6 +6,7 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.export.writer import Entries, OnnxWriter
+from jitnet.layers.sliding import slide, spread
 
 
 def _conv(writer: OnnxWriter, layer: layers.Conv) -> None:
@@ -20,7 +21,8 @@ def _conv(writer: OnnxWriter, layer: layers.Conv) -> None:
 def _conv_transpose(writer: OnnxWriter, layer: layers.ConvTranspose) -> None:
     writer.channels_first()
     weights, *bias = layer.params.values()
-    window, ((top, bottom), (left, right)) = layer._spread(writer.input_shape)
+    geometry = layer.size, layer.stride, layer.pad, layer.output_pad, layer.filters
+    window, ((top, bottom), (left, right)) = spread(writer.input_shape, *geometry)
     below = window.height - (window.out_height - 1) * window.stride_y - window.size_y
     beside = window.width - (window.out_width - 1) * window.stride_x - window.size_x
     writer.apply(
@@ -42,7 +44,8 @@ def _pool(writer: OnnxWriter, layer: layers.MaxPool | layers.AvgPool) -> None:
 def _window(
     writer: OnnxWriter, layer: layers.Conv | layers.MaxPool | layers.AvgPool
 ) -> dict[str, Any]:
-    (top, bottom), (left, right) = layer._slide(writer.input_shape)[1]
+    geometry, dilation = (layer.size, layer.stride, layer.pad), getattr(layer, "dilation", (1, 1))
+    _, ((top, bottom), (left, right)) = slide(writer.input_shape, *geometry, dilation=dilation)
     return {"kernel_shape": layer.size, "strides": layer.stride, "pads": [top, left, bottom, right]}
 
 

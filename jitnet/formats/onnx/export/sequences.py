@@ -13,13 +13,15 @@ from jitnet.kernels.sequence.steps import Slide, padding_before
 from jitnet.layers.sequence.attention import Mixing
 from jitnet.layers.sequence.positions import Rotation, speeds_of
 from jitnet.layers.sequence.recurrent import Recurrent
+from jitnet.layers.sequence.specs import slide_of
 from jitnet.runtime import Doubles, Floats
 
 FURTHEST = 2**63 - 1  # a Slice to here, or to its negative, runs to the end
 
 
 def _conv(writer: OnnxWriter, layer: layers.Conv1D) -> None:
-    (weights, *bias), padding = layer.params.values(), _padding(writer, layer._slide)
+    weights, *bias = layer.params.values()
+    padding = _padding(writer, slide_of(layer.size, layer.stride, layer.dilation, layer.pad))
     with writer.steps_last():
         writer.apply(
             "Conv",
@@ -73,7 +75,7 @@ def _pad_by_length(writer: OnnxWriter, stride: int, reach: int) -> None:
 
 def _pool(writer: OnnxWriter, layer: layers.MaxPool1D | layers.AvgPool1D) -> None:
     operator = "MaxPool" if isinstance(layer, layers.MaxPool1D) else "AveragePool"
-    slide = layer._slide
+    slide = slide_of(layer.size, layer.stride or layer.size, 1, layer.pad)
     padding = _pool_padding(writer, slide, operator)
     with writer.steps_last():
         writer.apply(operator, kernel_shape=[slide.size], strides=[slide.stride], **padding)
