@@ -37,10 +37,12 @@ class Predictor(Serving, Guarded):
     (5, 3)
     """
 
-    def __init__(self, source: Net | Path, **options: Any) -> None:
+    def __init__(self, source: Net | Path | Blueprint, **options: Any) -> None:
         if isinstance(source, str | os.PathLike):
             with opened_blueprint(source, **options) as blueprint:
                 self._follow(blueprint)
+        elif isinstance(source, Blueprint):  # as TextModel has, with its files still open
+            self._follow(source, **options)
         elif not isinstance(source, Net):
             raise TypeError(f"Predictor takes a Net or a path, got {type(source).__name__}.")
         elif options:
