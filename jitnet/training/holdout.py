@@ -24,7 +24,7 @@ QUEUE_SEED = 0x686F6C64  # not one from which a user may have drawn the data
 CLASS_SAMPLE = 256  # the rows that first show whether targets may be classes
 FEW_VALUES = 32  # targets with no more distinct values than this are classes, whatever the loss
 
-SAMPLED_ROWS, COMPARED_COLUMNS, BLOCK_ROWS = 96, 32, 1 << 14
+SAMPLED_ROWS, COMPARED_COLUMNS, BLOCK_ROWS = 96, 32, 1 << 10
 MOST_COMPARISONS = 1 << 20
 LEAST_SHARE = 0.4  # of the rows, that repeat another: the last of each series does not
 MOSTLY = 0.8
@@ -180,8 +180,10 @@ class FlatRows:
         samples = self._samples
         if isinstance(samples, Ragged):  # a short row repeats its last step
             first, stop = self.step * samples.spans[rows].T[..., np.newaxis]
-            last = stop + (columns % self.step - self.step)
-            return np.asarray(samples.values.take(np.minimum(first + columns, last)))
+            at = np.minimum(columns - columns % self.step, stop - first - self.step)
+            at += first
+            at += columns % self.step
+            return np.asarray(samples.values.take(at))
         if samples.ndim == 1:
             samples = samples[:, np.newaxis]
         places = rows[:, np.newaxis], *np.unravel_index(columns, samples.shape[1:])
@@ -314,7 +316,8 @@ def _agreement(this: Array, following: Array) -> Array:
 def _likeliest_shift(this: Array, following: Array, varied: Ints) -> int:
     """Have some columns vote for where they were in the row before. 0 is nowhere."""
     probes = _spread(varied, max(MOST_COMPARISONS // this.size, 4))
-    scores = _agreement(this[:, np.newaxis], following[:, probes, np.newaxis])
+    scores = np.array([_agreement(this, following[:, [probe]]) for probe in probes])
+    scores = scores.reshape(len(probes), this.shape[1])
     scores[np.arange(len(probes)), probes] = 0
     voters, places = np.nonzero(scores >= np.maximum(scores.max(1, keepdims=True), LEAST_SHARE))
     shifts, votes = np.unique(places - probes[voters], return_counts=True)
@@ -350,27 +353,30 @@ def _horizon(targets: FlatRows, inputs: FlatRows, fresh: Ints, starts: Ints) -> 
     if not distances or not (rows := np.flatnonzero(left > distances)).size:
         return None
     rows, columns = rows[_sample(len(rows))], _spread(np.arange(targets.width), 16)
-    ahead, shape = (
-        (rows[:, np.newaxis] + np.arange(distances + 1)).ravel(),
-        (len(rows), distances + 1, -1),
-    )
-    later, rises = inputs.values(ahead, fresh).reshape(shape), targets.rises_by_row(rows, columns)
     before = np.clip(fresh - inputs.step, 0, inputs.width - inputs.step - 1)
-    views = [
-        (later[:, :-1].astype(np.float32), targets.values(rows, columns).astype(np.float32)),
-        (_rises(later[:, :-1], later[:, 1:]), rises),
-        (inputs.rises_by_step(ahead, before).reshape(shape)[:, 1:], rises),
+    values, rises = targets.values(rows, columns), targets.rises_by_row(rows, columns)
+    views: list[tuple[Callable[[Ints], Array], Array]] = [
+        (lambda later: inputs.values(later, fresh).astype(np.float32), values.astype(np.float32)),
+        (lambda later: inputs.rises_by_row(later, fresh), rises),
+        (lambda later: inputs.rises_by_step(later + 1, before), rises),
     ]
-    found = []
-    for column in range(len(columns)):
-        for seen, wanted in views:
-            own = wanted[:, column, np.newaxis, np.newaxis]
-            kinds, scores = len(np.unique(own)), _agreement(seen, own).max(axis=1)
+    block = max(BLOCK_ROWS * COMPARED_COLUMNS // 2 // (len(rows) * len(fresh)), 1)
+    found: dict[int, int] = {}
+    for read, wanted in views:
+        kinds = {c: len(np.unique(wanted[:, c])) for c in range(len(columns)) if c not in found}
+        best = {column: (0.0, 0) for column, count in kinds.items() if count > 1}
+        for start in range(0, distances if best else 0, block):
+            ahead = rows[:, np.newaxis] + np.arange(start, min(start + block, distances))
+            seen = read(ahead.ravel()).reshape(*ahead.shape, -1)
+            for column, (score, _) in best.items():
+                scores = _agreement(seen, wanted[:, column, np.newaxis, np.newaxis]).max(axis=1)
+                if scores.max() > score:
+                    best[column] = scores.max(), start + int(scores.argmax())
+        for column, (score, distance) in best.items():
             # A few rows of rises and falls would agree with some column by chance.
-            if kinds > 1 and scores.max() >= (MOSTLY if kinds > 3 else 0.75 + 6 / len(rows)):
-                found.append(int(scores.argmax()))
-                break
-    return max(found, default=None)
+            if score >= (MOSTLY if kinds[column] > 3 else 0.75 + 6 / len(rows)):
+                found[column] = distance
+    return max(found.values(), default=None)
 
 
 def _goes_on_elsewhere(flat: FlatRows) -> bool:
