@@ -103,7 +103,8 @@ def _bins_of(values: Any, bins: int) -> tuple[tuple[float, ...], tuple[float, ..
         return (), ()
     if len(edges) > bins + 1:
         is_heavy = counts >= HEAVY_BINS * len(values) / bins
-        steps = edges[np.convolve(is_heavy, [1, 1, 1], "same") > 0]
+        padded = np.pad(is_heavy, 1)
+        steps = edges[padded[:-2] | is_heavy | padded[2:]]
         others = values[np.repeat(~is_heavy, counts)]
         edges = np.union1d(steps, _evenly(others, bins + 1 - len(steps)))
     edges = edges[np.append(True, np.diff(edges) > NARROWEST_BIN)]
