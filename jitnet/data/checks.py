@@ -23,11 +23,11 @@ from jitnet.data.signature import (
 from jitnet.data.targets import Classes, Targets, as_label_array, as_targets, text_classes
 from jitnet.data.weights import Balanced, as_factors, as_mask, class_weights, combined
 from jitnet.graph import OUTPUT, Spec
-from jitnet.graph.timing import framing_of
+from jitnet.graph.timing import form_of
 from jitnet.runtime import NOTHING
 from jitnet.support import Shape, as_numeric
 from jitnet.support.arrays import is_frame
-from jitnet.support.ragged import Framing, Ragged, covered
+from jitnet.support.ragged import Ragged, SequenceForm, covered
 
 
 def _with_targets(signature: Signature) -> list[str]:
@@ -67,9 +67,9 @@ def _text_classes_by_step(
 ) -> Classes | None:
     """What lies in the padding is no class."""
     inputs, single = input_batch(signature, x, finite=True, source_shape=source_shape)
-    framing = framing_of(signature.heads[name].spec, inputs.sequences(), inputs.rows)
+    form = form_of(signature.heads[name].spec, inputs.sequences(), inputs.rows)
     with blaming_output(name):
-        steps = per_step(y, framing, single, as_label_array, "y")
+        steps = per_step(y, form, single, as_label_array, "y")
         with naming_steps(steps, "y"):
             return text_classes(steps.values, signature.heads[name].spec.shape)
 
@@ -151,8 +151,8 @@ def target_batch(
             if set(column_names(own_mask) or ()) == set(expected):
                 require_columns(own_mask, expected, label_of("mask", name), kept_in)
         if head.spec.steps:
-            framing = framing_of(head.spec, sequences, rows)
-            return _step_target_columns(name, head, framing, single, *given)
+            form = form_of(head.spec, sequences, rows)
+            return _step_target_columns(name, head, form, single, *given)
         return _target_columns(name, head, rows, single, *given)
 
     if not signature.names_outputs:
@@ -241,7 +241,7 @@ def _target_columns(
 def _step_target_columns(
     name: str,
     head: Head,
-    framing: Framing,
+    form: SequenceForm,
     single: bool,
     y: object,
     sample_weight: object,
@@ -250,22 +250,22 @@ def _step_target_columns(
 ) -> dict[Column, Any]:
     """For a head that gives a sequence. Its steps are checked as if each were a sample."""
     head, shape = head._replace(spec=Spec(head.spec.shape)), head.target_shape
-    rows, columns, weights = len(framing.lengths), dict[Column, Any](), NOTHING
+    rows, columns, weights = len(form.lengths), dict[Column, Any](), NOTHING
     if _is_by_step(sample_weight, single):
-        weights = _step_factors(sample_weight, "sample_weight", framing, single, (1,))
+        weights = _step_factors(sample_weight, "sample_weight", form, single, (1,))
     elif sample_weight is not None:
         by_sample = as_factors(sample_weight, "sample_weight", rows, single, (1,))
         columns[Column("sample_weights", name, ())] = by_sample
     if shape == (0,):
         if weights.size:
-            by_step = Ragged.end_to_end(flat(weights, np.float32), framing.lengths)
+            by_step = Ragged.end_to_end(flat(weights, np.float32), form.lengths)
             columns[Column("weights", name, (), is_steps=True)] = by_step
         return _target_columns(name, head, rows, single, y, None, mask, class_weight) | columns
 
-    steps = per_step(y, framing, single, as_label_array, "y")
+    steps = per_step(y, form, single, as_label_array, "y")
     takes_labels = bool(head.classes) or head.loss is None or head.loss.task != "values"
     _require_step_shape(steps, "y", shape, one_serves=takes_labels)
-    counted = NOTHING if mask is None else _step_factors(mask, "mask", framing, single, shape)
+    counted = NOTHING if mask is None else _step_factors(mask, "mask", form, single, shape)
     if weights.size or counted.size or isinstance(class_weight, str | Balanced):
         steps = steps.compact()  # a step that windows share may count differently in each
     if isinstance(class_weight, Balanced):
@@ -318,9 +318,11 @@ def _is_by_step(sample_weight: Any, single: bool) -> bool:
     return axes_of(sample_weight) > 1 and getattr(sample_weight, "shape", ())[1:] != (1,)
 
 
-def _step_factors(given: object, label: str, framing: Framing, single: bool, shape: Shape) -> Array:
+def _step_factors(
+    given: object, label: str, form: SequenceForm, single: bool, shape: Shape
+) -> Array:
     """Return a row for each real step: one factor, or as many as `shape` has."""
-    steps = per_step(given, framing, single, as_numeric, label)
+    steps = per_step(given, form, single, as_numeric, label)
     _require_step_shape(steps, label, shape, one_serves=True)
     with naming_steps(steps, label):
         as_factors(steps.values, label, len(steps.values), False, (1,), shape)

@@ -239,7 +239,7 @@ def as_token_ids(given: Any, input_: Input, label: str, mask: Any = None) -> Seq
 
 def _masked_spans(mask: Any, rows: Ragged, single: bool) -> Counts:
     label = f"x[{MASK!r}]"
-    flags = per_step(mask, rows.framing, single, as_numeric, label).compact()
+    flags = per_step(mask, rows.form, single, as_numeric, label).compact()
     if flags.values.ndim > 1 or not np.isin(flags.values, (0, 1)).all():
         raise ValueError(f"{label} must have a 0 or a 1 for each id.")
     spans, counts = real_spans(flags, flags.values != 0, label)
@@ -271,13 +271,13 @@ def _token_types(given: Any, input_: Input, label: str, ids: Sequences) -> Seque
     if given is None or not len(ids.rows):
         return ids._replace(rows=ids.rows.over(np.zeros_like(ids.rows.values)))
     rows, _ = checked_sequences(given, input_, label)
-    types = real_steps(rows, ids.rows.framing, label)
+    types = real_steps(rows, ids.rows.form, label)
     return ids._replace(rows=replace(types, padding=ids.rows.padding, is_list=ids.rows.is_list))
 
 
 def _require_type_0(given: Any, ids: Sequences) -> None:
     label, (rows, single) = f"x[{TYPES!r}]", ids
-    if len(rows) and per_step(given, rows.framing, single, as_numeric, label).values.any():
+    if len(rows) and per_step(given, rows.form, single, as_numeric, label).values.any():
         raise ValueError(
             f"{label} tells two sentences apart, but this net takes every step as type 0; "
             "load it with jn.load(folder, token_types=True)."

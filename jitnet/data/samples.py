@@ -20,7 +20,7 @@ from jitnet.layers.values import Input
 from jitnet.runtime import cut
 from jitnet.support import Shape, as_numeric, require_finite
 from jitnet.support.arrays import REAL_KINDS, is_frame, is_pandas, is_sparse, require_ids
-from jitnet.support.ragged import Counts, Framing, Ragged
+from jitnet.support.ragged import Counts, Ragged, SequenceForm
 from jitnet.vol import Vol
 
 PROBED_FLOATS = 1 << 18
@@ -161,7 +161,7 @@ def naming_steps(rows: Ragged, label: str) -> Iterator[None]:
     except ValueError as error:
         if match := re.match(rf"{re.escape(label)}: row (\d+),?(.*)", str(error), re.DOTALL):
             row = int(np.searchsorted(rows.spans[:, 1], int(match[1]), "right"))
-            step = int(match[1]) - rows.spans[row, 0] + rows.framing.offsets[row]
+            step = int(match[1]) - rows.spans[row, 0] + rows.form.offsets[row]
             error.args = (f"{label}: row {row}, step {step},{match[2]}",)
         raise
 
@@ -258,11 +258,11 @@ def _without_pad(rows: Ragged, pad: int, label: str) -> Ragged:
     return unpadded(rows, spans)
 
 
-def per_step(given: Any, framing: Framing, single: bool, convert: Convert, label: str) -> Ragged:
+def per_step(given: Any, form: SequenceForm, single: bool, convert: Convert, label: str) -> Ragged:
     """Return the real steps of targets or the like, which may be padded as x was, or not at all."""
     if isinstance(given, Vol):
         given = _array_of_vol(given, label)
-    elif single and axes_of(given) and not _is_batch_of_one(given, framing):
+    elif single and axes_of(given) and not _is_batch_of_one(given, form):
         given = [given]
     if axes_of(given) < 2:
         convert(given, label)  # which has a better word for what is no array at all
@@ -271,16 +271,16 @@ def per_step(given: Any, framing: Framing, single: bool, convert: Convert, label
             "sequence, end the net with SequencePool or a recurrent layer's last state."
         )
     if _is_list(given):
-        return real_steps(_rows_of_list(given, convert, label), framing, label)
-    return real_steps(_rows_of_array(convert(given, label)), framing, label)
+        return real_steps(_rows_of_list(given, convert, label), form, label)
+    return real_steps(_rows_of_array(convert(given, label)), form, label)
 
 
-def _is_batch_of_one(given: Any, framing: Framing) -> bool:
-    return bool(len(given) == 1 and axes_of(given) > 1 and framing.lengths[0] > 1)
+def _is_batch_of_one(given: Any, form: SequenceForm) -> bool:
+    return bool(len(given) == 1 and axes_of(given) > 1 and form.lengths[0] > 1)
 
 
-def real_steps(rows: Ragged, framing: Framing, label: str) -> Ragged:
-    lengths, offsets, totals, _ = framing
+def real_steps(rows: Ragged, form: SequenceForm, label: str) -> Ragged:
+    lengths, offsets, totals, _ = form
     if len(rows) != len(lengths):
         raise ValueError(f"x has {len(lengths)} rows, but {label} has {len(rows)}.")
     if (is_unpadded := rows.lengths == lengths).all():

@@ -12,11 +12,11 @@ from jitnet.engine.lowering import costs_of, lower
 from jitnet.engine.placement import calls_in
 from jitnet.engine.plan import PLAIN, Action, Plan, Signal
 from jitnet.graph import Graph, Spec, as_image
-from jitnet.graph.timing import framing_of
+from jitnet.graph.timing import form_of
 from jitnet.runtime import Floats, Ints
 from jitnet.runtime.clock import STEP, new_clock
 from jitnet.runtime.jit import Calls
-from jitnet.support.ragged import Framing, Ragged
+from jitnet.support.ragged import Ragged, SequenceForm
 from jitnet.vol import Vol
 from jitnet.weights import Store
 
@@ -77,7 +77,7 @@ class PlainPasses:
         # As of the last forward pass. A sequence has a row for each real step.
         self.values, self.gradients = dict(self._values), dict(self._gradients)
         self.sequences: dict[str, Ragged] = {}
-        self.framings: dict[Hashable, Framing] = {}
+        self.forms: dict[Hashable, SequenceForm] = {}
         self._gives_steps = any(y.spec.steps for y in self.outputs.values())
         self.losses: dict[Any, Any] = {}  # what `Net` has made to score these outputs
         self.own_floats = plan.floats
@@ -117,21 +117,21 @@ class PlainPasses:
         """The buffers have room for more steps than this batch has."""
         for name, y in self.outputs.items():
             if y.spec.steps:
-                self.framings[name] = framing_of(y.spec, self.sequences, self.plan.batch.rows)
-                steps = self.framings[name].lengths.sum()
+                self.forms[name] = form_of(y.spec, self.sequences, self.plan.batch.rows)
+                steps = self.forms[name].lengths.sum()
                 self.values[name] = self._values[name][:steps]
                 self.gradients[name] = self._gradients[name][:steps]
 
     def as_vol_holds(self, name: Hashable, rows: Floats) -> Floats:
         """Return an output's values or gradients with a row for each sample."""
-        framing = self.framings.get(name)
-        return rows if framing is None else framing.as_grid().framed(rows)
+        form = self.forms.get(name)
+        return rows if form is None else form.as_grid().filled_with(rows)
 
     def real_steps(self, name: Hashable, flat: Floats) -> Floats:
         """Undo `as_vol_holds`."""
-        if (framing := self.framings.get(name)) is None:
+        if (form := self.forms.get(name)) is None:
             return flat
-        return flat.reshape(-1, self.outputs[name].size)[framing.as_grid().places()]
+        return flat.reshape(-1, self.outputs[name].size)[form.as_grid().places()]
 
     def set_gradients(self, dys: Mapping[Hashable, NDArray[Any]]) -> None:
         """Give the outputs these gradients, and 0 if they have none."""

@@ -9,7 +9,7 @@ from jitnet.graph.graph import Graph
 from jitnet.graph.spec import Spec
 from jitnet.kernels.sequence.steps import Slide, output_steps
 from jitnet.runtime import Ints
-from jitnet.support.ragged import Framing, Ragged
+from jitnet.support.ragged import Ragged, SequenceForm
 
 
 def _slid(lengths: Any, spec: Spec) -> Ints:
@@ -24,16 +24,16 @@ def lengths_of(spec: Spec, xs: Mapping[str, Ragged], rows: int) -> Ints:
     return _slid(xs[spec.timeline[0]].lengths, spec)
 
 
-def framing_of(spec: Spec, xs: Mapping[str, Ragged], rows: int) -> Framing:
+def form_of(spec: Spec, xs: Mapping[str, Ragged], rows: int) -> SequenceForm:
     """Where a layer has changed the number of steps, any padding comes last."""
     if spec.is_cut_from_sample:
         lengths = lengths_of(spec, xs, rows)
-        return Framing(lengths, np.zeros_like(lengths), lengths, is_list=False)
-    given = xs[spec.timeline[0]].framing
+        return SequenceForm(lengths, np.zeros_like(lengths), lengths, is_list=False)
+    given = xs[spec.timeline[0]].form
     if len(spec.timeline) == 1:
         return given
     lengths, totals = _slid(given.lengths, spec), _slid(given.totals, spec)
-    return Framing(lengths, np.zeros_like(lengths), totals, given.is_list)
+    return SequenceForm(lengths, np.zeros_like(lengths), totals, given.is_list)
 
 
 class Timing:

@@ -92,12 +92,12 @@ def checked_gradients(
 
 def _step_gradients(passes: PlainPasses, name: str, given: Any, single: bool, label: str) -> Array:
     """They come in the form that x had, or flat, as the output Vol's `dw` is."""
-    framing, depth = passes.framings[name], passes.outputs[name].size
-    grid = len(framing.totals), int(framing.totals.max()), depth
+    form, depth = passes.forms[name], passes.outputs[name].size
+    grid = len(form.totals), int(form.totals.max()), depth
     as_vol_holds = (math.prod(grid),), (grid[0], 1, *grid[1:])
     if isinstance(given, np.ndarray) and given.shape in as_vol_holds:
         given, single = given.reshape(grid), False
-    steps = per_step(given, framing, single, as_numeric, label)
+    steps = per_step(given, form, single, as_numeric, label)
     if math.prod(steps.values.shape[1:]) != depth:
         raise ValueError(
             f"{label} has steps of shape {steps.values.shape[1:]}, but the output {(depth,)}."

@@ -595,7 +595,7 @@ class Net(Serving, Guarded):
         passes = PlainPasses(graph, self._store, PlainKey.of(xs, False), new_clock())
         passes.forward(xs)
         outputs = [
-            passes.framings[key].framed(rows.copy()) if key in passes.framings else rows.copy()
+            passes.forms[key].filled_with(rows.copy()) if key in passes.forms else rows.copy()
             for key, rows in passes.values.items()
         ]
         return [output[0] for output in outputs] if single else outputs
@@ -624,9 +624,9 @@ class Net(Serving, Guarded):
         passes, _ = self._tape.pending("Net")
         for name, head in self._signature.heads.items():
             gives_values = head.loss and head.loss.task == "values"  # compared with padded targets
-            if name in passes.framings and not (gives_values or self._fills_with_zeros(head)):
+            if name in passes.forms and not (gives_values or self._fills_with_zeros(head)):
                 are_logits = bool(head.link) and scored_output(passes.outputs, name) == name
-                grid = passes.framings[name].as_grid()
+                grid = passes.forms[name].as_grid()
                 steps = outputs[name].w.reshape(grid.totals.sum(), -1)
                 padding = np.delete(np.arange(len(steps)), grid.places())
                 steps[padding] = self._filler(name, are_logits)

@@ -9,7 +9,7 @@ from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.data.targets import as_labels
 from jitnet.errors import DivergenceError
-from jitnet.graph.timing import framing_of
+from jitnet.graph.timing import form_of
 from jitnet.layers.values import Input
 from jitnet.net import scoring
 from jitnet.net.fillers import LOWEST_SCORE, output_filler, with_label_filler
@@ -85,13 +85,13 @@ class Serving:
         """Give an output's rows the form that x had."""
         head = self._signature.heads[name]
         if head.spec.steps and (sequences := batch.sequences()):
-            framing = framing_of(head.spec, sequences, batch.rows)
+            form = form_of(head.spec, sequences, batch.rows)
             filler: Any = 0 if rows.dtype.kind == "O" else rows.dtype.type()
-            if framing.totals.sum() > len(rows) and not self._fills_with_zeros(head):
+            if form.totals.sum() > len(rows) and not self._fills_with_zeros(head):
                 rows, filler = (
                     with_label_filler(rows, head) if are_labels else (rows, self._filler(name))
                 )
-            rows = framing.framed(rows, filler)
+            rows = form.filled_with(rows, filler)
         elif head.spec.steps:  # made of an image, say, and so all equally long
             rows = rows.reshape(batch.rows, head.spec.steps, *rows.shape[1:])
         return rows[0] if single else rows

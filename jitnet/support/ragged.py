@@ -22,7 +22,7 @@ def covered(firsts: Counts, lengths: Counts) -> Counts:
     return np.asarray(shifts + np.arange(len(shifts)))
 
 
-class Framing(NamedTuple):
+class SequenceForm(NamedTuple):
     """The form that a user's sequences had: their real steps, the padding before, and all steps."""
 
     lengths: Counts
@@ -30,14 +30,14 @@ class Framing(NamedTuple):
     totals: Counts
     is_list: bool
 
-    def as_grid(self) -> "Framing":
+    def as_grid(self) -> "SequenceForm":
         return self._replace(totals=np.full_like(self.totals, self.totals.max()), is_list=False)
 
     def places(self) -> Counts:
         """Return where the real steps are among all."""
         return covered(self.totals.cumsum() - self.totals + self.offsets, self.lengths)
 
-    def framed(self, steps: NDArray[Any], filler: Any = 0) -> Any:
+    def filled_with(self, steps: NDArray[Any], filler: Any = 0) -> Any:
         """Put real steps, which lie end to end, into this form. Padding gets the filler."""
         if (count := int(self.totals.sum())) != len(steps):
             real, steps = steps, np.full((count, *steps.shape[1:]), filler, steps.dtype)
@@ -80,11 +80,11 @@ class Ragged:
         return int(self.lengths.sum() * self.values.shape[1])
 
     @property
-    def framing(self) -> Framing:
+    def form(self) -> SequenceForm:
         lengths = self.lengths
         if self.padding is None:
-            return Framing(lengths, np.zeros_like(lengths), lengths, self.is_list)
-        return Framing(
+            return SequenceForm(lengths, np.zeros_like(lengths), lengths, self.is_list)
+        return SequenceForm(
             lengths, self.padding[:, 0], lengths + self.padding.sum(axis=1), self.is_list
         )
 

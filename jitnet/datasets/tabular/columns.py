@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.datasets.tabular.layout import CsvLayout
-from jitnet.datasets.tabular.text import GAPS, TRUTH_VALUES, Row, folded, is_gap, kind_of
+from jitnet.datasets.tabular.text import GAPS, TRUTH_VALUES, CsvRow, folded, is_gap, kind_of
 from jitnet.errors import FormatError
 from jitnet.support.arrays import FLOAT32_OVERFLOW, LARGEST_EXACT_INTEGER
 from jitnet.support.notation import ISO_DATE, OTHER_MARK, moments, quantity_of, readings
@@ -38,10 +38,12 @@ _PLACEHOLDER = re.compile(r"\W+|#[A-Z/0]+[!?]")  # such as - and #DIV/0!
 class Sheet:
     """The cells of some `columns`, in long strings so that few are Python objects at a time."""
 
-    def __init__(self, layout: CsvLayout, columns: list[int], wanted: Callable[[Row], bool] | None):
+    def __init__(
+        self, layout: CsvLayout, columns: list[int], wanted: Callable[[CsvRow], bool] | None
+    ):
         self.layout, self.lines = layout, array("q")
         self.pieces: dict[int, list[str]] = {column: [] for column in columns}
-        self._suspects, last = layout.sample[:1], list[Row]()  # where a total or a note may be
+        self._suspects, last = layout.sample[:1], list[CsvRow]()  # where a total or a note may be
         rows = filter(wanted, self._rows())
         while block := list(islice(rows, max(32, _BLOCK_CELLS // layout.columns.stop))):
             lines, cells = zip(*block, strict=True)
@@ -82,7 +84,7 @@ class Sheet:
                 cause = f"{reprlib.repr(cell)} seems to begin a row of totals or a note"
                 raise self.error(f"{cause}; for a sample, pass keep_lines=[{line}]", line, column)
 
-    def _rows(self) -> Iterator[Row]:
+    def _rows(self) -> Iterator[CsvRow]:
         layout = self.layout
         start, stop, first = layout.columns.start, layout.columns.stop, layout.sample[0].line
         # Files that were joined end to end repeat their header.

@@ -7,7 +7,7 @@ from statistics import mode
 
 import numpy as np
 
-from jitnet.datasets.tabular.text import CsvText, Row, counts_up, folded, is_gap, kind_of
+from jitnet.datasets.tabular.text import CsvRow, CsvText, counts_up, folded, is_gap, kind_of
 from jitnet.support.arrays import INDEX_NAME
 from jitnet.support.notation import readings
 
@@ -75,25 +75,25 @@ class CsvLayout:
     def cells(self, column: int) -> list[str]:
         return [row.at(column) for row in self.sample]
 
-    def _kind(self, rows: list[Row], column: int) -> str:
+    def _kind(self, rows: list[CsvRow], column: int) -> str:
         cells = [cell for row in rows if not is_gap(cell := row.at(column), self._gaps)]
         kinds = Counter(kind_of(cell) for cell in cells if any(map(str.isalnum, cell)))
         usual = max(["word", *kinds], key=kinds.__getitem__)
         return "quantity" if usual == "number" and kinds["quantity"] else usual
 
-    def _has_value(self, row: Row) -> bool:
+    def _has_value(self, row: CsvRow) -> bool:
         """Tell data from headings, among which a date or 400 nm may stand above plain numbers."""
         kinds = enumerate(map(kind_of, row.cells))
         return any(kind in ("number", self.valued.get(column)) for column, kind in kinds)
 
-    def _is_title(self, row: Row, values: set[str]) -> bool:
+    def _is_title(self, row: CsvRow, values: set[str]) -> bool:
         """Tell a title from a row that has lost its numbers, whose label would be in `values`."""
         first, *_ = filled = row.filled()
         is_cell = row.at(first) in values or is_gap(row.at(first), self._gaps)
         is_data = is_cell or first > self.columns.start or self._has_value(row)
         return row.is_comment() or not (is_data or len(filled) == len(self.columns))
 
-    def _row_of_headings(self, rows: list[Row]) -> Row | None:
+    def _row_of_headings(self, rows: list[CsvRow]) -> CsvRow | None:
         """Find the row that best heads the columns of values. The last of `rows` is data."""
         ranks = {}
         for index, row in enumerate(rows[:-1]):
@@ -145,7 +145,7 @@ class CsvLayout:
             or (len(rest) > 2 and (stands_apart or heads_classes))
         )
 
-    def _start_under(self, header: Row, rows: list[Row]) -> None:
+    def _start_under(self, header: CsvRow, rows: list[CsvRow]) -> None:
         for row in rows[: rows.index(header)]:
             if len(row.filled()) > 1 and all(kind_of(row.at(c)) == "number" for c in row.filled()):
                 raise self.text.error("numbers above the header; see skip_lines=", row.line)
@@ -159,7 +159,7 @@ class CsvLayout:
         if len(cells) < self.columns.stop:
             cause = f"the header, on line {header.line}, has only {len(cells)} cells; see header="
             raise self.text.error(cause, self.sample[0].line, len(cells))
-        self.header = Row(header.line, cells)
+        self.header = CsvRow(header.line, cells)
         used = [*self.columns, *self.header.filled()]
         self.columns = range(min(used), max(used) + 1)
 
@@ -168,7 +168,7 @@ def _value(cell: str) -> float:
     return next(iter(readings(cell)[0].values()), np.nan)
 
 
-def _row_with_names(rows: list[Row], names: Sequence[str]) -> Row | None:
+def _row_with_names(rows: list[CsvRow], names: Sequence[str]) -> CsvRow | None:
     """Find the last row with a heading that the caller expects. A title may hold one too."""
     wanted = set(map(folded, names))
     named = [r for r in rows if len(r.filled()) > 1 and not wanted.isdisjoint(map(folded, r.cells))]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from jitnet.datasets.tabular.columns import CsvColumn, Notation, Sheet, find_decimal_mark
 from jitnet.datasets.tabular.layout import CsvLayout, features_of, positions
-from jitnet.datasets.tabular.text import GAPS, CsvText, Row, folded, is_gap
+from jitnet.datasets.tabular.text import GAPS, CsvRow, CsvText, folded, is_gap
 from jitnet.support.notation import DATE_ORDERS
 
 Key = int | str  # a column's index or name
@@ -123,7 +123,7 @@ def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]
     features = features_of(layout, labels, dropped, mixed)
     verbatim += labels if options.text_labels else []
 
-    def has_labels(row: Row) -> bool:
+    def has_labels(row: CsvRow) -> bool:
         missing = named_gaps if options.text_labels else gaps
         return not any(is_gap(row.cells[column].strip(), missing) for column in labels)
 

@@ -31,7 +31,7 @@ _SNIFFED_CHARACTERS = 1 << 14
 _CHUNK_BYTES = 1 << 20
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int  # from 1, as editors count
     cells: list[str]
 
@@ -66,26 +66,26 @@ class CsvText:
                 cause += ". If two tabs in a row only line up the columns, pass delimiter=' '"
         return FormatError(f"{place}: {cause}.")
 
-    def rows(self, first_line: int = 1) -> Iterator[Row]:
+    def rows(self, first_line: int = 1) -> Iterator[CsvRow]:
         lines = self._without_stray_spaces(self._lines())
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         line = 1
         try:
             for cells in reader:
                 if line >= first_line and any(map(str.strip, cells)):
-                    yield Row(line, cells)
+                    yield CsvRow(line, cells)
                 line = reader.line_num + 1
         except csv.Error as error:
             cause = f"a quote is unclosed or misplaced, or a cell is too long ({error})"
             raise self.error(cause, line) from None
 
-    def first_rows(self) -> list[Row]:
+    def first_rows(self) -> list[CsvRow]:
         """Return enough rows to judge the layout by, with their cells stripped."""
-        rows: list[Row] = []
+        rows: list[CsvRow] = []
         for line, cells in self.rows():
             if self.delimiter == " " and cells[0] == "#":
                 cells[:2] = [" ".join(cells[:2])]  # The mark of a comment is not a column.
-            rows.append(Row(line, [cell.strip() for cell in cells]))
+            rows.append(CsvRow(line, [cell.strip() for cell in cells]))
             if len(rows) >= (200 if len(cells) < 100 else 20):
                 break
         return rows
