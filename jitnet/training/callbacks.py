@@ -68,8 +68,8 @@ class Callback(Configured):
     def _join(self, callbacks: list["Callback"]) -> None:
         """Called before `on_fit_begin`, with all the callbacks of that fit."""
 
-    def _on_pause(self, trainer: "Trainer") -> None:
-        """Called whenever Python has its turn, about ten times a second."""
+    def _on_run_end(self, trainer: "Trainer") -> None:
+        """Called after each run of compiled steps, about ten times a second."""
 
     def _on_settled(self, trainer: "Trainer") -> None:
         """Called once any later callbacks have seen the end of an epoch, or of the fit."""
@@ -192,7 +192,7 @@ class EarlyStopping(Callback):
         self._epoch, self._started, self._is_running = 0, time.monotonic(), True
         self._best_arrays: dict[int | str, Floats] | None = None
 
-    def _on_pause(self, trainer: "Trainer") -> None:
+    def _on_run_end(self, trainer: "Trainer") -> None:
         if self.time_limit is not None and time.monotonic() - self._started >= self.time_limit:
             self._stop(trainer, "time_limit")
 
@@ -415,11 +415,12 @@ class CallbackList:
     def judge_weights_by(self, name: str, default: str) -> bool:
         return any(each._judges_weights_by(default) == name for each in self._callbacks)
 
-    def pause(self, score: float) -> None:
+    def end_run(self, score: float) -> None:
+        """A run is one step if any callback is `of_steps`, and `score` is then that step's."""
         for callback in self.of_steps:
             callback.on_step_end(self._trainer, score)
         for callback in self._callbacks:
-            callback._on_pause(self._trainer)
+            callback._on_run_end(self._trainer)
 
     def end_epoch(self, logs: Logs) -> None:
         def tell(callback: Callback) -> None:

@@ -1,6 +1,6 @@
 """One call of `Trainer.fit`.
 
-`on_arrays` or `on_batches` checks the data, and lets the net learn its columns and scales. `_run`
+`on_arrays` or `on_batches` checks the data, and lets the net learn its columns and scales. `_train`
 then goes through the epochs. In each, the Learner takes runs of steps, between which the callbacks
 have their turn. `_end_epoch` validates, and adds to the history.
 """
@@ -50,7 +50,7 @@ class Fit:
         require_distinct_logs(self.net._signature)
         self.metrics, self.kept_batches = metrics, KeptBatches()
         self.validation: Validation | None = None
-        self.epoch, self.rows = 0, 0
+        self.epoch, self.rows_done = 0, 0  # the epochs of this fit, and the rows of this epoch
         self.sums = np.zeros((2, len(self.net._signature.scored)))  # each head's loss, and count
 
     def on_arrays(
@@ -86,7 +86,7 @@ class Fit:
         learn_standardization(net._graph, samples.inputs())
         self.kept_batches.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
-        self._run(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)
+        self._train(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)
 
     def on_batches(self, batches: Any, class_weight: object, validation: object) -> None:
         net = self.net
@@ -121,13 +121,15 @@ class Fit:
             self.kept_batches = KeptBatches()
             with read_ahead(batches) as ready:
                 self._epoch_on_batches(checked(ready))
-            if not self.rows:
+            if not self.rows_done:
                 raise ValueError(
                     f"No data came in epoch {self.epoch + 1}: the iterable is empty, or is a "
                     "generator that has been used up."
                 )
 
-        self._run(epoch, self.epochs * len(batches) if isinstance(batches, list | tuple) else None)
+        self._train(
+            epoch, self.epochs * len(batches) if isinstance(batches, list | tuple) else None
+        )
 
     # Before the first step
 
@@ -174,12 +176,12 @@ class Fit:
 
     # The loop
 
-    def _run(self, train_epoch: Callable[[], None], steps: int | None) -> None:
+    def _train(self, train_epoch: Callable[[], None], steps: int | None) -> None:
         self.learner.history, self.learner.is_stopping = History(), False
         self.callbacks.begin_fit(self._fingerprint)
         with progress_bar(self.wants_progress, steps) as self.progress:
             while self._goes_on():
-                self.rows, self.sums[:] = 0, 0
+                self.rows_done, self.sums[:] = 0, 0
                 train_epoch()
                 self._end_epoch()
         self.callbacks.end_fit()
@@ -206,28 +208,30 @@ class Fit:
         learner, batch_size = self.learner, self.learner.settings.batch_size
         columns: dict[int, tuple[Column, ...]] = {}  # by the size of a batch
         for block, block_order in data.blocks(order, batch_size):
-            before = self.rows
-            while left := block.rows - (start := self.rows - before):
+            before = self.rows_done
+            while left := block.rows - (start := self.rows_done - before):
                 if (size := min(batch_size, left)) not in columns:
                     columns[size] = data.columns_for(size)
                 # Asked for anew, since callbacks may change the settings.
-                step = learner.program_for(columns[size], size, size)
+                program = learner.program_for(columns[size], size, size)
                 most = 1 if self.callbacks.of_steps else left // size
                 report = functools.partial(self._add_results, size)
-                self.callbacks.pause(learner.run(step, block, block_order, start, most, report))
+                self.callbacks.end_run(
+                    learner.run(program, block, block_order, start, most, report)
+                )
                 if learner.is_stopping:
                     return
 
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         for data in batches:
-            step = self.learner.program_for(data.columns_for(data.rows), data.rows, data.rows)
+            program = self.learner.program_for(data.columns_for(data.rows), data.rows, data.rows)
             report = functools.partial(self._add_results, data.rows)
-            self.callbacks.pause(self.learner.step(step, data.arrays, report))
+            self.callbacks.end_run(self.learner.step(program, data.arrays, report))
             if self.learner.is_stopping:
                 return
 
     def _add_results(self, batch_size: int, results: Doubles) -> None:
-        self.rows += batch_size * len(results)
+        self.rows_done += batch_size * len(results)
         terms = results[:, 2:].reshape(len(results), *self.sums.shape).copy()
         terms[:, 0] *= terms[:, 1]
         # Added one by one, so that the runs' lengths do not show in the rounding.
@@ -248,7 +252,7 @@ class Fit:
 
     def _epoch_scores(self) -> Scores:
         scores = Scores(heads := self.net._signature.scored)
-        scores.merge(self.rows, dict(zip(heads, self.sums.T, strict=True)), {})
+        scores.totals.update(zip(heads, self.sums.T.tolist(), strict=True))
         return scores
 
     def _loss_now(self) -> float:

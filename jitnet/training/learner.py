@@ -1,6 +1,5 @@
 """Taking steps safely: many in one compiled call, and none that is not finite."""
 
-import functools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -12,18 +11,19 @@ import numpy as np
 from jitnet.data import Array, Batch, Column, Signature, batch_of
 from jitnet.data.checks import checked_batch
 from jitnet.data.inputs import SourceShape
-from jitnet.engine import Prepared, Workspace
+from jitnet.engine import MemoryBlock, Prepared, Workspace
 from jitnet.errors import DivergenceError
 from jitnet.kernels.step import lazy
 from jitnet.kernels.step.updates import Adjustments
 from jitnet.net import Net
+from jitnet.net.assembly import Model
 from jitnet.runtime import Doubles, Floats, Ints
 from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT, STEP, TAKEN, UPDATED, new_clock
 from jitnet.support import arguments
 from jitnet.training.augment import Augment
 from jitnet.training.history import History
 from jitnet.training.optimizers import Optimizer
-from jitnet.training.step_program import LoneUpdate, StepKey, StepProgram, scored_graph
+from jitnet.training.step_program import StepKey, StepProgram, UpdateProgram, scored_graph
 from jitnet.training.update import OptimizerState, UsedRows
 
 Report = Callable[[Doubles], None]  # is given each step's row of `OptimizerState.results`
@@ -75,7 +75,8 @@ class Learner:
     def __init__(self, net: Net, optimizer: Optimizer) -> None:
         self.net, self.optimizer, self.settings = net, optimizer, Settings()
         self.parameters, self.clock = net._parameters, new_clock(net.seed)
-        weights = np.array([head.weight for head in net._signature.scored.values()])
+        heads = net._signature.scored
+        weights = np.array([head.weight for head in heads.values()])
         self.state = OptimizerState(self.parameters, optimizer._rule, self.clock, weights)
         self.epochs, self.history, self.is_stopping = 0, History(), False
         # What callbacks leave for the next fit, and a fingerprint of the data that they judged on.
@@ -86,7 +87,8 @@ class Learner:
         self.has_early_rules = False
         # The update itself saves what it overwrites.
         self._saved = [(live, np.empty_like(live)) for live in (self.parameters.state, self.clock)]
-        reached = {id(owner) for _, node in scored_graph(net).steps for owner in node.owners}
+        nodes = scored_graph(net._graph, heads).steps
+        reached = {id(owner) for _, node in nodes for owner in node.owners}
         arrays = enumerate(self.parameters.segments)
         self._unreached = frozenset(n for n, a in arrays if id(a.owners[-1]) not in reached)
         self.use_programs(StepProgram)
@@ -142,14 +144,14 @@ class Learner:
     # Programs
 
     def use_programs(self, kind: Callable[..., StepProgram]) -> None:
-        self._new_program = functools.partial(kind, self.net, self.state, Prepared())
+        self._kind_of_program, self._prepared = kind, Prepared()
         self._forget_programs()
 
     def _forget_programs(self) -> None:
         self._followed_layers: object = None
         self._followed_settings: object = None
         self._programs: Workspace[StepProgram] = Workspace()
-        self._lone_updates: Workspace[LoneUpdate] = Workspace()
+        self._update_programs: Workspace[UpdateProgram] = Workspace()
 
     def program_for(
         self, columns: tuple[Column, ...], rows: int, own_rows: int, any_masked: bool = False
@@ -159,6 +161,11 @@ class Learner:
         # A plain tuple finds a StepKey too, and is made in a fraction of the time.
         key = (rows, own_rows, columns, *self._options, not self.has_early_rules, any_masked)
         return self._programs.kept.get(key) or self._programs.get(StepKey(*key), self._new_program)
+
+    def _new_program(self, key: StepKey, block: MemoryBlock) -> StepProgram:
+        net = self.net
+        model = Model(net._graph, net._store, net._signature.scored, self._prepared)
+        return self._kind_of_program(model, self.state, key, block)
 
     def layer_settings(self) -> list[tuple[bool, float, float]]:
         return [(p.trainable, p.lr_multiplier, p.penalty_multiplier) for p in self.net._parts]
@@ -196,18 +203,18 @@ class Learner:
 
     def step(
         self,
-        step: StepProgram,
+        program: StepProgram,
         arrays: Sequence[Array],
         report: Report | None = None,
         first_row: int = 0,
     ) -> float:
         """Take one step on these rows, and return its score."""
-        step.feed.load(step.program, arrays)
-        return self._take_steps(step, 1, 0, first_row, report)
+        program.load(arrays)
+        return self._take_steps(program, 1, 0, first_row, report)
 
     def run(
         self,
-        step: StepProgram,
+        program: StepProgram,
         batch: Batch,
         order: Ints,
         start: int,
@@ -216,28 +223,29 @@ class Learner:
         first_row: int = 0,
     ) -> float:
         """Take up to `most` steps on flat data, from `start` in its order. Return a score."""
-        step.feed.point(step.program, batch.arrays, order)
-        return self._take_steps(step, step.run_length(most), start, first_row, report)
+        program.point(batch.arrays, order)
+        return self._take_steps(program, program.run_length(most), start, first_row, report)
 
     def apply_gradients(self) -> None:
         """Take one step from the net's gradient as it stands."""
         rows = self.settings.batch_size
         self._follow_settings(rows, left_alone=frozenset())
         _, clips_norm, _, trainable = self._options
-        new_update = functools.partial(LoneUpdate, self.net, self.state)
-        self._take_steps(
-            self._lone_updates.get((rows, clips_norm, trainable), new_update), 1, 0, 0, None
+        program = self._update_programs.get(
+            (rows, clips_norm, trainable),
+            lambda *_: UpdateProgram(self.net._graph, self.state, rows, clips_norm),
         )
+        self._take_steps(program, 1, 0, 0, None)
 
     def _take_steps(
         self,
-        step: StepProgram | LoneUpdate,
+        program: StepProgram | UpdateProgram,
         count: int,
         start: int,
         first_row: int,
         report: Report | None,
     ) -> float:
-        clock, results, used_rows = self.clock, self.state.results, step.update.used_rows
+        clock, results, used_rows = self.clock, self.state.results, program.update.used_rows
         if used_rows or self.net._alert.listed != ():
             self._begin_lazy_run(used_rows)
         self.state.rates[:count] = self._rates(count)
@@ -247,21 +255,21 @@ class Learner:
             saved[...] = live
         try:
             started = time.perf_counter()
-            step.run(count)
-            step.seconds = (time.perf_counter() - started) / count
+            program.run(count)
+            program.seconds = (time.perf_counter() - started) / count
             finite = int(clock[TAKEN])
             if finite < count:
-                self._undo(step)
+                self._undo(program)
                 self._begin_lazy_run(used_rows)
-                step.run(finite)
+                program.run(finite)
         except BaseException:
-            if step.update.is_tried and clock[TAKEN]:  # the step is whole, and it stays
+            if program.update.is_tried and clock[TAKEN]:  # the step is whole, and it stays
                 self.net._note_training()
             else:
-                self._undo(step)
+                self._undo(program)
             raise
         finally:
-            step.release()
+            program.release()
         if finite:
             self.net._note_training()
             if report:
@@ -295,12 +303,12 @@ class Learner:
                 arguments.real(rate, f"The schedule's rate at step {number}", least=0)
         return rates
 
-    def _undo(self, step: StepProgram | LoneUpdate) -> None:
+    def _undo(self, program: StepProgram | UpdateProgram) -> None:
         try:
             if self.clock[UPDATED]:
-                step.update.undo()
+                program.update.undo()
             for live, saved in self._saved:
                 live[...] = saved
         except KeyboardInterrupt:  # a second Ctrl-C must not leave half a step
-            self._undo(step)
+            self._undo(program)
             raise

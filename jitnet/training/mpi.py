@@ -16,7 +16,6 @@ from jitnet.data.table_input import Table
 from jitnet.engine import Action, Plan
 from jitnet.errors import DivergenceError
 from jitnet.layers import Gather
-from jitnet.net import Net
 from jitnet.net.scoring import Scores
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.clock import HALT, SEED
@@ -25,8 +24,7 @@ from jitnet.support.configured import without_addresses
 from jitnet.training.fit import Fit
 from jitnet.training.learner import Learner, Report, arrays_of
 from jitnet.training.ranks import Disagreement, Purpose, Ranks, ranks_of
-from jitnet.training.step_program import StepKey, StepProgram
-from jitnet.training.update import OptimizerState
+from jitnet.training.step_program import StepProgram
 from jitnet.training.validation import NO_VALIDATION, logs_of
 
 RUN_OUT = -1  # in place of a number of rows, from a rank whose batches have ended
@@ -86,12 +84,9 @@ def _hand_out_progress(learner: Learner, ranks: Ranks, purpose: Purpose) -> None
 class SharedStepProgram(StepProgram):
     """A step with an all-reduce between its gradient and its update."""
 
-    def __init__(self, ranks: Ranks, net: Net, state: OptimizerState, *arguments: Any) -> None:
+    def __init__(self, ranks: Ranks, *arguments: Any) -> None:
         self._ranks = ranks
-        self._grads = [
-            state.parameters.grads[state.span(*s)] for s in state.stretches(state.learns)
-        ]
-        super().__init__(net, state, *arguments, counter=self._counter)
+        super().__init__(*arguments, counter=self._counter)  # type: ignore[misc]
 
     def run_length(self, most: int) -> int:
         return most  # the ranks have agreed on it
@@ -100,28 +95,30 @@ class SharedStepProgram(StepProgram):
         """Return what adds up a head's pixels or steps over all ranks."""
         return lambda: total.fill(self._ranks.roll_call(Purpose.TAKING_A_STEP, own[0]).sum())
 
-    def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
+    def _gradient(self, plan: Plan) -> tuple[list[Action], Floats]:
+        key, heads, parameters = self.key, self.model.heads, self.state.parameters
         if key.lazy:
             raise Disagreement(
                 "lazy=True cannot be used under MPI, whose ranks add up the gradient of every row. "
                 "Set trainer.lazy = False, or train in one process."
             )
-        plan.disturbed.update(address(weights.grads) for weights in net._store.values())
+        plan.disturbed.update(address(weights.grads) for weights in self.model.store.values())
         if key.own_rows:
-            own_actions, own_losses = super()._gradient(net, key, plan)
+            own_actions, own_losses = super()._gradient(plan)
         else:
             none, own_losses = np.zeros(1, np.int64), NOTHING
             own_actions = [
-                self._counter(none, self.counts[number : number + 1])
-                for number, head in enumerate(net._signature.scored.values())
+                self._counter(none, self.feed.counts[number : number + 1])
+                for number, head in enumerate(heads.values())
                 if key.counts_anew(head)
             ]
         share, clock = np.float32(key.own_rows / key.rows), plan.clock
-        heads = len(net._signature.scored)
-        state, ends = net._parameters.state, np.cumsum([grads.size for grads in self._grads])
-        message, state_before = np.zeros(ends[-1] + state.size + heads, np.float32), state.copy()
-        *gradients, state_change, loss = np.split(message, [*ends, -heads])
-        pairs = list(zip(self._grads, gradients, strict=True))
+        spans = [self.state.span(*each) for each in self.state.stretches(self.state.learns)]
+        state, ends = parameters.state, np.cumsum([span.stop - span.start for span in spans])
+        message = np.zeros(ends[-1] + state.size + len(heads), np.float32)
+        *pieces, state_change, loss = np.split(message, [*ends, -len(heads)])
+        pairs = [(parameters.grads[span], sent) for span, sent in zip(spans, pieces, strict=True)]
+        state_before = np.empty_like(state)
 
         @np.errstate(all="ignore")  # the update finds whatever is not finite, on every rank
         def add_up() -> None:
@@ -130,7 +127,7 @@ class SharedStepProgram(StepProgram):
                     np.multiply(grads, share, out=sent)
                 # Averaging the change, not the state, leaves constants exactly as they are.
                 np.multiply(state - state_before, share, out=state_change)
-                sums = own_losses.reshape(heads, -1).sum(axis=1, dtype=np.float64)
+                sums = own_losses.reshape(len(heads), -1).sum(axis=1, dtype=np.float64)
                 loss[:] = np.nan if clock[HALT] else sums
             else:
                 message[:] = 0
@@ -231,15 +228,13 @@ class SharedFit(Fit):
 
     def _target_scales(self, batches: Iterable[Batch]) -> dict[str, Any]:
         """All take those of the first rank that has any."""
-        if not self.net._unscaled:
-            return {}
         answers = self.ranks.exchange(Purpose.CALLING_FIT, super()._target_scales(batches))
         return next(filter(None, answers), {})
 
-    def _run(self, train_epoch: Callable[[], None], steps: int | None) -> None:
+    def _train(self, train_epoch: Callable[[], None], steps: int | None) -> None:
         agree(self.learner, self.ranks, Purpose.CALLING_FIT, **self.facts)
         self._share_validation()
-        super()._run(train_epoch, steps)
+        super()._train(train_epoch, steps)
         # A callback may have restored weights, or be writing a file, on rank 0 alone.
         agree(self.learner, self.ranks, Purpose.BETWEEN_EPOCHS)
 
@@ -259,20 +254,24 @@ class SharedFit(Fit):
         learner, ranks = self.learner, self.ranks
         batch_size, in_place = learner.settings.batch_size, data.is_flat()
         columns_for = cache(data.columns_for)
-        while left := data.rows - self.rows:
+        while left := data.rows - self.rows_done:
             size = min(batch_size, left)
-            own = shares(self.rows, self.rows + size, ranks.size)[ranks.rank]
-            step = learner.program_for(columns_for(size), size, own.stop - own.start)
-            most = step.affordable(left // size) if in_place and not self.callbacks.of_steps else 1
+            own = shares(self.rows_done, self.rows_done + size, ranks.size)[ranks.rank]
+            program = learner.program_for(columns_for(size), size, own.stop - own.start)
+            most = (
+                program.affordable(left // size) if in_place and not self.callbacks.of_steps else 1
+            )
             mosts, stopping = ranks.roll_call(Purpose.TAKING_A_STEP, most, learner.is_stopping)
-            if stopping.any() and self.rows:
+            if stopping.any() and self.rows_done:
                 return
             # A step moves the cursor by the whole batch, and so to this rank's rows of the next.
             source = data, order, own.start
             if not in_place:
                 source = data.take(order[own] if order.size else own).flat(), order[:0], 0
-            report, first_row = partial(self._add_results, size), own.start - self.rows
-            self.callbacks.pause(learner.run(step, *source, int(mosts.min()), report, first_row))
+            report, first_row = partial(self._add_results, size), own.start - self.rows_done
+            self.callbacks.end_run(
+                learner.run(program, *source, int(mosts.min()), report, first_row)
+            )
 
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         """Step until every rank's batches have ended, or any rank has been told to stop."""
@@ -282,17 +281,13 @@ class SharedFit(Fit):
             offer = (RUN_OUT, False) if own is None else (own.rows, own.is_masked)
             answers = ranks.roll_call(Purpose.TAKING_A_STEP, *offer, learner.is_stopping)
             offers, masked, stopping = answers
-            if offers.max() == RUN_OUT or (stopping.any() and self.rows):
+            if offers.max() == RUN_OUT or (stopping.any() and self.rows_done):
                 return
             rows = [max(offer, 0) for offer in offers.tolist()]
             if any(rows):
-                shared = (
-                    own or Batch(),
-                    rows,
-                    bool(masked.any()),
-                    partial(self._add_results, sum(rows)),
-                )
-                self.callbacks.pause(take_step(learner, ranks.rank, *shared))
+                report, any_masked = partial(self._add_results, sum(rows)), bool(masked.any())
+                score = take_step(learner, ranks.rank, own or Batch(), rows, any_masked, report)
+                self.callbacks.end_run(score)
 
     def _share_validation(self) -> None:
         """Keep a share of validation data that all ranks hold, and all of this rank's own."""

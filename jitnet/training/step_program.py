@@ -1,7 +1,8 @@
 """One training step as a program: gather, forward, loss, backward, update."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from jitnet.engine import (
     Action,
     MemoryBlock,
     Plan,
-    Prepared,
     Program,
     Signal,
     costs_of,
@@ -23,13 +23,12 @@ from jitnet.engine.tape import PlainRun
 from jitnet.graph import Graph, Spec
 from jitnet.kernels.losses import count_kept
 from jitnet.losses import Truth
-from jitnet.net import Net
 from jitnet.net.assembly import Feed, Model, assemble, new_plan
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 from jitnet.training.augment import Augment
-from jitnet.training.update import MOST_STEPS, OptimizerState, Update
+from jitnet.training.update import MOST_STEPS, LazyRows, OptimizerState, Update
 
 RUN_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 USUAL_STEPS = 16  # of a sequence, for what must not depend on the data
@@ -57,14 +56,14 @@ class StepKey(NamedTuple):
         return bool(head.spec.steps or (self.counts_kept and (is_masked or is_shifted)))
 
 
-def scored_graph(net: Net) -> Graph:
-    """Return the part of a net that its losses read."""
-    return net._graph.giving({name: net._graph.outputs[name] for name in net._signature.scored})
+def scored_graph(graph: Graph, heads: Iterable[str]) -> Graph:
+    """Return the part of a net that the losses of these heads read."""
+    return graph.giving({name: graph.outputs[name] for name in heads})
 
 
-def _update_cuts(net: Net, rows: int) -> Cuts:
+def _update_cuts(graph: Graph, rows: int) -> Cuts:
     """Cut by the whole batch, so that processes which share it all round alike."""
-    costs = [cost.times(USUAL_STEPS) if cost.along else cost for cost in costs_of(net._graph)]
+    costs = [cost.times(USUAL_STEPS) if cost.along else cost for cost in costs_of(graph)]
     return Cuts(rows, costs, gradients=True)
 
 
@@ -123,29 +122,32 @@ class TrainingFeed(Feed):
 
 
 class StepProgram:
+    """Give it one batch with `load`, or `point` it at many. Then `run` takes so many steps."""
+
     def __init__(
         self,
-        net: Net,
+        model: Model,
         state: OptimizerState,
-        prepared: Prepared,
         key: StepKey,
         block: MemoryBlock,
         counter: Counter | None = None,
     ) -> None:
+        self.model, self.state, self.key = model, state, key
         self.seconds: float | None = None  # what one step took, when last timed
-        self._model = model = Model(net._graph, net._store, net._signature.scored, prepared)
         plan = new_plan(model, TRAINING, key.own_rows or 1, key.columns, state.clock)
-        self.feed = TrainingFeed(plan, key, model.heads, counter)
-        self.counts = self.feed.counts
-        lazy_tables = self._lazy_tables(net, state, key, plan) if key.lazy else {}
-        gradient, losses = self._gradient(net, key, plan)
-        self.update = Update(state, True, lazy_tables, plan.node())
-        cuts = _update_cuts(net, key.rows)
-        update = self.update.actions(cuts, key.clips_norm, losses, self.counts, key.rows)
-        self.program = Program([*gradient, *update], plan, block)
-        self.own_floats = self.program.own_floats
-        self.run: Callable[[int], None] = self.program.run
-        self.release = self.program.release
+        self.feed = feed = TrainingFeed(plan, key, model.heads, counter)
+        tables = self._lazy_tables(plan) if key.lazy else {}
+        gradient, losses = self._gradient(plan)
+        lazy_rows = [LazyRows(state, *table, plan.node()) for table in tables.items()]
+        self.update, cuts = (
+            Update(state, lazy_rows, may_try=True),
+            _update_cuts(model.graph, key.rows),
+        )
+        update = self.update.actions(cuts, key.clips_norm, losses, feed.counts, key.rows)
+        program = Program([*gradient, *update], plan, block)
+        self.own_floats, self.is_compiled = program.own_floats, program.is_compiled
+        self.load, self.point = partial(feed.load, program), partial(feed.point, program)
+        self.run, self.release = program.run, program.release
 
     def affordable(self, most: int) -> int:
         """Return how many steps, up to `most`, to take in one run."""
@@ -154,38 +156,34 @@ class StepProgram:
         return max(min(most, MOST_STEPS, int(RUN_SECONDS / (self.seconds or np.inf))), 1)
 
     def run_length(self, most: int) -> int:
-        return self.affordable(most) if self.program.is_compiled else 1
+        return self.affordable(most) if self.is_compiled else 1
 
-    def _lazy_tables(
-        self, net: Net, state: OptimizerState, key: StepKey, plan: Plan
-    ) -> dict[int, LazyTable]:
+    def _lazy_tables(self, plan: Plan) -> dict[int, LazyTable]:
         """Tell the plan which weights are updated by rows. Return them by their array's number."""
-        sparse = [column.name for column in key.columns if column.is_sparse]
-        tables, found = lazy_tables_of(scored_graph(net), net._store, sparse), {}
-        for number, array in enumerate(state.parameters.segments):
-            start = address(state.parameters.grads[array.start :])
-            if state.learns[number] and array.stop > array.start and start in tables:
+        model, parameters, found = self.model, self.state.parameters, {}
+        sparse = [column.name for column in self.key.columns if column.is_sparse]
+        tables = lazy_tables_of(scored_graph(model.graph, model.heads), model.store, sparse)
+        for number, array in enumerate(parameters.segments):
+            start = address(parameters.grads[array.start :])
+            if self.state.learns[number] and array.stop > array.start and start in tables:
                 plan.lazy_tables[start] = found[number] = tables[start]
         return found
 
-    def _gradient(self, net: Net, key: StepKey, plan: Plan) -> tuple[list[Action], Floats]:
+    def _gradient(self, plan: Plan) -> tuple[list[Action], Floats]:
         """Return the actions that fill the net's gradient, and the losses of each head in turn."""
-        _, losses = assemble(plan, self._model, self.feed, self._model.heads)
+        _, losses = assemble(plan, self.model, self.feed, self.model.heads)
         return [plan.preparation, *plan.forward_actions, *plan.backward_actions], losses.ravel()
 
 
-class LoneUpdate:
+class UpdateProgram:
     """Only the update, from the gradient as it stands. Like `backward`, it is on Numba's pool."""
 
     own_floats = 0
 
-    def __init__(
-        self, net: Net, state: OptimizerState, key: tuple[Any, ...], _: MemoryBlock
-    ) -> None:
-        rows, clips_norm, *_trainable = key
+    def __init__(self, graph: Graph, state: OptimizerState, rows: int, clips_norm: bool) -> None:
         self.seconds: float | None = None
-        self.update = Update(state, may_try=False)  # Ctrl-C could come between its passes
-        counts, cuts = np.zeros(state.loss_weights.size, np.int64), _update_cuts(net, rows)
+        self.update = Update(state, (), may_try=False)  # Ctrl-C could come between its passes
+        counts, cuts = np.zeros(state.loss_weights.size, np.int64), _update_cuts(graph, rows)
         self._run = PlainRun(self.update.actions(cuts, clips_norm, NOTHING, counts, rows))
 
     def run(self, count: int) -> None:

@@ -289,10 +289,10 @@ class Trainer(Guarded):
             if not learner.steps:
                 require_precision(net, x, y)
                 net._adopt(with_columns_of(net._signature, x, y))
-            step = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
-            if plain and step.program.is_compiled:  # a user's layer must never see a NaN
+            program = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
+            if plain and program.is_compiled:  # a user's layer must never see a NaN
                 shortcut.remember(x, y, batch)
-            return learner.step(step, batch.arrays)
+            return learner.step(program, batch.arrays)
 
     def apply_gradients(self) -> None:
         """Make one update from `net.grads`, as `backward` or you have left them.

@@ -5,7 +5,7 @@ frozen later. The gradient of an array that never learns is never written, and s
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +76,8 @@ class OptimizerState:
     @property
     def missed_steps(self) -> Ints:
         """For each array, how many of the steps so far it has spent frozen."""
-        return self._missed + ~self.learns * (int(self.clock[STEP]) - self._counted_until)
+        recent = ~self.learns * (int(self.clock[STEP]) - self._counted_until)
+        return np.asarray(self._missed + recent)
 
     @property
     def moments(self) -> Floats:
@@ -96,7 +97,7 @@ class OptimizerState:
         if moments.shape[1:] != (self._sizes.sum(),):
             given = has_stepped
         shape = self.rule.moments, int(self._sizes[given].sum())
-        if (moments.shape, moments.dtype) != (shape, np.float32):
+        if moments.shape != shape or moments.dtype != np.float32:
             raise ValueError(
                 f"the optimizer's moments are {moments.dtype} of shape {moments.shape}, "
                 f"but must be float32 of shape {shape}."
@@ -163,8 +164,12 @@ class OptimizerState:
 class LazyRows:
     """The passes that copy a table's used rows into a small one, and back once that is updated."""
 
-    def __init__(self, whole: Part, used: UsedRows, table: LazyTable, plan: NodePlan) -> None:
-        self._whole, self._width, self.used = whole, table.width, used
+    def __init__(
+        self, state: OptimizerState, number: int, table: LazyTable, plan: NodePlan
+    ) -> None:
+        whole = state.part(number, number + 1, saves=True)
+        used = state.used_rows.setdefault(number, UsedRows(whole.grads, table.rows))
+        self.number, self.used, self._whole, self._width = number, used, whole, table.width
         most = min(max(sum(use.most for use in table.uses), 1), table.rows)
         grads, *values = (plan.per_run(most * table.width) for _ in range(1 + len(whole.values)))
         sums, homes = plan.per_run(grads.size, np.float64), plan.per_run(most, np.int64)
@@ -196,21 +201,10 @@ class Update:
     the memory. Its update is `tried` first, with nothing written, and then made if it was finite.
     """
 
-    def __init__(
-        self,
-        state: OptimizerState,
-        may_try: bool,
-        lazy_tables: Mapping[int, LazyTable] = {},
-        plan: NodePlan | None = None,
-    ) -> None:
-        """`lazy_tables` are those of the `plan`, by the number of their array."""
-        self._state, self._tables, whole = state, [], state.learns.copy()
-        for number, table in lazy_tables.items():
-            assert plan is not None
-            part, whole[number] = state.part(number, number + 1, saves=True), False
-            used = state.used_rows.setdefault(number, UsedRows(part.grads, table.rows))
-            self._tables.append(LazyRows(part, used, table, plan))
-        self.used_rows = tuple(table.used for table in self._tables)
+    def __init__(self, state: OptimizerState, tables: Sequence[LazyRows], *, may_try: bool) -> None:
+        self._state, self._tables, whole = state, tables, state.learns.copy()
+        whole[[table.number for table in tables]] = False
+        self.used_rows = tuple(table.used for table in tables)
         self.is_tried = may_try and state.size_of(whole) > MOST_COPIED
         self._parts = [state.part(*each, not self.is_tried) for each in state.stretches(whole)]
 
