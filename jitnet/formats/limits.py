@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jitnet.engine.routes.transposed import needs_totals
+from jitnet.engine.routes.conv import needs_totals
 from jitnet.graph import VARYING, Spec
 from jitnet.kernels.sequence.steps import Slide, output_steps
 from jitnet.layers import Conv, Conv1D, ConvTranspose, Layer

@@ -1,8 +1,8 @@
 """The convolution layer."""
 
 from jitnet.engine import NodePlan, Signal
-from jitnet.engine.routes.choice import Route
-from jitnet.engine.routes.direct import Convolution, is_depthwise
+from jitnet.engine.routes.conv import Convolution, is_depthwise
+from jitnet.engine.routes.fast_conv import Route
 from jitnet.graph import Spec
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout

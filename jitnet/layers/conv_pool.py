@@ -1,7 +1,7 @@
 """A convolution and a max pool as one op. Only `net.rewrites` makes these."""
 
 from jitnet.engine import NodePlan, Signal, Traits
-from jitnet.engine.routes import winners
+from jitnet.engine.routes.fast_conv import backward_by_winners
 from jitnet.kernels.window import Window
 from jitnet.layers.conv import Conv
 from jitnet.layers.pool import max_pool
@@ -27,4 +27,4 @@ class ConvPool:
         route.wire(x, z)
         winning_cells = max_pool(plan, y, z, pool)
         if route.by_winners:
-            winners.backward(route.job, plan, x, y, winning_cells, pool)
+            backward_by_winners(route.job, plan, x, y, winning_cells, pool)

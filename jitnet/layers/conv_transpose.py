@@ -4,8 +4,7 @@ import functools
 import math
 
 from jitnet.engine import Cost, NodePlan, Signal
-from jitnet.engine.routes import transposed
-from jitnet.engine.routes.direct import Convolution
+from jitnet.engine.routes.conv import Convolution, transposed_backward, transposed_forward
 from jitnet.graph import Spec
 from jitnet.kernels.window import Window
 from jitnet.layers import initializers
@@ -77,8 +76,8 @@ class ConvTranspose(Weighted):
         if margins != NO_MARGINS:
             spec = y.spec.shaped(*canvas_shape(window))
             canvas = plan.signal(spec, y.dw is not None)._replace(epilogue=y.epilogue)
-        transposed.forward(job, plan, x, canvas)
+        transposed_forward(job, plan, x, canvas)
         if y.dw is not None:
-            transposed.backward(job, plan, x, canvas)
+            transposed_backward(job, plan, x, canvas)
         if canvas is not y:
             reframed(plan, y, canvas, negated(margins))

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from jitnet.engine import Cost, Plan, Signal, Traits
+from jitnet.engine import Cost, NodePlan, Signal, Traits
 from jitnet.engine.routes import dense, tables
 from jitnet.graph import Spec
 from jitnet.kernels.math.spans import clear_all
@@ -54,7 +54,7 @@ class Embedding(Fixed, Layer):
         if pad is not None:
             table[pad] = 0
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if x.spec.steps and x.spec.pad is not None:
             plan.timeline(x.spec).padded_ids = x.w, x.spec.pad
         (table,) = plan.weights.flat("W")
@@ -103,7 +103,7 @@ class TableProduct:
     def _cost(self, y: Spec, x: Spec) -> Cost:
         return Cost(y.size, 1, y.size * x.size)
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         dense.transposed_product(plan, x, y, *plan.weights.flat("W"))
         if plan.learning and (pad := self.ids.pad) is not None:
-            plan.conversions.append(clear_all.bind(plan.grads[pad * x.size : (pad + 1) * x.size]))
+            plan.convert_gradient(clear_all.bind(plan.grads[pad * x.size : (pad + 1) * x.size]))

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jitnet.engine.routes import packed, winograd
+from jitnet.engine.routes import packed
+from jitnet.engine.routes.fast_conv import winograd_fits
 from jitnet.graph import Graph, Node
 from jitnet.kernels.math.matmul import L1_FLOATS
 from jitnet.layers import Conv, Dense, Embedding
@@ -84,7 +85,7 @@ def _reads_packed(graph: Graph, node: Node) -> bool:
     """Whether every route that a node may take, for any batch, works from a packed W."""
     op = node.op
     if isinstance(op, Conv):  # Winograd's route transforms plain filters, and falls back on them
-        return op.groups == 1 and not winograd.fits(op.size, *op.stride, *op.dilation)
+        return op.groups == 1 and not winograd_fits(op.size, *op.stride, *op.dilation)
     if isinstance(op, Dense):  # on a Table's bins, it takes running sums of the plain rows
         joined = graph.nodes[node.inputs[0]].inputs
         return not any(isinstance(graph.nodes[part].op, Bins) for part in joined)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import jitnet as jn
 from jitnet.engine import cuts
-from jitnet.engine.routes import conv1d, packed, winners
-from jitnet.engine.routes.winograd import Winograd
+from jitnet.engine.routes import fast_conv, packed, sequence
+from jitnet.engine.routes.fast_conv import Winograd
 from jitnet.kernels.fast import few_rows
 from jitnet.runtime.native.target import JIT_DISABLED
 from jitnet.runtime.simd import LANES
@@ -30,8 +30,11 @@ pairs = st.tuples(small, small)
 def forcing(*, winograd=False, by_winners=False, shared=False):
     """Make routes free or endless, and with `shared`, cut even the smallest work into chunks."""
     stack = ExitStack()
-    for route, chosen in ((Winograd, winograd), (winners, by_winners)):
-        stack.enter_context(mock.patch.object(route, "cycles", return_value=0 if chosen else 1e99))
+    for *estimate, chosen in (
+        (Winograd, "cycles", winograd),
+        (fast_conv, "winners_cycles", by_winners),
+    ):
+        stack.enter_context(mock.patch.object(*estimate, return_value=0 if chosen else 1e99))
     if shared:
         stack.enter_context(
             mock.patch.multiple(cuts, SERIAL_WORK=0, TASK_WORK=2000, SPAN_FLOATS=64)
@@ -224,7 +227,7 @@ def test_winograd_beside_wild_steps(data, seed, rows, size, value, shared):
     conv = jn.Conv1D(filters, size, pad=data.draw(st.sampled_from(["causal", 0, "same", (7, 6)])))
     net = random_net(jn.Input(depth, sequence=True), [conv], seed)
     rng = np.random.default_rng(seed)
-    with forcing(shared=shared), mock.patch.object(conv1d, "_suits_winograd", return_value=True):
+    with forcing(shared=shared), mock.patch.object(sequence, "_suits_winograd", return_value=True):
         assert_wild_cells_spoil_nothing(net, rng.normal(size=(rows, 5 * steps, depth)), value, rng)
 
 
@@ -239,7 +242,7 @@ def test_winograd_backward_with_some_samples_taken_directly(
     net = random_net(jn.Input(2, sequence=True) if is_sequence else (*cells, 2), layers, seed)
     rng, trainer = np.random.default_rng(seed), jn.Trainer(copy.deepcopy(net), jn.SGD(0.0))
     suits = mock.patch.object(
-        conv1d, "_suits_winograd", lambda plan, s, _: plan.fast and s.size > 1
+        sequence, "_suits_winograd", lambda plan, s, _: plan.fast and s.size > 1
     )
     for wild in (
         rng.random(5) < 0.5,

@@ -1,6 +1,6 @@
 """The routes of a dense layer: plain, or for a few rows or units."""
 
-from jitnet.engine import Cost, Plan, Signal
+from jitnet.engine import Cost, NodePlan, Signal
 from jitnet.engine.routes import packed
 from jitnet.kernels import dense
 from jitnet.kernels.epilogue import NO_EPILOGUE, clip_forward
@@ -11,31 +11,31 @@ from jitnet.runtime.simd import LANES
 from jitnet.weights.formats import Packed
 
 
-def _has_few_rows(plan: Plan, additions: float) -> bool:
+def _has_few_rows(plan: NodePlan, additions: float) -> bool:
     """`additions` is the length of the longest sum that the route would take in float32."""
     return plan.fast and plan.rows <= few_rows.MOST_ROWS and additions <= MOST_ADDITIONS
 
 
-def _has_few_units(plan: Plan, x: Signal, z: Signal, *cuts: Chunks) -> bool:
+def _has_few_units(plan: NodePlan, x: Signal, z: Signal, *cuts: Chunks) -> bool:
     whole = all(chunks.parts == 1 for chunks in cuts)
     return _has_few_rows(plan, x.size / LANES) and z.size <= few_rows.MOST_UNITS and whole
 
 
 def _few_rows_forward(
-    plan: Plan, x: Signal, z: Signal, w: Floats, b: Floats, chunks: Chunks
+    plan: NodePlan, x: Signal, z: Signal, w: Floats, b: Floats, chunks: Chunks
 ) -> None:
     inputs, sizes = (x.w, w, b), (x.size, z.size, chunks)
     if chunks.parts == 1:
         plan.forward(few_rows.few_rows_forward.bind(z.w, *inputs, z.epilogue, *sizes))
         return
-    parts = plan.allocate(chunks.parts * z.w.size)
+    parts = plan.lasting(chunks.parts * z.w.size)
     plan.forward(few_rows.few_rows_forward.bind(parts, *inputs, NO_EPILOGUE, *sizes))
     plan.forward(sum_partials.bind(z.w, parts, cut(z.w.size, z.w.size)))
     if z.epilogue != NO_EPILOGUE:
         plan.forward(clip_forward.bind(z.w, z.w, z.epilogue, z.size, plan.samples))
 
 
-def forward(plan: Plan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> None:
+def forward(plan: NodePlan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> None:
     if isinstance(w, Packed):
         packed.dense(plan, x, z, w, b)
         return
@@ -50,7 +50,7 @@ def forward(plan: Plan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> 
         plan.forward(dense.dense_forward.bind(z.w, x.w, w, b, z.epilogue, *sizes, chunks))
 
 
-def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None:
+def backward(plan: NodePlan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None:
     cost, sizes = Cost(z.size, 1, w.size), (x.size, z.size)
     input_chunks, chunks = plan.cuts.product(cost), plan.cuts.weight_gradient(cost)
     for_input, for_weights = dense.dense_backward_input, dense.dense_backward_weights
@@ -68,7 +68,7 @@ def backward(plan: Plan, x: Signal, z: Signal, w: Floats, grads: Floats) -> None
         plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
 
 
-def transposed_product(plan: Plan, x: Signal, z: Signal, w: Floats | Packed) -> None:
+def transposed_product(plan: NodePlan, x: Signal, z: Signal, w: Floats | Packed) -> None:
     """Z = X Wᵀ: a dense layer run backwards, so its passes serve with their roles exchanged."""
     if isinstance(w, Packed):  # as its transpose
         packed.dense(plan, x, z, w, NOTHING)

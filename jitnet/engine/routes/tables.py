@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal
+from jitnet.engine import NodePlan, Signal
 from jitnet.engine.plan import RowUse
 from jitnet.engine.routes import packed
 from jitnet.kernels.embedding import (
@@ -21,16 +21,16 @@ MOST_BLOCKS = 8  # each looks through all the ids
 
 
 def by_rows(
-    plan: Plan, rows: int, width: int, uses: int
+    plan: NodePlan, rows: int, width: int, uses: int
 ) -> tuple[tuple[Doubles, Ints, Ints], Chunks]:
     """Cut a table's gradient by its rows. Return the scratch that its pass needs, and the cut."""
     blocks = plan.cuts.flat((rows + uses) * width).last
     chunks = cut(rows, ceil_div(rows, min(blocks, rows, MOST_BLOCKS)))
-    latest = plan.allocate(2 * rows).view(np.int64)  # which the next step reads
-    return (plan.totals(width, chunks), latest, plan.indices(uses)), chunks
+    latest = plan.lasting(rows, np.int64)  # which the next step reads
+    return (plan.per_chunk(width, chunks, np.float64), latest, plan.per_run(uses, np.int64)), chunks
 
 
-def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats | Packed, pad: int | None) -> None:
+def lookup(plan: NodePlan, ids: Floats, y: Signal, table: Floats | Packed, pad: int | None) -> None:
     if isinstance(table, Packed):
         packed.lookup(plan, ids, y, table)
         return
@@ -46,7 +46,7 @@ def lookup(plan: Plan, ids: Floats, y: Signal, table: Floats | Packed, pad: int 
         plan.weight_gradient(embedding_backward.bind(*outputs, *inputs, plan.samples, chunks))
 
 
-def sparse_product(plan: Plan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> None:
+def sparse_product(plan: NodePlan, x: Signal, z: Signal, w: Floats | Packed, b: Floats) -> None:
     if isinstance(w, Packed):
         packed.sparse_product(plan, x, z, w, b)
         return

@@ -1,7 +1,7 @@
 """Convolution along a sequence."""
 
 from jitnet.engine import NodePlan, Signal, Traits
-from jitnet.engine.routes import conv1d
+from jitnet.engine.routes.sequence import wire_conv1d
 from jitnet.graph import Spec
 from jitnet.kernels.sequence.steps import Slide
 from jitnet.layers.arrays import Layout
@@ -60,4 +60,4 @@ class Conv1D(Weighted):
         return self._weighted_layout(output, shape, self.groups)
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
-        conv1d.wire(plan, x, y, *plan.weights.flat("W", "b"), self._slide, self.groups)
+        wire_conv1d(plan, x, y, *plan.weights.flat("W", "b"), self._slide, self.groups)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from jitnet.engine import Cost, Plan, Signal, Traits
-from jitnet.engine.routes.recurrent import Recurrence
+from jitnet.engine import Cost, NodePlan, Signal, Traits
+from jitnet.engine.routes.sequence import Recurrence
 from jitnet.graph import Spec
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.sequence import recurrent as kernels
@@ -77,7 +77,7 @@ class Recurrent(Fixed, Layer):
         shapes = self._own_weights.shapes.params
         return Cost(shapes["b"][0], 1, size_of(shapes))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal, *states: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal, *states: Signal) -> None:
         Recurrence(plan, self._cell, self._geometry, x).wire(y, states)
 
 
