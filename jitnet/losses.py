@@ -46,7 +46,7 @@ __all__ = [
 Task = Literal["classes", "labels", "values"]  # one of k; any of k; numbers
 
 
-class Truth(NamedTuple):
+class LossInputs(NamedTuple):
     """What a loss compares an output with, as buffers of a plan. Any of them may be empty."""
 
     targets: Floats
@@ -99,48 +99,60 @@ class Loss(Configured):
         """Return the kernel, and the value of its option."""
         return type(self)._kernel, 0.0
 
-    def _actions(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> list[Action]:
+    def _actions(
+        self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs
+    ) -> list[Action]:
         """Return what fills the gradient of z, and `losses`, which has a value for each sample."""
-        if not (z.spec.steps or truth.divisor):
-            return [self._action(plan, losses, z, truth)]
-        if not z.spec.steps and truth.divisor:
-            (count, rows), width = truth.divisor, z.pixels if truth.by_pixel else 1
+        if not (z.spec.steps or loss_inputs.divisor):
+            return [self._action(plan, losses, z, loss_inputs)]
+        if not z.spec.steps and loss_inputs.divisor:
+            (count, rows), width = loss_inputs.divisor, z.pixels if loss_inputs.by_pixel else 1
             weights, sizes = plan.per_row(width), (width, count, rows * z.pixels, plan.samples)
             return [
-                kernels.weigh_kept.bind(weights, truth.weights, *sizes),
-                self._action(plan, losses, z, truth._replace(weights=weights)),
+                kernels.weigh_kept.bind(weights, loss_inputs.weights, *sizes),
+                self._action(plan, losses, z, loss_inputs._replace(weights=weights)),
             ]
         weights, by_step, starts = plan.per_row(1), plan.per_row(1), plan.starts_of(z.spec)
-        divisors = truth.divisor or (starts[:0], 0)
+        divisors = loss_inputs.divisor or (starts[:0], 0)
         summing = starts, plan.starts_of(Spec(())), Pooling(SUM, 1), plan.batch.samples
         return [
             weigh_steps.bind(
-                weights, truth.weights, truth.step_weights, starts, *divisors, plan.samples
+                weights,
+                loss_inputs.weights,
+                loss_inputs.step_weights,
+                starts,
+                *divisors,
+                plan.samples,
             ),
-            self._action(plan, by_step, z, truth._replace(weights=weights)),
+            self._action(plan, by_step, z, loss_inputs._replace(weights=weights)),
             pool_steps_forward.bind(losses, NOTHING, by_step, *summing),
         ]
 
-    def _action(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs) -> Action:
         kernel, option = self._pass()
         few = plan.fast and few_classes.applies(plan.samples.size, z.pixels, z.depth)
-        if few and not truth.mask.size and kernel is kernels.cross_entropy:
+        if few and not loss_inputs.mask.size and kernel is kernels.cross_entropy:
             kernel = few_classes.few_cross_entropy
-        scoring = self._scoring(plan, z, truth, option)
-        return kernel.bind(losses, *_operands(plan, z, truth), scoring, plan.samples)
+        scoring = self._scoring(plan, z, loss_inputs, option)
+        return kernel.bind(losses, *_operands(plan, z, loss_inputs), scoring, plan.samples)
 
     def _scoring(
-        self, plan: NodePlan, z: Signal, truth: Truth, option: float = 0.0
+        self, plan: NodePlan, z: Signal, loss_inputs: LossInputs, option: float = 0.0
     ) -> kernels.Scoring:
-        form = truth.by_index, truth.by_pixel, truth.gain, z.depth - self._target_shape(z.shape)[-1]
+        form = (
+            loss_inputs.by_index,
+            loss_inputs.by_pixel,
+            loss_inputs.gain,
+            z.depth - self._target_shape(z.shape)[-1],
+        )
         return kernels.Scoring(z.pixels, z.depth, plan.batch.rows, option, *form)
 
 
 def _operands(
-    plan: NodePlan, z: Signal, truth: Truth
+    plan: NodePlan, z: Signal, loss_inputs: LossInputs
 ) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     dz = plan.per_row(z.size) if z.dw is None else z.dw
-    return dz, z.w, truth.targets, truth.weights, truth.mask
+    return dz, z.w, loss_inputs.targets, loss_inputs.weights, loss_inputs.mask
 
 
 class CrossEntropy(Fixed, Loss):
@@ -321,9 +333,9 @@ class Quantile(Fixed, Loss):
         by_target = outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // count, count)
         return np.asarray((by_target * np.array(shares, np.float32)).sum(axis=-1))
 
-    def _action(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> Action:
-        levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, truth)
-        operands = _operands(plan, z, truth)
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs) -> Action:
+        levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, loss_inputs)
+        operands = _operands(plan, z, loss_inputs)
         return kernels.pinball.bind(losses, *operands, levels, scoring, plan.samples)
 
 
@@ -424,9 +436,9 @@ class CustomLoss(Loss):
         """Return the gradient of each sample's own loss on `target`, shaped like `output`."""
         raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
 
-    def _action(self, plan: NodePlan, losses: Floats, z: Signal, truth: Truth) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs) -> Action:
         kind, samples, real = type(self).__name__, plan.batch.rows, plan.real_rows()
-        targets, by_index, weights, mask, by_pixel, gain = truth[:6]
+        targets, by_index, weights, mask, by_pixel, gain = loss_inputs[:6]
         shape = self._target_shape(z.shape)
         pixels, each = (*z.shape[:-1], 1), (1,) * len(z.shape)
         if mask.size and shape not in (z.shape, pixels):

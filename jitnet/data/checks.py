@@ -8,6 +8,7 @@ import numpy as np
 
 from jitnet.data.batch import Array, Batch, Column, batch_of, flat
 from jitnet.data.inputs import SourceShape, input_batch
+from jitnet.data.sample_weights import Balanced, as_factors, as_mask, class_weights, combined
 from jitnet.data.samples import axes_of, naming_steps, per_step
 from jitnet.data.signature import (
     Head,
@@ -21,7 +22,6 @@ from jitnet.data.signature import (
     require_quantities,
 )
 from jitnet.data.targets import Classes, Targets, as_label_array, as_targets, text_classes
-from jitnet.data.weights import Balanced, as_factors, as_mask, class_weights, combined
 from jitnet.graph import OUTPUT, Spec
 from jitnet.graph.timing import form_of
 from jitnet.runtime import NOTHING

@@ -10,7 +10,7 @@ from jitnet.data.batch import Role, capacities_of, flat
 from jitnet.engine import Buffer, Mode, Plan, Prepared, Program, Signal, costs_of, lower
 from jitnet.graph import Graph, Spec
 from jitnet.kernels.step import batches
-from jitnet.losses import Truth
+from jitnet.losses import LossInputs
 from jitnet.net.rewrites import rewritten, scored_output
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.support.ragged import Ragged
@@ -59,7 +59,7 @@ class Feed:
             return Signal(spec, entries, None, sparse=starts)
         return Signal(spec._replace(shape=column.shape), self._gathered(column), None)
 
-    def truth(self, name: str, head: Head) -> Truth:
+    def loss_inputs(self, name: str, head: Head) -> LossInputs:
         labels, weights = self.column("labels", name), self.column("weights", name)
         columns = labels or self.column("y", name), weights, self.column("mask", name)
         if head.spec.steps:
@@ -69,10 +69,12 @@ class Feed:
                 for c in columns
             )
             by_sample = self._gathered(self.column("sample_weights", name))
-            return Truth(targets, bool(labels), by_sample, mask, False, head.weight, step_weights)
+            return LossInputs(
+                targets, bool(labels), by_sample, mask, False, head.weight, step_weights
+            )
         targets, row_weights, mask = map(self._gathered, columns)
         by_pixel = bool(weights and weights.shape)
-        return Truth(targets, bool(labels), row_weights, mask, by_pixel, head.weight)
+        return LossInputs(targets, bool(labels), row_weights, mask, by_pixel, head.weight)
 
     def kept(self, name: str, head: Head) -> Floats:
         """Return a 1 for each of a head's pixels or steps that a mask keeps; nothing if all are."""
@@ -181,7 +183,7 @@ def assemble(
     losses = plan.node().lasting(len(scored) * plan.batch.rows).reshape(-1, plan.batch.rows)
     for (name, head), own in zip(scored.items(), losses, strict=True):
         assert head.loss is not None
-        z, truth = outputs[scored_output(outputs, name)], feed.truth(name, head)
+        z, loss_inputs = outputs[scored_output(outputs, name)], feed.loss_inputs(name, head)
         node = plan.node(z.spec)
-        node.forward(*head.loss._actions(node, own, z, truth))
+        node.forward(*head.loss._actions(node, own, z, loss_inputs))
     return outputs, losses

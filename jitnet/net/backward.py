@@ -13,7 +13,7 @@ from jitnet.data.samples import naming_steps, per_step, serves_for
 from jitnet.data.signature import by_output, label_of
 from jitnet.engine.tape import PlainPasses, PlainRun
 from jitnet.graph import OUTPUT
-from jitnet.losses import Truth
+from jitnet.losses import LossInputs
 from jitnet.net.rewrites import scored_output
 from jitnet.support import as_numeric, require_finite
 from jitnet.support.arrays import are_indices
@@ -36,10 +36,12 @@ class PlainLosses:
             z = passes.outputs[scored_output(passes.outputs, column.name)]
             node = plan.node(z.spec)
             self._targets.append(np.zeros(node.rows * column.width, np.float32))
-            truth = Truth(self._targets[-1], column.role == "labels", gain=head.weight)
+            loss_inputs = LossInputs(self._targets[-1], column.role == "labels", gain=head.weight)
             if z.spec.steps:
-                truth = truth._replace(divisor=(plan.starts_of(z.spec)[-1:], plan.batch.rows))
-            actions += head.loss._actions(node, losses, z, truth)
+                loss_inputs = loss_inputs._replace(
+                    divisor=(plan.starts_of(z.spec)[-1:], plan.batch.rows)
+                )
+            actions += head.loss._actions(node, losses, z, loss_inputs)
         self._run = PlainRun(actions)
 
     def __call__(self, arrays: tuple[Any, ...]) -> float:

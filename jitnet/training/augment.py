@@ -8,7 +8,7 @@ from jitnet.graph import Spec
 from jitnet.kernels.channels import spread_forward
 from jitnet.kernels.resize import Frame
 from jitnet.kernels.step.augment import augment
-from jitnet.losses import Truth
+from jitnet.losses import LossInputs
 from jitnet.runtime import Floats
 from jitnet.support import Fixed, Pair, Shape, arguments
 
@@ -71,9 +71,11 @@ class Augment(Fixed):
             kept[:] = 1
         return self._moved(plan, kept, source, spec, 1)
 
-    def _wire_truth(self, plan: NodePlan, truth: Truth, source: Shape, spec: Spec) -> Truth:
+    def _wire_targets(
+        self, plan: NodePlan, loss_inputs: LossInputs, source: Shape, spec: Spec
+    ) -> LossInputs:
         """`source` is the height and width of the targets, and `spec` is as they must end up."""
-        weights, mask, by_pixel = truth.weights, truth.mask, truth.by_pixel
+        weights, mask, by_pixel = loss_inputs.weights, loss_inputs.mask, loss_inputs.by_pixel
         if any(self.shift) and not by_pixel:
             by_sample, weights = weights, plan.per_row(source[0] * source[1])
             if not by_sample.size:
@@ -82,9 +84,9 @@ class Augment(Fixed):
             sizes = source[0] * source[1], 1, plan.samples
             plan.forward(spread_forward.bind(weights, by_sample, *sizes))
             by_pixel = True
-        depth = 1 if truth.by_index else spec.depth
-        return truth._replace(
-            targets=self._moved(plan, truth.targets, source, spec, depth),
+        depth = 1 if loss_inputs.by_index else spec.depth
+        return loss_inputs._replace(
+            targets=self._moved(plan, loss_inputs.targets, source, spec, depth),
             weights=self._moved(plan, weights, source, spec, 1) if by_pixel else weights,
             mask=self._moved(plan, mask, source, spec, spec.depth) if mask.size else mask,
             by_pixel=by_pixel,

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitnet.data import IN_TURN, Batch, Column, Signature
 from jitnet.data.checks import is_batches, learned_from, with_columns_of
-from jitnet.data.weights import asks_for_balance, balanced_on
+from jitnet.data.sample_weights import asks_for_balance, balanced_on
 from jitnet.net import target_scales
 from jitnet.net.scaling import learn_standardization, require_precision
 from jitnet.net.scoring import Scores

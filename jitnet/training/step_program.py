@@ -22,7 +22,7 @@ from jitnet.engine.plan import LazyTable
 from jitnet.engine.tape import PlainRun
 from jitnet.graph import Graph, Spec
 from jitnet.kernels.losses import count_kept
-from jitnet.losses import Truth
+from jitnet.losses import LossInputs
 from jitnet.net.assembly import Feed, Model, assemble, new_plan
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.native.words import address
@@ -107,13 +107,15 @@ class TrainingFeed(Feed):
         if self._counter:
             plan.forward(self._counter(own, self._count_of[name]))
 
-    def truth(self, name: str, head: Head) -> Truth:
-        truth, augment = super().truth(name, head), self._key.augment
+    def loss_inputs(self, name: str, head: Head) -> LossInputs:
+        loss_inputs, augment = super().loss_inputs(name, head), self._key.augment
         if augment and (source := self._source_of_targets(name, head)):
-            truth = augment._wire_truth(self._plan, truth, source, Spec(head.target_shape))
+            loss_inputs = augment._wire_targets(
+                self._plan, loss_inputs, source, Spec(head.target_shape)
+            )
         if self._key.counts_anew(head):
-            truth = truth._replace(divisor=(self._count_of[name], self._key.rows))
-        return truth
+            loss_inputs = loss_inputs._replace(divisor=(self._count_of[name], self._key.rows))
+        return loss_inputs
 
     def _source_of_targets(self, name: str, head: Head) -> Shape:
         """Return the height and width of targets as they are given, if they are images."""
