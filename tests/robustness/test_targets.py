@@ -12,6 +12,8 @@ import pytest
 
 from jitnet.runtime import simd
 from jitnet.runtime.native import backend, target
+from jitnet.weights.formats import FORMATS
+from tests.kernels import test_packed
 from tests.robustness.processes import in_new_process
 from tests.robustness.random_nets import check
 
@@ -34,6 +36,8 @@ def run_and_cross_compile(triple, cpu, folder):
     backend.machine_code = lambda module: sources.append(str(module)) or machine_code(module)
     for seed in SEEDS:
         check(seed, Path(folder))
+    for format in FORMATS:  # random nets are too small to be packed
+        test_packed.test_both_products(format=format)
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -67,3 +71,5 @@ def test_other_targets_are_right_here_and_compile_to_their_own_instructions(
     )
     assert width == lanes
     assert len(re.findall(multiply_add, assembly)) > 100
+    assert re.search(r"vcvtph2ps|fcvtl", assembly)  # float16 is widened by the CPU itself,
+    assert not re.search(r"__extendhfsf2|__gnu_h2f", assembly)  # and never by a library
