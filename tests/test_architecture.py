@@ -119,9 +119,11 @@ def test_no_object_sets_anothers_private_state():
 
 
 def test_only_layers_know_of_residual_blocks():
+    """An importer may make one, as any user may."""
     knowing = {
         part
-        for _, part, tree in modules()
+        for path, part, tree in modules()
+        if "huggingface" not in path.parts
         for node in ast.walk(tree)
         if "Residual" in (getattr(node, "id", None), getattr(node, "attr", None))
     }

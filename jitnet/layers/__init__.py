@@ -15,10 +15,10 @@ from jitnet.layers.norm import LRN, BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from jitnet.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from jitnet.layers.preprocessing import Rescale, Standardize
 from jitnet.layers.resize import Crop, Flatten, Pad, Reshape, Upsample
-from jitnet.layers.sequence.attention import Attention, TransformerBlock
+from jitnet.layers.sequence.attention import Attention, GatedDense, TransformerBlock
 from jitnet.layers.sequence.conv import Conv1D
 from jitnet.layers.sequence.pool import AvgPool1D, MaxPool1D, SequencePool
-from jitnet.layers.sequence.positions import Positions
+from jitnet.layers.sequence.positions import Positions, RelativePositions
 from jitnet.layers.sequence.rearrange import AsSequence, Crop1D, Pad1D, Reverse
 from jitnet.layers.sequence.recurrent import GRU, LSTM, RNN
 
@@ -49,6 +49,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GatedDense",
     "Gather",
     "GaussianSample",
     "GlobalAvgPool",
@@ -67,6 +68,7 @@ __all__ = [
     "Pad1D",
     "Positions",
     "RMSNorm",
+    "RelativePositions",
     "Rescale",
     "Reshape",
     "Residual",

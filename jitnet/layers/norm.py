@@ -133,8 +133,9 @@ class RMSNorm(Fixed, Layer):
         return Layout(x, {"gamma": Declared((x.depth,), 1.0)})
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
-        shrinks = plan.per_row(x.pixels)
-        shared = plan.weights.params, Norm(x.pixels, x.depth, self.eps, 0.0), plan.samples
+        gamma = plan.weights.params  # which may be for one head of each step's several
+        shrinks = plan.per_row(count := x.size // gamma.size)
+        shared = gamma, Norm(count, gamma.size, self.eps, 0.0), plan.samples
         plan.forward(rms_norm_forward.bind(y.w, shrinks, x.w, *shared))
         if y.dw is not None:
             outputs = gradient_buffers(plan, x)

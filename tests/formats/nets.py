@@ -121,6 +121,22 @@ def plain_attention():
     return jn.Net.from_graph(x, Mixing(2, causal=True, scale=0.3)(q, k, jn.Dense(4)(x)), seed=0)
 
 
+def every_option_of_attention(first=None):
+    relative = jn.RelativePositions(4)
+    rotary = {"rotary": True, "rotary_base": 30, "rotary_scaling": (8, 0.5, 2, 20)}
+    layers = [
+        *([jn.Embedding(3, init=1.0)] if first else []),
+        relative,
+        jn.Residual([jn.Attention(4, kv_heads=2, head_width=6, relative=relative, **rotary)]),
+        jn.GatedDense(5, dropout=0.2),
+        jn.Attention(2, kv_heads=1, head_width=2, window=2, head_norm_eps=0.1, output_bias=False),
+        jn.Attention(4, head_width=1, causal=True, window=3, relative=relative, most_steps=200),
+    ]
+    net = jn.Net(first or jn.Input(3, sequence=True), layers, seed=0)
+    net.params[:] += np.random.default_rng(0).normal(0, 0.3, net.params.size)
+    return net
+
+
 def sequence_data(rows=6):
     text = [1 + (row + np.arange(1 + row * 5 % 8) ** 2) % 6 for row in range(rows)]
     series = np.sin(np.arange(rows * 18)).reshape(rows, 9, 2).astype(np.float32)

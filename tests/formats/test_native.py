@@ -12,7 +12,7 @@ import safetensors.numpy
 
 import jitnet as jn
 from jitnet.formats.native import models, values
-from jitnet.layers.sequence.attention import Projection
+from jitnet.layers.sequence.attention import HeadNorm, Projection
 from tests import reference
 from tests.formats import nets
 
@@ -83,19 +83,21 @@ def test_every_layer_comes_back(path, how):
     assert np.array_equal(net.predict(x), expected)
 
 
-def test_attention_from_its_parts(path, rng):
-    net, x = nets.plain_attention(), rng.normal(size=(2, 5, 3))
-    jn.save(net, path)
-    assert_same_net(jn.load(path), net)
-    reference.assert_close(jn.load(path).predict(x), reference.run(net, list(x)).prediction)
+@pytest.mark.parametrize("how", COPIERS)
+@pytest.mark.parametrize("make", [nets.plain_attention, nets.every_option_of_attention])
+def test_the_parts_and_options_of_attention(path, rng, make, how):
+    net, x = make(), rng.normal(size=(2, 5, 3))
+    assert_same_net(again := COPIERS[how](net, path), net)
+    reference.assert_close(again.predict(x), reference.run(net, list(x)).prediction)
 
 
 def test_the_shared_nets_have_every_layer():
     built_in = {cls for cls in values.BUILT_IN.values() if issubclass(cls, jn.Layer)}
     shared = nets.every_layer(), nets.every_graph_layer(), nets.on_a_table()
     shared += nets.every_sequence_layer(), nets.every_rearranging_layer(), nets.plain_attention()
+    shared += (nets.every_option_of_attention(),)
     used = {type(layer) for net in shared for layer in net._parts}
-    assert used == built_in | {Projection}  # which only other layers make
+    assert used == built_in | {HeadNorm, Projection}  # which only other layers make
 
 
 @pytest.mark.parametrize("how", COPIERS)

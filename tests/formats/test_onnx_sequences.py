@@ -54,6 +54,8 @@ LAYERS = [
     jn.Positions(9),
     jn.Block([jn.Slice(0, 5), jn.Positions(9, learned=False)]),
     jn.Attention(1),
+    jn.Attention(4, kv_heads=2, head_width=4, rotary=True, rotary_base=30),
+    jn.GatedDense(5),
     jn.Attention(2, causal=True, rotary=True, bias=False, dropout=0.5),
     jn.TransformerBlock(4, dropout=0.5),
     jn.TransformerBlock(2, hidden=7, causal=True, norm_first=False, bias=False),
@@ -137,6 +139,24 @@ def test_a_layer_on_ids_that_are_padded_at_either_end(rng, layer):
     net.layers[0].params["W"][0] = np.nan  # nothing may depend on it
     ragged = padded(rng, [3, 9, 4, 5, 8, 7], [0, 3, 8, 2, 0, 1], 12)
     assert_agrees(net, ragged, padded(rng, [4], [0], 4), loaded=loaded)
+
+
+def test_every_option_of_attention_is_written(rng):
+    net = nets.every_option_of_attention(jn.Input(ids=7, sequence=True, pad=0))
+    x = padded(rng, [110, 2, 9], [0, 3, 0], 112)
+    (found,) = session_of(net).run(None, {"input": x})
+    np.testing.assert_allclose(found, net.predict(x), 1e-5, 1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"head_norm_eps": 0.1}, {"rotary": True, "rotary_scaling": (8, 0.5, 2, 20)}, {"relative": 1}],
+)
+def test_attention_that_is_only_written_is_not_misread(options):
+    first = [jn.RelativePositions(2)] if "relative" in options else []
+    attention = jn.Attention(2, head_width=8, **{"relative": first[0]} if first else options)
+    with pytest.raises(ValueError, match="Node "):
+        loaded_back(jn.Net(jn.Input(8, sequence=True), [*first, attention]))
 
 
 def test_every_sequence_layer_in_one_graph(rng):

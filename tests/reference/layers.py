@@ -354,29 +354,35 @@ def embedding(w, ids, pad=None):
     return w[ids], backward
 
 
-def attention(q, k, v, causal, mask=1, scale=None):
+def attention(q, k, v, bias, causal, mask=1, scale=None, window=None):
     """On one sample's (heads, steps, width). `mask` scales the weights, as dropout does."""
     scale = scale or q.shape[-1] ** -0.5
-    scores = scale * q @ k.swapaxes(1, 2)
-    p, unweigh = activation(
-        np.where(np.tri(*scores.shape[1:]) >= causal, scores, -np.inf), "softmax"
-    )
+    scores = scale * q @ k.swapaxes(1, 2) + bias
+    back = np.subtract.outer(*map(np.arange, scores.shape[1:]))
+    is_seen = (abs(back) < (window or np.inf)) & ((back >= 0) | (not causal))
+    p, unweigh = activation(np.where(is_seen, scores, -np.inf), "softmax")
 
     def backward(dy):
         dscores = scale * unweigh(dy @ v.swapaxes(1, 2) * mask)
-        return dscores @ k, dscores.swapaxes(1, 2) @ q, (p * mask).swapaxes(1, 2) @ dy
+        dv = (p * mask).swapaxes(1, 2) @ dy
+        return dscores @ k, dscores.swapaxes(1, 2) @ q, dv, dscores / scale
 
     return p * mask @ v, backward
 
 
-def angles(steps, width, base=10_000):
-    return np.outer(np.arange(steps), base ** -(np.arange(0, width, 2) / width))
+def angles(steps, width, base=10_000, scaling=None):
+    speeds = base ** -(np.arange(0, width, 2) / width)
+    if scaling:
+        factor, low, high, original = scaling
+        kept = np.clip((original / (2 * np.pi / speeds) - low) / (high - low), 0, 1)
+        speeds = kept * speeds + (1 - kept) * speeds / factor
+    return np.outer(np.arange(steps), speeds)
 
 
-def rotate(x, base=10_000, sign=1):
+def rotate(x, *waves, sign=1):
     """The halves of each head, (heads, steps, width), are real and imaginary parts."""
     real, imaginary = np.split(x, 2, axis=-1)
-    turned = (real + 1j * imaginary) * np.exp(1j * sign * angles(*x.shape[1:], base))
-    return np.concatenate([turned.real, turned.imag], axis=-1), lambda dy: rotate(dy, base, -sign)[
-        0
-    ]
+    turned = (real + 1j * imaginary) * np.exp(1j * sign * angles(*x.shape[1:], *waves))
+    return np.concatenate([turned.real, turned.imag], axis=-1), lambda dy: rotate(
+        dy, *waves, sign=-sign
+    )[0]

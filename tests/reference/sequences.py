@@ -104,10 +104,18 @@ def projected(x, arrays, name):
     return x.through(ops.dense, arrays[f"{name}.W"], arrays.get(f"{name}.b", 0))
 
 
-def turned(x, heads, base=10_000):
+def turned(x, heads, *waves):
     by_head = (each.reshaped(len(each.value), heads, -1).swapped() for each in x.sequences())
-    ys = (each.through(ops.rotate, base).swapped() for each in by_head)
+    ys = (each.through(ops.rotate, *waves).swapped() for each in by_head)
     return end_to_end([y.reshaped(len(y.value), -1) for y in ys])
+
+
+def biases(table, steps):
+    """Return the score of each head, query and key, from a table of (buckets, heads)."""
+    ahead = np.arange(steps) - np.arange(steps)[:, np.newaxis]
+    far = np.minimum(8 + 2 * np.log2(np.maximum(abs(ahead), 8) / 8), 15).astype(int)
+    buckets = 16 * (ahead > 0) + np.where(abs(ahead) < 8, abs(ahead), far)
+    return table[buckets.ravel()].swapped().reshaped(-1, steps, steps)
 
 
 def mixing(layer, *qkv, rate=None):
@@ -124,7 +132,9 @@ def mixing(layer, *qkv, rate=None):
             )
             chances = np.array([noise.uniform(each, keys) for each in own])
             mask = noise.mask(chances.reshape(heads, queries, keys), rate)
-        y = q.through(ops.attention, k, v, layer.causal, mask, getattr(layer, "scale", None))
+        scale, window, relative = (getattr(layer, n, None) for n in ("scale", "window", "relative"))
+        bias = biases(tape.arrays[relative]["W"], queries) if relative else 0
+        y = q.through(ops.attention, k, v, bias, layer.causal, mask, scale, window)
         mixed.append(y.swapped().reshaped(queries, -1))
     return end_to_end(mixed)
 
@@ -132,9 +142,26 @@ def mixing(layer, *qkv, rate=None):
 def attention(layer, x, other=None, *, rate=None, **arrays):
     sources = {"query": x, "key": other or x, "value": other or x}
     q, k, v = (projected(each, arrays, name) for name, each in sources.items())
-    if layer.rotary:
-        q, k = turned(q, layer.heads), turned(k, layer.heads)
+    width = q.value.shape[1] // layer.heads
+
+    def placed(x, name):
+        if gamma := arrays.get(f"{name}_norm.gamma"):
+            y = x.reshaped(len(x.value), -1, width).through(
+                ops.rms_norm, gamma, layer.head_norm_eps
+            )
+            x = y.reshaped(len(x.value), -1)
+        waves = getattr(layer, "rotary_base", 10_000), getattr(layer, "rotary_scaling", None)
+        return turned(x, x.value.shape[1] // width, *waves) if layer.rotary else x
+
+    q, k = placed(q, "query"), placed(k, "key")
     return projected(mixing(layer, q, k, v, rate=rate), arrays, "output")
+
+
+def gated_dense(layer, x, **arrays):
+    gated = projected(x, arrays, "gate").activated(layer.activation) * projected(
+        x, arrays, "hidden"
+    )
+    return projected(noise.dropped(gated, layer.dropout), arrays, "output")
 
 
 def layer_norm(layer, x, gamma, beta=0):
@@ -179,6 +206,7 @@ RULES = {
     "Conv1D": conv,
     "Crop1D": lambda layer, x: as_images(x, ops.crop, ((0, 0), layer.steps)),
     "GRU": recurrent(gru_cell),
+    "GatedDense": gated_dense,
     "LSTM": recurrent(lstm_cell),
     "LayerNorm": layer_norm,
     "MaxPool1D": pool(ops.max_pool),
@@ -186,8 +214,9 @@ RULES = {
     "Pad1D": lambda layer, x: as_images(x, ops.pad, ((0, 0), layer.steps)),
     "Positions": positions,
     "RNN": recurrent(rnn_cell),
+    "RelativePositions": lambda _, x, W: x,
     "Reverse": lambda _, x: end_to_end([each[::-1] for each in x.sequences()]),
-    "Rotation": lambda layer, x: turned(x, layer.heads, layer.base),
+    "Rotation": lambda layer, x: turned(x, layer.heads, layer.base, layer.scaling),
     "SequencePool": sequence_pool,
     "TransformerBlock": transformer_block,
 }

@@ -26,6 +26,7 @@ NUDGE = 2e-6  # several times the rounding error of a float32 sum
 JITTER = {sign: sign * np.random.default_rng(0).normal(0, 2e-7, 1 << 19) for sign in (1, -1)}
 BATCHES = 6  # that are tried, before a net is given up as ill-conditioned
 RATE = 1024  # so that an update shows its gradient to float32's precision
+ONLY_WRITTEN = "window", "relative", "head_norm_eps", "rotary_scaling"  # options of Attention
 NO_ONNX = "ONNX cannot express this pool's pad", 'ONNX cannot express pad="same"', "OwnPReLU"
 
 
@@ -309,4 +310,7 @@ def check_onnx(case, path):
     is_ragged = any(isinstance(x, list) for x in case.xs.values())  # which ONNX cannot be given
     batch = first_sample(case) if is_ragged else case
     require_right(batch, "ONNX Runtime", by_onnx_runtime(batch, path), close=False)
-    require_right(case, "ONNX, loaded again", predicted(case, jn.load(path)), close=False)
+    if not any(
+        getattr(part, name, None) for part in case.drawn.net._parts for name in ONLY_WRITTEN
+    ):
+        require_right(case, "ONNX, loaded again", predicted(case, jn.load(path)), close=False)

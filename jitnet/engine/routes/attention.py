@@ -8,12 +8,11 @@ from jitnet.engine import Cost, NodePlan, Signal
 from jitnet.kernels.sequence import attention as kernels
 from jitnet.kernels.sequence.attention import QUERIES, Heads, block_size
 from jitnet.kernels.sequence.steps import remember_steps
-from jitnet.runtime import Chunks, ceil_div, cut
+from jitnet.runtime import Chunks, Ints, ceil_div, cut
 
 
-def wire(
-    plan: NodePlan, y: Signal, qkv: Sequence[Signal], count: int, causal: bool, rate: float
-) -> None:
+def wire(plan: NodePlan, y: Signal, qkv: Sequence[Signal], heads: Heads, buckets: Ints) -> None:
+    """`heads` lacks only its stream and its most keys. Any weights of the node are the biases."""
     q, k, v = qkv
     starts, key_starts = plan.starts_of(q.spec), plan.starts_of(k.spec)
     keys, values, key_room = k.w, v.w, plan.session.room or plan.timeline(k.spec).cuts.rows
@@ -26,24 +25,34 @@ def wire(
             )
 
     most_keys = k.spec.steps if k.spec.steps > 0 else key_room
-    stream = plan.new_stream() if rate else 0
-    heads = Heads(count, q.depth // count, causal, rate, stream, most_keys)
-    inputs, size = (q.w, keys, values, starts, key_starts, plan.clock, heads), block_size(heads)
-    chunks, in_parts = _cuts(plan, heads, ceil_div(key_room, plan.batch.rows))
+    most_keys = min(most_keys, heads.before + QUERIES + heads.after)
+    heads = heads._replace(stream=plan.new_stream() if heads.rate else 0, most_keys=most_keys)
+    biases, size = plan.weights.params, block_size(heads)
+    spans = starts, key_starts[:-1], key_starts[1:]
+    inputs = q.w, keys, values, biases, buckets, *spans, plan.clock, heads
+    by_group, in_parts = _cuts(plan, heads, min(ceil_div(key_room, plan.batch.rows), most_keys))
     arguments = y.w, plan.per_chunk(size, in_parts), *inputs, in_parts
     plan.forward(kernels.attention_forward.bind(*arguments))
-    if y.dw is not None:
-        # One pass gives all three gradients; any that nobody needs goes to scratch.
-        dq, dk, dv = (plan.per_run(x.w.size) if x.dw is None else x.dw for x in qkv)
-        everything = dq, dk, dv, plan.per_chunk(2 * size, chunks), y.gradient, *inputs, chunks
-        plan.backward(kernels.attention_backward.bind(*everything))
+    if y.dw is None:
+        return
+    # One pass gives all the gradients; any that nobody needs goes to scratch.
+    dq, dk, dv = (plan.per_run(x.w.size) if x.dw is None else x.dw for x in qkv)
+    dbiases = plan.per_run(plan.batch.rows * biases.size, np.float64)
+    outputs = dq, dk, dv, dbiases, plan.per_chunk(2 * size, by_group)
+    calls = [kernels.attention_backward.bind(*outputs, y.gradient, *inputs, by_group)]
+    if biases.size and plan.learning:
+        calls.append(kernels.sum_bias_gradients.bind(plan.grads, dbiases, plan.batch.rows))
+    plan.backward(*calls)
 
 
 def _cuts(plan: NodePlan, heads: Heads, keys: int) -> tuple[Chunks, Chunks]:
-    """Cut by samples and heads. If those are few, the forward pass is also cut by queries."""
+    """Cut the backward pass by groups of heads, and the forward pass by heads and queries."""
     batch, queries = plan.batch, ceil_div(plan.rows, plan.batch.rows)
-    each = Cost(queries * keys, queries, 4 * heads.width * keys)
-    chunks = batch.items(batch.rows * heads.count, each)
-    blocks = ceil_div(queries, QUERIES)
+
+    def by(count: int) -> Chunks:
+        each = Cost(count * queries * keys, count * queries, 4 * heads.width * keys)
+        return batch.items(batch.rows * heads.count // count, each)
+
+    chunks, blocks = by(1), ceil_div(queries, QUERIES)
     parts = 1 if batch.serial else min(batch.parts(blocks / 4, chunks.last), blocks)
-    return chunks, cut(chunks.total, chunks.size, parts)
+    return by(heads.group), cut(chunks.total, chunks.size, parts)

@@ -8,6 +8,7 @@ from typing import Any
 from jitnet.formats import limits
 from jitnet.formats.huggingface.folder import CONFIG
 from jitnet.formats.reading import Record, field
+from jitnet.layers.sequence.positions import checked_scaling
 from jitnet.support import arguments, blaming
 
 ACTIVATIONS = {
@@ -22,9 +23,13 @@ LOSSES = {
     "multi_label_classification": "binary_cross_entropy",
     "regression": "mse",
 }
+LAYER_TYPES = "full_attention", "sliding_attention"
 # Options that change the result, each with the only value that is supported.
 ONLY: dict[str, Any] = {
-    "position_embedding_type": "absolute",
+    "partial_rotary_factor": 1,
+    "rope_interleaved": False,
+    "per_layer_config": {},
+    "token_classification_bias": True,
     "add_cross_attention": False,
     "is_encoder_decoder": False,
     "scale_attn_weights": True,
@@ -54,6 +59,10 @@ class Config:
                     return check(value, name, **bounds) if check else value
         return self._defaults.get(key)
 
+    def is_null(self, key: str) -> bool:
+        """For a setting whose null does not stand for its default."""
+        return key in self.record and self.record[key] is None
+
     def size(self, key: str) -> int:
         return self.get(key, int, arguments.whole, most=limits.MOST_CHANNELS) or 0
 
@@ -73,6 +82,36 @@ class Config:
 
     def activation(self, key: str) -> str:
         return ACTIVATIONS[self.choice(key, ACTIVATIONS)]
+
+    def slides(self, number: int, usually: bool) -> bool:
+        """Whether the attention in the block of this number has a window."""
+        if (types := self.get("layer_types", list)) is None:
+            return usually
+        if len(types) != self.size("num_hidden_layers") or types[number] not in LAYER_TYPES:
+            raise ValueError(
+                f"{CONFIG}: layer_types must have one of {LAYER_TYPES} for each block."
+            )
+        return bool(types[number] == LAYER_TYPES[1])
+
+    def rotation(self, stated: Record, base: float) -> dict[str, Any]:
+        """Return Attention's options for what rope_parameters or rope_scaling has `stated`."""
+        most = self.size("max_position_embeddings")
+        original = self.size("original_max_position_embeddings")
+        with blaming(f"{CONFIG}: rope_parameters or rope_scaling"):
+            if nested := [key for key, value in stated.items() if isinstance(value, dict)]:
+                raise ValueError(f"settings for {nested[0][:80]!r} alone are not supported.")
+            if field(stated, "partial_rotary_factor", float, 1) != 1:
+                raise ValueError("partial_rotary_factor is not supported.")
+            kind = field(stated, "rope_type", str, field(stated, "type", str, "default"))
+            scaling = None
+            if arguments.choice(kind, "rope_type", ("default", "llama3")) == "llama3":
+                factors = (
+                    field(stated, f"{n}factor", float) for n in ("", "low_freq_", "high_freq_")
+                )
+                length = original or field(stated, "original_max_position_embeddings", int, most)
+                scaling = checked_scaling((*factors, length), "llama3")
+            base = arguments.real(field(stated, "rope_theta", float, base), "rope_theta", least=1)
+        return {"rotary": True, "rotary_base": base, "rotary_scaling": scaling, "most_steps": most}
 
     def require(self, only: Mapping[str, Any]) -> None:
         """Refuse any other value than these, for options that change the result."""

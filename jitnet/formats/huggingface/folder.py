@@ -93,23 +93,36 @@ def plain_name(name: Any) -> str:
     return name
 
 
+def _modules(folder: str) -> list[tuple[str, str]]:
+    """Return the kind and the path of each module that sentence-transformers lists."""
+    if not has(folder, MODULES):
+        return []
+    modules = read_json(folder, MODULES)
+    with blaming(MODULES):
+        if not isinstance(modules, list):
+            raise ValueError("it must be a list of modules.")
+        kinds = [field(module, "type", str).rpartition(".")[2] for module in modules]
+        if kinds[:1] != ["Transformer"]:
+            raise ValueError(f"it must start with a Transformer, got {reprlib.repr(kinds)}.")
+        return [(k, field(each, "path", str, "")) for k, each in zip(kinds, modules, strict=True)]
+
+
+def is_pooled(folder: str) -> bool:
+    """Whether its hidden states are to be pooled, whichever head its configuration names."""
+    return any(kind == "Pooling" for kind, _ in _modules(folder))
+
+
 def transformer_folder(folder: str, notes: list[str]) -> str:
     """Return where config.json is, which sentence-transformers may keep one level down."""
     if has(folder, "adapter_config.json"):
         raise ValueError("it holds an adapter (adapter_config.json); merge that into its model.")
-    if has(folder, MODULES):
-        modules = read_json(folder, MODULES)
+    if modules := _modules(folder):
+        (_, inner), *further = modules
         with blaming(MODULES):
-            if not isinstance(modules, list):
-                raise ValueError("it must be a list of modules.")
-            kinds = [field(module, "type", str).rpartition(".")[2] for module in modules]
-            if kinds[:1] != ["Transformer"]:
-                raise ValueError(f"it must start with a Transformer, got {reprlib.repr(kinds)}.")
-            if inner := field(modules[0], "path", str, ""):
-                folder = os.path.join(folder, plain_name(inner))
+            folder = os.path.join(folder, plain_name(inner)) if inner else folder
         notes += [
             f"the net gives hidden states, and leaves out the {kind} module that {MODULES} lists."
-            for kind in kinds[1:]
+            for kind, _ in further
             if kind not in MODULES_THAT_USERS_ADD
         ]
     if not os.path.lexists(os.path.join(folder, CONFIG)):

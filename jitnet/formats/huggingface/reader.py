@@ -7,30 +7,46 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from jitnet.data.inputs import IDS, TYPES
+from jitnet.formats.huggingface import decoders, encoders
 from jitnet.formats.huggingface.config import ONLY, Config
-from jitnet.formats.huggingface.families import (
+from jitnet.formats.huggingface.folder import (
+    CONFIG,
+    GENERATION,
+    TokenizerFiles,
+    is_pooled,
+    read_json,
+    read_object,
+    transformer_folder,
+)
+from jitnet.formats.huggingface.model import (
     ANSWERS,
     BARE,
-    FAMILIES,
     SEQUENCE,
     TOKENS,
     Family,
     Model,
 )
-from jitnet.formats.huggingface.folder import (
-    CONFIG,
-    GENERATION,
-    TokenizerFiles,
-    read_json,
-    read_object,
-    transformer_folder,
-)
-from jitnet.formats.huggingface.tensors import opened_tensors
+from jitnet.formats.huggingface.tensors import Tensors, opened_tensors
 from jitnet.formats.reading import field
 from jitnet.layers.values import Input, Tokens
 from jitnet.net.blueprint import Blueprint
 from jitnet.support import arguments, blaming
 
+# By "model_type".
+FAMILIES = {
+    "bert": encoders.BERT,
+    "camembert": encoders.XLM_ROBERTA._replace(stem="Camembert"),
+    "distilbert": encoders.DISTILBERT,
+    "electra": encoders.ELECTRA,
+    "gpt2": decoders.GPT2,
+    "llama": decoders.LLAMA,
+    "modernbert": encoders.MODERNBERT,
+    "mpnet": encoders.MPNET,
+    "qwen2": decoders.QWEN2,
+    "qwen3": decoders.QWEN3,
+    "roberta": encoders.ROBERTA,
+    "xlm-roberta": encoders.XLM_ROBERTA,
+}
 STEM = re.compile("^(" + "|".join(family.stem for family in FAMILIES.values()) + ")")
 NOT_OF_WORDS = BARE, SEQUENCE, TOKENS, ANSWERS  # the tasks whose heads score no ids
 XLM_ROBERTA_IDS = 250_002, 250_037  # its vocabulary, and as multilingual MiniLM extends it
@@ -46,17 +62,21 @@ def opened(
     `masked` is for a caller that reads the folder's tokenizer and further modules itself, and gives
     a mask with all ids.
     """
+    head = head and not is_pooled(folder)
     folder = transformer_folder(folder, [] if masked else notes)
     record = read_json(folder, CONFIG)
     family = family_of(record)
     config = Config(record, family.defaults, family.aliases)
-    config.require(ONLY | {"is_causal": family.is_decoder})
+    config.require({**ONLY, **family.only, "is_causal": family.is_decoder})
     if not family.is_decoder:
         config.require({"is_decoder": False})
     task = _task(family, config) if head else BARE
-    inputs = _inputs(folder, family, config, task, token_types, masked)
 
     with opened_tensors(folder, family.prefix) as tensors:
+        if _lacks_head(family, config, task, tensors):
+            notes.append(f"it has no weights for a head {task}, so the net gives hidden states.")
+            task = BARE
+        inputs = _inputs(folder, family, config, task, token_types, masked)
         if config.flag("tie_word_embeddings"):
             tables = (f"{module}.weight" for module in (family.words, family.word_scores))
             tensors.tie(*tables, compares=task not in NOT_OF_WORDS)
@@ -93,6 +113,12 @@ def _task(family: Family, config: Config) -> str:
             f"one of {supported}. Pass head=False for the hidden states alone."
         )
     return tasks.pop()
+
+
+def _lacks_head(family: Family, config: Config, task: str, tensors: Tensors) -> bool:
+    """A body that was saved alone may keep the architecture of the model that it came from."""
+    is_tied = family.is_decoder and task not in NOT_OF_WORDS and config.flag("tie_word_embeddings")
+    return task != BARE and not is_tied and tensors.modules <= {*family.modules, "pooler"}
 
 
 def _loss(config: Config, task: str) -> str | None:
@@ -158,7 +184,7 @@ def _padding(folder: str, family: Family, config: Config, task: str, masked: boo
         return Padding(None, False)  # it is usually the end of text, which is a real step too
     if masked:
         return Padding(config.pad if family.places_follow_pad or family.is_decoder else None, True)
-    is_unset = config.record.get("pad_token_id", 0) is None and not family.places_follow_pad
+    is_unset = config.is_null("pad_token_id") and not family.places_follow_pad
     stated, tokenizer = None if is_unset else config.pad, TokenizerFiles(folder)
     ends = [tokenizer.ids.get(text) for text in tokenizer.end_tokens]
     is_known = stated in tokenizer.ids.values()

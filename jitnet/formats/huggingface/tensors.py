@@ -20,7 +20,7 @@ from jitnet.weights import Supply
 
 OLD_ENDINGS = {"gamma": "weight", "beta": "bias"}
 # Masks and counters that follow from the configuration, and that some versions stored.
-BUFFERS = ".position_ids", ".token_type_ids", ".attn.bias", ".attn.masked_bias"
+BUFFERS = ".position_ids", ".token_type_ids", ".attn.bias", ".attn.masked_bias", ".inv_freq"
 HALVES = {"F16": "float16", "BF16": "bfloat16"}
 # A piece stays in the cache while it is widened, checked and transposed. Of a transposed one, each
 # row of the result gets a run of several cache lines.

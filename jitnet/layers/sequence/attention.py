@@ -1,23 +1,27 @@
-"""Attention, and the transformer block around it."""
+"""Attention, the transformer block around it, and the gated dense layers that some have instead."""
 
 import math
+from functools import partial
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import attention
 from jitnet.graph import Spec
+from jitnet.kernels.sequence.attention import ALL, Heads
 from jitnet.layers.activation import Dropout, activated, checked_activation
-from jitnet.layers.arrays import Layout
+from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.dense import Dense
-from jitnet.layers.gather import Gather
-from jitnet.layers.merge import Add
-from jitnet.layers.norm import LayerNorm
-from jitnet.layers.preprocessing import Rescale
+from jitnet.layers.merge import Add, Multiply
+from jitnet.layers.norm import LayerNorm, RMSNorm
 from jitnet.layers.rows import Container
-from jitnet.layers.sequence.positions import Rotation
+from jitnet.layers.sequence.positions import (
+    BUCKETS,
+    RelativePositions,
+    Rotation,
+    Scaling,
+    checked_scaling,
+)
 from jitnet.layers.sequence.specs import require_sequence
 from jitnet.layers.tracing import Tracer
 from jitnet.layers.weighted import Weighted
@@ -43,40 +47,81 @@ class Projection(Dense):
         return self._weighted_layout(x.shaped(units), (x.size, units))
 
 
+class HeadNorm(RMSNorm):
+    """An RMSNorm of each head by itself, with one scale for all. Its owner gives their width."""
+
+    def _expand(self, tracer: Tracer, *xs: int, **sizes: Any) -> int:
+        return tracer.node(self, *xs, **sizes)
+
+    def _layout(self, x: Spec, width: int = 0) -> Layout:
+        return Layout(x, {"gamma": Declared((width,), 1.0)})
+
+
+def _optional(value: int | None, name: str) -> int | None:
+    return None if value is None else arguments.whole(value, name)
+
+
 class Mixing(Fixed, Layer):
     """softmax(`scale` Q Kᵀ) V for each of `heads`: the part of `Attention` between its projections.
 
     It is called on the queries, the keys and the values, each (steps, heads x a head's width), and
     gives the queries' shape. Keys and values may have fewer heads, each of which then serves
-    several neighbouring heads of queries. `scale` is by default 1 / √(a head's width).
+    several neighbouring heads of queries. `scale` is by default 1 / √(a head's width). The other
+    arguments are as in `Attention`.
     """
 
     _input_counts = 3, 3
 
     def __init__(
-        self, heads: int, *, causal: bool = False, scale: float | None = None, dropout: float = 0.0
+        self,
+        heads: int,
+        *,
+        causal: bool = False,
+        window: int | None = None,
+        scale: float | None = None,
+        relative: RelativePositions | None = None,
+        most_steps: int | None = None,
+        dropout: float = 0.0,
     ) -> None:
-        self.heads = arguments.whole(heads, "Mixing: heads")
-        self.causal = arguments.flag(causal, "Mixing: causal")
-        self.scale = None if scale is None else arguments.real(scale, "Mixing: scale", above=0)
-        self.dropout = arguments.real(dropout, "Mixing: dropout", least=0, below=1)
+        self.heads = arguments.whole(heads, "heads")
+        self.causal, self.window = arguments.flag(causal, "causal"), _optional(window, "window")
+        self.scale = None if scale is None else arguments.real(scale, "scale", above=0)
+        if not (relative is None or isinstance(relative, RelativePositions)):
+            raise TypeError(f"relative must be a RelativePositions layer, got {relative!r}.")
+        if relative and relative.heads != heads:
+            raise ValueError(f"relative is for {relative.heads} heads, and it has {heads}.")
+        self.relative, self.most_steps = relative, _optional(most_steps, "most_steps")
+        self.dropout = arguments.real(dropout, "dropout", least=0, below=1)
 
     @property
     def _traits(self) -> Traits:
-        return Traits(backward_reads="x", takes_any_lengths=True, looks_ahead=not self.causal)
+        return Traits(
+            backward_reads="x",
+            takes_any_lengths=True,
+            looks_ahead=not self.causal,
+            most_steps=self.most_steps or 0,
+        )
+
+    @property
+    def of_one_sequence(self) -> str | None:
+        """The first of its options that compares the places of queries and keys."""
+        return next(
+            (name for name in ("causal", "window", "relative") if getattr(self, name)), None
+        )
+
+    def _ties(self) -> tuple[Layer, ...]:
+        return (self.relative,) if self.relative else ()
 
     def _expand(self, tracer: Tracer, *xs: int) -> int:
-        q, k, v = xs
-        queries, keys, _ = specs = list(map(tracer.spec, xs))
-        self._layout(*specs)
-        width = queries.depth // self.heads
-        if keys.depth < queries.depth:
-            by_head = np.arange(keys.depth).reshape(-1, width)
-            repeated = by_head.repeat(queries.depth // keys.depth, axis=0).ravel()
-            k, v = (tracer.node(Gather(repeated), each) for each in (k, v))
-        if self.scale:
-            q = tracer.node(Rescale(self.scale * math.sqrt(width)), q)
-        return tracer.node(self, q, k, v)
+        return self.add_node(tracer, *xs)
+
+    def add_node(self, tracer: Tracer, *qkv: int) -> int:
+        if self.relative is None:
+            return tracer.node(self, *qkv)
+        use = next((use for use in tracer.uses if use.layer is self.relative), None)
+        if use is None:
+            raise ValueError("its RelativePositions must be among the layers before it.")
+        return tracer.node(self, *qkv, tied_to=use)
 
     def _layout(self, q: Spec, k: Spec, v: Spec) -> Layout:
         for x in (q, k, v):
@@ -90,12 +135,18 @@ class Mixing(Fixed, Layer):
             )
         if not _are_as_long(k, v):
             raise ValueError("its keys and values must come from one sequence.")
-        if self.causal and not _are_as_long(q, k):
-            raise ValueError("causal is for a sequence that attends to itself.")
+        if self.of_one_sequence and not _are_as_long(q, k):
+            raise ValueError(f"{self.of_one_sequence} is for a sequence that attends to itself.")
+        if self.most_steps and q.steps > self.most_steps:
+            raise ValueError(f"it takes at most {self.most_steps} steps, and gets {q.steps}.")
         return Layout(q)
 
     def _wire(self, plan: NodePlan, y: Signal, *qkv: Signal) -> None:
-        attention.wire(plan, y, qkv, self.heads, self.causal, self.dropout if plan.train else 0.0)
+        width, reach = y.depth // self.heads, (self.window or ALL) - 1
+        sizes = self.heads, y.depth // qkv[1].depth, width, self.scale or 1 / math.sqrt(width)
+        rate = self.dropout if plan.train else 0.0
+        heads = Heads(*sizes, reach, 0 if self.causal else reach, rate)
+        attention.wire(plan, y, qkv, heads, BUCKETS)
 
 
 def _are_as_long(a: Spec, b: Spec) -> bool:
@@ -107,13 +158,22 @@ class Attention(Container):
 
     On one sequence, (steps, width), each step attends to all, or if `causal` only to itself and
     earlier ones. Called on two, the first attends to the second. The output is shaped as the first.
-    The number of `heads` must divide the width. `rotary` turns queries and keys by their places,
-    and needs an even width for each head. `dropout` is the rate at which attention weights are
-    dropped. Without `bias`, the projections have none.
 
-    >>> layer = jn.Attention(4, causal=True).build(jn.Input(32, sequence=True))
-    >>> layer.output_shape, layer.params["query.W"].shape
-    ((None, 32), (32, 32))
+    - Each of the `heads` is `head_width` wide, or by default an equal share of the width.
+    - With fewer `kv_heads`, each head of keys and values serves several neighbouring heads.
+    - With a `window`, a step sees only those that are fewer than so many steps away.
+    - `rotary` turns queries and keys by their places, and needs an even width for each head. The
+      slowest turn follows from `rotary_base`. `rotary_scaling` is Llama 3's for long texts:
+      (factor, low, high, original steps).
+    - `relative` is an earlier `RelativePositions`, whose scores are added.
+    - With `head_norm_eps`, each head's queries and keys go through an RMSNorm with that eps.
+    - A sequence of more than `most_steps` is an error.
+    - `dropout` is the rate at which attention weights are dropped.
+    - Without `bias`, the projections have none. `output_bias` decides that for the last alone.
+
+    >>> layer = jn.Attention(4, kv_heads=2, causal=True).build(jn.Input(32, sequence=True))
+    >>> layer.output_shape, layer.params["query.W"].shape, layer.params["key.W"].shape
+    ((None, 32), (32, 32), (32, 16))
     """
 
     _input_counts = 1, 2
@@ -122,36 +182,125 @@ class Attention(Container):
         self,
         heads: int,
         *,
+        kv_heads: int | None = None,
+        head_width: int | None = None,
         causal: bool = False,
+        window: int | None = None,
         rotary: bool = False,
+        rotary_base: float = 10_000.0,
+        rotary_scaling: Scaling | None = None,
+        relative: RelativePositions | None = None,
+        head_norm_eps: float | None = None,
+        most_steps: int | None = None,
         dropout: float = 0.0,
         bias: bool = True,
+        output_bias: bool | None = None,
     ) -> None:
-        self.heads = arguments.whole(heads, "Attention: heads")
-        self.causal = arguments.flag(causal, "Attention: causal")
-        self.rotary = arguments.flag(rotary, "Attention: rotary")
-        self.dropout = arguments.real(dropout, "Attention: dropout", least=0, below=1)
-        self.bias = arguments.flag(bias, "Attention: bias")
-        (self._projections,) = self._adopt([Projection(bias=bias) for _ in range(4)])
+        with arguments.blaming("Attention"):
+            mixing = Mixing(
+                heads,
+                causal=causal,
+                window=window,
+                relative=relative,
+                most_steps=most_steps,
+                dropout=dropout,
+            )
+            self.heads, self.causal, self.window = mixing.heads, mixing.causal, mixing.window
+            self.relative, self.most_steps = mixing.relative, mixing.most_steps
+            self.dropout, self._mixing = mixing.dropout, mixing
+            self.kv_heads = _optional(kv_heads, "kv_heads")
+            if heads % (kv_heads or 1):
+                raise ValueError(f"kv_heads, {kv_heads}, must divide its {heads} heads.")
+            self.head_width = _optional(head_width, "head_width")
+            self.rotary = arguments.flag(rotary, "rotary")
+            self.rotary_base = arguments.real(rotary_base, "rotary_base", least=1)
+            self.rotary_scaling = checked_scaling(rotary_scaling, "rotary_scaling")
+            if not rotary and (rotary_scaling or rotary_base != 10_000):
+                raise ValueError("rotary_base and rotary_scaling need rotary=True.")
+            if head_norm_eps is not None:
+                head_norm_eps = arguments.real(head_norm_eps, "head_norm_eps", above=0)
+            self.head_norm_eps, self.bias = head_norm_eps, arguments.flag(bias, "bias")
+            if output_bias is not None:
+                output_bias = arguments.flag(output_bias, "output_bias")
+            self.output_bias = output_bias
+        parts: dict[str, Layer] = {
+            name: Projection(bias=bias) for name in ("query", "key", "value")
+        }
+        if head_norm_eps:
+            parts |= {name: HeadNorm(eps=head_norm_eps) for name in ("query_norm", "key_norm")}
+        parts["output"] = Projection(bias=bias if output_bias is None else output_bias)
+        self._parts = dict(zip(parts, *self._adopt(list(parts.values())), strict=True))
 
     def _children(self) -> dict[str, Layer]:
-        return dict(zip(("query", "key", "value", "output"), self._projections, strict=True))
+        return dict(self._parts)
+
+    def _ties(self) -> tuple[Layer, ...]:
+        return (self.relative,) if self.relative else ()
 
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         for x in xs:
             require_sequence(tracer.spec(x))
-        width, (query, key, value, output) = tracer.spec(xs[0]).depth, self._projections
-        if width % (self.heads * (1 + self.rotary)) and not tracer.spec(xs[0]).ids:
-            even = ", and rotary needs an even width for each" if self.rotary else ""
-            raise ValueError(f"{self.heads} heads must divide its width, {width}{even}.")
-        if self.causal and len(xs) > 1:
-            raise ValueError("causal is for a sequence that attends to itself.")
-        q, k = tracer.call(query, xs[0], units=width), tracer.call(key, xs[-1], units=width)
-        v = tracer.call(value, xs[-1], units=width)
+        if self._mixing.of_one_sequence and len(xs) > 1:
+            raise ValueError(
+                f"{self._mixing.of_one_sequence} is for a sequence that attends to itself."
+            )
+        parts, width = self._parts, self._width_of_a_head(tracer.spec(xs[0]))
+        heads, kv_heads = self.heads, self.kv_heads or self.heads
+        q = tracer.call(parts["query"], xs[0], units=heads * width)
+        k, v = (tracer.call(parts[n], xs[-1], units=kv_heads * width) for n in ("key", "value"))
+        if self.head_norm_eps:
+            q = tracer.call(parts["query_norm"], q, width=width)
+            k = tracer.call(parts["key_norm"], k, width=width)
         if self.rotary:
-            q, k = (tracer.node(Rotation(self.heads), each) for each in (q, k))
-        mixed = tracer.node(Mixing(self.heads, causal=self.causal, dropout=self.dropout), q, k, v)
-        return tracer.call(output, mixed, units=width)
+            turning = partial(Rotation, base=self.rotary_base, scaling=self.rotary_scaling)
+            q, k = tracer.node(turning(heads), q), tracer.node(turning(kv_heads), k)
+        mixed = self._mixing.add_node(tracer, q, k, v)
+        return tracer.call(parts["output"], mixed, units=tracer.spec(xs[0]).depth)
+
+    def _width_of_a_head(self, x: Spec) -> int:
+        if self.head_width and self.rotary and self.head_width % 2:
+            raise ValueError(f"rotary needs an even head_width, got {self.head_width}.")
+        if not (self.head_width or x.ids) and x.depth % (self.heads * (1 + self.rotary)):
+            even = ", and rotary needs an even width for each" if self.rotary else ""
+            raise ValueError(f"{self.heads} heads must divide its width, {x.depth}{even}.")
+        return self.head_width or x.depth // self.heads
+
+
+class GatedDense(Container):
+    """The dense part of a Llama block: output(activation(gate(x)) * hidden(x)).
+
+    "gate" and "hidden" are dense layers of `hidden` units, and "output" gives the input's width
+    again. `activation` acts on the gate, and `dropout` on the product. Without `bias`, none of the
+    three has one.
+
+    >>> layer = jn.GatedDense(88, bias=False).build(jn.Input(32, sequence=True))
+    >>> layer.output_shape, list(layer.params)
+    ((None, 32), ['gate.W', 'hidden.W', 'output.W'])
+    """
+
+    def __init__(
+        self,
+        hidden: int,
+        *,
+        activation: str | None = "silu",
+        dropout: float = 0.0,
+        bias: bool = True,
+    ) -> None:
+        self.hidden = arguments.whole(hidden, "GatedDense: hidden")
+        self.activation = checked_activation(activation, "GatedDense")
+        self.dropout = arguments.real(dropout, "GatedDense: dropout", least=0, below=1)
+        self.bias = arguments.flag(bias, "GatedDense: bias")
+        parts = [Projection(activation=each, bias=bias) for each in (activation, None, None)]
+        (self._parts,) = self._adopt(parts)
+
+    def _children(self) -> dict[str, Layer]:
+        return dict(zip(("gate", "hidden", "output"), self._parts, strict=True))
+
+    def _expand(self, tracer: Tracer, *xs: int) -> int:
+        (x,), (*both, output) = xs, self._parts
+        y = tracer.node(Multiply(), *(tracer.call(part, x, units=self.hidden) for part in both))
+        y = tracer.node(Dropout(self.dropout), y) if self.dropout else y
+        return tracer.call(output, y, units=tracer.spec(x).size)
 
 
 def _checked_rates(dropout: Any) -> Rates:

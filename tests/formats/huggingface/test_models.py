@@ -16,7 +16,7 @@ from tests.formats.huggingface import tiny
 from tests.formats.huggingface.tiny import ROWS, TYPES, Tiny, softmax
 from tests.reference.compare import assert_close
 
-SEQUENCE = "ForSequenceClassification"
+SEQUENCE, CAUSAL = "ForSequenceClassification", "ForCausalLM"
 
 
 def assert_predicts(net, model, link=None):
@@ -39,7 +39,8 @@ def test_every_family_and_head(tmp_path, kind, task):
     net = jn.load(model.write(tmp_path))
     assert_predicts(net, model)
     assert net.classes == (tuple(tiny.LABELS) if "Class" in task else None)
-    is_for_pairs = task in (SEQUENCE, "ForQuestionAnswering") and kind not in ("gpt2", "distilbert")
+    has_types = kind in ("bert", "roberta", "xlm-roberta", "camembert", "electra")
+    is_for_pairs = task in (SEQUENCE, "ForQuestionAnswering") and has_types
     assert isinstance(net.inputs, dict) == is_for_pairs
 
 
@@ -59,6 +60,16 @@ def test_every_family_and_head(tmp_path, kind, task):
         ("gpt2", "LMHeadModel", {"tie_word_embeddings": False, "activation_function": "gelu"}),
         ("gpt2", "LMHeadModel", {"n_head": 1, "num_attention_heads": tiny.HEADS}),
         ("gpt2", "LMHeadModel", {"pad_token_id": ROWS[0][0]}),
+        ("llama", CAUSAL, {"rope_theta": 100, "tie_word_embeddings": True, "rms_norm_eps": 0.1}),
+        ("llama", CAUSAL, {"rope_parameters": {"rope_theta": 100}, "rope_theta": 5}),
+        ("llama", "Model", {"attention_bias": True, "mlp_bias": True, "head_dim": 2}),
+        (
+            "qwen2",
+            CAUSAL,
+            {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
+        ),
+        ("qwen2", CAUSAL, {"sliding_window": 3, "max_window_layers": 0, "num_key_value_heads": 3}),
+        ("qwen3", CAUSAL, {"attention_bias": True, "rms_norm_eps": 0.1}),
     ],
 )
 def test_options(tmp_path, kind, task, options):
@@ -289,6 +300,21 @@ def test_sentence_transformers(tmp_path, inner):
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize(("kind", "task"), [("roberta", "ForMaskedLM"), ("llama", CAUSAL)])
+def test_a_head_that_has_no_weights_is_left_out(tmp_path, kind, task):
+    model = Tiny(kind, architectures=[tiny.STEMS[kind] + task])
+    with pytest.warns(UserWarning, match=f"no weights for a head {task}"):
+        assert_predicts(jn.load(model.write(tmp_path)), model)
+
+
+@pytest.mark.parametrize(("kind", "task"), [("roberta", "ForMaskedLM"), ("qwen3", CAUSAL)])
+def test_a_folder_that_pools_gives_hidden_states_whichever_head_it_names(tmp_path, kind, task):
+    model = Tiny(kind, architectures=[tiny.STEMS[kind] + task], tie_word_embeddings=True)
+    modules = [{"type": "models.Transformer"}, {"type": "models.Pooling", "path": "1_Pooling"}]
+    (model.write(tmp_path) / "modules.json").write_text(json.dumps(modules))
+    assert_predicts(jn.load(tmp_path), model)
+
+
 def test_loading_holds_no_second_copy(tmp_path):
     model = Tiny("gpt2", "LMHeadModel")
     model.config["vocab_size"] = 200_000
@@ -306,9 +332,21 @@ def test_loading_holds_no_second_copy(tmp_path):
 # Using the net
 
 
-def test_gpt2_continues_a_text(tmp_path):
-    model, text = Tiny("gpt2", "LMHeadModel"), [4, 9, 2]
-    predictor = jn.Predictor(jn.load(model.write(tmp_path)))
+@pytest.mark.parametrize(
+    ("kind", "task", "options"),
+    [
+        ("gpt2", "LMHeadModel", {}),
+        ("llama", CAUSAL, {"tie_word_embeddings": True}),
+        (
+            "qwen3",
+            CAUSAL,
+            {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
+        ),
+    ],
+)
+def test_a_language_model_continues_a_text(tmp_path, kind, task, options):
+    model, text = Tiny(kind, task, **options), [4, 9, 2]
+    predictor = jn.Predictor(model.write(tmp_path))
     for _ in range(8):
         text.append(int(model(text)[-1].argmax()))
     assert list(jn.generate(predictor, text[:3], 8, temperature=0)) == text[3:]
@@ -325,8 +363,38 @@ def test_a_language_model_knows_the_ids_that_end_a_text(tmp_path):
     assert jn.load(tmp_path).inputs.tokens.ends == (5, 0)
 
 
-def test_a_new_head_trains_and_saves(tmp_path, path):
-    encoder = jn.load(Tiny().write(tmp_path / "bert"))
+@pytest.mark.parametrize("kind", ["roberta", "mpnet", "modernbert", "qwen3"])
+def test_a_predictor_straight_from_the_folder(tmp_path, kind):
+    model = Tiny(kind)
+    for ids, row in zip(ROWS, jn.Predictor(model.write(tmp_path)).predict(ROWS), strict=True):
+        assert_close(row, model(ids))
+
+
+def test_a_rotary_model_takes_no_more_steps_than_it_was_made_for(tmp_path):
+    with pytest.raises(ValueError, match=f"takes at most {tiny.PLACES}"):
+        jn.load(Tiny("llama").write(tmp_path)).predict([4] * (tiny.PLACES + 1))
+
+
+def test_llama3s_scaling_is_read_under_either_key(tmp_path):
+    scaling = {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4}
+    scaling |= {"original_max_position_embeddings": 8192}
+    for options in (
+        {"rope_scaling": scaling, "rope_theta": 5e5},
+        {"rope_parameters": scaling | {"rope_theta": 5e5}},
+    ):
+        _, attention = jn.load(Tiny("llama", **options).write(tmp_path)).layers[1].layers
+        assert (attention.rotary_base, attention.rotary_scaling) == (5e5, (8, 1, 4, 8192))
+
+
+def test_mpnets_buckets_of_far_steps(tmp_path, monkeypatch, rng):
+    monkeypatch.setattr(tiny, "PLACES", 140)
+    model, ids = Tiny("mpnet"), rng.integers(2, tiny.IDS, 135)
+    assert_close(jn.load(model.write(tmp_path)).predict(ids), model(ids))
+
+
+@pytest.mark.parametrize("kind", ["bert", "mpnet", "modernbert", "qwen3"])
+def test_a_new_head_trains_and_saves(tmp_path, path, kind):
+    encoder = jn.load(Tiny(kind).write(tmp_path / "model"))
     layers = [*encoder.layers, jn.SequencePool("mean"), jn.Dense(3)]
     net = jn.Net(encoder.inputs, layers, loss="cross_entropy", seed=0)
     jn.Trainer(net, jn.Adam(0.02)).fit(ROWS, ["c", "a", "b"], epochs=60)

@@ -24,7 +24,7 @@ BIAS = "encoder.layer.1.output.dense.bias"
 @pytest.mark.parametrize(
     ("kind", "key", "value"),
     [
-        ("bert", "model_type", "mpnet"),
+        ("bert", "model_type", "albert"),
         ("bert", "model_type", None),
         ("bert", "architectures", ["BertForMultipleChoice"]),
         ("bert", "architectures", ["BertLMHeadModel"]),
@@ -50,6 +50,25 @@ BIAS = "encoder.layer.1.output.dense.bias"
         ("gpt2", "scale_attn_by_inverse_layer_idx", True),
         ("gpt2", "is_causal", False),
         ("gpt2", "activation_function", "relu2"),
+        ("llama", "rope_scaling", {"type": "linear", "factor": 2}),
+        ("llama", "rope_scaling", {"rope_type": "llama3", "factor": 8}),
+        ("llama", "rope_parameters", {"rope_type": "yarn", "factor": 2}),
+        ("llama", "rope_parameters", {"partial_rotary_factor": 0.5}),
+        ("llama", "rope_theta", 0),
+        ("llama", "partial_rotary_factor", 0.5),
+        ("llama", "rope_interleaved", True),
+        ("llama", "sliding_window", 4),
+        ("llama", "architectures", ["LlamaForQuestionAnswering"]),
+        ("qwen2", "rope_parameters", {"full_attention": {"rope_theta": 5}}),
+        ("qwen2", "layer_types", ["full_attention"]),
+        ("qwen2", "layer_types", ["full_attention", "sliding_attention"]),
+        ("qwen3", "layer_types", ["full_attention", "linear_attention"]),
+        ("qwen3", "per_layer_config", {"0": {"head_dim": 2}}),
+        ("qwen3", "is_causal", False),
+        ("mpnet", "pad_token_id", 0),
+        ("mpnet", "relative_attention_num_buckets", 64),
+        ("modernbert", "classifier_pooling", "max"),
+        ("modernbert", "rope_parameters", {"rope_theta": 5}),
     ],
 )
 def test_an_option_is_refused_by_name(tmp_path, kind, key, value):
@@ -170,7 +189,13 @@ def test_options_of_load_that_do_not_apply(tmp_path, path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "task"), [("roberta", SEQUENCE), ("electra", "ForMaskedLM"), ("gpt2", "LMHeadModel")]
+    ("kind", "task"),
+    [
+        ("roberta", SEQUENCE),
+        ("electra", "ForMaskedLM"),
+        ("gpt2", "LMHeadModel"),
+        ("qwen3", "Model"),
+    ],
 )
 def test_changed_fields(tmp_path, kind, task):
     unread = ["problem_type", "tokenizer_class", "tie_word_embeddings", "auto_map", "n_inner"]

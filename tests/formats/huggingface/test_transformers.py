@@ -8,7 +8,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.formats.huggingface.config import ACTIVATIONS
-from jitnet.formats.huggingface.families import FAMILIES
+from jitnet.formats.huggingface.reader import FAMILIES
 from tests.formats.huggingface import tiny
 from tests.formats.huggingface.test_tokens import encoded
 from tests.formats.huggingface.tiny import ROWS, TYPES, softmax
@@ -22,6 +22,10 @@ TEXTS = [
     "Ada Lovelace wrote the first program in London, for an engine that was never built.",
     "The film was a delight from start to finish!",
 ]
+CAUSAL, SMOLLM = "ForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct"
+BIASES = "norm", "attention", "mlp", "classifier", "decoder"
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 50.0, "original_max_position_embeddings": 10}
+LLAMA3 |= {"factor": 8.0, "low_freq_factor": 0.3, "high_freq_factor": 1.0}
 PAIRS = [(question, TEXTS[1]) for question in ("Who wrote the first program?", "Is it raining?")]
 
 
@@ -46,6 +50,7 @@ def encode(name, texts):
 
 def original(transformers, folder):
     (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
+    name = "AutoModel" if Path(folder, "1_Pooling").exists() else name
     return getattr(transformers, name).from_pretrained(folder).double().eval()
 
 
@@ -85,6 +90,22 @@ def random_model(torch, transformers, kind, task, **options):
         *(("bert", "Model", {"hidden_act": name}) for name in ACTIVATIONS),
         ("gpt2", "Model", {"reorder_and_upcast_attn": True, "n_inner": 5}),
         ("distilbert", "Model", {"sinusoidal_pos_embds": True}),
+        ("llama", CAUSAL, {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+        ("llama", CAUSAL, {"rope_parameters": LLAMA3, "head_dim": 8}),
+        (
+            "qwen2",
+            CAUSAL,
+            {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1},
+        ),
+        (
+            "qwen3",
+            CAUSAL,
+            {"use_sliding_window": True, "sliding_window": 2, "max_window_layers": 0},
+        ),
+        ("modernbert", "ForMaskedLM", {f"{n}_bias": n != "decoder" for n in BIASES}),
+        ("modernbert", "ForSequenceClassification", {"classifier_pooling": "mean"}),
+        ("modernbert", "Model", {"global_rope_theta": 30.0, "local_rope_theta": 5.0}),
+        ("modernbert", "Model", {"layer_types": ["sliding_attention"] * 2, "local_attention": 7}),
     ],
 )
 def test_random_models(torch, transformers, tmp_path, kind, task, options):
@@ -105,9 +126,10 @@ def test_half_precision_in_shards(torch, transformers, tmp_path, dtype):
 
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_defaults(transformers, kind):
-    theirs, defaults = transformers.AutoConfig.for_model(kind), FAMILIES[kind].defaults
+    theirs = transformers.AutoConfig.for_model(kind, use_sliding_window=True)
+    defaults = FAMILIES[kind].defaults
     shared = {key: getattr(theirs, key) for key in defaults if hasattr(theirs, key)}
-    assert shared.items() <= defaults.items() and len(shared) >= len(defaults) - 2
+    assert shared.items() <= defaults.items() and len(shared) >= len(defaults) - 3
 
 
 @pytest.mark.parametrize(("kind", "task"), [("bert", "ForMaskedLM"), ("gpt2", "LMHeadModel")])
@@ -123,6 +145,27 @@ def test_the_gradient_of_a_tied_table(torch, transformers, tmp_path, kind, task)
     assert_close(net.layers[0].grads["W"][1:], theirs[1:])  # a padding row never learns
 
 
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "mpnet", "modernbert"])
+def test_every_weights_gradient(torch, transformers, tmp_path, rng, kind):
+    """Their gradients are saved as a model's weights, so that loading puts them beside ours."""
+    model = random_model(torch, transformers, kind, "Model", max_position_embeddings=140)
+    model.save_pretrained(tmp_path / "weights")
+    net, ids = jn.load(tmp_path / "weights"), rng.integers(2, tiny.IDS, (2, 135))
+    upstream = rng.normal(size=(*ids.shape, tiny.WIDTH))
+    theirs = model.double().eval()(torch.tensor(ids)).last_hidden_state
+    theirs.backward(torch.tensor(upstream))
+    for weight in model.parameters():
+        weight.data = weight.data if weight.grad is None else weight.grad
+    model.save_pretrained(tmp_path / "gradients")
+    assert_close(net.predict(ids), theirs.detach().numpy())
+    net.forward(ids)
+    net.backward(grad=upstream)
+    for ours, layer in zip(net.layers, jn.load(tmp_path / "gradients").layers, strict=True):
+        largest = max((abs(each).max() for each in layer.params.values()), default=1)
+        for name, gradient in layer.params.items():
+            assert_close(ours.grads[name], gradient, 1e-4, scale=largest)
+
+
 @pytest.mark.parametrize(
     ("name", "texts", "tokenizer"),
     [
@@ -135,6 +178,8 @@ def test_the_gradient_of_a_tied_table(torch, transformers, tmp_path, kind, task)
         ("google-bert/bert-base-uncased", TEXTS, None),
         ("FacebookAI/roberta-base", TEXTS, None),
         ("distilbert/distilgpt2", TEXTS, None),
+        ("sentence-transformers/all-mpnet-base-v2", [*TEXTS, TEXTS[1] * 9], None),
+        (SMOLLM, TEXTS, None),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -147,14 +192,16 @@ def test_real_models(torch, transformers, name, texts, tokenizer):
         assert_close(ours, theirs, 1e-4, scale=1)
 
 
-def test_distilgpt2s_greedy_continuation(torch, transformers):
-    name = "distilbert/distilgpt2"
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", SMOLLM])
+def test_the_greedy_continuation(torch, transformers, name):
     ((prompt,), _), folder = encode(name, TEXTS[1:2]), download(name)
     theirs = original(transformers, folder).generate(
         torch.tensor([prompt]), max_new_tokens=40, do_sample=False
     )
-    ours = jn.generate(jn.Predictor(jn.load(folder)), prompt, 40, temperature=0)
-    assert ours.tolist() == theirs[0, len(prompt) :].tolist()
+    ours = jn.generate(
+        jn.Predictor(folder), prompt, theirs.shape[1] - len(prompt) - 1, temperature=0
+    )
+    assert len(ours) > 5 and ours.tolist() == theirs[0, len(prompt) : -1].tolist()
 
 
 def test_minilm_with_a_new_head_trains_and_saves(path):

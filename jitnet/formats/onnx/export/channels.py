@@ -13,7 +13,7 @@ from jitnet.kernels.normalize import SHORTEST
 from jitnet.layers.embedding import TableProduct
 from jitnet.layers.merge import Spread
 from jitnet.layers.preprocessing import TargetScale
-from jitnet.layers.sequence.attention import Projection
+from jitnet.layers.sequence.attention import HeadNorm, Projection
 
 # ruff: noqa: SIM905
 # The operators that are an activation of the same name in lower case.
@@ -196,6 +196,14 @@ def _rms_norm(writer: OnnxWriter, layer: layers.RMSNorm) -> None:
     writer.apply("Mul", *writer.weights(layer, layer.params["gamma"]))
 
 
+def _head_norm(writer: OnnxWriter, layer: HeadNorm) -> None:
+    writer.channels_last()
+    width = layer.params["gamma"].size
+    writer.reshape((writer.input_spec.depth // width, width))
+    _rms_norm(writer, layer)
+    writer.reshape(writer.output_shape)
+
+
 def _group_norm(writer: OnnxWriter, layer: layers.GroupNorm) -> None:
     writer.channels_first()
     *sides, depth = writer.input_shape
@@ -253,6 +261,7 @@ LAYERS: Entries = {
     layers.Flatten: _reshape,
     layers.Reshape: _reshape,
     Projection: _dense,
+    HeadNorm: _head_norm,
     layers.BatchNorm: _batch_norm,
     layers.LayerNorm: _layer_norm,
     layers.RMSNorm: _rms_norm,

@@ -11,7 +11,7 @@ from jitnet.graph import VARYING
 from jitnet.kernels.activations import ACTIVATIONS
 from jitnet.kernels.sequence.steps import Slide, padding_before
 from jitnet.layers.sequence.attention import Mixing
-from jitnet.layers.sequence.positions import Rotation, speeds_of
+from jitnet.layers.sequence.positions import BUCKETS, Rotation, speeds_of
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.sequence.specs import slide_of
 from jitnet.runtime import Doubles, Floats
@@ -226,23 +226,37 @@ def _formula(layer: Recurrent) -> dict[str, Any]:
 
 
 def _mixing(writer: OnnxWriter, op: Mixing, keys: Written, values: Written) -> None:
-    """Every query sees the first key, which is real, so no softmax is over nothing."""
-    node, steps, width = writer.node, writer.steps, writer.input_spec.depth // op.heads
+    node, steps, depth = writer.node, writer.steps, writer.input_spec.depth
+    width, group = depth // op.heads, depth // keys.spec.depth
+    repeated = np.arange(keys.spec.depth).reshape(-1, width).repeat(group, axis=0).ravel()
 
-    def by_head(x: str, order: list[int]) -> str:
+    def by_head(x: str, order: list[int], repeats: bool = group > 1) -> str:
+        x = node("Gather", x, writer.integers(repeated), axis=-1) if repeats else x
         parted = node("Reshape", x, writer.integers([0, 0, op.heads, width]))
         return node("Transpose", parted, perm=order)
 
-    def see_only(mask: str) -> None:
-        writer.x = node("Where", mask, writer.x, writer.constant(-np.inf))
+    def see_only(mask: str, hidden: float = -np.inf) -> None:
+        writer.x = node("Where", mask, writer.x, writer.constant(hidden))
 
-    writer.x = node("MatMul", by_head(writer.x, [0, 2, 1, 3]), by_head(keys.name, [0, 2, 3, 1]))
-    writer.apply("Mul", writer.constant(1 / math.sqrt(width)))  # (batch, heads, queries, keys)
+    def distances() -> str:
+        places = steps.places(keys.spec)
+        return node("Sub", places, writer.unsqueezed(places, 1))
+
+    queries = by_head(writer.x, [0, 2, 1, 3], repeats=False)
+    writer.x = node("MatMul", queries, by_head(keys.name, [0, 2, 3, 1]))
+    writer.apply("Mul", writer.constant(op.scale or 1 / math.sqrt(width)))
+    if op.relative:  # the scores are (batch, heads, queries, keys)
+        (table,) = writer.weights(op.relative, op.relative.params["W"][BUCKETS].T)
+        reach = len(BUCKETS) // 2
+        columns = node("Add", node("Clip", distances(), -reach, reach), reach)
+        writer.apply("Add", node("Gather", table, columns, axis=1))
     if op.causal:
         places = steps.places(keys.spec)
         see_only(node("LessOrEqual", places, writer.unsqueezed(places, 1)))
-    if steps.is_padded(keys.spec):
+    if steps.is_padded(keys.spec):  # the first key is real, so no softmax is over nothing
         see_only(writer.unsqueezed(steps.is_real(keys.spec), 1, 2))
+    if op.window:  # a step of the padding may have no real key in its window
+        see_only(node("Less", node("Abs", distances()), op.window), np.finfo(np.float32).min)
     writer.apply("Softmax", axis=-1)
     writer.apply("MatMul", by_head(steps.masked(values.name, values.spec), [0, 2, 1, 3]))
     writer.apply("Transpose", perm=[0, 2, 1, 3])
