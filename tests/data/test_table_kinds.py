@@ -207,6 +207,12 @@ def test_ties_waste_no_bins_and_add_none(bins, ties):
         assert len(edges) > 20 and np.count_nonzero(abs(edges) < 0.03) == 3
 
 
+def test_the_rare_values_of_a_column_of_zeros_do_not_swamp_the_others():
+    x = {"pool": np.append(np.zeros(997), [400, 500, 600])}
+    assert Coding.learn(x).encode(x)[0].max() == pytest.approx(5)
+    assert Coding.learn(x, bins=0).encode(x)[0].std() == pytest.approx(1)
+
+
 def test_what_read_table_gives_is_read_as_the_frame_is(tmp_path):
     frame = pd.DataFrame({"sold": DAYS, "price": AMOUNTS, "label": AMOUNTS % 2})
     written = frame.assign(price=frame["price"].map("${:,}".format))

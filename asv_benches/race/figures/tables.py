@@ -5,6 +5,7 @@ the `task`, "classes" or "values", and any columns of `dates`.
 """
 
 import json
+import math
 import os
 import time
 import warnings
@@ -21,6 +22,7 @@ from tabulate import tabulate
 from ..processes import in_fresh_process
 
 SMALL_ROWS, SPLITS_IF_SMALL = 2500, 3
+SMALLEST_ROWS = 1000  # RealMLP is so slow that it gets only one split of such tables
 WARM_UP_ROWS = 500
 Predict = Callable[[Any], Any]
 
@@ -98,20 +100,17 @@ def prepared(frame: Any, training: Any, dates: list[str]) -> Any:
     return pd.DataFrame({f"c{number}": each for number, each in enumerate(columns)}, frame.index)
 
 
-def measured(fit: Callable[..., Predict], path: Path, facts: dict[str, Any]) -> Any:
+def measured(fit: Callable[..., Predict], frame: Any, facts: dict[str, Any], splits: int) -> Any:
     """Return the held-out log loss or RMSE and the seconds of a fit, as means over the splits."""
     warnings.simplefilter("ignore")
-    frame, has_classes = pd.read_csv(path), facts["task"] == "classes"
-    target, is_small = frame.pop(facts["target"]).to_numpy(), len(frame) < SMALL_ROWS
-    if fit is realmlp and not is_small:  # it would take many minutes
-        return np.nan, np.nan
+    target, has_classes = frame.pop(facts["target"]).to_numpy(), facts["task"] == "classes"
     target = np.unique(target, return_inverse=True)[1] if has_classes else target.astype(float)
     kind, results = "Classifier" if has_classes else "Regressor", []
 
     def ready(rows: Any, training: Any) -> Any:
         return rows if fit is jitnet else prepared(rows, training, facts.get("dates", []))
 
-    for seed in range(SPLITS_IF_SMALL if is_small else 1):
+    for seed in range(splits if len(frame) < SMALL_ROWS else 1):
         x, x_test, y, y_test = model_selection.train_test_split(
             frame, target, random_state=seed, stratify=target if has_classes else None
         )
@@ -128,10 +127,25 @@ def measured(fit: Callable[..., Predict], path: Path, facts: dict[str, Any]) -> 
     return np.mean(results, axis=0)
 
 
-def measured_on_all(fit: Callable[..., Predict], folder: Path) -> Any:
-    tables = json.loads((folder / "tables.json").read_text())
-    results = [measured(fit, folder / f"{name}.csv.gz", facts) for name, facts in tables.items()]
-    return pd.DataFrame(results, list(tables), ["error", "seconds"])
+def measured_on_all(fit: Callable[..., Predict], folder: Path, rows: float, splits: int) -> Any:
+    results = {}
+    for name, facts in json.loads((folder / "tables.json").read_text()).items():
+        if len(frame := pd.read_csv(folder / f"{name}.csv.gz")) < rows:
+            results[name] = measured(fit, frame, facts, splits)
+    return pd.DataFrame(results, ["error", "seconds"]).T
+
+
+def race(fits: list[Callable[..., Predict]], folder: Path, rows: float, splits: int) -> None:
+    """Print the errors over the first model's, on the tables that have fewer than so many rows."""
+    results = {f.__name__: in_fresh_process(measured_on_all, f, folder, rows, splits) for f in fits}
+    errors, seconds = (
+        pd.DataFrame({name: each[column] for name, each in results.items()})
+        for column in ("error", "seconds")
+    )
+    ratios = errors.div(errors["hgb"], axis=0)
+    summary = {"geometric mean": np.exp(np.log(ratios).mean()), "worst": ratios.max()}
+    totals = pd.DataFrame(summary | {"seconds": seconds.sum()}).T
+    print(tabulate(pd.concat([ratios, totals]), "keys", floatfmt=".3f"), flush=True)
 
 
 def report() -> None:
@@ -139,15 +153,7 @@ def report() -> None:
     if not (folder / "tables.json").is_file():
         raise SystemExit(f"Set JITNET_FIXTURES.\n\n{__doc__}")
     present = [fit for fit, package in CONTENDERS.items() if find_spec(package)]
-    results = {fit.__name__: in_fresh_process(measured_on_all, fit, folder) for fit in present}
-    errors, seconds = (
-        pd.DataFrame({name: each[column] for name, each in results.items()})
-        for column in ("error", "seconds")
-    )
-    ratios, by_all = errors.div(errors["hgb"], axis=0), errors.notna().all(axis=1)
-    summary = {"geometric mean": np.exp(np.log(ratios).mean(skipna=False)), "worst": ratios.max()}
-    summary["seconds"] = seconds.sum(skipna=False)
-    if not by_all.all():
-        summary["geometric mean, small tables"] = np.exp(np.log(ratios[by_all]).mean())
-        summary["seconds, small tables"] = seconds[by_all].sum()
-    print(tabulate(pd.concat([ratios, pd.DataFrame(summary).T]), "keys", floatfmt=".3f"))
+    race([fit for fit in present if fit is not realmlp], folder, math.inf, SPLITS_IF_SMALL)
+    if realmlp in present:
+        print()
+        race([hgb, realmlp, jitnet], folder, SMALLEST_ROWS, 1)

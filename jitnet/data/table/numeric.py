@@ -16,6 +16,7 @@ from jitnet.support.arguments import LARGEST_FLOAT, choice, flag
 WILD_SHARE = 0.1  # of a column, at most
 WILD_LEAP = 5  # a value is wild if it lies so many times as far out as the one before it
 MARGIN = 3  # how many deviations a number may go beyond the tame ones
+FARTHEST_RARE = 5  # deviations, in a column that mostly holds one value
 NARROWEST_BIN = 1e-12
 SAMPLED_VALUES = 512
 HEAVY_BINS = 4  # with a step on each side of such values, two edges are still left for the ends
@@ -64,6 +65,8 @@ class Scale(NamedTuple):
             return cls(part, math.ldexp(tame[0], exponent), 0.0)
         low, high = tame[[0, -1]] + MARGIN * tame.std() * np.array([-1, 1])
         mean, deviation = values.clip(low, high, out=values).mean(), values.std()
+        if bins and np.mean(values == values[len(values) // 2]) > 0.5:  # its bins show the detail
+            deviation = max(deviation, np.abs(values - mean).max() / FARTHEST_RARE)
         standard = ((values - mean) / deviation).astype(np.float32)
         with np.errstate(over="ignore"):
             figures = np.nan_to_num(np.ldexp([mean, deviation, low, high], exponent))
