@@ -6,7 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jitnet.runtime import NOTHING, Chunks, Floats
+from jitnet.runtime import NOTHING, Chunks, Floats, Ints
 from jitnet.runtime.native.words import address
 from jitnet.support.ragged import rounded_up
 from jitnet.weights.memory import aligned, zeros
@@ -53,29 +53,34 @@ class SessionState:
     """What a plan's nodes keep from one run to the next, if it serves sessions.
 
     Many sessions share a program. So nodes are given empty buffers, which stand for the arrays of
-    whichever session is running.
+    whichever session is running. Those have a row for each of its streams.
     """
 
-    def __init__(self, room: int) -> None:
-        self.room = room  # the most steps that a session takes; 0 if the plan is for none
-        self.fed = np.zeros(1, np.int64)  # how many steps the running one has had
+    def __init__(self, room: int, streams: int) -> None:
+        self.room = room  # the most steps that a stream may have; 0 if the plan is for no session
+        self.fed = np.zeros(streams, np.int64)  # how many steps each has had
+        self.cache_steps = np.zeros(1, np.int64)  # how many each has room for, in its arrays
         self._kept: dict[Buffer, tuple[int, DTypeLike, bool]] = {}
 
     def keep(self, size: int, dtype: DTypeLike = np.float32, *, by_step: bool = False) -> Any:
-        """Return what stands for `size` values of a session, or so many for each of its steps."""
+        """Return what stands for `size` values of a lone stream, or for each step of any."""
         buffer = Buffer(0)
         if self.room and size:
+            assert by_step or len(self.fed) == 1
             self._kept[buffer] = size, dtype, by_step
         return np.asarray(buffer).view(dtype)
 
-    def resume(self, arrays: list[Any], fed: int, count: int) -> dict[Buffer, Any]:
-        """Grow a session's `arrays` for `count` more steps. Return what each buffer stands for."""
+    def resume(self, arrays: list[Any], fed: Ints, steps: int) -> dict[Buffer, Any]:
+        """Grow a session's `arrays` to hold so many steps. Return what each buffer stands for."""
+        kept = self._kept.values()
         if not arrays:
-            arrays += [np.zeros(0, dtype) for _, dtype, _ in self._kept.values()]
-        steps, self.fed[0] = rounded_up(fed + count), fed
-        for number, (size, dtype, by_step) in enumerate(self._kept.values()):
-            if (missing := size * (steps if by_step else 1) - arrays[number].size) > 0:
-                arrays[number] = np.concatenate([arrays[number], np.zeros(missing, dtype)])
+            arrays += [np.zeros((len(fed), 1, size), dtype) for size, dtype, _ in kept]
+        steps = max([rounded_up(steps), *(array.shape[1] for array in arrays)])
+        for number, (size, dtype, by_step) in enumerate(kept):
+            if by_step and (old := arrays[number]).shape[1] < steps:
+                arrays[number] = np.zeros((len(fed), steps, size), dtype)
+                arrays[number][:, : old.shape[1]] = old
+        self.fed[: len(fed)], self.fed[len(fed) :], self.cache_steps[0] = fed, 0, steps
         return dict(zip(self._kept, arrays, strict=True))
 
 

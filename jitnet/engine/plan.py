@@ -112,7 +112,7 @@ class Plan:
         """`capacities` is the most steps of each input that is a sequence, over all its rows."""
         self.clock, self.mode, self.prepared = clock, mode, prepared or Prepared()
         self.batch = Cuts(rows, costs_by_sample(costs, rows, capacities), mode.gradients)
-        self.session = SessionState(session_steps)
+        self.session = SessionState(session_steps, rows)
         self.floats = 0  # how much has been allocated
         self.streams = itertools.count(1)  # of random numbers; 0 is augmentation's
         self._costs, self._capacities = costs, capacities
@@ -321,17 +321,3 @@ class NodePlan:
     def convert_gradient(self, call: Call) -> None:
         """Add a call that runs once the partials are summed."""
         self.whole.conversions.append(call)
-
-    # Earlier names, for the routes that still use them
-
-    buffer, scratch, unchunked, allocate = per_row, per_chunk, per_run, lasting
-
-    def totals(self, size: int, chunks: Chunks) -> NDArray[Any]:
-        return self.per_chunk(size, chunks, np.float64)
-
-    def indices(self, size: int) -> NDArray[Any]:
-        return self.per_run(size, np.int64)
-
-    @property
-    def conversions(self) -> list[Call]:
-        return self.whole.conversions

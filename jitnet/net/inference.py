@@ -27,7 +27,7 @@ from jitnet.graph.timing import lengths_of
 from jitnet.layers.tracing import store_of
 from jitnet.net.assembly import Feed, Model, assemble, new_plan
 from jitnet.net.rewrites import with_link
-from jitnet.runtime import Floats
+from jitnet.runtime import Floats, Ints
 from jitnet.runtime.clock import HALT, new_clock
 from jitnet.support import require_finite
 from jitnet.support.ragged import rounded_up
@@ -124,9 +124,9 @@ class InferenceProgram:
                     require_finite(array, label_of(column.role, column.name), first_row=first_row)
             raise ValueError("x was changed while the net was reading it.")
 
-    def go_on_from(self, memories: list[Array], fed: int, count: int) -> None:
-        """Have the next run add `count` steps to a session, whose `memories` grow here."""
-        for buffer, array in self._session.resume(memories, fed, count).items():
+    def go_on_from(self, memories: list[Array], fed: Ints, steps: int) -> None:
+        """Have the next run add to a session's streams, whose `memories` grow to so many steps."""
+        for buffer, array in self._session.resume(memories, fed, steps).items():
             self._program.connect(buffer, array)
 
 
@@ -213,12 +213,13 @@ class Inference:
         return Inference(graph, {}, store=model.store, prepared=model.prepared)
 
     def continued(
-        self, batch: Batch, memories: list[Array], fed: int, room: int
+        self, batch: Batch, memories: list[Array], fed: Ints, room: int
     ) -> dict[Hashable, Floats]:
-        """Run one sample's further steps, in a session that has had `fed` and has `room`."""
-        workspace, program = self._take(1, batch.columns_for(1), room)
-        count = int(next(iter(batch.sequences().values())).lengths[0])
-        program.go_on_from(memories, fed, count)
+        """Run further steps of a session's streams, which have had `fed` and have `room`."""
+        rows = 1 << (batch.rows - 1).bit_length()  # streams end one by one, and plans take time
+        (lengths, *_) = (each.lengths for each in batch.sequences().values())
+        workspace, program = self._take(rows, batch.columns_for(rows), room)
+        program.go_on_from(memories, fed, int((fed + lengths).max()))
         program.run(batch.arrays, 0)
         outputs = {name: y.copy() for name, y in self._filled_outputs(program, batch).items()}
         self._idle.append(workspace)
@@ -264,13 +265,16 @@ class Inference:
                 filled[name] += len(values)
         return results
 
-    def warm(self, session_steps: int = 0) -> None:
+    def warm(self, session_steps: int = 0, streams: int = 1) -> None:
         """Make a program of every size, and so compile every route that one of them takes."""
         sparse = tuple(
             column._replace(is_sparse=True, capacity=1) if self._may_be_sparse(column) else column
             for column in self._inputs
         )
-        sizes = {rounded_up(rows) for rows in range(1, 2 if session_steps else self._most.rows + 1)}
+        sizes = {
+            rounded_up(rows)
+            for rows in range(1, 1 + (streams if session_steps else self._most.rows))
+        }
         capacities = [0]
         if any(column.is_steps for column in self._inputs):
             capacities = [1 << power for power in range(self._most.steps.bit_length() + 2)]

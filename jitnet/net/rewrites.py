@@ -6,23 +6,46 @@ from typing import NamedTuple
 
 from jitnet.data import Head
 from jitnet.engine import Mode
-from jitnet.graph import Graph, Node
+from jitnet.graph import Graph, Node, Spec
 from jitnet.kernels.epilogue import Epilogue
 from jitnet.layers import (
     Activation,
+    Add,
     AsSequence,
     Concat,
     Conv,
     Dense,
+    Dropout,
+    LayerNorm,
     MaxPool,
+    Multiply,
+    Rescale,
     Reshape,
+    RMSNorm,
+    SequencePool,
+    Slice,
 )
 from jitnet.layers.activation import Clip, limits_of
 from jitnet.layers.binned_dense import BinnedDense
 from jitnet.layers.conv_pool import ConvPool
+from jitnet.layers.embedding import TableProduct
 from jitnet.layers.table import Bins
 
 CLAMPS = {"relu": Epilogue(0, math.inf), "relu6": Epilogue(0, 6), "hardtanh": Epilogue(-1, 1)}
+# Ops that take each step by itself, and that a language model may end in.
+STEPWISE = (
+    Activation,
+    Add,
+    Dense,
+    Dropout,
+    LayerNorm,
+    Multiply,
+    Rescale,
+    Reshape,
+    RMSNorm,
+    Slice,
+    TableProduct,
+)
 
 
 class BeforeLink(NamedTuple):
@@ -83,6 +106,35 @@ def with_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
         return graph
     z = graph.outputs[name]
     return graph.with_output(name, Node(Activation(link), (z,), graph.nodes[z].spec, is_tail=True))
+
+
+def at_last_step(graph: Graph) -> Graph:
+    """Give only each sequence's last step, and drop the others as early as nothing needs them."""
+    late: set[int] = set()
+    for number, node in reversed(graph.steps):
+        reads_steps = all(spec.steps for spec in (node.spec, *graph.specs_into(node)))
+        others = set(graph.readers[number]) - late - {None}
+        if isinstance(node.op, STEPWISE) and reads_steps and not others:
+            late.add(number)
+    nodes, moved = list(graph.nodes), dict[int, int]()
+
+    def last_step_of(number: int) -> int:
+        node = graph.nodes[number]
+        if node.spec.steps and number not in moved:
+            one_step = Spec(node.spec.shape)
+            if number in late:
+                nodes.append(
+                    node._replace(inputs=tuple(map(last_step_of, node.inputs)), spec=one_step)
+                )
+            else:
+                nodes.append(Node(SequencePool("last"), (number,), one_step))
+            moved[number] = len(nodes) - 1
+        return moved.get(number, number)
+
+    for number in sorted(late):  # in order, so that no recursion is deep
+        last_step_of(number)
+    outputs = {name: last_step_of(number) for name, number in graph.outputs.items()}
+    return Graph(tuple(nodes), graph.inputs, outputs)
 
 
 def _with_relus_after_pools(graph: Graph) -> Graph:

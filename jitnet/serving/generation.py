@@ -1,16 +1,21 @@
-"""Writing on from a prompt, one id at a time."""
+"""Writing on from prompts, one id at a time."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.data import Array, Head
+from jitnet.data import Head
 from jitnet.data.samples import naming_steps
 from jitnet.errors import DivergenceError
-from jitnet.graph import Graph, Spec
+from jitnet.graph import Graph
 from jitnet.layers import Activation
-from jitnet.runtime import Doubles, Ints
+from jitnet.layers.values import Input
+from jitnet.runtime import Doubles, Floats, Ints
 from jitnet.serving.predictor import Predictor
+from jitnet.serving.session import Streaming, Streams
 from jitnet.support import arguments, as_numeric
 from jitnet.support.arrays import require_ids
 from jitnet.support.ragged import Ragged
@@ -18,6 +23,7 @@ from jitnet.support.ragged import Ragged
 __all__ = ["generate"]
 
 NO_LANGUAGE_MODEL = "generate needs a net from one sequence of ids to a score for each of them."
+MOST_TOGETHER = 16  # prompts. More would gain little, and each has its own cache.
 
 
 def generate(
@@ -27,48 +33,202 @@ def generate(
     *,
     temperature: float = 1.0,
     top_k: int | None = None,
+    top_p: float | None = None,
+    repetition_penalty: float = 1.0,
+    stop: Iterable[int] | None = None,
     seed: int | None = None,
-) -> Ints:
-    """Return `steps` ids that follow the ids of the `prompt`, each drawn from the net's prediction.
+) -> Any:
+    """Return up to `steps` ids that follow those of the `prompt`, each drawn from a prediction.
 
-    The `predictor`'s net takes a sequence of ids, and scores each id as the next. The prompt is
-    (t,), and the result is (steps,). A `temperature` below 1 favours the likely ids, and 0 takes
-    the likeliest. `top_k` draws from only so many, and `seed` makes the draws repeatable. Once the
-    text outgrows the net's `Positions`, the net sees only its end. If its `classes` are numbers,
-    they are the ids that its outputs stand for.
+    The `predictor`'s net takes a sequence of ids, and scores each id as the next. A list of prompts
+    is decoded together, and gives a list.
+
+    - A `temperature` below 1 favours the likely ids, and 0 takes the likeliest.
+    - `top_k` draws from only so many of the likeliest, and `top_p` from the fewest whose
+      probabilities reach that sum.
+    - A `repetition_penalty` above 1 makes the ids of the text so far less likely.
+    - `stop` lists the ids that end a text, which are not returned. None means a pretrained model's
+      own, and () none.
+    - `seed` makes the draws repeatable.
 
     >>> layers = [jn.Embedding(8), jn.GRU(8, sequences=True), jn.Dense(65)]
     >>> net = jn.Net(jn.Input(ids=65, sequence=True), layers, loss="cross_entropy")
     >>> jn.generate(jn.Predictor(net), [12, 40, 7], 20, temperature=0.8, seed=0).shape
     (20,)
     """
+    is_list = _is_list_of_prompts(prompt)
+    prompts = list(prompt) if is_list else [prompt]
+    options = temperature, top_k, top_p, repetition_penalty, stop, seed
+    texts: list[list[int]] = [[] for _ in prompts]
+    for row, drawn in stream_ids(predictor, prompts, steps, *options):
+        texts[row].append(drawn)
+    results = [np.array(text, np.int64) for text in texts]
+    return results if is_list else results[0]
+
+
+def _is_list_of_prompts(prompt: Any) -> bool:
+    if isinstance(prompt, list | tuple):
+        return bool(prompt) and np.iterable(prompt[0]) and np.ndim(prompt[0]) > 0
+    return getattr(prompt, "ndim", 1) == 2
+
+
+def stream_ids(
+    predictor: Predictor,
+    prompts: list[Any],
+    steps: int,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    repetition_penalty: float = 1.0,
+    stop: Iterable[int] | None = None,
+    seed: int | None = None,
+) -> Iterator[tuple[int, int]]:
+    """Check the arguments now, and then yield each prompt's number with each id as it is drawn."""
     if not isinstance(predictor, Predictor):
         raise TypeError(f"generate takes a jn.Predictor(net), got {type(predictor).__name__}.")
-    steps = arguments.whole(steps, "steps", least=0)
-    temperature = arguments.real(temperature, "temperature", least=0)
-    top_k = None if top_k is None else arguments.whole(top_k, "top_k")
-    rng, graph = np.random.default_rng(arguments.seed(seed, "seed")), predictor._inference.graph
-    first, *others = (graph.nodes[n] for n in graph.inputs.values())
-    last, *more = graph.outputs.values()
-    if others or more or not (first.spec.steps and first.spec.ids):
-        raise ValueError(NO_LANGUAGE_MODEL)
-    (head,) = predictor._signature.heads.values()
-    choices, ids = _ids_of_outputs(head, first.spec.ids), _checked_prompt(prompt, first.spec)
+    sampling = Sampling(
+        arguments.real(temperature, "temperature", least=0),
+        None if top_k is None else arguments.whole(top_k, "top_k"),
+        1.0 if top_p is None else arguments.real(top_p, "top_p", above=0, most=1),
+        arguments.real(repetition_penalty, "repetition_penalty", above=0),
+    )
+    writer = Writer(predictor, sampling, stop)
+    labels = [f"prompt {row}" for row in range(len(prompts))] if len(prompts) > 1 else ["prompt"]
+    checked = list(map(writer.checked, prompts, labels))
+    rngs = _generators(checked, seed)
+    texts = [Text(row, ids, rng) for row, (ids, rng) in enumerate(zip(checked, rngs, strict=True))]
+    return writer.write(texts, arguments.whole(steps, "steps", least=0))
 
-    text, fed = [int(each) for each in ids], 0
-    session = predictor.session(most_steps=1 << (len(text) + steps).bit_length())
-    window = predictor._streaming.most_steps or len(text) + steps
-    are_chances = _gives_chances(graph, last)
-    for _ in range(steps):
-        if len(text) > window:  # every step's place changes, so nothing can be kept
-            session, fed = predictor.session(), len(text) - window
-        output, fed = session.feed(np.array(text[fed:])), len(text)
-        output = next(iter(output.values())) if isinstance(output, dict) else output
-        scores = _as_scores(np.atleast_2d(output)[-1].astype(np.float64), are_chances)
-        if first.spec.pad is not None:
-            scores[choices == first.spec.pad] = -np.inf
-        text.append(int(choices[_drawn(scores, temperature, top_k, rng)]))
-    return np.array(text[len(ids) :], np.int64)
+
+def _generators(prompts: list[list[int]], seed: int | None) -> Iterator[np.random.Generator]:
+    """With a seed, a prompt gives what it would alone, and each repeat of it another draw."""
+    repeats = Counter[tuple[int, ...]]()
+    for ids in map(tuple, prompts):
+        yield np.random.default_rng([arguments.seed(seed, "seed"), repeats[ids]])
+        repeats[ids] += 1
+
+
+class Sampling(NamedTuple):
+    """The options act in the order, and with the formulas, that transformers has."""
+
+    temperature: float
+    top_k: int | None
+    top_p: float
+    repetition_penalty: float
+
+    def penalise(self, scores: Doubles, seen: Any) -> None:
+        penalty = self.repetition_penalty
+        scores[seen] *= np.where(scores[seen] > 0, 1 / penalty, penalty)
+
+    def draw(self, scores: Doubles, rng: np.random.Generator) -> int:
+        best = int(scores.argmax())
+        if not np.isfinite(scores[best]):
+            raise DivergenceError("The net's output is not finite, so no id can be drawn.")
+        if self.temperature == 0:
+            return best
+        ids = np.arange(len(scores))
+        if self.top_k and self.top_k < len(scores):
+            ids = np.argpartition(scores, -self.top_k)[-self.top_k :]
+        with np.errstate(over="ignore"):
+            chances = np.exp((scores[ids] - scores[best]) / self.temperature)
+        if self.top_p < 1:
+            kept = _nucleus(chances / chances.sum(), self.top_p)
+            ids, chances = ids[kept], chances[kept]
+        sums = chances.cumsum()
+        return int(ids[np.searchsorted(sums, rng.random() * sums[-1], "right")])
+
+
+def _nucleus(chances: Doubles, share: float) -> Ints:
+    """Return where the fewest chances are whose sum reaches the share."""
+    # Those below this add up to less than is left out, so they need no sorting.
+    likely = np.flatnonzero(chances >= min((1 - share) / len(chances), chances.max()))
+    likely = likely[np.argsort(-chances[likely], kind="stable")]
+    return likely[: np.searchsorted(chances[likely].cumsum(), share) + 1]
+
+
+@dataclass
+class Text:
+    row: int
+    ids: list[int]  # the prompt's, and those drawn so far
+    rng: np.random.Generator
+
+
+class Writer:
+    """A Predictor as a language model."""
+
+    def __init__(self, predictor: Predictor, sampling: Sampling, stop: Any) -> None:
+        signature = predictor._signature
+        (self._input, *others), (head, *more) = signature.inputs.values(), signature.heads.values()
+        if others or more or not (self._input.sequence and self._input.ids):
+            raise ValueError(NO_LANGUAGE_MODEL)
+        self._sampling, self._choices = sampling, _ids_of_outputs(head, self._input.ids)
+        self._streaming: Streaming = predictor._streaming.for_next_step
+        self._are_logits = head.link == "softmax"
+        self._are_chances = _gives_chances(self._streaming.inference.graph)
+        self._stop = _checked_stop(stop, self._input)
+        # A pretrained model's padding id may be a part of texts, or their end.
+        self._pad = None if self._input.tokens else self._input.pad
+        self._banned = np.flatnonzero((self._choices == self._pad) & (self._pad not in self._stop))
+
+    def checked(self, prompt: Any, label: str) -> list[int]:
+        if isinstance(prompt, str):
+            raise TypeError(f"{label} must be ids. To write on from text, use jn.TextModel.")
+        ids = as_numeric(prompt, label)
+        if ids.ndim != 1 or ids.size == 0:
+            raise ValueError(
+                f"{label} must be one sequence of one or more ids, got shape {ids.shape}."
+            )
+        with naming_steps(Ragged.end_to_end(ids, np.array([len(ids)])), label):
+            require_ids(ids, self._input.ids or 0, label)
+        if self._pad is not None and self._pad in ids:
+            step = np.argmax(ids == self._pad)
+            raise ValueError(
+                f"{label}: step {step} holds the padding id {self._pad}; leave it out."
+            )
+        return [int(each) for each in ids]
+
+    def write(self, texts: list[Text], steps: int) -> Iterator[tuple[int, int]]:
+        together = MOST_TOGETHER if self._streaming.takes_several else 1
+        for first in range(0, len(texts), together):
+            yield from self._write_together(texts[first : first + together], steps)
+
+    def _write_together(self, texts: list[Text], steps: int) -> Iterator[tuple[int, int]]:
+        streams, window = Streams(self._streaming, len(texts)), self._streaming.most_steps
+        for _ in range(steps):
+            unfed = []
+            for row, text in enumerate(texts):
+                first = int(streams.steps[row])
+                if window and len(text.ids) > window:  # every place changes, so nothing can be kept
+                    streams.restart(row)
+                    first = -window
+                unfed.append(text.ids[first:])
+            for text, output in zip(texts, streams.feed_ids(unfed), strict=True):
+                text.ids.append(self._next_id(text, output))
+            going_on = [row for row, text in enumerate(texts) if text.ids[-1] not in self._stop]
+            texts = [texts[row] for row in going_on]
+            yield from ((text.row, text.ids[-1]) for text in texts)
+            if not texts:
+                return
+            streams.keep(going_on)
+
+    def _next_id(self, text: Text, output: Floats) -> int:
+        scores = output.astype(np.float64)
+        if not self._are_logits:
+            scores = _as_scores(scores, self._are_chances)
+        scores[self._banned] = -np.inf
+        if self._sampling.repetition_penalty != 1:
+            self._sampling.penalise(scores, np.isin(self._choices, text.ids))
+        return int(self._choices[self._sampling.draw(scores, text.rng)])
+
+
+def _checked_stop(stop: Any, input_: Input) -> frozenset[int]:
+    if stop is None:
+        return frozenset(input_.tokens.ends if input_.tokens else ())
+    most = (input_.ids or 0) - 1
+    listed = stop if np.iterable(stop) and not isinstance(stop, str) else [stop]
+    return frozenset(
+        arguments.whole(each, "Each id in stop", least=0, most=most) for each in listed
+    )
 
 
 def _ids_of_outputs(head: Head, count: int) -> Ints:
@@ -87,15 +247,15 @@ def _ids_of_outputs(head: Head, count: int) -> Ints:
     return ids.astype(np.int64)
 
 
-def _gives_chances(graph: Graph, output: int) -> bool:
-    """Tell whether a value is made of probabilities alone, with no weights or logarithm since."""
+def _gives_chances(graph: Graph) -> bool:
+    """Tell if the output is made of probabilities alone, with no weights or logarithm since."""
     chances: set[int] = set()
     for number, node in graph.steps:
         name = node.op.name if isinstance(node.op, Activation) else None
         keeps_them = name not in ("log", "log_softmax") and not node.weights
         if name in ("softmax", "sigmoid", "exp") or (keeps_them and chances >= set(node.inputs)):
             chances.add(number)
-    return output in chances
+    return chances >= set(graph.outputs.values())
 
 
 def _as_scores(output: Doubles, are_chances: bool) -> Doubles:
@@ -104,28 +264,3 @@ def _as_scores(output: Doubles, are_chances: bool) -> Doubles:
         with np.errstate(divide="ignore"):
             return np.log(output)
     return output
-
-
-def _checked_prompt(prompt: Any, spec: Spec) -> Array:
-    ids = as_numeric(prompt, "prompt")
-    if ids.ndim != 1 or ids.size == 0:
-        raise ValueError(f"prompt must be one sequence of one or more ids, got shape {ids.shape}.")
-    with naming_steps(Ragged.end_to_end(ids, np.array([len(ids)])), "prompt"):
-        require_ids(ids, spec.ids, "prompt")
-    if spec.pad is not None and spec.pad in ids:
-        step = np.argmax(ids == spec.pad)
-        raise ValueError(f"prompt: step {step} holds the padding id {spec.pad}; leave it out.")
-    return ids
-
-
-def _drawn(scores: Doubles, temperature: float, top_k: int | None, rng: np.random.Generator) -> int:
-    if not np.isfinite(scores.max()):
-        raise DivergenceError("The net's output is not finite, so no id can be drawn.")
-    if temperature == 0:
-        return int(scores.argmax())
-    ids = np.arange(len(scores))
-    if top_k and top_k < len(scores):
-        ids = np.argpartition(scores, -top_k)[-top_k:]
-    with np.errstate(over="ignore"):
-        chances = np.exp((scores[ids] - scores.max()) / temperature).cumsum()
-    return int(ids[np.searchsorted(chances, rng.random() * chances[-1], "right")])

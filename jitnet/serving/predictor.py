@@ -125,7 +125,7 @@ class Predictor(Serving, Guarded):
             streaming = self._streaming
         except ValueError:  # the net looks ahead, so it has no sessions
             return self
-        streaming.inference.warm(session_steps=streaming.room_for(None))
+        streaming.warm()
         return self
 
     def __getstate__(self) -> tuple[Net, dict[str, str]]:

@@ -52,8 +52,11 @@ def test_where_windows_start(lengths, size, stride, dilation, before):
 def test_places(lengths, fed):
     bench, total = Bench(0), sum(lengths)
     places = bench.output(total)
-    bench.run(steps.number_steps, places, starts_of(lengths), np.array([fed]), live(total))
-    assert places.tolist() == [fed + place for length in lengths for place in range(length)]
+    feds = fed * np.arange(len(lengths))
+    bench.run(steps.number_steps, places, starts_of(lengths), feds, live(total))
+    assert places.tolist() == [
+        n + i for n, end in zip(feds, lengths, strict=True) for i in range(end)
+    ]
 
 
 @given(seeds, ragged, st.booleans(), st.booleans(), st.booleans())
@@ -89,10 +92,12 @@ def test_dropout_has_its_rate_and_differs_between_samples_and_streams():
 
 
 def test_a_session_remembers_steps_after_the_earlier_ones():
-    bench, held = Bench(0), np.full(2, -1)
-    memory, x = bench.writable(np.full(18, 9)), bench.input(np.arange(6))
-    bench.run(steps.remember_steps, memory, held, x, starts_of([2]), np.array([3]), 3)
-    assert (memory.tolist(), held.tolist()) == ([*[9] * 9, *range(6), 9, 9, 9], [0, 5])
+    bench, (firsts, stops) = Bench(0), np.full((2, 3), -1)
+    cache, x = bench.writable(np.full(16, 9)), bench.input(np.arange(6))
+    starts, fed, room = starts_of([1, 2, 0]), np.array([3, 1, 0]), np.array([4])
+    bench.run(steps.remember_steps, cache, firsts, stops, x, starts, fed, room, 2)
+    assert cache.tolist() == [*[9] * 6, 0, 1, 9, 9, 2, 3, 4, 5, 9, 9]
+    assert (firsts.tolist(), stops.tolist()) == ([0, 4, 8], [4, 7, 8])
 
 
 def shares(window, how):

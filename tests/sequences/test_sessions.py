@@ -169,6 +169,86 @@ def test_greedy_writing_repeats_predict(layers, window, prompt):
         assert jn.generate(predictor, prompt, 20, **options).tolist() == text[len(prompt) :]
 
 
+def greedy(predictor, prompt, steps, stop=(), window=None, penalty=1):
+    """Work each id out anew from the whole text, for a net with no loss."""
+    text = list(prompt)
+    for _ in range(steps):
+        scores = np.atleast_2d(predictor.predict(text[-(window or 0) :]))[-1].astype(float)
+        for seen in set(text):
+            scores[seen] = scores[seen] / penalty if scores[seen] > 0 else scores[seen] * penalty
+        if scores.argmax() in stop:
+            break
+        text.append(scores.argmax())
+    return text[len(prompt) :]
+
+
+@pytest.mark.parametrize(
+    ("layers", "window"),
+    [
+        ([jn.TransformerBlock(2, causal=True, rotary=True) for _ in range(2)], None),
+        ([jn.Positions(9), jn.TransformerBlock(2, causal=True), jn.LayerNorm()], 9),
+        ([jn.Positions(9), jn.Conv1D(8, 3, pad="causal"), jn.GRU(8, sequences=True)], 9),
+    ],
+    ids=["rotary", "places", "recurrent"],
+)
+def test_each_prompt_of_a_list_stops_on_its_own_and_equals_itself_alone(rng, layers, window):
+    words = jn.Embedding(8, init="lecun"), *copy.deepcopy(layers), jn.Dense(30)
+    predictor = jn.Predictor(net_of(jn.Input(ids=30, sequence=True), *words, loss=None))
+    prompts = [rng.integers(30, size=n).tolist() for n in (1, 600, 70, *rng.integers(1, 8, 16))]
+    free = [greedy(predictor, prompt, 12, (), window, 3) for prompt in prompts]
+    stop = free[0][3], free[1][8]
+    expected = [greedy(predictor, prompt, 12, stop, window, 3) for prompt in prompts]
+    texts = jn.generate(predictor, prompts, 12, temperature=0, repetition_penalty=3, stop=stop)
+    assert [text.tolist() for text in texts] == expected
+    assert len(set(map(len, expected))) > 2
+
+
+def test_with_a_seed_a_prompt_draws_what_it_would_alone_and_its_repeats_differ():
+    predictor = language_model(jn.Attention(2, causal=True))
+    first, other, repeat = jn.generate(predictor, np.array([[1, 2], [3, 3], [1, 2]]), 30, seed=5)
+    assert first.tolist() == jn.generate(predictor, [1, 2], 30, seed=5).tolist() != repeat.tolist()
+    assert other.tolist() == jn.generate(predictor, [3, 3], 30, seed=5).tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({"top_p": 0.7}, [0, 5, 0, 3]),
+        ({"top_p": 0.81}, [0, 10, 3, 6]),
+        ({"top_p": 1e-9}, [0, 1, 0, 0]),
+        ({"top_p": 0.6, "top_k": 2}, [0, 1, 0, 0]),
+        ({"top_p": 0.7, "temperature": 0.5}, [0, 25, 0, 9]),
+    ],
+)
+def test_top_p_keeps_the_fewest_that_reach_it(options, shares):
+    writer = constant_writer([0.05, 0.5, 0.15, 0.3], loss="cross_entropy")
+    expected = 600 * np.divide(shares, sum(shares))
+    counts = np.bincount(jn.generate(writer, [0], 600, seed=0, **options), minlength=4)
+    assert (abs(counts - expected) <= 3.5 * np.sqrt(expected)).all()
+
+
+def test_the_padding_id_is_drawn_only_to_end_a_text():
+    writer = constant_writer([0.9, 0.06, 0.03, 0.01], pad=0)
+    assert jn.generate(writer, [1], 2, temperature=0).tolist() == [1, 1]
+    assert jn.generate(writer, [1], 2, temperature=0, stop=0).tolist() == []
+
+
+@pytest.mark.parametrize("ending", [[], [jn.Activation("softmax")]])
+def test_a_prompt_reaches_the_head_only_at_its_last_step(ending):
+    layers = jn.Embedding(8), jn.TransformerBlock(2, causal=True), jn.Dense(50_000), *ending
+    predictor = jn.Predictor(
+        net_of(jn.Input(ids=50_000, sequence=True), *layers, loss="cross_entropy")
+    )
+    jn.generate(predictor, [1], 1)
+    tracemalloc.start()
+    try:
+        jn.generate(predictor, [1] * 500, 1)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 50 * 50_000 * 4  # a tenth of the scores of all its steps
+
+
 @pytest.mark.parametrize(
     ("temperature", "top_k", "loss"),
     [
@@ -199,7 +279,11 @@ def test_draws_follow_the_prediction_and_are_never_padding(temperature, top_k, l
     ("prompt", "options", "message"),
     [
         ([], {}, "one or more ids"),
-        ([[1, 2]], {}, "one sequence"),
+        ([[[1, 2]]], {}, "one sequence"),
+        ([[1], []], {}, "prompt 1 must be one sequence"),
+        ([1], {"top_p": 0}, "top_p"),
+        ([1], {"repetition_penalty": 0}, "repetition_penalty"),
+        ([1], {"stop": [6]}, "Each id in stop"),
         ([1, 6], {}, "step 1, holds the id 6"),
         ([1, 0], {}, "prompt: step 1 holds the padding id"),
         ([1], {"temperature": -1}, "temperature"),

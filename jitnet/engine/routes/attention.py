@@ -14,22 +14,21 @@ from jitnet.runtime import Chunks, Ints, ceil_div, cut
 def wire(plan: NodePlan, y: Signal, qkv: Sequence[Signal], heads: Heads, buckets: Ints) -> None:
     """`heads` lacks only its stream and its most keys. Any weights of the node are the biases."""
     q, k, v = qkv
-    starts, key_starts = plan.starts_of(q.spec), plan.starts_of(k.spec)
-    keys, values, key_room = k.w, v.w, plan.session.room or plan.timeline(k.spec).cuts.rows
-    if plan.session.room:
-        key_starts = plan.per_run(2, np.int64)
-        keys, values = (plan.session.keep(k.depth, by_step=True) for _ in range(2))
-        for memory, new in ((keys, k.w), (values, v.w)):
-            plan.forward(
-                remember_steps.bind(memory, key_starts, new, starts, plan.session.fed, k.depth)
-            )
+    starts, key_starts, session = plan.starts_of(q.spec), plan.starts_of(k.spec), plan.session
+    keys, values, spans = k.w, v.w, (key_starts[:-1], key_starts[1:])
+    key_room = session.room * plan.batch.rows or plan.timeline(k.spec).cuts.rows
+    if session.room:
+        keys, values = (session.keep(k.depth, by_step=True) for _ in range(2))
+        spans = plan.per_run(plan.batch.rows, np.int64), plan.per_run(plan.batch.rows, np.int64)
+        places = starts, session.fed, session.cache_steps, k.depth
+        for cache, new in ((keys, k.w), (values, v.w)):
+            plan.forward(remember_steps.bind(cache, *spans, new, *places))
 
-    most_keys = k.spec.steps if k.spec.steps > 0 else key_room
+    most_keys = k.spec.steps if k.spec.steps > 0 else session.room or key_room
     most_keys = min(most_keys, heads.before + QUERIES + heads.after)
     heads = heads._replace(stream=plan.new_stream() if heads.rate else 0, most_keys=most_keys)
     biases, size = plan.weights.params, block_size(heads)
-    spans = starts, key_starts[:-1], key_starts[1:]
-    inputs = q.w, keys, values, biases, buckets, *spans, plan.clock, heads
+    inputs = q.w, keys, values, biases, buckets, starts, *spans, plan.clock, heads
     by_group, in_parts = _cuts(plan, heads, min(ceil_div(key_room, plan.batch.rows), most_keys))
     arguments = y.w, plan.per_chunk(size, in_parts), *inputs, in_parts
     plan.forward(kernels.attention_forward.bind(*arguments))

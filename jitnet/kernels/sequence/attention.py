@@ -105,6 +105,17 @@ def place_of_bias(buckets: Ints, tile: Tile, row: int, key: int, heads: Heads) -
     return int(buckets[distance] * heads.count + tile.head)
 
 
+@inline
+def score_one_query(p: Floats, query: Matrix, keys: Matrix, width: int) -> None:
+    """q Kᵀ, as when a text is written. For one row, a product's packing of Kᵀ would not pay."""
+    for key in range(keys.rows.count):
+        at, total = keys.at + key * keys.rows.step, splat(0)
+        for i in range(0, width, LANES):
+            own = load(query.values, query.at + i, width - i)
+            total = total + own * load(keys.values, at + i, width - i)
+        p[key] = lane_sum(total)
+
+
 @njit()
 def weigh_keys(
     p: Floats,
@@ -116,7 +127,10 @@ def weigh_keys(
     heads: Heads,
 ) -> None:
     """P = softmax(scale Q Kᵀ + B), for a block of queries. Keys that one may not see get 0."""
-    multiply(weights_in(p, tile), queries, transposed(keys), overwriting(p), 0, 1)
+    if tile.rows == 1:
+        score_one_query(p, queries, keys, heads.width)
+    else:
+        multiply(weights_in(p, tile), queries, transposed(keys), overwriting(p), 0, 1)
     scale = heads.scale
     for row in range(tile.rows):
         start = row * line_size(tile.keys)

@@ -56,13 +56,13 @@ def slide_starts(out_starts: Ints, starts: Ints, slide: Slide) -> None:
 
 @njit(parallel=True)
 def number_steps(places: Floats, starts: Ints, fed: Ints, chunks: Chunks) -> None:
-    """Give each step its place in its sequence, counted from `fed[0]`. Parallel over steps."""
+    """Give each step its place in its sequence, after the `fed` ones. Parallel over steps."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         sample = sample_of(starts, start)
         for step in range(start, stop):
             sample = advanced(starts, sample, step)
-            places[step] = fed[0] + step - starts[sample]
+            places[step] = fed[sample] + step - starts[sample]
 
 
 @njit(parallel=True)
@@ -114,11 +114,20 @@ def dropout_steps(
 
 @njit()
 def remember_steps(
-    memory: Floats, held: Ints, x: Floats, starts: Ints, fed: Ints, width: int
+    cache: Floats,
+    firsts: Ints,
+    stops: Ints,
+    x: Floats,
+    starts: Ints,
+    fed: Ints,
+    room: Ints,
+    width: int,
 ) -> None:
-    """Add a session's new steps to those in `memory`, and give `held` the starts of them all."""
-    copy(memory, fed[0] * width, x, 0, starts[1] * width)
-    held[0], held[1] = 0, fed[0] + starts[1]
+    """Add each stream's new steps to its `room[0]` steps of the cache, and say where they lie."""
+    for stream in range(fed.size):
+        first, count = stream * room[0], starts[stream + 1] - starts[stream]
+        copy(cache, (first + fed[stream]) * width, x, starts[stream] * width, count * width)
+        firsts[stream], stops[stream] = first, first + fed[stream] + count
 
 
 # Moving each sequence's steps: along it, or end for end. Each pass is its own backward pass.

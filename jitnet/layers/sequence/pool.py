@@ -97,7 +97,7 @@ class SequencePool(Fixed, Layer):
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         _pool(plan, y, x, Pooling(WAYS[self.how], x.depth))
-        if plan.session.room:
+        if plan.session.room and self.how != "last":
             memory, starts = plan.session.keep(x.depth, np.float64), plan.starts_of(x.spec)
             plan.forward(
                 kernels.pool_so_far.bind(y.w, memory, starts, plan.session.fed, WAYS[self.how])
