@@ -252,7 +252,8 @@ class Fit:
 
     def _epoch_scores(self) -> Scores:
         scores = Scores(heads := self.net._signature.scored)
-        scores.totals.update(zip(heads, self.sums.T.tolist(), strict=True))
+        pairs: Any = self.sums.T.tolist()  # Python's floats divide sooner than NumPy's
+        scores.totals.update(zip(heads, pairs, strict=True))
         return scores
 
     def _loss_now(self) -> float:
