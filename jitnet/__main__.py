@@ -1,7 +1,9 @@
 """The command line: `python -m jitnet demo`, `info` and `warmup`."""
 
 import argparse
+import contextlib
 import importlib
+import json
 import math
 import platform
 import sys
@@ -107,13 +109,13 @@ def info() -> None:
         print(f"{name:<17}{value}")
 
 
-def warmup(models: Sequence[str], *, all_builds: bool) -> None:
+def warmup(models: Sequence[str], *, all_builds: bool, options: dict[str, Any]) -> None:
     """Compile into the cache what serving these models needs, or else all that any net can."""
     if target.JIT_DISABLED:
         raise ValueError("NUMBA_DISABLE_JIT is set, so there is nothing to compile.")
     _require_writable_cache()
     for path in models:
-        jn.Predictor(jn.load(path)).warm()
+        jn.Predictor(path, **options).warm()
     if all_builds or not models:
         for module in cache.modules():
             importlib.import_module(module)  # which enters its kernels in KERNELS
@@ -147,6 +149,13 @@ def _at_least(least: int) -> Callable[[str], int]:
     return integer
 
 
+def _keywords(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(given := json.loads(text), dict):
+            return given
+    raise argparse.ArgumentTypeError(f"expected a JSON object, got {text!r}")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m jitnet", description=jn.__doc__)
     parser.add_argument("--version", action="version", version=f"jitnet {jn.__version__}")
@@ -174,6 +183,13 @@ def _parser() -> argparse.ArgumentParser:
         help="compile only what a Predictor of these needs",
     )
     compiling.add_argument(
+        "--options",
+        type=_keywords,
+        default={},
+        metavar="JSON",
+        help="""a Predictor's options for the models, as in {"input_shape": [240, 320, 3]}""",
+    )
+    compiling.add_argument(
         "--all", action="store_true", help="also the parallel builds that forward and backward use"
     )
     return parser
@@ -185,10 +201,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if options.command == "demo":
             demo(options.data, epochs=options.epochs, seed=options.seed)
         elif options.command == "warmup":
-            warmup(options.models, all_builds=options.all)
+            warmup(options.models, all_builds=options.all, options=options.options)
         else:
             info()
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         print(f"jitnet: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

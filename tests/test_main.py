@@ -123,6 +123,17 @@ def test_warmup_of_a_model_compiles_what_serving_it_needs_and_no_more(tmp_path):
     assert {path.name for path in tmp_path.rglob("jitnet.*")} == filled
 
 
+def test_warmup_takes_the_options_of_load(tmp_path, capsys):
+    jn.save(jn.Net((4, 3, 2), [jn.Dense(1)]), model := str(tmp_path / "m.safetensors"))
+    assert main(["warmup", model, "--options", '{"input_shape": [4, 3, 2]}']) == 0
+    for options, error in [('{"input_shape": 7}', "input_shape is (7,)"), ('{"sr": 1}', "'sr'")]:
+        assert main(["warmup", model, "--options", options]) == 1
+        assert error in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        main(["warmup", model, "--options", "sr=1"])
+    assert "expected a JSON object" in capsys.readouterr().err
+
+
 def test_warmup_names_a_bad_model(tmp_path, capsys):
     (tmp_path / "model").write_text("hello")
     assert main(["warmup", str(tmp_path / "model")]) == 1

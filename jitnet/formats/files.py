@@ -56,6 +56,7 @@ def load(
     path: Path,
     *,
     input_shape: int | Shape | Mapping[str, int | Shape] | None = None,
+    constants: Mapping[str, Any] | None = None,
     custom: Mapping[str, Any] | None = None,
     head: bool = True,
     token_types: bool | None = None,
@@ -64,6 +65,7 @@ def load(
 
     - `input_shape` settles sides that an ONNX or DL4J file leaves free. For several inputs, it is a
       dict.
+    - `constants` fixes some inputs of an ONNX model, by name. The net does not take those.
     - `custom` maps names to your own classes and functions. Nothing in a file is ever executed.
     - Without its `head`, a Hugging Face model gives its hidden states.
     - With `token_types`, such a model takes "ids" and "types", as pairs of sentences need. By
@@ -73,7 +75,7 @@ def load(
     >>> jn.load("model.safetensors")
     Net((4,), [Dense(3)], loss=CrossEntropy())
     """
-    options = {"custom": custom, "head": head, "token_types": token_types}
+    options = {"constants": constants, "custom": custom, "head": head, "token_types": token_types}
     with opened_blueprint(path, input_shape=input_shape, **options) as blueprint:
         return Net._from_blueprint(blueprint)
 
@@ -83,6 +85,7 @@ def opened_blueprint(
     path: Path,
     *,
     input_shape: Any = None,
+    constants: Any = None,
     custom: Any = None,
     head: Any = True,
     token_types: Any = None,
@@ -91,24 +94,30 @@ def opened_blueprint(
     shape, supplied = _checked_shapes(input_shape), _checked_custom(custom)
     head = arguments.flag(head, "head")
     token_types = None if token_types is None else arguments.flag(token_types, "token_types")
+    if constants is not None and not isinstance(constants, Mapping):
+        raise TypeError(f'constants must be a dict such as {{"sr": 16000}}, got {constants!r}.')
     notes: list[str] = []
     if folder := huggingface.folder_of(as_path(path)):
         with refusing(path):
             if shape is not None:
                 raise ValueError("its net takes sequences of ids, so input_shape does not apply.")
+            if constants:
+                raise ValueError("constants is only for an ONNX file.")
             with huggingface.opened(folder, head, token_types, notes) as blueprint:
                 yield blueprint
     else:
         with opened(path) as (kind, file):
             if not head or token_types is not None:
                 raise ValueError("head and token_types are only for a Hugging Face folder.")
+            if constants and kind != "onnx":
+                raise ValueError("constants is only for an ONNX file.")
             match kind:
                 case "native":
                     blueprint = models.blueprint_of(*container.read(file), supplied)
                 case "onnx":
                     from jitnet.formats.onnx.reader import model
 
-                    blueprint = model.read(file, as_path(path), shape, notes).blueprint
+                    blueprint = model.read(file, as_path(path), shape, notes, constants).blueprint
                 case "dl4j":
                     from jitnet.formats.dl4j import reader
 

@@ -78,10 +78,10 @@ def test_scikit_learns_labels_become_classes(fixtures):
 
 def test_a_loaded_model_learns_under_a_new_head(fixtures):
     (x, y), _ = jn.datasets.digits()
-    x = np.pad(x[:600].repeat(3, 1).repeat(3, 2), [(0, 0), (2, 2), (2, 2)]) / 16
+    x = np.pad(x[:1200].repeat(3, 1).repeat(3, 2), [(0, 0), (2, 2), (2, 2)]) / 16
     x = (x - 0.1307) / 0.3081  # MNIST's mean and deviation
     old = jn.load(fixtures / "onnx/mnist_torch_dynamo.onnx")
     net = jn.Net(old.input_shape, [*old.layers[:-1], jn.Dense(10)], loss="cross_entropy", seed=0)
-    jn.Trainer(net, jn.Adam(3e-3)).fit(x[:400], y[:400], epochs=30)
-    assert net.evaluate(x[400:], y[400:600]).accuracy > 0.8
+    jn.Trainer(net, jn.Adam(3e-3)).fit(x[:1000], y[:1000], epochs=20)
+    assert net.evaluate(x[1000:], y[1000:1200]).accuracy > 0.8
     assert not np.array_equal(net.layers[0].params["W"], old.layers[0].params["W"])

@@ -7,7 +7,7 @@ import contextlib
 import mmap
 import os
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -15,8 +15,8 @@ import numpy as np
 
 from jitnet.formats import limits
 from jitnet.formats.onnx.reader.node import OnnxNode
-from jitnet.formats.onnx.reader.operand import FLOATS, LARGE_BYTES, Array
-from jitnet.support import blaming, extras
+from jitnet.formats.onnx.reader.operand import FLOATS, LARGE_BYTES, Array, require_room
+from jitnet.support import as_numeric, blaming, extras
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 MOST_BYTES = 2**31 - 1  # of a protobuf message, which the checker needs whole
@@ -71,6 +71,16 @@ class ModelFile:
         self.body = self._body(graph)
         self.is_ours = model.producer_name == "jitnet"
         self.properties = {each.key: each.value for each in model.metadata_props if self.is_ours}
+
+    def fix_inputs(self, constants: Mapping[str, Any]) -> None:
+        """Turn these inputs into constants."""
+        names = self.body.inputs
+        if strays := [name for name in constants if name not in names]:
+            raise ValueError(f"constants names {strays[0]!r}, but its inputs are {names}.")
+        for name, value in constants.items():
+            array = _as_declared(value, *self.declared[name], f"constants[{name!r}]")
+            self.body.constants[name], self.stored = array, self.stored + array.size
+            names.remove(name)
 
     def release(self) -> None:
         """Give back the memory of what has been read. The arrays stay, and can be read again."""
@@ -223,6 +233,23 @@ class ModelFile:
             array = array.astype(str)
         array.flags.writeable = False
         return array
+
+
+def _as_declared(value: Any, dtype: Any, dims: Dims | None, what: str) -> Array:
+    """One number may stand for a whole array."""
+    given = as_numeric(value, what)
+    if dims is not None:
+        own = given.shape if given.ndim == len(dims) else (1,) * len(dims)
+        shape = tuple(a if isinstance(a, int) else b for a, b in zip(dims, own, strict=True))
+        if given.size != 1 and given.shape != shape:
+            raise ValueError(f"{what} has the shape {given.shape}, and its input {tuple(dims)}.")
+        require_room(shape)
+        given = np.broadcast_to(given.reshape(own), shape)
+    with np.errstate(all="ignore"):
+        array = given.astype(dtype)
+    if array.dtype.kind in "iub" and (array != given).any():
+        raise ValueError(f"{what} does not fit its input's type, {dtype}.")
+    return array
 
 
 def _mapped(file: BinaryIO) -> mmap.mmap | bytes:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitnet.data.inputs import IDS, MASK, TYPES
 from jitnet.formats.limits import MOST_DESCRIPTION_BYTES
 from jitnet.formats.onnx.reader.file import Body, Dims, ModelFile
 from jitnet.formats.onnx.reader.node import OnnxNode
@@ -121,20 +122,29 @@ def sample_shape(sides: Sequence[int], what: str, notes: list[str]) -> Shape:
 
 
 class Inputs:
-    """Those that the model reads, by name: as the net's sources, and as the model's operands."""
+    """Those that the model reads, by name: as the net's sources, and as the model's operands.
 
-    def __init__(self, file: ModelFile, shapes: Shapes, notes: list[str]) -> None:
+    `batch_axis` is the first input's, unless a node that reads it tells another.
+    """
+
+    def __init__(self, file: ModelFile, shapes: Shapes, notes: list[str], batch_axis: int) -> None:
         read = {name for node in file.body.all_nodes() for name in node.input_names}
         names = [name for name in file.body.inputs if name in read or name in file.body.outputs]
         if not names:
             raise ValueError("it has no input that it reads.")
         given = shapes_by_name(shapes, names, unread=set(file.body.inputs) - read)
-        self._notes, self._batch = notes, 0
+        self._notes, self._batch, self._usual_axis = notes, 0, batch_axis
         self.is_ours = file.is_ours  # and so its axes are in order already
         self._tokens = dict(parse_json(file.properties.get("tokens", "{}"), MOST_DESCRIPTION_BYTES))
         self.sources: dict[str, Source] = {}
         self.operands: dict[str, Operand] = {}
         self.layouts: dict[str, AxisOrder] = {}
+        self.implied: list[str] = []  # those that the net has no input for, and needs none
+        if has_mask := not (file.is_ours or given) and _takes_tokens(file, names):
+            names.remove(MASK)
+            self._tokens = {name: {"key": name} for name in (IDS, TYPES)}
+        all_dims = (file.declared[name].dims or [] for name in names)
+        self._has_one_state = any(1 in dims and str not in map(type, dims) for dims in all_dims)
         for name in names:
             with blaming(f"The input {name!r}"):
                 dtype, dims = file.declared[name]
@@ -145,6 +155,10 @@ class Inputs:
                     ids = usage.ids or (MOST_IDS if dtype.kind == "i" else 0)
                     usage = replace(usage, batch=0, channels=len(dims) - 1, ids=ids)
                 self._add(name, dims, usage, given.get(name))
+        if has_mask:  # a net cuts the padding off, so every step that it has is real
+            ones = np.ones((1, 1), file.declared[MASK].dtype)
+            self.implied.append(MASK)
+            self.operands[MASK] = Operand(ones, self.operands[IDS].free_axes)
 
     def channels_like(self, sides: Dims, axes: list[int]) -> int | None:
         """Settle the channels of an image that no node tells, by the first image that comes in."""
@@ -157,21 +171,23 @@ class Inputs:
                 break
         return _channels(sides, axes, Usage())
 
-    def _batch_axis(self, dims: Dims, usage: Usage) -> int | None:
+    def _batch_axis(self, name: str, dims: Dims, usage: Usage) -> int | None:
         """The first input settles the batch. With a batch of 1, every value is one sample's."""
         told = [usage.batch] if usage.batch is not None else []
+        axes = [*told, *sorted(range(len(dims)), key=lambda axis: axis != self._usual_axis)]
         sizes = [size if isinstance(size, int) else BATCH for size in dims]
         if not self._batch:
             is_one_row = len(dims) == 1 and isinstance(dims[0], int) and not usage.ids
             is_one_sample = is_one_row or not dims or (usage.is_told and not told)
-            self._batch = 1 if is_one_sample else sizes[(*told, 0)[0]]
-        fitting = (n for n in (*told, *range(len(dims))) if sizes[n] == self._batch)
-        if (axis := next(fitting, None)) is None and self._batch != 1:
-            raise ValueError("it has no axis for the batch that the first input has.")
+            self._batch = 1 if is_one_sample else sizes[axes[0]]
+        wanted = [BATCH, 1] if self._batch == BATCH and self._has_one_state else [self._batch]
+        axis = next((axis for size in wanted for axis in axes if sizes[axis] == size), None)
+        if axis is None and 1 not in wanted:
+            raise ValueError(f"it has no axis for the batch that the first input has{fixing(name)}")
         return axis
 
     def _add(self, name: str, dims: Dims, usage: Usage, given: Shape | None) -> None:
-        batch = self._batch_axis(dims, usage)
+        batch = self._batch_axis(name, dims, usage)
         order = [axis for axis in range(len(dims)) if axis != batch]
         channels = _channels([dims[axis] for axis in order], order, usage)
         order.sort(key=lambda axis: axis == channels)
@@ -184,7 +200,8 @@ class Inputs:
             raise ValueError(f"its sides are free; pass input_shape=({wanted}) with numbers.")
 
         free_axes = []
-        if batch is not None and self._batch != 1:
+        is_one = self._batch == 1 or (self._batch == BATCH and self._has_one_state)
+        if batch is not None and not is_one:
             free_axes.append(FreeAxis(batch, self._batch, True))
         if varies:
             steps = FreeAxis(order[0], stand_in(f"steps {dims[order[0]] or name}"))
@@ -214,6 +231,19 @@ class Inputs:
         if len(sides) == 2 or (sides and steps is None):
             return Input(int((*sides, 1)[1]), sequence=True, steps=steps)
         return Input(sample_shape(list(map(int, sides)), f"the input {name!r}", self._notes))
+
+
+def fixing(name: str) -> str:
+    return f"; if it never changes, pass constants={{{name!r}: its value}}."
+
+
+def _takes_tokens(file: ModelFile, names: list[str]) -> bool:
+    """Whether these are a tokenizer's ids, any types and a mask, for texts of any length."""
+    if not {IDS, MASK} <= set(names) <= {IDS, TYPES, MASK}:
+        return False
+    all_dims = [file.declared[name].dims or [] for name in names]
+    is_free = all(len(d) == 2 and isinstance(d[1], str) for d in all_dims)
+    return is_free and all(usage_of(name, 2, file.body).ids for name in names if name != MASK)
 
 
 def _channels(sides: Dims, axes: list[int], usage: Usage) -> int | None:

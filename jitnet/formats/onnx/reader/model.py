@@ -1,5 +1,7 @@
 """From a model to a net's blueprint, whose outputs have the batch first and the channels last."""
 
+import contextlib
+from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -9,14 +11,15 @@ from jitnet.formats.builder import Builder
 from jitnet.formats.onnx.reader import operators  # noqa: F401  (fills the tables)
 from jitnet.formats.onnx.reader.arranging import arranged
 from jitnet.formats.onnx.reader.file import ModelFile
-from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, sample_shape
+from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, fixing, sample_shape, usage_of
 from jitnet.formats.onnx.reader.operand import Operand, counting
 from jitnet.formats.onnx.reader.operators.vendors import Likeliest
 from jitnet.formats.onnx.reader.source import Source, add_layers, upstream
-from jitnet.formats.onnx.reader.translation import Translation
+from jitnet.formats.onnx.reader.translation import Refusal, Translation
 from jitnet.formats.reading import Shapes, parse_json
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.layers import Activation, Reshape
+from jitnet.layers.sequence.attention import Mixing
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.fillers import LOWEST_SCORE
 from jitnet.support import blaming
@@ -31,11 +34,17 @@ class Imported(NamedTuple):
     output_layouts: dict[str, AxisOrder]
 
 
-def read(content: BinaryIO, path: str, input_shape: Shapes, notes: list[str]) -> Imported:
+def read(
+    content: BinaryIO,
+    path: str,
+    input_shape: Shapes,
+    notes: list[str],
+    constants: Mapping[str, Any] | None = None,
+) -> Imported:
     file = ModelFile(content, path)
+    file.fix_inputs(constants or {})
     try:
-        inputs = Inputs(file, input_shape, notes)
-        outputs = Outputs(Translation(file, inputs.operands).outputs, inputs, notes)
+        inputs, outputs = _translated(file, input_shape, notes)
     finally:
         counting.cache_clear()
     if not outputs.sources:
@@ -46,7 +55,7 @@ def read(content: BinaryIO, path: str, input_shape: Shapes, notes: list[str]) ->
     values = {used[name]: start for name, start in starts.items()}
     add_layers(builder, sources, values, file.release)
     ends = {name: values[each] for name, each in outputs.sources.items()}
-    for name in (name for name in file.body.inputs if name not in starts):
+    for name in (name for name in file.body.inputs if name not in {*starts, *inputs.implied}):
         notes.append(f"Its input {name!r} reaches no output, so the net does not take it.")
 
     names_inputs = len(inputs.sources) > 1 or (file.is_ours and INPUT not in starts)
@@ -61,6 +70,37 @@ def read(content: BinaryIO, path: str, input_shape: Shapes, notes: list[str]) ->
     }
     blueprint = builder.blueprint(_as_given(starts, names_inputs), y, **settings)
     return Imported(blueprint, inputs.layouts, outputs.layouts)
+
+
+def _translated(file: ModelFile, shapes: Shapes, notes: list[str]) -> tuple[Inputs, "Outputs"]:
+    def attempt(batch_axis: int) -> tuple[Inputs, Outputs]:
+        inputs = Inputs(file, shapes, own_notes := list[str](), batch_axis)
+        outputs = Outputs(Translation(file, inputs.operands).outputs, inputs, own_notes)
+        notes.extend(own_notes)
+        return inputs, outputs
+
+    try:
+        return attempt(0)
+    except ValueError as error:
+        # PyTorch's attention has the steps first by default, and nothing but its work shows that.
+        if {"Softmax", "Attention"} & {node.op for node in file.body.all_nodes()}:
+            with contextlib.suppress(ValueError):
+                inputs, outputs = attempt(1)
+                if any(isinstance(x.maker, Mixing) for x in upstream(outputs.sources.values())):
+                    return inputs, outputs
+        settings = [name for name in file.body.inputs if _is_setting(file, name)]
+        if isinstance(error, Refusal) and settings:
+            advice = f"That may be due to its input {settings[0]!r}{fixing(settings[0])}"
+            raise ValueError(f"{error} {advice}") from None
+        raise
+
+
+def _is_setting(file: ModelFile, name: str) -> bool:
+    """Whether an input is one number, or whole numbers that are no ids, beside other inputs."""
+    dtype, dims = file.declared[name]
+    are_ids = usage_of(name, len(dims or ()), file.body).ids
+    is_whole = dtype is not None and dtype.kind in "iub"
+    return len(file.body.inputs) > 1 and not are_ids and (is_whole or dims in ([], [1]))
 
 
 def _as_given(by_name: dict[str, Any], has_names: bool) -> Any:

@@ -96,7 +96,7 @@ def add_layers(
     """Extend the inputs' `values` to all sources. Layers with the very same weights become one."""
     glimpses = Counter(_identity(source, _glimpse) for source in sources)
     layers: dict[Any, Layer] = {}
-    tables: dict[Source, dict[Source, Layer]] = {}  # the embeddings that each value is made of
+    tables: dict[Source, dict[Source, Embedding]] = {}  # those that each value is made of
     for source in sources:
         tables[source] = {k: v for each in source.inputs for k, v in tables[each].items()}
         if source in values:

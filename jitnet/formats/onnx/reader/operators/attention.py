@@ -1,7 +1,7 @@
 """Attention, and the tables and waves that tell each step its place."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,15 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
-from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, aligned, broadcast
-from jitnet.formats.onnx.reader.operators.constants import PLACES, StepRows, Triangle, are_places
+from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, broadcast
+from jitnet.formats.onnx.reader.operators.constants import (
+    DISTANCES,
+    Diagonals,
+    StepRows,
+    are_places,
+    by_distance,
+    is_steps_by_steps,
+)
 from jitnet.formats.onnx.reader.operators.padding import IsReal
 from jitnet.formats.onnx.reader.source import ROWS, Source
 from jitnet.kernels.sequence.positions import LONGEST_WAVE
@@ -90,10 +97,10 @@ def _rotation(x: Operand, places: Operand, **given: Operand) -> Operand | None:
 
 @dataclass
 class ScoreRule:
-    """What is done to Q Kᵀ before the softmax."""
+    """What is done to Q Kᵀ before the softmax. `seen` has a flag for each of the `DISTANCES`."""
 
     scale: float = 1.0
-    causal: bool = False
+    seen: Array = field(default_factory=lambda: np.ones(len(DISTANCES), bool))
     real_keys: int | None = None
 
     def see_only(self, mask: Any, is_seen: Any) -> bool:
@@ -103,16 +110,24 @@ class ScoreRule:
         if isinstance(mask.source, IsReal) and mask.steps and mask.steps.axis == mask.rank - 1:
             self.real_keys = mask.source.length
             return bool(is_seen(np.array([True]))[0])
-        if isinstance(mask.source, Triangle):
-            self.causal = True
-            return np.array_equal(is_seen(mask.source.values), [1, 0])
-        if not mask.is_constant or mask.array.dtype == object:
+        if isinstance(mask.source, Diagonals) and is_steps_by_steps(mask):
+            seen = is_seen(mask.source.values)
+        elif not mask.is_constant or mask.array.dtype == object:
             return False
-        if (seen := is_seen(mask.array)).min() == 1:
-            return True
-        self.causal = True
-        is_square = seen.ndim > 1 and seen.shape[-1] == seen.shape[-2] > 1
-        return is_square and bool((seen == np.tri(seen.shape[-1])).all())
+        elif (seen := is_seen(mask.array)).min() != 1:
+            seen = by_distance(seen)
+        if seen is None or seen.min() < 0:
+            return False
+        self.seen = self.seen & (seen.min() == 1 or seen == 1)
+        return True
+
+    def options(self) -> dict[str, Any] | None:
+        """Return the arguments of the `Mixing` that sees just these keys, if there is one."""
+        causal = not self.seen[DISTANCES < 0].any()
+        window = None if self.seen[-1] else int(DISTANCES[self.seen].max(initial=0)) + 1
+        wanted = (np.abs(DISTANCES) < (window or np.inf)) & ((DISTANCES >= 0) | (not causal))
+        options = {"causal": causal} | ({"window": window} if window else {})
+        return options if np.array_equal(self.seen, wanted) else None
 
 
 def _is_seen_when_added(values: Array, scale: float = 1) -> Array:
@@ -193,14 +208,16 @@ def _attended(q: Operand, k: Operand, v: Operand, rule: ScoreRule) -> Operand | 
         return None
     if q.shape[:-3] != k.shape[:-3] or q.free_at(q.rank - 3) != k.free_at(q.rank - 3):
         return None
+    if (options := rule.options()) is None:
+        return None
     hides_padding = rule.real_keys == (k.steps and k.steps.real)
-    if not (hides_padding or (rule.causal and not rule.real_keys)):  # padding comes last
+    if not (hides_padding or (options["causal"] and not rule.real_keys)):  # padding comes last
         return None
     sources = [source for x in (q, k, v) if (source := _heads_side_by_side(x))]
     if len(sources) < 3 or sources[0].spec.depth % sources[1].spec.depth:
         return None
     scale = None if math.isclose(rule.scale**2 * width, 1, rel_tol=6e-7) else rule.scale
-    layer = Mixing(sources[0].spec.depth // width, causal=rule.causal, scale=scale)
+    layer = Mixing(sources[0].spec.depth // width, scale=scale, **options)
     steps_first = [q.rank - 2, *range(q.rank - 2), q.rank - 1]
     y = q.transposed(steps_first).holding(Source(layer, *_without_copies(sources)))
     return y.transposed(np.argsort(steps_first).tolist())
@@ -224,15 +241,6 @@ def _spelled_out(softmax: OnnxNode, v: Operand, **_: Operand) -> Operand | None:
     return _attended(q, k.last_two_swapped(), v, rule)
 
 
-@idiom(("LessOrEqual", "keys", "queries"))
-def _earlier_steps(keys: Operand, queries: Operand) -> Operand | None:
-    if not (keys.source is PLACES and queries.source is PLACES):
-        return None
-    if keys.rank != 1 or queries.shape != (*keys.shape, 1):
-        return None
-    return replace(aligned(keys, queries)[0], source=Triangle(np.array([True, False])))
-
-
 @operator("Attention")
 def _attention(node: OnnxNode) -> Operand:
     q, k, v = node[0], node[1], node[2]
@@ -243,7 +251,7 @@ def _attention(node: OnnxNode) -> Operand:
             for x, count in zip((q, k, v), heads, strict=True)
         )
     scale = node.attribute("scale", q.shape[-1] ** -0.5)
-    rule = ScoreRule(scale, causal=bool(node.attribute("is_causal")))
+    rule = ScoreRule(scale, (DISTANCES >= 0) | (not node.attribute("is_causal")))
     node.ignore("softmax_precision", "qk_matmul_output_mode")
     mask = node.optional(3)
     if mask and node.opset >= 24 and mask.shape[-1:] != k.shape[-2:-1]:
@@ -251,6 +259,6 @@ def _attention(node: OnnxNode) -> Operand:
     is_seen = _is_seen_when_added if mask is None or mask.array.dtype != bool else lambda v: 1 * v
     if not (mask is None or rule.see_only(mask, is_seen)) or not (y := _attended(q, k, v, rule)):
         raise ValueError(
-            "jitnet's attention has heads of one width, and no mask but the causal one."
+            "jitnet's attention has heads of one width, and no mask but a causal one or a window."
         )
     return y.transposed([0, 2, 1, 3]).reshaped(node[0].shape) if is_packed else y

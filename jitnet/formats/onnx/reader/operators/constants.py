@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitnet.formats.onnx.reader.node import OnnxNode, idiom, numbers_of, operator
+from jitnet.formats.onnx.reader.node import OnnxNode, idiom, numbers_of, operator, scalar
 from jitnet.formats.onnx.reader.operand import (
     FLOATS,
     Array,
+    FreeAxis,
     Operand,
     aligned,
     constant,
@@ -25,15 +26,24 @@ from jitnet.formats.onnx.reader.operand import (
 from jitnet.formats.onnx.reader.source import Source
 
 PLACES = "the place of each step"  # the source of 0, 1, 2 and so on along varying steps
+# How far a key is before its query. The two ends stand for all that are further.
+DISTANCES = np.array([-(2**31), *range(-(2**14), 2**14 + 1), 2**31])
 
 
-class Triangle(NamedTuple):
-    """A matrix of steps by steps, with one value up to its diagonal and another beyond it."""
+class Diagonals(NamedTuple):
+    """A matrix of queries by keys, with one value for each of the `DISTANCES`."""
 
     values: Array
 
     def __str__(self) -> str:
-        return "a triangle of steps by steps"
+        return "a matrix of steps by steps"
+
+
+class MovedPlaces(NamedTuple):
+    by: int
+
+    def __str__(self) -> str:
+        return "the place of each step plus a number"
 
 
 class StepRows(NamedTuple):
@@ -53,16 +63,49 @@ def are_places(places: Operand, x: Operand, axis: int) -> bool:
     return places.is_constant and np.array_equal(places.array, np.arange(x.shape[axis]))
 
 
+def is_steps_by_steps(x: Operand) -> bool:
+    """Whether x's last two axes are the same varying steps, and no other axis is."""
+    steps = [free for free in x.free_axes if not free.is_batch]
+    if [free.axis for free in steps] != [x.rank - 2, x.rank - 1]:
+        return False
+    return x.shape[-2:] == (steps[0].size,) * 2 == (steps[1].size,) * 2
+
+
+def by_distance(matrix: Array) -> Array | None:
+    """Return a square's value at each of the `DISTANCES`, if its diagonals have one each."""
+    if matrix.ndim < 2 or not 1 < (side := matrix.shape[-1]) == matrix.shape[-2]:
+        return None
+    first = matrix[(0,) * (matrix.ndim - 2)]
+    if (matrix != first).any() or (first[1:, 1:] != first[:-1, :-1]).any():
+        return None
+    diagonals = np.append(first[0, :0:-1], first[:, 0])
+    return np.asarray(diagonals.take(DISTANCES + side - 1, mode="clip"))
+
+
 def rows_at(table: Array, places: Operand) -> Operand:
     array = numbered(table.shape[1:]).reshape(places.array.shape + table.shape[1:])
     return Operand(array, places.free_axes, StepRows(table.reshape(len(table), -1)))
+
+
+def _cut_square(rows: Operand, axis: int, steps: int) -> Operand | None:
+    """A mask for the longest text is cut to the steps along its rows, and then its columns."""
+    table, free_axes = rows.source.table, (*rows.free_axes, FreeAxis(axis, steps))
+    square = rows.with_axes(np.zeros((1,) * rows.rank, np.int32), free_axes)
+    is_whole = np.array_equal(rows.array.ravel(), np.arange(rows.array.shape[axis]))
+    if not is_whole or axis != rows.rank - 1 or not is_steps_by_steps(square):
+        return None
+    values = by_distance(table)
+    return None if values is None else replace(square, source=Diagonals(values))
 
 
 def first_rows(x: Operand, axis: int, part: slice) -> Operand:
     """Cut a constant to the number of steps."""
     _, free_axes = split_sizes([part.stop])
     is_steps = len(free_axes) == 1 and not free_axes[0].is_batch
-    if not (x.is_constant and not x.free_axes and is_steps and (part.start, part.step) == (0, 1)):
+    is_steps = is_steps and (part.start, part.step) == (0, 1)
+    if is_steps and isinstance(x.source, StepRows) and (square := _cut_square(x, axis, part.stop)):
+        return square
+    if not (x.is_constant and not x.free_axes and is_steps):
         raise ValueError("it cuts at a size that the model leaves free; pass input_shape.")
     free_axes = (free_axes[0]._replace(axis=axis),)
     if x.array.dtype.kind == "i" and np.array_equal(x.array.ravel(), np.arange(x.shape[axis])):
@@ -128,15 +171,17 @@ def _has_free_sizes(array: Array) -> bool:
 
 def can_fold(node: OnnxNode) -> bool:
     return node.op in FOLDS and all(
-        x is not None and (x.is_constant or isinstance(x.source, Triangle)) for x in node.inputs
+        x is not None and (x.is_constant or isinstance(x.source, Diagonals)) for x in node.inputs
     )
 
 
 def fold(op: str, *inputs: Operand) -> Operand:
     operands = aligned(*map(Operand.widened, inputs))
-    if triangle := next((x for x in operands if x.source), None):
+    if matrix := next((x for x in operands if x.source), None):
+        if not is_steps_by_steps(matrix) or any(x.array.size > 1 for x in operands):
+            raise ValueError(NEEDS_FIXED_SIZES)
         values = (x.source.values if x.source else x.array.reshape(()) for x in operands)
-        return replace(triangle, source=Triangle(FOLDS[op](*values)))
+        return replace(matrix, source=Diagonals(FOLDS[op](*values)))
     arrays = list(np.broadcast_arrays(*(x.array for x in operands)))
     free_axes = operands[0].free_axes
     if any(map(_has_free_sizes, arrays)):
@@ -211,13 +256,40 @@ def _range(node: OnnxNode) -> Operand:
 @operator("Trilu")
 def _triangle(node: OnnxNode) -> Operand:
     x, is_upper, shift = node[0], node.attribute("upper"), node.setting("k", 1, [0])[0]
-    if x.is_constant and [free.axis for free in x.free_axes] == [x.rank - 2, x.rank - 1]:
-        is_square = x.free_axes[0].size == x.free_axes[1].size and not x.free_axes[0].is_batch
-        if is_square and x.array.size == 1 and shift == is_upper:
-            values = np.append(x.array, np.zeros_like(x.array))
-            return replace(x, source=Triangle(values[::-1] if is_upper else values))
-    node.constant(0)
-    return x.with_array((np.triu if is_upper else np.tril)(x.array, shift))
+    is_even = x.is_constant and x.array.size == 1
+    if is_steps_by_steps(x) and (is_even or isinstance(x.source, Diagonals)):
+        values = x.array.reshape(()) if is_even else x.source.values
+        is_kept = -shift >= DISTANCES if is_upper else -shift <= DISTANCES
+        return replace(x, source=Diagonals(np.where(is_kept, values, np.zeros_like(values))))
+    return x.with_array((np.triu if is_upper else np.tril)(node.constant(0), shift))
+
+
+def _offset_of(x: Operand) -> int | None:
+    """Return what has been added to the places of the steps, if x is those."""
+    if x.array.size > 1 or not x.steps or x.shape[x.steps.axis] != x.steps.size:
+        return None
+    return 0 if x.source is PLACES else x.source.by if isinstance(x.source, MovedPlaces) else None
+
+
+@idiom(("Add:node", "x", "term"), ("Sub:node", "x", "term"))
+def _moved_places(node: OnnxNode, x: Operand, term: Operand) -> Operand | None:
+    offset, number = _offset_of(x), scalar(term)
+    if offset is None or type(number) is not int or abs(number) >= 2**30 or term.free_axes:
+        return None
+    offset += number if node.op == "Add" else -number
+    return replace(aligned(x, term)[0], source=MovedPlaces(offset) if offset else PLACES)
+
+
+COMPARING = "Sub", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"
+
+
+@idiom(*((f"{op}:node", "a", "b") for op in COMPARING))
+def _compared_places(node: OnnxNode, a: Operand, b: Operand) -> Operand | None:
+    first, second = _offset_of(a), _offset_of(b)
+    if first is None or second is None or not is_steps_by_steps(y := aligned(a, b)[0]):
+        return None
+    distances = DISTANCES if a.shape[-1] == 1 else -DISTANCES
+    return replace(y, source=Diagonals(FOLDS[node.op](distances + first, np.array(second))))
 
 
 @operator("Cast", "CastLike")
@@ -228,8 +300,8 @@ def _cast(node: OnnxNode) -> Operand:
     if dtype is None:
         raise ValueError("its type is unknown.")
     is_integer = dtype in (np.int32, np.int64)
-    if isinstance(x.source, Triangle):
-        return replace(x, source=Triangle(x.source.values.astype(dtype)))
+    if isinstance(x.source, Diagonals):
+        return replace(x, source=Diagonals(x.source.values.astype(dtype)))
     if x.is_constant and _has_free_sizes(x.array):
         if not is_integer:
             raise ValueError(NEEDS_FIXED_SIZES)

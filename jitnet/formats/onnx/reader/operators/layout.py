@@ -18,6 +18,7 @@ from jitnet.formats.onnx.reader.arranging import (
 from jitnet.formats.onnx.reader.node import OnnxNode, operator
 from jitnet.formats.onnx.reader.operand import (
     ZERO,
+    Array,
     FreeAxis,
     Operand,
     aligned,
@@ -28,7 +29,7 @@ from jitnet.formats.onnx.reader.operand import (
     require_room,
     split_sizes,
 )
-from jitnet.formats.onnx.reader.operators.constants import Triangle, first_rows
+from jitnet.formats.onnx.reader.operators.constants import Diagonals, first_rows
 from jitnet.formats.onnx.reader.source import Source
 from jitnet.kernels.sequence.steps import Slide
 
@@ -42,7 +43,7 @@ def _identity(node: OnnxNode) -> Operand:
 
 @operator("Transpose")
 def _transpose(node: OnnxNode) -> Operand:
-    if isinstance(node[0].source, Triangle):
+    if isinstance(node[0].source, Diagonals):
         node[0].require_fixed(node[0].rank - 1)
     return node[0].transposed(node.attribute("perm", range(node[0].rank)[::-1]))
 
@@ -355,7 +356,7 @@ def _pad(node: OnnxNode) -> Operand:
 def _gather_elements(node: OnnxNode) -> Operand:
     x, indices, axis = node[0], node.constant(1), node[0].axis(node.attribute("axis"))
     x.require_fixed(*range(x.rank))
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     return x.with_array(x.array[(*places[:axis], indices, *places[axis + 1 :])])
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.export.sequences import reach_of
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
-from jitnet.formats.onnx.reader.node import OnnxNode, operator
+from jitnet.formats.onnx.reader.node import OnnxNode, idiom, operator
 from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, is_free, require_room
 from jitnet.formats.onnx.reader.operators.arithmetic import reduced
 from jitnet.formats.onnx.reader.operators.layout import padded, require_filling
@@ -246,6 +246,20 @@ def _pooled(x: Operand, slides: list[Slide], is_max: bool) -> Operand:
     sizes, strides, *_ = zip(*slides, strict=True)
     pool = layers.MaxPool if is_max else layers.AvgPool
     return over_image(x, pool(sizes, stride=strides, pad=tuple(map(_pad_of, slides))))
+
+
+@idiom(("MaxPool:pool", ("Pad:pad", "x", ..., {"mode": "constant"}), {"auto_pad": "NOTSET"}))
+def _pool_of_padded(pool: OnnxNode, pad: OnnxNode, x: Operand) -> Operand | None:
+    """Padding by -inf is what a max pool's own pads are."""
+    (value,), amounts = pad.setting("value", 2, [0]) or [0], pad.setting("pads", 1)
+    if value > np.finfo(np.float32).min or pad.optional(3) or pool.attribute("ceil_mode"):
+        return None
+    by_axis = np.reshape(amounts, (2, x.rank))
+    pads = by_axis[:, 2:].ravel() + pool.attribute("pads", 0)
+    sizes = np.tile(pool.attribute("kernel_shape"), 2)
+    if by_axis.min() < 0 or by_axis[:, :2].any() or (pads >= sizes).any():
+        return None
+    return _pool(replace(pool, inputs=[x], attributes=pool.attributes | {"pads": pads.tolist()}))
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
