@@ -96,6 +96,15 @@ def test_a_tied_table_is_written_once(tmp_path):
     assert (tmp_path / "model.onnx").stat().st_size < 1.2 * net.params.nbytes
 
 
+def test_places_still_skip_a_padding_id_within_a_text(tmp_path):
+    ids = jn.Input(ids=7, sequence=True, pad=1, tokens={"key": "input_ids"})
+    net = jn.Net(ids, [jn.Embedding(4), jn.Positions(6, skips_pad=True)], seed=0)
+    jn.save(net, path := tmp_path / "model.onnx")
+    x = np.array([[3, 1, 4, 1, 1, 5], [2, 1, 6, 0, 1, 1]])
+    for found in (jn.load(path).predict(x), peer.run(path, {"input": x})["output"]):
+        np.testing.assert_allclose(found, net.predict(x), atol=1e-6)
+
+
 def test_two_layers_with_equal_weights_stay_two(tmp_path):
     net = jn.Net(4, [jn.Dense(4, activation="tanh"), jn.Dense(4)], seed=0)
     net.layers[1].params["W"] = net.layers[0].params["W"]

@@ -45,7 +45,8 @@ def _learned(x: Operand, rows: Operand) -> Operand | None:
     places = columns.array.ravel()
     table = np.where(places == ZERO, 0, rows.source.table[:, places])
     source = as_sequence(x, x.array.reshape(1, -1))
-    return x.holding(source.then(layers.Positions(len(table)), W=table))
+    layer = layers.Positions(len(table) - rows.source.skips_pad, skips_pad=rows.source.skips_pad)
+    return x.holding(source.then(layer, W=table))
 
 
 def _sines(speeds: str, phases: str) -> Pattern:

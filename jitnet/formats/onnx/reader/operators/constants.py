@@ -46,13 +46,25 @@ class MovedPlaces(NamedTuple):
         return "the place of each step plus a number"
 
 
+class PlacesSkippingPad(NamedTuple):
+    own: int  # the place of the padding id, which is not counted
+
+    def __str__(self) -> str:
+        return "places that skip the padding id"
+
+
 class StepRows(NamedTuple):
     """Each step's own row of a table. The operand's array lists columns of it."""
 
     table: Array
+    skips_pad: bool = False
 
     def __str__(self) -> str:
         return "a table of positions"
+
+
+def tells_places(x: Operand) -> bool:
+    return x.source is PLACES or isinstance(x.source, PlacesSkippingPad)
 
 
 def are_places(places: Operand, x: Operand, axis: int) -> bool:
@@ -83,8 +95,11 @@ def by_distance(matrix: Array) -> Array | None:
 
 
 def rows_at(table: Array, places: Operand) -> Operand:
+    skips_pad = places.source is not PLACES
+    if skips_pad and places.source.own != len(table) - 1:
+        raise ValueError("the padding id's place must be the last in its table.")
     array = numbered(table.shape[1:]).reshape(places.array.shape + table.shape[1:])
-    return Operand(array, places.free_axes, StepRows(table.reshape(len(table), -1)))
+    return Operand(array, places.free_axes, StepRows(table.reshape(len(table), -1), skips_pad))
 
 
 def _cut_square(rows: Operand, axis: int, steps: int) -> Operand | None:

@@ -16,7 +16,12 @@ from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, scalar
 from jitnet.formats.onnx.reader.operand import FreeAxis, Operand, aligned, is_free, steps_after
 from jitnet.formats.onnx.reader.operators.arithmetic import axes_of
-from jitnet.formats.onnx.reader.operators.constants import PLACES, are_places
+from jitnet.formats.onnx.reader.operators.constants import (
+    PLACES,
+    PlacesSkippingPad,
+    are_places,
+    tells_places,
+)
 from jitnet.formats.onnx.reader.operators.layout import pooled_steps, steps_of
 from jitnet.formats.onnx.reader.operators.windows import convolved, given_slides
 from jitnet.formats.onnx.reader.source import Source
@@ -84,10 +89,11 @@ IS_PAD = "Equal", "ids", "pad"
 def _places_skipping_pad(
     ids: Operand, pad: Operand, own: Operand, places: Operand
 ) -> Operand | None:
-    """The net that is read refuses a padding id among real steps, so no place is skipped."""
     fits = isinstance(ids.source, Source) and ids.source.spec.pad == scalar(pad)
-    fits = fits and places.source is PLACES and own.is_constant
-    return aligned(places, _for_each_sample(ids, 0))[0] if fits else None
+    if not fits or places.source is not PLACES or scalar(own) is None:
+        return None
+    skipping = replace(places, source=PlacesSkippingPad(scalar(own)))
+    return aligned(skipping, _for_each_sample(ids, 0))[0]
 
 
 @idiom(("Less", "places", "lengths"))
@@ -105,7 +111,7 @@ def _masked(mask: Operand, x: Operand, filling: Operand) -> Operand | None:
         return None
     hides_padding = mask.source.length == x.steps.real
     x = x.unsqueezed(*range(mask.rank - x.rank))
-    if x.source is PLACES:  # only so that padding stays within a table
+    if tells_places(x):  # only so that padding stays within a table
         return x if scalar(filling) == 0 else None
     return replace(x, filling=scalar(filling)) if hides_padding else None
 

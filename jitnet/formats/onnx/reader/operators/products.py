@@ -9,7 +9,7 @@ from jitnet.formats.onnx.reader.arranging import along, is_whole, picked
 from jitnet.formats.onnx.reader.node import OnnxNode, as_stored, idiom, numbers_of, operator, scalar
 from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, aligned, constant, require_room
 from jitnet.formats.onnx.reader.operators.arithmetic import added, multiplied, reduced, times
-from jitnet.formats.onnx.reader.operators.constants import PLACES, rows_at
+from jitnet.formats.onnx.reader.operators.constants import rows_at, tells_places
 from jitnet.formats.onnx.reader.operators.layout import gathered
 from jitnet.formats.onnx.reader.source import ROWS, Source
 
@@ -89,7 +89,7 @@ def _gather(node: OnnxNode) -> Operand:
     if axis:
         raise ValueError("jitnet looks ids up only along a table's first axis.")
     table = node.weights(0)
-    if indices.source is PLACES:
+    if tells_places(indices):
         return rows_at(numbers_of(table), indices)
     return _embedded(table, indices)
 
