@@ -37,18 +37,11 @@ class Scaling(NamedTuple):
     start: float
 
 
-class Normalizer(NamedTuple):
-    inputs: list[Scaling]
-    labels: list[Scaling]
+Normalizer = tuple[list[Scaling], list[Scaling]]  # for the inputs, and for the labels
 
 
-class Archive(NamedTuple):
-    configuration: Any
-    weights: Floats
-    normalizer: Normalizer
-
-
-def unpacked(file: BinaryIO) -> Archive:
+def unpacked(file: BinaryIO) -> tuple[Any, Floats, Normalizer]:
+    """Return the configuration, the flat weights and the normaliser."""
     try:
         # In memory, a false size or offset is harmless. The bytes are freed before a net is built.
         with io.BytesIO(file.read()) as content, zipfile.ZipFile(content) as archive:
@@ -62,7 +55,7 @@ def unpacked(file: BinaryIO) -> Archive:
                     "it holds a Java object, preprocessor.bin, without which the net would "
                     f"predict wrongly. {ADVICE}"
                 )
-            scalings = _normalizer(archive) if "normalizer.bin" in names else Normalizer([], [])
+            scalings = _normalizer(archive) if "normalizer.bin" in names else ([], [])
             limits.require_at_most(
                 settings.file_size, limits.MOST_DESCRIPTION_BYTES, "bytes of configuration"
             )
@@ -75,7 +68,7 @@ def unpacked(file: BinaryIO) -> Archive:
         raise ValueError(
             f"it is a truncated or damaged zip: {str(error) or 'it ends early'}."
         ) from None
-    return Archive(configuration, weights.ravel(), scalings)
+    return configuration, weights.ravel(), scalings
 
 
 def _entry(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
@@ -121,15 +114,15 @@ def _read_normalizer(stream: IO[bytes], size: int) -> Normalizer:
         low, high, brightest = numbers(">ddd")
         if not low < high:
             raise ValueError(f"it scales pixels to the empty range from {low} to {high}.")
-        found = Normalizer([Scaling(as_weights(0), as_weights(brightest / (high - low)), low)], [])
+        found: Normalizer = [Scaling(as_weights(0), as_weights(brightest / (high - low)), low)], []
     else:
         (scales_labels,) = numbers(">?")
         inputs, labels = numbers(">ii") if kind.startswith("MULTI") else (1, 1)
         if inputs < 1 or (scales_labels and labels < 1):
             raise ValueError("it has statistics for no input, or for no label that it scales.")
         target = numbers(">dd") if kind.endswith("MIN_MAX") else None
-        counts = inputs, labels * scales_labels
-        found = Normalizer(*([scaling(target) for _ in range(count)] for count in counts))
+        for_inputs = [scaling(target) for _ in range(inputs)]
+        found = for_inputs, [scaling(target) for _ in range(labels * scales_labels)]
     if stream.read(1):
         raise ValueError("it goes on after its last value.")
     return found

@@ -15,7 +15,7 @@ from jitnet.formats import limits
 from jitnet.formats.builder import Arrays, Builder
 from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.description import Vertex
-from jitnet.formats.reading import Record, field, require_stated
+from jitnet.formats.reading import Record, field
 from jitnet.graph import VARYING, Spec
 from jitnet.layers.values import Input, Value
 from jitnet.runtime import Floats, Ints
@@ -137,11 +137,6 @@ def _require_known_axis(vertex: Vertex, function: layers.Activation, x: Activati
         )
 
 
-def stated_inputs(spec: Record, actual: int) -> int:
-    require_stated(spec, "nin", actual)
-    return actual
-
-
 # Reshaping
 
 
@@ -231,10 +226,6 @@ def unfold(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     if x.folded:
         return x._replace(folded=False, channels_last=channels_last)
     return shaped(c, flattened(c, x), (1, x.spec.size), channels_last)
-
-
-def sequence_to_flat(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return flattened(c, x)
 
 
 def reshape(c: Conversion, vertex: Vertex, x: Activations, channels_last: bool) -> Activations:

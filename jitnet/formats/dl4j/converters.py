@@ -8,22 +8,20 @@ import numpy as np
 from jitnet import layers, losses
 from jitnet.formats.builder import Arrays
 from jitnet.formats.dl4j import conversion, settings
-from jitnet.formats.dl4j.conversion import (
-    HARD_SIGMOID_SCALE,
-    Activations,
-    Conversion,
-    flat_order,
-    flattened,
-    shaped,
-    stated_inputs,
-)
+from jitnet.formats.dl4j.conversion import Activations, Conversion, flat_order, flattened, shaped
 from jitnet.formats.dl4j.description import FOLD, RECURRENT, UNFOLD, Vertex
-from jitnet.formats.reading import as_weights, field, require_stated
+from jitnet.formats.reading import Record, as_weights, field, require_stated
 from jitnet.graph import VARYING
 from jitnet.kernels.normalize import SHORTEST
 from jitnet.layers.sliding import slide
 from jitnet.support import arguments
 from jitnet.support.arguments import SMALLEST_FLOAT
+
+
+def stated_inputs(spec: Record, actual: int) -> int:
+    require_stated(spec, "nin", actual)
+    return actual
+
 
 # Dense layers and embeddings, and the output layers with their losses
 
@@ -89,21 +87,18 @@ def note_lost_loss(c: Conversion, described: str) -> None:
 
 
 def convolution(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    channels, filters = stated_inputs(vertex.spec, x.spec.depth), field(vertex.spec, "nout", int)
-    window = settings.window(vertex.spec)
-    y, weights = c.weighted(vertex, c.dropout(vertex, x), layers.Conv, filters, **window._asdict())
-    weights |= c.bias(vertex.spec, filters)
-    weights["W"] = c.take(filters, channels, *window.size).transpose(2, 3, 1, 0)
-    return y
-
-
-def depthwise(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     channels, window = stated_inputs(vertex.spec, x.spec.depth), settings.window(vertex.spec)
-    filters = channels * field(vertex.spec, "depthMultiplier", int, 1)
-    options = window._asdict() | {"groups": channels}
+    if is_depthwise := vertex.kind == "depthwiseconvolution2d":
+        filters = channels * field(vertex.spec, "depthMultiplier", int, 1)
+    else:
+        filters = field(vertex.spec, "nout", int)
+    options = window._asdict() | {"groups": channels if is_depthwise else 1}
     y, weights = c.weighted(vertex, c.dropout(vertex, x), layers.Conv, filters, **options)
     weights |= c.bias(vertex.spec, filters)
-    weights["W"] = c.take(*window.size, 1, filters)
+    if is_depthwise:
+        weights["W"] = c.take(*window.size, 1, filters)
+    else:
+        weights["W"] = c.take(filters, channels, *window.size).transpose(2, 3, 1, 0)
     return y
 
 
@@ -118,22 +113,6 @@ def separable(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     c.weights(between)["W"] = taps.reshape(*window.size, 1, channels * copies)
     pointwise["W"] = c.take(filters, channels * copies, 1, 1).transpose(2, 3, 1, 0)
     return y
-
-
-def padding(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Pad(settings.margins(vertex.spec, "padding")), x)
-
-
-def cropping(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Crop(settings.margins(vertex.spec, "cropping")), x)
-
-
-def without_first_lines(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Crop(((1, 0), (1, 0))), x)
-
-
-def upsampling(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Upsample(settings.upsampling(vertex.spec)), x)
 
 
 # Norms
@@ -216,10 +195,8 @@ def _undilated(window: settings.Window) -> settings.Window:
 
 
 def pool(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    (size, stride, _, pad), way = (
-        _undilated(settings.window(vertex.spec)),
-        _way(vertex, "MAX", "AVG"),
-    )
+    size, stride, _, pad = _undilated(settings.window(vertex.spec))
+    way = _way(vertex, "MAX", "AVG")
     if _counts_padding(c, vertex, way):
         _, margins = slide(x.spec.shape, size, stride, pad)
         pad = (0, 0), (0, 0)
@@ -276,11 +253,9 @@ GATES, PEEPHOLES = [3, 1, 0, 2], [2, 0, 1]
 def recurrent(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     settings.require_no_layer_norm(vertex.spec)
     inputs, units = stated_inputs(vertex.spec, x.spec.depth), field(vertex.spec, "nout", int)
-    options: dict[str, Any] = {
-        "sequences": not vertex.last_step,
-        "bidirectional": bool(vertex.mode),
-    }
-    options["activation"] = activation = _function(vertex, "activationFn")
+    activation = _function(vertex, "activationFn")
+    options: dict[str, Any] = {"activation": activation, "sequences": not vertex.last_step}
+    options["bidirectional"] = bool(vertex.mode)
     peepholes = vertex.kind.startswith("graves")
     layer: layers.Layer
     if vertex.kind == "simplernn":
@@ -293,7 +268,7 @@ def recurrent(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
         layer = layers.LSTM(units, gate_activation=gate, peepholes=peepholes, **options)
         functions = [gate, gate, activation, gate]
     y = c.add(layer, c.dropout(vertex, x))
-    scales = [HARD_SIGMOID_SCALE if name == "hardsigmoid" else 1.0 for name in functions]
+    scales = [conversion.HARD_SIGMOID_SCALE if name == "hardsigmoid" else 1.0 for name in functions]
     ways = [_direction(c, inputs, units, scales, peepholes) for _ in range(1 + bool(vertex.mode))]
     for name in ways[0]:
         axis = 1 if name == "W" else 0
@@ -335,32 +310,18 @@ def _joined(c: Conversion, mode: str, y: Activations, units: int) -> Activations
 def convolution_1d(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     features, filters = stated_inputs(vertex.spec, x.spec.depth), field(vertex.spec, "nout", int)
     (size, _), (stride, _), (dilation, _), pad = settings.window_of_steps(vertex.spec, causal=True)
-    options = {"size": size, "stride": stride, "dilation": dilation}
-    ends = pad if isinstance(pad, str) else pad[0]
-    y, weights = c.weighted(
-        vertex, c.dropout(vertex, x), layers.Conv1D, filters, pad=ends, **options
-    )
+    options: dict[str, Any] = {"size": size, "stride": stride, "dilation": dilation}
+    options["pad"] = pad if isinstance(pad, str) else pad[0]
+    y, weights = c.weighted(vertex, c.dropout(vertex, x), layers.Conv1D, filters, **options)
     weights |= c.bias(vertex.spec, filters)
     weights["W"] = c.take(filters, features, size).T
     return y
-
-
-def padding_1d(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Pad1D(settings.ends(vertex.spec, "padding")), x)
-
-
-def cropping_1d(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Crop1D(settings.ends(vertex.spec, "cropping")), x)
 
 
 def last_step(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     # DL4J's vertex knows only NCW. The wrapper, which has no settings here, follows its layer.
     x.require("sequence", False if vertex.spec else None)
     return c.add(layers.SequencePool("last"), x)
-
-
-def reverse(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Reverse(), x)
 
 
 def duplicate(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
@@ -423,23 +384,13 @@ def subset(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     return c.add(layers.Slice(first, last + 1), x)
 
 
-def scale(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Rescale(field(vertex.spec, "scaleFactor", float)), x)
-
-
-def shift(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    return c.add(layers.Rescale(1, field(vertex.spec, "shiftFactor", float)), x)
-
-
 def normalize(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
     """x / max(its length, eps), over a whole sample."""
     axes = field(vertex.spec, "dimension", list, [])
     if x.form == "sequence" or axes not in ([], list(range(1, 1 + len(x.spec.shape)))):
         raise ValueError("jitnet gives unit length only to a whole row or image.")
     eps = arguments.real(field(vertex.spec, "eps", float, 1e-8), "eps", least=SHORTEST)
-    y = c.add(
-        layers.Rescale(SHORTEST / eps), flattened(c, x)
-    )  # which makes our least length DL4J's
+    y = c.add(layers.Rescale(SHORTEST / eps), flattened(c, x))  # our least length is now DL4J's
     y = c.add(layers.Normalize(), y)._replace(order=None)
     return c.add(layers.Reshape(x.spec.shape), y) if x.form == "image" else y
 
@@ -447,31 +398,36 @@ def normalize(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
 # Every kind that can be read
 
 
-Converters: TypeAlias = dict[
-    str, Callable[..., Activations]
-]  # each takes a Conversion, a Vertex and inputs
+Converter: TypeAlias = Callable[..., Activations]  # takes a Conversion, a Vertex and inputs
+Converters: TypeAlias = dict[str, Converter]
+
+
+def plain(layer_for: Callable[[Record], layers.Layer]) -> Converter:
+    """For a vertex that is one layer without weights, made from its settings."""
+    return lambda c, vertex, x: c.add(layer_for(vertex.spec), x)
+
 
 OF_IMAGES: Converters = {
     "cnnloss": loss_layer,
     "convolution": convolution,
-    "cropping2d": cropping,
-    "depthwiseconvolution2d": depthwise,
+    "cropping2d": plain(lambda spec: layers.Crop(settings.margins(spec, "cropping"))),
+    "depthwiseconvolution2d": convolution,
     "localresponsenormalization": local_response,
-    "poolhelpervertex": without_first_lines,
+    "poolhelpervertex": plain(lambda spec: layers.Crop(((1, 0), (1, 0)))),
     "separableconvolution2d": separable,
     "subsampling": pool,
-    "upsampling2d": upsampling,
-    "zeropadding": padding,
+    "upsampling2d": plain(lambda spec: layers.Upsample(settings.upsampling(spec))),
+    "zeropadding": plain(lambda spec: layers.Pad(settings.margins(spec, "padding"))),
 }
 OF_SEQUENCES: Converters = {
     **dict.fromkeys(RECURRENT, recurrent),
     "convolution1d": convolution_1d,
-    "cropping1d": cropping_1d,
-    "reversetimeseriesvertex": reverse,
+    "cropping1d": plain(lambda spec: layers.Crop1D(settings.ends(spec, "cropping"))),
+    "reversetimeseriesvertex": plain(lambda spec: layers.Reverse()),
     "rnnloss": output_of_steps,
     "rnnoutput": output_of_steps,
     "subsampling1d": pool_1d,
-    "zeropadding1d": padding_1d,
+    "zeropadding1d": plain(lambda spec: layers.Pad1D(settings.ends(spec, "padding"))),
 }
 # These can take a flat value whose cells are in another order than DL4J's.
 OF_ANY_ORDER: Converters = {
@@ -505,12 +461,12 @@ CONVERTERS: Converters = {
     FOLD: conversion.fold,
     UNFOLD: conversion.unfold,
     "cnntornnpreprocessor": conversion.unfold,
-    "kerasflattenrnnpreprocessor": conversion.sequence_to_flat,
+    "kerasflattenrnnpreprocessor": lambda c, vertex, x: flattened(c, x),
     "duplicatetotimeseriesvertex": duplicate,
     "l2normalizevertex": normalize,
     "lasttimestepvertex": last_step,
-    "scalevertex": scale,
-    "shiftvertex": shift,
+    "scalevertex": plain(lambda spec: layers.Rescale(field(spec, "scaleFactor", float))),
+    "shiftvertex": plain(lambda spec: layers.Rescale(1, field(spec, "shiftFactor", float))),
     "subsetvertex": subset,
 }
 FORMS = dict.fromkeys(OF_IMAGES, "image") | dict.fromkeys(OF_SEQUENCES, "sequence")

@@ -19,7 +19,7 @@ from jitnet.support import blaming
 
 
 def read(file: BinaryIO, shapes: Shapes, notes: list[str]) -> Blueprint:
-    configuration, weights, scalings = unpacked(file)
+    configuration, weights, (of_inputs, of_labels) = unpacked(file)
     model = described(configuration)
     for vertex in model.vertices:
         if vertex.kind not in converters.CONVERTERS:
@@ -29,7 +29,7 @@ def read(file: BinaryIO, shapes: Shapes, notes: list[str]) -> Blueprint:
     inputs = _inputs(c, model.inputs, needs, shapes)
 
     values: dict[Hashable, Activations] = {}
-    values.update(_normalised(c, inputs, scalings.inputs, _scaled).items())
+    values.update(_normalised(c, inputs, of_inputs, _scaled).items())
     for vertex in model.vertices:
         with blaming(vertex.label):
             xs = [values[source] for source in vertex.sources]
@@ -37,7 +37,7 @@ def read(file: BinaryIO, shapes: Shapes, notes: list[str]) -> Blueprint:
     if c.unused.size:
         raise ValueError(f"it has {c.unused.size:,} more weights than its layers take.")
     outputs = {name: c.in_order(values[name]) for name in model.outputs}
-    outputs = _normalised(c, outputs, scalings.labels, _restored)
+    outputs = _normalised(c, outputs, of_labels, _restored)
 
     starts, ends = _lone_or_named(inputs, "value"), _lone_or_named(outputs, "value")
     loss = _lone_or_named(outputs, "loss")

@@ -101,9 +101,7 @@ class Unmoved(NamedTuple):
     """Ids whose padding may be at either end."""
 
     ids: Source
-
-    def __str__(self) -> str:
-        return "ids that are padded at either end"
+    what: str = "ids that are padded at either end"
 
 
 class AxisOrder(NamedTuple):

@@ -144,11 +144,9 @@ def idiom(*patterns: Pattern) -> Callable[[Idiom], Idiom]:
 
 
 def as_idiom(node: OnnxNode) -> Operand | None:
-    for pattern, function in IDIOMS.get(node.op, ()):
-        for bindings in matches(pattern, node, {}):
-            if (result := function(**bindings)) is not None:
-                return result
-    return None
+    entries = IDIOMS.get(node.op, ())
+    results = (f(**bound) for pattern, f in entries for bound in matches(pattern, node, {}))
+    return next(filter(None, results), None)
 
 
 def matches(pattern: Pattern, node: OnnxNode | None, bound: Bindings) -> Iterator[Bindings]:

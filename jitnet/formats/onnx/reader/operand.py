@@ -114,7 +114,7 @@ class Operand:
     """`array` has the model's axes, less what `free_axes` run over: it is about one sample or step.
 
     With no `source`, it holds a constant's numbers. With a `Source`, it holds the index of each
-    number in that layer's result. Any other source is bookkeeping that only idioms understand.
+    number in that layer's result. Any other source is bookkeeping, and says `what` it is.
     """
 
     array: Array
@@ -145,7 +145,8 @@ class Operand:
         if self.is_constant:
             raise ValueError("its input is a constant, and jitnet cannot work its result out.")
         if not isinstance(self.source, Source):
-            raise ValueError(f"its input is {self.source}, which jitnet has no layer to work on.")
+            what = getattr(self.source, "what", self.source)
+            raise ValueError(f"its input is {what}, which jitnet has no layer to work on.")
         return self.source
 
     @property

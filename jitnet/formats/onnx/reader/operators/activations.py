@@ -72,14 +72,10 @@ def _hard_sigmoid(node: OnnxNode) -> Operand:
     return hard_sigmoid(node[0], node.attribute("alpha"), node.attribute("beta"))
 
 
-def _bounds(node: OnnxNode) -> list[float | None]:
-    given = (node.setting(name, number, [math.inf])[0] for number, name in ((1, "min"), (2, "max")))
-    return [None if abs(bound) >= 3.4e38 else bound for bound in given]
-
-
 @operator("Clip")
 def _clip(node: OnnxNode) -> Operand:
-    return clipped(node[0], *_bounds(node))
+    given = (node.setting(name, number, [math.inf])[0] for number, name in ((1, "min"), (2, "max")))
+    return clipped(node[0], *(None if abs(bound) >= 3.4e38 else bound for bound in given))
 
 
 @operator("PRelu")

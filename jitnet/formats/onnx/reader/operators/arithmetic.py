@@ -9,17 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.reader.arranging import (
-    arranged,
-    as_it_lies,
-    beside,
-    by_channel,
-    compacted,
-    each_number,
-    made_by_layers,
-    memory_order,
-    picked,
-)
+from jitnet.formats.onnx.reader import arranging
 from jitnet.formats.onnx.reader.node import OnnxNode, numbers_of, operator, scalar
 from jitnet.formats.onnx.reader.operand import Array, Operand, broadcast, constant
 from jitnet.formats.onnx.reader.operators.constants import fold
@@ -34,10 +24,13 @@ MOST_POWER = 16
 def merged(layer: layers.Layer, a: Operand, b: Operand) -> Operand:
     """Apply a layer of two inputs number by number, with ONNX's broadcasting."""
     near = max(a, b, key=bulk_of).computed
-    a, b = broadcast(*(made_by_layers(x, near) if x.is_constant else x for x in (a, b)))
+    a, b = broadcast(*(arranging.made_by_layers(x, near) if x.is_constant else x for x in (a, b)))
     is_swapped = bulk_of(b) > bulk_of(a)
-    lead, other = (compacted(b), a) if is_swapped else (compacted(a), b)
-    sources = [lead.computed, beside(other.computed, as_it_lies(lead, other.array))]
+    lead, other = (arranging.compacted(b), a) if is_swapped else (arranging.compacted(a), b)
+    sources = [
+        lead.computed,
+        arranging.beside(other.computed, arranging.as_it_lies(lead, other.array)),
+    ]
     if a.array is b.array and a.source is b.source:
         sources[1] = sources[0]
     source = Source(layer, *(sources[::-1] if is_swapped else sources))
@@ -49,11 +42,11 @@ def with_constant(x: Operand, values: Operand) -> tuple[Operand, Array]:
     """Return x as a whole result, and a constant for it: one number, one for each channel, or
     failing that, one for each number of x, which is then flat."""
     x, spread = broadcast(x, values)
-    x = compacted(x)
+    x = arranging.compacted(x)
     if values.array.size == 1:
         return x, numbers_of(values.array).reshape(())
-    numbers = as_it_lies(x, numbers_of(spread.array))
-    if (row := by_channel(numbers)) is not None:
+    numbers = arranging.as_it_lies(x, numbers_of(spread.array))
+    if (row := arranging.by_channel(numbers)) is not None:
         return x, row
     return replace(x, source=x.computed.reshaped((numbers.size,))), numbers.ravel()
 
@@ -91,12 +84,8 @@ def times(x: Operand, factor: float) -> Operand:
     return x if factor == 1 else multiplied(x, constant(factor))
 
 
-def plus(x: Operand, term: float) -> Operand:
-    return shifted(x, constant(term))
-
-
 def activated(x: Operand, name: str, alpha: float | None = None) -> Operand:
-    return each_number(x, layers.Activation(name, alpha=alpha))
+    return arranging.each_number(x, layers.Activation(name, alpha=alpha))
 
 
 def added(a: Operand, b: Operand) -> Operand:
@@ -139,7 +128,7 @@ def clipped(x: Operand, low: float | None, high: float | None) -> Operand:
     }
     if (low, high) in usual:
         return activated(x, usual[low, high])
-    return each_number(x, layers.Clip(low, high))
+    return arranging.each_number(x, layers.Clip(low, high))
 
 
 def larger(a: Operand, b: Operand) -> Operand:
@@ -165,7 +154,7 @@ def raised(x: Operand, power: float) -> Operand:
         return activated(times(activated(x, "log"), power), "exp")
     if not 1 <= power <= MOST_POWER:
         raise ValueError(f"jitnet has no layer for a power of {power}.")
-    return functools.reduce(multiplied, [compacted(x)] * int(power))
+    return functools.reduce(multiplied, [arranging.compacted(x)] * int(power))
 
 
 BINARY = {"Sub": subtracted, "Div": divided, "Mul": multiplied, "Max": larger, "Min": smaller}
@@ -180,21 +169,16 @@ def _arithmetic(node: OnnxNode) -> Operand:
     return times(total, 1 / len(inputs)) if node.op == "Mean" else total
 
 
+@operator("Neg", "Reciprocal")
+def _inverse(node: OnnxNode) -> Operand:
+    return (times if node.op == "Neg" else raised)(node[0], -1)
+
+
 @operator("Pow")
 def _power(node: OnnxNode) -> Operand:
     if (power := scalar(node[1])) is None:
         raise ValueError("its exponent must be one constant number.")
     return raised(broadcast(node[0], node[1])[0], power)
-
-
-@operator("Neg")
-def _negative(node: OnnxNode) -> Operand:
-    return times(node[0], -1)
-
-
-@operator("Reciprocal")
-def _reciprocal(node: OnnxNode) -> Operand:
-    return raised(node[0], -1)
 
 
 FILLINGS = {"sum": 0, "max": -math.inf, "mean": None}
@@ -214,7 +198,7 @@ def reduced(x: Operand, axes: Sequence[int], how: str) -> Operand:
     x.require_fixed(*axes)
     if not (axes := [axis for axis in axes if x.shape[axis] > 1]):
         return x
-    order = memory_order(x)
+    order = arranging.memory_order(x)
     first = min(map(order.index, axes))
     axes = [axis for axis in order if axis in axes]
     order = order[:first] + axes + [axis for axis in order[first:] if axis not in axes]
@@ -228,11 +212,13 @@ def reduced(x: Operand, axes: Sequence[int], how: str) -> Operand:
 def _middle_reduced(source: Source, array: Array, how: str) -> Source:
     """Reduce the middle axis of (outer, count, depth)."""
     outer, count, depth = array.shape
-    is_by_channel = depth == 1 and count == source.spec.depth and picked(source, array) is source
+    is_by_channel = (
+        depth == 1 and count == source.spec.depth and arranging.picked(source, array) is source
+    )
     if how == "sum" and is_by_channel and source.can_take_in(layers.Multiply):
         return Source(layers.Dot(), *source.inputs)
     if how == "max" and (depth == 1 or source.varies):
-        rows = picked(source, array.transpose(0, 2, 1))
+        rows = arranging.picked(source, array.transpose(0, 2, 1))
         if rows.spec.depth % count:
             rows = rows.reshaped((rows.size,))
         return rows.then(layers.Maxout(count))
@@ -240,8 +226,10 @@ def _middle_reduced(source: Source, array: Array, how: str) -> Source:
         sums = np.kron(np.eye(outer), np.kron(np.ones((count, 1)), np.eye(depth)))
         layer = layers.Dense(outer * depth, bias=False)
         layer.trainable = False
-        return arranged(source, array.ravel()).then(layer, W=sums / (count if how == "mean" else 1))
-    whole = picked(source, array)
+        return arranging.arranged(source, array.ravel()).then(
+            layer, W=sums / (count if how == "mean" else 1)
+        )
+    whole = arranging.picked(source, array)
     if whole.shape == (count, depth) and outer == 1:
         return whole.then(layers.SequencePool(how))
     if outer == 1 and len(whole.shape) == 3 and whole.spec.depth == depth:

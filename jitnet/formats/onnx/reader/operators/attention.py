@@ -11,14 +11,7 @@ from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
 from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, broadcast
-from jitnet.formats.onnx.reader.operators.constants import (
-    DISTANCES,
-    Diagonals,
-    StepRows,
-    are_places,
-    by_distance,
-    is_steps_by_steps,
-)
+from jitnet.formats.onnx.reader.operators import constants
 from jitnet.formats.onnx.reader.operators.padding import IsReal
 from jitnet.formats.onnx.reader.source import ROWS, Source
 from jitnet.kernels.sequence.positions import LONGEST_WAVE
@@ -37,7 +30,7 @@ def _by_step(x: Operand, layer: layers.Layer, **weights: Array) -> Operand:
 
 @idiom(("Add", "x", "rows"))
 def _learned(x: Operand, rows: Operand) -> Operand | None:
-    if not isinstance(rows.source, StepRows) or not rows.steps or not x.steps:
+    if not isinstance(rows.source, constants.StepRows) or not rows.steps or not x.steps:
         return None
     if rows.steps.size != x.steps.size or not x.computed.varies:
         return None
@@ -62,7 +55,7 @@ def _is(given: Operand, wanted: Array | float) -> bool:
 @idiom(("Add", "x", _sines("speeds", "phases")))
 def _waves(x: Operand, places: Operand, speeds: Operand, phases: Operand) -> Operand | None:
     """As jitnet writes them."""
-    if x.rank != 3 or x.array.shape[0] > 1 or not are_places(places, x, 1):
+    if x.rank != 3 or x.array.shape[0] > 1 or not constants.are_places(places, x, 1):
         return None
     waves, is_cosine = np.divmod(np.arange(x.array.shape[2]), 2)
     if not (_is(speeds, speeds_of(len(waves))[waves]) and _is(phases, is_cosine * np.pi / 2)):
@@ -77,7 +70,7 @@ SINES = "Mul", ("Gather", "x", "swap", {"axis": -1}), ("Unsqueeze", _sines("sign
 @idiom(("Add", COSINES, SINES))
 def _rotation(x: Operand, places: Operand, **given: Operand) -> Operand | None:
     """As jitnet writes it, on (batch, steps, heads, width)."""
-    if x.rank != 4 or x.array.shape[0] > 1 or not are_places(places, x, 1):
+    if x.rank != 4 or x.array.shape[0] > 1 or not constants.are_places(places, x, 1):
         return None
     x.require_fixed(2, 3)
     heads, width = x.shape[2:]
@@ -101,7 +94,7 @@ class ScoreRule:
     """What is done to Q Kᵀ before the softmax. `seen` has a flag for each of the `DISTANCES`."""
 
     scale: float = 1.0
-    seen: Array = field(default_factory=lambda: np.ones(len(DISTANCES), bool))
+    seen: Array = field(default_factory=lambda: np.ones(len(constants.DISTANCES), bool))
     real_keys: int | None = None
 
     def see_only(self, mask: Any, is_seen: Any) -> bool:
@@ -111,12 +104,12 @@ class ScoreRule:
         if isinstance(mask.source, IsReal) and mask.steps and mask.steps.axis == mask.rank - 1:
             self.real_keys = mask.source.length
             return bool(is_seen(np.array([True]))[0])
-        if isinstance(mask.source, Diagonals) and is_steps_by_steps(mask):
+        if isinstance(mask.source, constants.Diagonals) and constants.is_steps_by_steps(mask):
             seen = is_seen(mask.source.values)
         elif not mask.is_constant or mask.array.dtype == object:
             return False
         elif (seen := is_seen(mask.array)).min() != 1:
-            seen = by_distance(seen)
+            seen = constants.by_distance(seen)
         if seen is None or seen.min() < 0:
             return False
         self.seen = self.seen & (seen.min() == 1 or seen == 1)
@@ -124,9 +117,11 @@ class ScoreRule:
 
     def options(self) -> dict[str, Any] | None:
         """Return the arguments of the `Mixing` that sees just these keys, if there is one."""
-        causal = not self.seen[DISTANCES < 0].any()
-        window = None if self.seen[-1] else int(DISTANCES[self.seen].max(initial=0)) + 1
-        wanted = (np.abs(DISTANCES) < (window or np.inf)) & ((DISTANCES >= 0) | (not causal))
+        causal = not self.seen[constants.DISTANCES < 0].any()
+        window = None if self.seen[-1] else int(constants.DISTANCES[self.seen].max(initial=0)) + 1
+        wanted = (np.abs(constants.DISTANCES) < (window or np.inf)) & (
+            (constants.DISTANCES >= 0) | (not causal)
+        )
         options = {"causal": causal} | ({"window": window} if window else {})
         return options if np.array_equal(self.seen, wanted) else None
 
@@ -252,7 +247,7 @@ def _attention(node: OnnxNode) -> Operand:
             for x, count in zip((q, k, v), heads, strict=True)
         )
     scale = node.attribute("scale", q.shape[-1] ** -0.5)
-    rule = ScoreRule(scale, (DISTANCES >= 0) | (not node.attribute("is_causal")))
+    rule = ScoreRule(scale, (constants.DISTANCES >= 0) | (not node.attribute("is_causal")))
     node.ignore("softmax_precision", "qk_matmul_output_mode")
     mask = node.optional(3)
     if mask and node.opset >= 24 and mask.shape[-1:] != k.shape[-2:-1]:

@@ -34,23 +34,17 @@ class Diagonals(NamedTuple):
     """A matrix of queries by keys, with one value for each of the `DISTANCES`."""
 
     values: Array
-
-    def __str__(self) -> str:
-        return "a matrix of steps by steps"
+    what: str = "a matrix of steps by steps"
 
 
 class MovedPlaces(NamedTuple):
     by: int
-
-    def __str__(self) -> str:
-        return "the place of each step plus a number"
+    what: str = "the place of each step plus a number"
 
 
 class PlacesSkippingPad(NamedTuple):
     own: int  # the place of the padding id, which is not counted
-
-    def __str__(self) -> str:
-        return "places that skip the padding id"
+    what: str = "places that skip the padding id"
 
 
 class StepRows(NamedTuple):
@@ -58,9 +52,7 @@ class StepRows(NamedTuple):
 
     table: Array
     skips_pad: bool = False
-
-    def __str__(self) -> str:
-        return "a table of positions"
+    what: str = "a table of positions"
 
 
 def tells_places(x: Operand) -> bool:
@@ -137,42 +129,24 @@ def _divided(a: Array, b: Array) -> Any:
     return abs(a) // abs(b) * np.sign(a) * np.sign(b)
 
 
-def _of_all(function: Callable[[Array, Array], Any]) -> Callable[..., Any]:
-    return lambda *arrays: functools.reduce(function, arrays)
-
-
+AS_IN_NUMPY = "Abs Add Ceil Cos Equal Exp Floor Greater Less Log Mod Reciprocal Sin Sqrt Tanh Where"
 FOLDS: dict[str, Callable[..., Any]] = {
-    "Abs": np.abs,
-    "Add": np.add,
+    **{op: getattr(np, op.lower()) for op in AS_IN_NUMPY.split()},
     "And": np.logical_and,
-    "Ceil": np.ceil,
-    "Cos": np.cos,
     "Div": _divided,
-    "Equal": np.equal,
-    "Exp": np.exp,
-    "Floor": np.floor,
-    "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
     "LessOrEqual": np.less_equal,
-    "Log": np.log,
-    "Max": _of_all(np.maximum),
-    "Min": _of_all(np.minimum),
-    "Mod": np.mod,
+    "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
+    "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
     "Mul": np.multiply,
     "Neg": np.negative,
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Pow": np.power,
-    "Reciprocal": np.reciprocal,
     "Relu": lambda x: np.maximum(x, 0),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Sin": np.sin,
-    "Sqrt": np.sqrt,
     "Sub": np.subtract,
-    "Sum": _of_all(np.add),
-    "Tanh": np.tanh,
-    "Where": np.where,
+    "Sum": lambda *arrays: functools.reduce(np.add, arrays),
 }
 NEEDS_FIXED_SIZES = (
     "it computes with a size that the model leaves free; pass input_shape to fix the steps, "

@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.reader.arranging import (
-    beside,
-    each_number,
-    made_by_layers,
-    memory_order,
-    picked,
-)
+from jitnet.formats.onnx.reader import arranging
 from jitnet.formats.onnx.reader.node import OnnxNode, operator
 from jitnet.formats.onnx.reader.operand import (
     ZERO,
@@ -219,7 +213,7 @@ def require_filling(x: Operand, filling: float | None) -> None:
 
 def pooled_steps(x: Operand, how: str) -> Operand:
     """The steps' axis stays, with a size of 1."""
-    return each_number(x, layers.SequencePool(how)).with_steps(None)
+    return arranging.each_number(x, layers.SequencePool(how)).with_steps(None)
 
 
 def _from_the_end(bound: int | None, steps: FreeAxis) -> int | None:
@@ -240,7 +234,7 @@ def _sliced_steps(x: Operand, part: slice) -> Operand:
         x.require_fixed(steps.axis)
     if (start, part.step) == (-1, -1) and (part.stop is None or part.stop <= -ENDLESS):
         require_filling(x, None)
-        return each_number(x, layers.Reverse())
+        return arranging.each_number(x, layers.Reverse())
     if (start, stop, part.step) == (0, 1, 1):
         return pooled_steps(x, "first")
     if (start, stop, part.step) == (-1, None, 1):
@@ -252,12 +246,12 @@ def _sliced_steps(x: Operand, part: slice) -> Operand:
     if (cut := (start, -(stop or 0))) == (0, 0):
         return x
     fewer = steps.slid(Slide(1 + sum(cut), 1, 1, 0, 0))
-    return each_number(x, layers.Crop1D(cut)).with_steps(fewer)
+    return arranging.each_number(x, layers.Crop1D(cut)).with_steps(fewer)
 
 
 def _padded_steps(x: Operand, before: int, after: int) -> Operand:
     require_filling(x, 0)
-    y = each_number(x, layers.Pad1D((before, after)))
+    y = arranging.each_number(x, layers.Pad1D((before, after)))
     return replace(y, filling=x.filling).with_steps(steps_of(x).slid(Slide(1, 1, 1, before, after)))
 
 
@@ -269,12 +263,12 @@ def bulk_of(x: Operand) -> tuple[bool, int]:
 def _beside_each_other(parts: Sequence[Operand], axis: int) -> list[Operand]:
     """Return the parts as operands of one source, joined in its channels if that is their axis."""
     lead = max(parts, key=bulk_of)
-    order = memory_order(lead)
+    order = arranging.memory_order(lead)
     if lead.array.shape[axis] == lead.computed.spec.depth == 1:  # single channels, as of a colour
         order.sort(key=lambda each: each == axis)
-    ordered = [made_by_layers(x, lead.computed) if x.is_constant else x for x in parts]
+    ordered = [arranging.made_by_layers(x, lead.computed) if x.is_constant else x for x in parts]
     ordered = [x.transposed(order) for x in ordered]
-    first = picked(lead.computed, lead.array.transpose(order))
+    first = arranging.picked(lead.computed, lead.array.transpose(order))
     outer_axes = [] if first.varies else order[: order.index(axis)]
     outer = math.prod(lead.array.shape[n] for n in outer_axes)
     sides = first.shape[:-1]
@@ -283,7 +277,7 @@ def _beside_each_other(parts: Sequence[Operand], axis: int) -> list[Operand]:
     sources = [
         first.reshaped((*sides, x.array.size // outer))
         if given is lead
-        else beside(x.computed, x.array.reshape(*sides, -1))
+        else arranging.beside(x.computed, x.array.reshape(*sides, -1))
         for given, x in zip(parts, ordered, strict=True)
     ]
     together = lead.with_source(Source(layers.Concat(), *sources))

@@ -8,20 +8,8 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import along, by_rows, is_whole, picked
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
-from jitnet.formats.onnx.reader.operand import Operand
-from jitnet.formats.onnx.reader.operators.arithmetic import (
-    REDUCTIONS,
-    activated,
-    added,
-    axes_of,
-    clipped,
-    divided,
-    multiplied,
-    plus,
-    raised,
-    reduced,
-    subtracted,
-)
+from jitnet.formats.onnx.reader.operand import Operand, constant
+from jitnet.formats.onnx.reader.operators import arithmetic
 from jitnet.kernels.normalize import SHORTEST
 from jitnet.support.arguments import SMALLEST_FLOAT
 
@@ -34,8 +22,11 @@ def _eps(given: float) -> float:
 def standardized(x: Operand, axes: list[int], eps: float) -> Operand:
     """Give x a mean of 0 and a variance of 1 over some axes."""
     if any(map(x.is_along_steps, axes)):
-        x = subtracted(x, reduced(x, axes, "mean"))
-        return divided(x, activated(plus(reduced(raised(x, 2), axes, "mean"), eps), "sqrt"))
+        x = arithmetic.subtracted(x, arithmetic.reduced(x, axes, "mean"))
+        variance = arithmetic.reduced(arithmetic.raised(x, 2), axes, "mean")
+        return arithmetic.divided(
+            x, arithmetic.activated(arithmetic.added(variance, constant(eps)), "sqrt")
+        )
     x.require_fixed(*axes)
     source, width = x.computed, math.prod(x.shape[axis] for axis in axes)
     depth, count = source.spec.depth, x.array.size // width
@@ -52,8 +43,10 @@ def standardized(x: Operand, axes: list[int], eps: float) -> Operand:
 
 
 def _scaled_and_shifted(node: OnnxNode, x: Operand, *new_axes: int) -> Operand:
-    x = multiplied(x, node[1].unsqueezed(*new_axes))
-    return x if (beta := node.optional(2)) is None else added(x, beta.unsqueezed(*new_axes))
+    x = arithmetic.multiplied(x, node[1].unsqueezed(*new_axes))
+    return (
+        x if (beta := node.optional(2)) is None else arithmetic.added(x, beta.unsqueezed(*new_axes))
+    )
 
 
 @operator("BatchNormalization")
@@ -114,8 +107,8 @@ def _lrn(node: OnnxNode) -> Operand:
 def _lp_norm(node: OnnxNode) -> Operand:
     """A length of 0 gives zeros."""
     x, axes = node[0], [node[0].axis(node.attribute("axis"))]
-    length = REDUCTIONS["ReduceL1" if node.attribute("p") == 1 else "ReduceL2"](x, axes)
-    return divided(x, clipped(length, SMALLEST_FLOAT, None))
+    length = arithmetic.REDUCTIONS["ReduceL1" if node.attribute("p") == 1 else "ReduceL2"](x, axes)
+    return arithmetic.divided(x, arithmetic.clipped(length, SMALLEST_FLOAT, None))
 
 
 def _mean(x: Pattern, name: str) -> Pattern:
@@ -133,7 +126,7 @@ def _over_rms(x: Pattern) -> list[Pattern]:
 
 @idiom(*_over_rms(_centred(_centred("x", "first"), "second")), *_over_rms(_centred("x", "first")))
 def _spelled_layer_norm(x: Operand, eps: Operand, **means: OnnxNode) -> Operand | None:
-    axes, *others = (axes_of(mean, x) for mean in means.values())
+    axes, *others = (arithmetic.axes_of(mean, x) for mean in means.values())
     if x.is_constant or scalar(eps) is None or any(each != axes for each in others):
         return None
     return standardized(x, axes, scalar(eps))
@@ -141,7 +134,7 @@ def _spelled_layer_norm(x: Operand, eps: Operand, **means: OnnxNode) -> Operand 
 
 @idiom(*_over_rms("x"))
 def _spelled_rms_norm(x: Operand, eps: Operand, squares: OnnxNode) -> Operand | None:
-    axes = axes_of(squares, x)
+    axes = arithmetic.axes_of(squares, x)
     if x.is_constant or scalar(eps) is None or any(map(x.is_along_steps, axes)):
         return None
     return by_rows(x, axes, layers.RMSNorm(eps=_eps(scalar(eps))))
@@ -149,7 +142,9 @@ def _spelled_rms_norm(x: Operand, eps: Operand, squares: OnnxNode) -> Operand | 
 
 @idiom(("LayerNormalization:norm", _centred("x", "mean"), ..., {"axis": -1}))
 def _layer_norm_of_centred(norm: OnnxNode, x: Operand, mean: OnnxNode) -> Operand | None:
-    is_usual = axes_of(mean, x) == [x.rank - 1] and all(isinstance(t, Operand) for t in norm.inputs)
+    is_usual = arithmetic.axes_of(mean, x) == [x.rank - 1] and all(
+        isinstance(t, Operand) for t in norm.inputs
+    )
     return _layer_norm(norm, x) if is_usual else None
 
 
@@ -159,7 +154,7 @@ SOME_LENGTH = Either(("Max", LENGTH, SHORTEST), ("Clip", LENGTH, SHORTEST))
 
 @idiom(("Div", "x", Either(*SOME_LENGTH, ("Expand", SOME_LENGTH, ("Shape", "x")))))
 def _unit_length(x: Operand, length: OnnxNode) -> Operand | None:
-    axes = axes_of(length, x)
+    axes = arithmetic.axes_of(length, x)
     if x.is_constant or any(map(x.is_along_steps, axes)):
         return None
     return by_rows(x, axes, layers.Normalize())

@@ -15,13 +15,8 @@ from jitnet.formats.onnx.reader.arranging import as_sequence, each_number
 from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, scalar
 from jitnet.formats.onnx.reader.operand import FreeAxis, Operand, aligned, is_free, steps_after
+from jitnet.formats.onnx.reader.operators import constants
 from jitnet.formats.onnx.reader.operators.arithmetic import axes_of
-from jitnet.formats.onnx.reader.operators.constants import (
-    PLACES,
-    PlacesSkippingPad,
-    are_places,
-    tells_places,
-)
 from jitnet.formats.onnx.reader.operators.layout import pooled_steps, steps_of
 from jitnet.formats.onnx.reader.operators.windows import convolved, given_slides
 from jitnet.formats.onnx.reader.source import Source
@@ -31,9 +26,7 @@ class IsReal(NamedTuple):
     """A mask that is true at the first `length` steps."""
 
     length: int
-
-    def __str__(self) -> str:
-        return "a mask of the real steps"
+    what: str = "a mask of the real steps"
 
 
 def _steps(x: Operand) -> FreeAxis | None:
@@ -51,7 +44,7 @@ def _is_padded_by(ids: Operand, pad: Operand) -> bool:
 
 
 def _counts(places: Operand, total: int) -> bool:
-    return places.source is PLACES and places.shape == (total,)
+    return places.source is constants.PLACES and places.shape == (total,)
 
 
 IS_NO_PAD = "Cast", ("Not", ("Equal", "ids", "pad"))
@@ -90,15 +83,15 @@ def _places_skipping_pad(
     ids: Operand, pad: Operand, own: Operand, places: Operand
 ) -> Operand | None:
     fits = isinstance(ids.source, Source) and ids.source.spec.pad == scalar(pad)
-    if not fits or places.source is not PLACES or scalar(own) is None:
+    if not fits or places.source is not constants.PLACES or scalar(own) is None:
         return None
-    skipping = replace(places, source=PlacesSkippingPad(scalar(own)))
+    skipping = replace(places, source=constants.PlacesSkippingPad(scalar(own)))
     return aligned(skipping, _for_each_sample(ids, 0))[0]
 
 
 @idiom(("Less", "places", "lengths"))
 def _real_steps(places: Operand, lengths: Operand) -> Operand | None:
-    if places.source is PLACES and is_free(length := scalar(lengths) or 0):
+    if places.source is constants.PLACES and is_free(length := scalar(lengths) or 0):
         return replace(aligned(places, lengths)[0], source=IsReal(length))
     return None
 
@@ -111,7 +104,7 @@ def _masked(mask: Operand, x: Operand, filling: Operand) -> Operand | None:
         return None
     hides_padding = mask.source.length == x.steps.real
     x = x.unsqueezed(*range(mask.rank - x.rank))
-    if tells_places(x):  # only so that padding stays within a table
+    if constants.tells_places(x):  # only so that padding stays within a table
         return x if scalar(filling) == 0 else None
     return replace(x, filling=scalar(filling)) if hides_padding else None
 
@@ -142,7 +135,7 @@ CLAMPED = "Gather", "x", ("Min", "places", "last"), {"axis": 1}
 @idiom(CLAMPED)
 def _padded_as_another(x: Operand, places: Operand, last: Operand) -> Operand | None:
     """The merge that follows has its own check that both are equally long."""
-    if not ((free := _steps(x)) and places.source is PLACES):
+    if not ((free := _steps(x)) and places.source is constants.PLACES):
         return None
     if scalar(last) != free.size - 1:
         return None
@@ -163,7 +156,7 @@ def _as_long_as_another(
     if not all(_is_sequence(each) for each in (x, like)):
         return None
     if clamp and not (
-        are_places(clamp["places"], like, 1) and scalar(clamp["last"]) == x.shape[1] - 1
+        constants.are_places(clamp["places"], like, 1) and scalar(clamp["last"]) == x.shape[1] - 1
     ):
         return None
     both = Source(layers.Concat(), *(as_sequence(each, each.array[0]) for each in (like, x)))

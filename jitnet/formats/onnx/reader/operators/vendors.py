@@ -27,12 +27,10 @@ class Likeliest(NamedTuple):
 
     scores: Operand
     labels: Any = None
+    what: str = "the number of the largest score"
 
     def is_of(self, y: Operand) -> bool:
         return y.source is self.scores.source and np.array_equal(y.array, self.scores.array)
-
-    def __str__(self) -> str:
-        return "the number of the largest score"
 
 
 @operator("ArgMax")
