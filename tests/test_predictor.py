@@ -54,8 +54,10 @@ def test_it_takes_a_net_or_a_path():
         jn.Predictor("model.safetensors")
 
 
-@pytest.mark.parametrize("suffix", ["safetensors"])
+@pytest.mark.parametrize("suffix", ["safetensors", "onnx"])
 def test_from_a_path_it_builds_no_net_and_outlives_the_file(rng, tmp_path, suffix):
+    if suffix == "onnx":
+        pytest.importorskip("onnx")
     net, (x, _) = unsettle(mlp(jn.Dense(4), jn.BatchNorm()), rng), blobs()
     jn.save(net, path := tmp_path / f"model.{suffix}")
     with mock.patch.object(jn.Net, "_take_layers", side_effect=AssertionError):

@@ -195,7 +195,7 @@ def test_steps_that_are_cut_from_an_image():
 def test_every_built_in_layer_has_an_entry_or_is_made_of_those_that_do():
     kinds = {cls for cls in BUILT_IN.values() if issubclass(cls, jn.Layer)}
     lacking = {cls.__name__ for cls in kinds - ENTRIES.keys() if not issubclass(cls, Container)}
-    assert lacking <= {"Unembedding", "TableEmbedding"}
+    assert lacking <= {"Unembedding", "TableEmbedding", "RelativePositions"}
 
 
 @pytest.mark.parametrize(

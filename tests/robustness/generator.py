@@ -190,6 +190,18 @@ class Generator:
         rate = self.pick(0, 0, 0.2)
         return {"heads": heads, "rotary": rotary, "dropout": rate, "bias": self.chance(0.7)}
 
+    def with_further_options(self, attending):
+        """They come from a stream of their own, so that a further one changes no other net."""
+        (rng,), heads = self.rng.spawn(1), attending["heads"] * 2
+        further = {"kv_heads": heads // 2, "window": int(rng.integers(1, 6)), "head_norm_eps": 0.1}
+        further |= {"relative": jn.RelativePositions(heads), "output_bias": False}
+        if attending["rotary"]:
+            further |= {"rotary_base": 30, "rotary_scaling": (8, 0.5, 2, 20)}
+        chosen = {name: value for name, value in further.items() if rng.random() < 0.5}
+        layers = [jn.Attention(**attending | chosen | {"heads": heads, "head_width": 6})]
+        layers += [jn.GatedDense(7, dropout=attending["dropout"])] * (rng.random() < 0.5)
+        return [chosen["relative"], *layers] if "relative" in chosen else layers
+
     def summary(self):
         how = self.pick("mean", "sum", "max", "first", "last")
         return self.pick(jn.SequencePool(how), self.recurrent(sequences=False))
@@ -207,7 +219,8 @@ class Generator:
             *[[self.recurrent(sequences=True)]] * 6,
             *[[usual, *normed]] * (3 if self.large else 1),
             [jn.Conv1D(filters, size, pad="causal", **conv, **self.options())],
-            *[[jn.Attention(**attending), *normed]] * 2,
+            [jn.Attention(**attending), *normed],
+            self.with_further_options(attending),
             *[[jn.TransformerBlock(activation=self.pick("gelu", "relu"), **block)]] * 2,
             *[[jn.Positions(places, learned=self.chance())]] * 2,
             *[[jn.Dense(filters, **self.options()), *normed]] * 2,

@@ -26,7 +26,7 @@ NUDGE = 2e-6  # several times the rounding error of a float32 sum
 JITTER = {sign: sign * np.random.default_rng(0).normal(0, 2e-7, 1 << 19) for sign in (1, -1)}
 BATCHES = 6  # that are tried, before a net is given up as ill-conditioned
 RATE = 1024  # so that an update shows its gradient to float32's precision
-ONLY_WRITTEN = "window", "relative", "head_norm_eps", "rotary_scaling"  # options of Attention
+ONLY_WRITTEN = "relative", "head_norm_eps", "rotary_scaling"  # options of Attention
 NO_ONNX = "ONNX cannot express this pool's pad", 'ONNX cannot express pad="same"', "OwnPReLU"
 
 

@@ -42,7 +42,6 @@ def test_every_public_layer_has_a_rule_and_is_in_nets_that_pass_the_screen():
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, jn.Layer)}
     nets = [well_conditioned_case(seed, "noise").drawn.net for seed in SEEDS]
     used = {type(part) for net in nets for part in net._parts}
-    used |= {jn.GatedDense, jn.RelativePositions}  # tests/sequences holds them to the reference
     assert kinds - used == {jn.Layer, jn.CustomLayer}, "draw it, or draw it more often"
     assert any(issubclass(kind, jn.CustomLayer) for kind in used)
     assert {kind for kind in kinds if kind.__name__ not in RULES} == {jn.Layer, jn.CustomLayer}

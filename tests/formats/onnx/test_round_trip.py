@@ -53,6 +53,14 @@ def test_layers_on_numbers_that_were_only_moved(tmp_path, kind, moved, layer):
     loaded_again(tmp_path, {"x": x}, layer(moved(as_numbers(x))))
 
 
+@pytest.mark.parametrize("kind", SEQUENCES)
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("window", [1, 2, 9])
+def test_attention_with_a_window_and_fewer_key_heads(tmp_path, kind, causal, window):
+    layer, x = jn.Attention(2, kv_heads=1, causal=causal, window=window), INPUTS[kind]()
+    loaded_again(tmp_path, {"x": x}, layer(as_numbers(x)))
+
+
 @pytest.mark.parametrize("merge", [jn.Concat, jn.Subtract])
 @pytest.mark.parametrize("free", ["free", "padded"])
 @pytest.mark.parametrize(("fixed", "steps"), [("fixed", 5), ("one step", 1)])

@@ -123,7 +123,8 @@ class ScoreRule:
             (constants.DISTANCES >= 0) | (not causal)
         )
         options = {"causal": causal} | ({"window": window} if window else {})
-        return options if np.array_equal(self.seen, wanted) else None
+        ends_in_sight = self.seen[-1] == self.seen[-2]
+        return options if ends_in_sight and np.array_equal(self.seen, wanted) else None
 
 
 def _is_seen_when_added(values: Array, scale: float = 1) -> Array:
