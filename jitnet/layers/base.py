@@ -285,8 +285,8 @@ class Layer(Configured):
         params, state, grads = (described[name] for name in ("params", "state", "grads"))
         arrays = params, state, np.zeros(params.size, np.float32) if grads is None else grads
         # joblib and Ray hand over arrays on read-only memory, and kernels write regardless.
-        own = (np.require(array, np.float32, ["C", "A", "W"]) for array in arrays)
-        self._own_weights = Weights(Shapes(*described["shapes"]), *own)
+        params, state, grads = (np.require(each, np.float32, ["C", "A", "W"]) for each in arrays)
+        self._own_weights = Weights(Shapes(*described["shapes"]), params, state, grads)
         self._randomness = described["randomness"]
         self._drawn, self._unlearned = described.get("checksums", (None, None))
         self._columns, self._target_scale = (

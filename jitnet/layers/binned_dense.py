@@ -40,10 +40,7 @@ class BinnedDense:
             parts = 1 if plan.cuts.serial else plan.cuts.parts(inputs.size, 1)
             chunks = plan.cuts.evenly(ceil_div(plan.rows, MOST_ADDITIONS), parts)
             grads, most = plan.grads[cut:], int(np.diff(starts).max())
-            outputs = (
-                plan.partials(grads, chunks),
-                grads.size,
-                plan.per_chunk(most * z.size, chunks),
-            )
-            operands = z.gradient, places, table, starts, inputs, most, z.size
-            plan.weight_gradient(binned.binned_backward_weights.bind(*outputs, *operands, chunks))
+            partials, reached = plan.partials(grads, chunks), plan.per_chunk(most * z.size, chunks)
+            reads = z.gradient, places, table, starts, inputs, most, z.size, chunks
+            kernel = binned.binned_backward_weights
+            plan.weight_gradient(kernel.bind(partials, grads.size, reached, *reads))

@@ -65,7 +65,8 @@ class Conv(Weighted):
         else:
             height, width, _ = padded_shape(x.shape, margins)
             window = window._replace(height=height, width=width, pad_top=0, pad_left=0)
-        job = Convolution(window, *plan.weights.flat("W", "b"), plan.grads)
+        w, b = plan.weights.flat("W", "b")
+        job = Convolution(window, w, b, plan.grads)
         return Route(job, margins, plan, x, pool)
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:

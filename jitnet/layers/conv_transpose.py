@@ -72,7 +72,8 @@ class ConvTranspose(Weighted):
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         window, margins = self._spread(x.shape)
-        job, canvas = Convolution(window, *plan.weights.flat("W", "b"), plan.grads), y
+        w, b = plan.weights.flat("W", "b")
+        job, canvas = Convolution(window, w, b, plan.grads), y
         if margins != NO_MARGINS:
             spec = y.spec.shaped(*canvas_shape(window))
             canvas = plan.signal(spec, y.dw is not None)._replace(epilogue=y.epilogue)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitnet.engine import Plan, Signal, Traits
+from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels.bins import bins_backward, bins_forward
 from jitnet.kernels.math.spans import clear_all
@@ -38,7 +38,7 @@ class IdColumns(Layer):
     def _layout(self, x: Spec) -> Layout:
         return Layout(x.shaped(self.count)._replace(ids=self.ids))
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         sliced(plan, y, x._replace(dw=None), self.first)
         if x.dw is not None:
             plan.backward(clear_all.bind(x.dw))
@@ -70,7 +70,7 @@ class Bins(Layer):
         starts = np.searchsorted(numbers, np.arange(inputs + 1)).astype(np.int64)
         return np.concatenate([lows, 1 / (highs - lows), means]), starts
 
-    def _wire(self, plan: Plan, y: Signal, x: Signal) -> None:
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         shared = x.w, *self.tables(x.size), plan.samples
         plan.forward(bins_forward.bind(y.w, *shared))
         if x.dw is not None:
@@ -120,6 +120,7 @@ class TableEmbedding(Container):
         parts = [tracer.node(Slice(0, self.numbers), *xs)] if self.numbers else []
         for i, embedding in enumerate(self._embeddings):
             if self.stacked:
+                assert isinstance(embedding, Embedding)
                 parts.append(self._stack(tracer, embedding, *xs))
             else:
                 ids = tracer.node(IdColumns(self.numbers + i, 1, self.slots[i]), *xs)

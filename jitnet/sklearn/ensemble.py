@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 from jitnet.data import Array
 from jitnet.data.table_input import Table
 from jitnet.layers import Add, Dense, Dropout, Layer, Rescale
+from jitnet.layers.table import TableEmbedding
 from jitnet.layers.values import Value
 from jitnet.losses import Loss
 from jitnet.net import Net
@@ -142,7 +143,9 @@ class Member:
         rise = math.ceil(WARM_UP * steps)
         schedule = WarmUp(Cosine(RATE, max(steps - rise, 1)), rise)
         learner = Learner(self.net, Adam(schedule, betas=BETAS))
-        learner.settings.lazy = max(self.net.layers[0].slots, default=0) > LAZY_SLOTS
+        table = self.net.layers[0]
+        assert isinstance(table, TableEmbedding)
+        learner.settings.lazy = max(table.slots, default=0) > LAZY_SLOTS
         return learner
 
     def _held_out_loss(self) -> float:

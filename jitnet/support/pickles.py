@@ -103,7 +103,7 @@ def old_net(old: dict[str, Any]) -> dict[str, Any]:
         old["_heads"] = old.pop("_loss"), None, old.pop("_classes")
         old["_training_passes"] = _passes_of(old["_tape"])[1]
     fields = "inputs", "layers", "calls", "outputs", "names_inputs", "names_outputs"
-    description = {
+    description: dict[str, Any] = {
         "wiring": dict(zip(fields, old.pop("_wiring"), strict=True)),
         **dict(zip(("loss", "loss_weights", "classes"), old.pop("_heads"), strict=True)),
         **{name: old.pop(f"_{name}") for name in ("seed", "training_passes")},

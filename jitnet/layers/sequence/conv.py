@@ -60,4 +60,5 @@ class Conv1D(Weighted):
         return self._weighted_layout(output, shape, self.groups)
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
-        wire_conv1d(plan, x, y, *plan.weights.flat("W", "b"), self._slide, self.groups)
+        w, b = plan.weights.flat("W", "b")
+        wire_conv1d(plan, x, y, w, b, self._slide, self.groups)
