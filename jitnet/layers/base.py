@@ -21,7 +21,7 @@ from jitnet.layers.values import Input, Value, as_input, result_of
 from jitnet.runtime import Floats
 from jitnet.support import Configured, Shape, arguments, constructor_defaults, pickles
 from jitnet.support.arrays import require_ids
-from jitnet.support.attributes import built_in_kind
+from jitnet.support.configured import built_in_kind
 from jitnet.vol import Vol
 from jitnet.weights import NO_WEIGHTS, Shapes, Weights
 from jitnet.weights.store import views_of

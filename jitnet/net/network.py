@@ -46,7 +46,7 @@ from jitnet.runtime import Floats
 from jitnet.runtime.clock import new_clock
 from jitnet.support import Shape, arguments, as_numeric, blaming, pickles, require_finite
 from jitnet.support.arrays import is_finite, is_sparse
-from jitnet.support.attributes import Guarded
+from jitnet.support.configured import Guarded
 from jitnet.support.terminal import html_table, text_table
 from jitnet.vol import Vol
 

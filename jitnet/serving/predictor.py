@@ -19,7 +19,7 @@ from jitnet.serving.folding import with_norms_folded
 from jitnet.serving.packing import filled_store
 from jitnet.serving.session import Session, Streaming
 from jitnet.support import arguments
-from jitnet.support.attributes import Guarded
+from jitnet.support.configured import Guarded
 from jitnet.weights import Supply
 
 __all__ = ["Predictor"]

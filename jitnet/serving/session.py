@@ -19,7 +19,7 @@ from jitnet.net.inference import Inference
 from jitnet.net.rewrites import at_last_step, before_link
 from jitnet.runtime import Floats
 from jitnet.support import arguments, as_numeric
-from jitnet.support.attributes import Guarded
+from jitnet.support.configured import Guarded
 from jitnet.support.ragged import Ragged
 
 USUAL_STEPS = 4096  # that a session with attention has room for, if nothing says otherwise

@@ -16,7 +16,7 @@ from jitnet.net import Net
 from jitnet.net.scaling import require_precision
 from jitnet.support import arguments, pickles
 from jitnet.support.arrays import are_indices
-from jitnet.support.attributes import Guarded
+from jitnet.support.configured import Guarded
 from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
 from jitnet.training.fit import Fit
