@@ -93,3 +93,12 @@ def test_the_first_release_is_pinned_with_every_layer():
     }
     printed = repr(samples.image_net())
     assert not [name for name in FIRST_LAYERS.split() if f"{name}(" not in printed]
+
+
+@pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+def test_every_public_class_is_found_and_every_kind_of_layer_opens_whole(folder):
+    layers, classes = pickle.loads((folder / "every_class.pkl").read_bytes())
+    assert len(layers) > 15 and all(isinstance(each, type) for each in classes)
+    for call, layer, arrays in layers:
+        assert repr(layer) == repr(eval(call, dict(vars(jn))))
+        assert {name: view.tolist() for name, view in (layer.params | layer.state).items()} == arrays
