@@ -10,6 +10,8 @@ import pytest
 
 import jitnet as jn
 from jitnet.layers import initializers
+from jitnet.support import pickles
+from jitnet.support.configured import Guarded
 from tests.robustness.generator import random_net
 
 
@@ -83,3 +85,13 @@ def test_what_a_setup_draws_comes_back_from_a_file(tmp_path):
         assert np.array_equal(
             read(path, custom={"Masked": Masked}).predict(np.ones(4)), net.predict(np.ones(4))
         )
+
+
+def test_no_two_classes_have_one_name_in_a_pickle():
+    def within(cls):
+        return {cls}.union(*map(within, cls.__subclasses__()))
+
+    own = [cls for cls in within(Guarded) - {Guarded} if cls.__module__.startswith("jitnet.")]
+    assert [cls for cls in own if pickles.CLASSES[pickles.name_of(cls)] is not cls] == []
+    for each in (jn.losses.Cosine(), jn.schedules.Cosine(0.1, 10)):
+        assert type(pickle.loads(pickle.dumps(each))) is type(each)

@@ -160,13 +160,6 @@ class Net(Serving, Guarded):
         rest = self._unscaled, self._tape.training_passes
         return Blueprint(self._wiring, {}, *heads, self._seed, self.metadata, *frames, *rest)
 
-    @classmethod
-    def _wired(cls, wiring: Wiring, *options: Any) -> "Net":
-        """Make a net whose weights, which a reader fills in or a net had, are not its seed's."""
-        net = cls.__new__(cls)
-        net._build(wiring, *options, notes_drawn=False)
-        return net
-
     def _build(
         self,
         wiring: Wiring,
@@ -174,10 +167,8 @@ class Net(Serving, Guarded):
         loss_weights: Any,
         classes: Any,
         seed: int | None,
-        weights: str | None = "keep",
-        scale_targets: bool | None = False,
-        *,
-        notes_drawn: bool = True,
+        weights: str | None,
+        scale_targets: bool | None,
     ) -> None:
         self._seed = arguments.seed(seed, "seed")
         self.metadata = {}
@@ -195,13 +186,11 @@ class Net(Serving, Guarded):
             keeps_weights = any(p._specs and p._params.size + p._state.size for p in parts)
             uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
             if names := target_scales.wanted(self._graph, self._signature, scale_targets):
-                self._wiring, self._unscaled = (
-                    target_scales.with_own_ends(self._wiring, names),
-                    names,
-                )
+                self._wiring = target_scales.with_own_ends(self._wiring, names)
+                self._unscaled = names
                 uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
             self._take_layers(Parameters(uses, np.random.default_rng(self._seed)), 0)
-        for part in new if notes_drawn else ():
+        for part in new:
             if part._params.size + part._state.size:
                 part._note_origin(drawn=part._checksum())
         if keeps_weights:
@@ -486,7 +475,8 @@ class Net(Serving, Guarded):
         classes = {name: head and head.classes for name, head in kept.items()}
         by_name = losses, weights, classes
         options = by_name if wiring.names_outputs else (losses[OUTPUT], None, classes[OUTPUT])
-        part = self._wired(wiring, *options, self._seed, "keep")
+        part = type(self).__new__(type(self))
+        part._build(wiring, *options, self._seed, "keep", False)
         own = self._signature
         was = {self._values[number]: name for number, name in enumerate(own.inputs)}
         ins = {name: was.get(value, "") for name, value in named(starts, INPUT, "inputs").items()}

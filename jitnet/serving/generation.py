@@ -92,12 +92,12 @@ def stream_ids(
         1.0 if top_p is None else arguments.real(top_p, "top_p", above=0, most=1),
         arguments.real(repetition_penalty, "repetition_penalty", above=0),
     )
-    writer = Writer(predictor, sampling, stop)
+    model = LanguageModel(predictor, sampling, stop)
     labels = [f"prompt {row}" for row in range(len(prompts))] if len(prompts) > 1 else ["prompt"]
-    checked = list(map(writer.checked, prompts, labels))
+    checked = list(map(model.checked, prompts, labels))
     rngs = _generators(checked, seed)
     texts = [Text(row, ids, rng) for row, (ids, rng) in enumerate(zip(checked, rngs, strict=True))]
-    return writer.write(texts, arguments.whole(steps, "steps", least=0))
+    return model.write(texts, arguments.whole(steps, "steps", least=0))
 
 
 def _generators(prompts: list[list[int]], seed: int | None) -> Iterator[np.random.Generator]:
@@ -153,7 +153,7 @@ class Text:
     rng: np.random.Generator
 
 
-class Writer:
+class LanguageModel:
     """A Predictor as a language model."""
 
     def __init__(self, predictor: Predictor, sampling: Sampling, stop: Any) -> None:

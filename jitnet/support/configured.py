@@ -27,14 +27,14 @@ class Guarded:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if is_built_in(cls):
-            pickles.CLASSES[cls.__name__] = cls
+            pickles.CLASSES[pickles.name_of(cls)] = cls
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         """Name a built-in class without its module, which is then free to move."""
         usual = super().__reduce_ex__(max(int(protocol), 2))
         if not is_built_in(type(self)) or usual[0] is not copyreg.__newobj__:  # type: ignore[attr-defined]
             return usual
-        return pickles.blank, (type(self).__name__,), *usual[2:]
+        return pickles.blank, (pickles.name_of(type(self)),), *usual[2:]
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_known = name.startswith("_") or name in vars(self) or hasattr(type(self), name)

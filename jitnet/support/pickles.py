@@ -29,6 +29,12 @@ MOVED = {
 GONE = "Stepper", "Tape"  # classes of which a migration reads only some attributes
 
 
+def name_of(cls: type) -> str:
+    """Return a built-in class's name as users write it: "Dense", or "losses.Cosine"."""
+    module = cls.__module__.removeprefix("jitnet.")
+    return f"{module}.{cls.__name__}" if module in ("losses", "schedules") else cls.__name__
+
+
 def blank(name: str) -> Any:
     """Make the object that a pickle's state then fills. Pickles name this function."""
     return object.__new__(CLASSES[name])

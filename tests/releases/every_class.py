@@ -1,6 +1,6 @@
 """Pickle a built layer of each kind, and every public class, with whichever jitnet is installed.
 
-    python every_class.py <the release's folder>
+python every_class.py <the release's folder>
 """
 
 import pickle
@@ -28,7 +28,9 @@ def built_layers():
         for call in calls.split():
             if hasattr(jn, call.partition("(")[0]):
                 layer = eval(f"{call}.build({shape}, seed=0)", dict(vars(jn)))
-                arrays = {name: view.tolist() for name, view in (layer.params | layer.state).items()}
+                arrays = {
+                    name: view.tolist() for name, view in (layer.params | layer.state).items()
+                }
                 yield call, layer, arrays
 
 

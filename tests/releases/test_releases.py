@@ -101,4 +101,6 @@ def test_every_public_class_is_found_and_every_kind_of_layer_opens_whole(folder)
     assert len(layers) > 15 and all(isinstance(each, type) for each in classes)
     for call, layer, arrays in layers:
         assert repr(layer) == repr(eval(call, dict(vars(jn))))
-        assert {name: view.tolist() for name, view in (layer.params | layer.state).items()} == arrays
+        assert {
+            name: view.tolist() for name, view in (layer.params | layer.state).items()
+        } == arrays
