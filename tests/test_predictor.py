@@ -54,7 +54,7 @@ def test_it_takes_a_net_or_a_path():
         jn.Predictor("model.safetensors")
 
 
-@pytest.mark.parametrize("suffix", ["safetensors", "onnx"])
+@pytest.mark.parametrize("suffix", ["safetensors", "onnx", "json"])
 def test_from_a_path_it_builds_no_net_and_outlives_the_file(rng, tmp_path, suffix):
     if suffix == "onnx":
         pytest.importorskip("onnx")

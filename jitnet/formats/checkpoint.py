@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from jitnet.data.batch import digest
 from jitnet.errors import FormatError, warn
-from jitnet.formats.atomic import replacing, require_writable
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, Record, as_path, field, opened
+from jitnet.formats.writing import replacing, require_writable
 from jitnet.support import Shape, arguments
 from jitnet.training.callbacks import Callback, Logs, Watch, is_first_rank
 from jitnet.training.trainer import Trainer

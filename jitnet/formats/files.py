@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from jitnet.formats import huggingface, onnx
-from jitnet.formats.atomic import replacing
 from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
 from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, as_path, opened, refusing, warn_of
+from jitnet.formats.writing import replacing
 from jitnet.net import Net
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring

@@ -22,7 +22,8 @@ def wire(plan: NodePlan, y: Signal, qkv: Sequence[Signal], heads: Heads, buckets
         spans = plan.per_run(plan.batch.rows, np.int64), plan.per_run(plan.batch.rows, np.int64)
         places = starts, session.fed, session.cache_steps, k.depth
         for cache, new in ((keys, k.w), (values, v.w)):
-            plan.forward(remember_steps.bind(cache, *spans, new, *places))
+            remembered = cache, *spans, new, *places
+            plan.forward(remember_steps.bind(*remembered))
 
     most_keys = k.spec.steps if k.spec.steps > 0 else session.room or key_room
     most_keys = min(most_keys, heads.before + QUERIES + heads.after)
@@ -38,7 +39,8 @@ def wire(plan: NodePlan, y: Signal, qkv: Sequence[Signal], heads: Heads, buckets
     dq, dk, dv = (plan.per_run(x.w.size) if x.dw is None else x.dw for x in qkv)
     dbiases = plan.per_run(plan.batch.rows * biases.size, np.float64)
     outputs = dq, dk, dv, dbiases, plan.per_chunk(2 * size, by_group)
-    calls = [kernels.attention_backward.bind(*outputs, y.gradient, *inputs, by_group)]
+    everything = *outputs, y.gradient, *inputs, by_group
+    calls = [kernels.attention_backward.bind(*everything)]
     if biases.size and plan.learning:
         calls.append(kernels.sum_bias_gradients.bind(plan.grads, dbiases, plan.batch.rows))
     plan.backward(*calls)

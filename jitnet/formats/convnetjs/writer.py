@@ -20,8 +20,8 @@ from jitnet.data.table_input import Table
 from jitnet.formats import limits
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.convnetjs.reader import OUTPUT_SIDES, is_known_output
-from jitnet.formats.exporting import entries_for, mean_and_std, plain_classes, predicting_graph
 from jitnet.formats.reading import Record, as_weights
+from jitnet.formats.writing import entries_for, mean_and_std, plain_classes, predicting_graph
 from jitnet.graph import as_image
 from jitnet.layers import Layer
 from jitnet.layers.preprocessing import TargetScale

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.exporting import mean_and_std
 from jitnet.formats.onnx.export.writer import Entries, OnnxWriter, Written
+from jitnet.formats.writing import mean_and_std
 from jitnet.kernels.activations import ACTIVATIONS, GELU_CUBIC, GELU_SCALE
 from jitnet.kernels.normalize import SHORTEST
 from jitnet.layers.embedding import TableProduct

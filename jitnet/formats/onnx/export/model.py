@@ -7,9 +7,9 @@ import numpy as np
 
 from jitnet.data.table_input import Table
 from jitnet.formats import limits
-from jitnet.formats.exporting import entries_for, plain_classes, predicting_graph
 from jitnet.formats.onnx.export import channels, images, sequences
 from jitnet.formats.onnx.export.writer import Entries, OnnxWriter, Written
+from jitnet.formats.writing import entries_for, padding_value, plain_classes, predicting_graph
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
 from jitnet.support import blaming, extras
@@ -41,7 +41,7 @@ def write(net: Net) -> bytes:
     for name in map(str, graph.outputs):
         writer.value, spec = values[graph.outputs[name]], graph.nodes[graph.outputs[name]].spec
         writer.channels_last()
-        filling = net._filler(name)
+        filling = padding_value(net, name)
         while name in [each.name for each in inputs + outputs]:  # ONNX has one set of names
             name += "_out"
         if spec.ids:  # an input that is also an output, which `predict` gives as numbers
