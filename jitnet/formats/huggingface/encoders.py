@@ -11,6 +11,7 @@ from jitnet.formats.huggingface.model import (
     TOKENS,
     Family,
     Model,
+    Modules,
     answer_scores,
     block_modules,
     projections,
@@ -274,7 +275,7 @@ MPNET = XLM_ROBERTA._replace(
 # ModernBERT
 
 MODERNBERT_ATTENTION = projections(*thirds("attn.Wqkv", transposed=True), "attn.Wo")
-MODERNBERT_DENSE = {
+MODERNBERT_DENSE: Modules = {
     "layers.0": "mlp_norm",
     "layers.1.gate": Stored("mlp.Wi", transposed=True, part=0, parts=2),
     "layers.1.hidden": Stored("mlp.Wi", transposed=True, part=1, parts=2),

@@ -141,7 +141,7 @@ class Tensors:
         stored_as = "float32" if added else HALVES.get(tensor.type, "float32")
         return Supply(partial(_fill, tensor, stored, added), stored_as)
 
-    def tie(self, own: str, other: str, compares: bool) -> None:
+    def tie(self, own: str, other: str, *, compares: bool) -> None:
         """A table that two layers share may be stored under either name, or under both."""
         if other not in self:
             return
