@@ -15,6 +15,7 @@ from jitnet.layers.sequence.positions import BUCKETS, Rotation, speeds_of
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.sequence.specs import slide_of
 from jitnet.runtime import Doubles, Floats
+from jitnet.support.arguments import LARGEST_FLOAT
 
 FURTHEST = 2**63 - 1  # a Slice to here, or to its negative, runs to the end
 
@@ -256,7 +257,7 @@ def _mixing(writer: OnnxWriter, op: Mixing, keys: Written, values: Written) -> N
     if steps.is_padded(keys.spec):  # the first key is real, so no softmax is over nothing
         see_only(writer.unsqueezed(steps.is_real(keys.spec), 1, 2))
     if op.window:  # a step of the padding may have no real key in its window
-        see_only(node("Less", node("Abs", distances()), op.window), np.finfo(np.float32).min)
+        see_only(node("Less", node("Abs", distances()), op.window), -LARGEST_FLOAT)
     writer.apply("Softmax", axis=-1)
     writer.apply("MatMul", by_head(steps.masked(values.name, values.spec), [0, 2, 1, 3]))
     writer.apply("Transpose", perm=[0, 2, 1, 3])
