@@ -12,6 +12,7 @@ from tests.reference.activations import activation
 
 NO_PAD = (0, 0), (0, 0)
 SHORTEST = 1e-12
+GAIN = 0.5  # of a bin
 
 
 def dense(x, w, b=0):
@@ -352,6 +353,12 @@ def embedding(w, ids, pad=None):
         return dw
 
     return w[ids], backward
+
+
+def bins(x, numbers, lows, highs, means):
+    reads = np.arange(x.shape[1])[:, np.newaxis] == numbers
+    filled, backward = clip((x @ reads - lows) / (highs - lows), 0, 1)
+    return GAIN * (filled - means), lambda dy: GAIN * backward(dy) / (highs - lows) @ reads.T
 
 
 def attention(q, k, v, bias, causal, mask=1, scale=None, window=None):

@@ -46,14 +46,28 @@ def arrays_of(net):
 
 
 @ThreadpoolController().wrap(limits=1, user_api="blas")  # threads only slow such small products
-def run(net, x, y=None, *, grad=None, train=False, step=0, arrays=None, jitter=None, **factors):
+def run(
+    net,
+    x,
+    y=None,
+    *,
+    grad=None,
+    train=False,
+    updates=False,
+    step=0,
+    arrays=None,
+    jitter=None,
+    **factors,
+):
     """Run a net forward and, given targets y or the output's gradient, backward. It is not changed.
 
     y is class indices or has a value for each output, and `factors` are its `sample_weight` and
     `mask`. In training, noise is that of the net's `step`. `arrays` stand in for the net's own.
+    With `updates`, the gradients are a Trainer's, which differ where targets are scaled.
     `jitter(shape)` gives relative errors, to be put on all that is handed on, as rounding would.
     """
     wiring, tape = net._wiring, Tape(noise.streams(net.seed, step) if train else None, jitter)
+    tape.updates = updates
     tape.frozen = {layer for layer, frozen in leaves(net.layers) if frozen}
     for layer, own in (arrays or arrays_of(net)).items():
         tape.arrays[layer] = {name: Variable(tape, values) for name, values in own.items()}
@@ -106,7 +120,8 @@ def read(tape, input_, x):
         variable = Variable(tape, x.reshape(-1, *input_.shape))
     else:
         rows = [np.asarray(row, np.float64).reshape(-1, input_.shape[-1]) for row in x]
-        rows = [row[row[:, 0] != input_.pad] for row in rows]
+        real = [np.flatnonzero(row[:, 0] != input_.pad) for row in rows]
+        rows = [row[at[0] : at[-1] + 1] for row, at in zip(rows, real, strict=True)]
         variable = Variable(tape, np.concatenate(rows), np.array([len(row) for row in rows]))
     variable.pad = input_.pad
     return variable

@@ -11,7 +11,13 @@ from tests.reference import noise, sequences
 
 
 def call(layer, *xs):
-    return RULES[type(layer).__name__](layer, *xs, **xs[0].tape.arrays.get(layer, {}))
+    y = RULES[type(layer).__name__](layer, *xs, **xs[0].tape.arrays.get(layer, {}))
+    return in_target_units(layer._target_scale, y) if layer._target_scale else y
+
+
+def in_target_units(scale, y):
+    slope = np.array(scale.slope if y.tape.updates else scale.scale)
+    return y.through(lambda y: (y * scale.scale + scale.offset, lambda dy: dy * slope))
 
 
 def row(layers, *xs):
@@ -72,7 +78,16 @@ def batch_norm(layer, x, gamma, beta, mean, var):
 
 def embedding(layer, x, W):
     x.tape.pads.setdefault(layer, x.pad)
-    return W.through(ops.embedding, x.value, x.pad).as_steps(x.lengths)
+    y = W.through(ops.embedding, x.value, x.pad).as_steps(x.lengths)
+    y.is_pad = x.value.ravel() == x.pad
+    return y
+
+
+def table_embedding(layer, x, **tables):
+    ids = np.rint(x.value[:, layer.numbers :]).T
+    embedded = [W.through(ops.embedding, own) for W, own in zip(tables.values(), ids, strict=True)]
+    binned = x.through(ops.bins, *layer.bins.astype(np.float64).T)
+    return x[:, : layer.numbers].through(ops.concat, *embedded, binned)
 
 
 def unembedding(layer, x):
@@ -150,6 +165,7 @@ RULES = sequences.RULES | {
     "Slice": plain(ops.channels, "start", "stop"),
     "Standardize": standardize,
     "Subtract": merge(ops.subtract),
+    "TableEmbedding": table_embedding,
     "Unembedding": unembedding,
     "Upsample": upsample,
 }

@@ -46,7 +46,11 @@ def positions(layer, x, W=None):
     if W is None:
         angles = ops.angles(x.lengths.max(), width := x.value.shape[1])
         W = np.stack([np.sin(angles), np.cos(angles)], -1).reshape(len(angles), -1)[:, :width]
-    return x + W[np.concatenate([np.arange(steps) for steps in x.lengths])]
+    is_pad = x.is_pad if layer.skips_pad else np.zeros(len(x.value), bool)
+    places = np.concatenate([np.cumsum(~own) - 1 for own in np.split(is_pad, x.starts[1:])])
+    if layer.skips_pad:  # the padding's row never learns
+        return x + W.through(ops.embedding, np.where(is_pad, layer.steps, places), layer.steps)
+    return x + W[places]
 
 
 def rnn_cell(layer, z, h, _, U):

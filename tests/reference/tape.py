@@ -14,6 +14,7 @@ class Tape:
         self.arrays, self.frozen = {}, set()  # each layer's Variables; the layers that do not learn
         self.state = {}  # what it should now be, for each batch norm that has learned
         self.pads = {}  # by embedding
+        self.updates = False  # the gradients are a Trainer's, which are of standardised targets
 
     def rounded(self, values):
         return values + self.error(values) if self.jitter else values
@@ -31,6 +32,7 @@ class Variable:
 
     activation = None, None  # the name of the one that gave it, and that one's input
     pad = None  # if it holds ids
+    is_pad = None  # for each row, if an embedding gave it: whether its id was the padding's
     is_exact = False  # float32 holds it without rounding
 
     def __init__(self, tape, value, lengths=None):

@@ -21,7 +21,8 @@ def test_gradients_are_the_slopes_of_the_loss(seed, rng):
     moving = [own[name] for layer, own in arrays.items() for name in layer.params] + [*xs.values()]
     moves = [rng.normal(0, STEP, each.shape) for each in moving]
     if any(x.pad is not None for x in net._wiring.inputs.values()):
-        tables = [own["W"] for layer, own in arrays.items() if isinstance(layer, jn.Embedding)]
+        kinds = jn.Embedding, jn.Positions
+        tables = [own.get("W") for layer, own in arrays.items() if isinstance(layer, kinds)]
         for values, move in zip(moving, moves, strict=True):
             if any(values is table for table in tables):
                 move[[0, -1]] = 0  # a padding id's row has a slope, and is given no gradient

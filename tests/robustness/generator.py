@@ -4,6 +4,7 @@ To add a layer, add a line to the `for_...` method of the values that it takes.
 """
 
 import copy
+import itertools
 import math
 from typing import NamedTuple
 
@@ -11,7 +12,10 @@ import numpy as np
 from scipy import sparse
 
 import jitnet as jn
+from jitnet.graph import OUTPUT
 from jitnet.graph.timing import lengths_of
+from jitnet.layers.preprocessing import TargetScale
+from jitnet.layers.table import TableEmbedding
 from jitnet.support.ragged import Ragged
 
 # A stream is a net of sequences that never looks ahead.
@@ -40,6 +44,7 @@ class Drawn(NamedTuple):
     most_rows: int
     lengths: dict  # by Input that is a sequence, for that many rows
     sparse: set  # the inputs that are given as sparse rows
+    slots: dict  # by Input that is a coded table: how many ids each of its last columns has
     is_stream: bool
 
 
@@ -60,6 +65,7 @@ class Generator:
         self.may_look_ahead = self.has_steps and not self.is_stream
         self.is_row = kind.startswith("row") or (self.is_stream and self.chance(0.3))
         self.inputs, self.lengths, self.sparse, self.heads = {}, {}, set(), {}
+        self.slots, self.scales = {}, {}
         self.calls = {}  # by result: the layer, and what it reads
         self.numbers = []  # the values to grow from: no ids, and no scores of each id at each step
         self.tables = {}  # by value: the embeddings that it is made of
@@ -315,6 +321,9 @@ class Generator:
             if self.has_steps and (number == 0 or self.chance()):
                 kinds = [jn.Input(self.width(), sequence=True, steps=steps)] * 3
                 kinds += [jn.Input(ids=ids, pad=pad, sequence=True, steps=steps)] * 2
+            if self.may_look_ahead and number == 0 and pad is not None:
+                tokens = jn.Input(ids=ids, pad=pad, sequence=True, tokens={"key": "input_ids"})
+                kinds += [tokens] * 2
             self.inputs[f"x{number}"] = image if self.huge and image in kinds else self.pick(*kinds)
         if not self.is_row and self.chance(0.25):
             self.inputs["aside"] = jn.Input(3)  # which no loss will reach
@@ -322,9 +331,30 @@ class Generator:
         table = jn.Embedding(self.width(), init=self.pick(None, "lecun"))
         for name, x in self.inputs.items():
             if x.ids:
-                self.call(self.pick(table, table, jn.Embedding(self.width())), x)
+                y = self.call(self.pick(table, table, jn.Embedding(self.width())), x)
+                if x.tokens:  # of which a real step may hold the padding id
+                    self.call(jn.Positions(longest, skips_pad=True), y)
+            elif (
+                len(x.shape) == 1 and name != "aside" and x not in self.sparse and self.chance(0.7)
+            ):
+                self.as_table(x)
             elif name != "aside":
                 self.numbers.append(x)
+
+    def as_table(self, x):
+        """Take the input for the rows that a Table has coded: numbers, and then ids."""
+        slots = self.rng.integers(2, 30, min(self.pick(0, 1, 3), x.shape[0])).tolist()
+        numbers, most, bins = x.shape[0] - len(slots), self.pick(0, 2, 12, 12, 12, 24), []
+        for number in range(numbers):
+            edges = np.sort(
+                self.rng.choice(np.linspace(-3, 3, 30), self.pick(0, most, most + 1), False)
+            )
+            bins += [(number, *each, self.rng.random()) for each in itertools.pairwise(edges)]
+        self.slots[x] = slots
+        y = self.call(TableEmbedding(numbers, slots, np.float32(bins)), x)
+        if self.chance(0.8):  # which runs together with the bins, if it alone reads them
+            self.numbers.remove(y)
+            self.call(jn.Dense(self.width(), **self.options()), y)
 
     def draw_sizes(self, longest):
         is_flat = all(len(x.shape) == 1 for x in self.inputs.values())
@@ -340,7 +370,7 @@ class Generator:
                 if self.lengths and (self.is_stream or (not fixed and self.chance())):
                     lengths = self.lengths[self.inputs["x0"]]
                 self.lengths[x] = lengths
-            elif not (x.ids or is_image(x)) and self.chance(0.6):
+            elif not (x.ids or is_image(x)) and self.chance(0.5):
                 self.sparse.add(x)
 
     # The ways to grow
@@ -440,6 +470,10 @@ class Generator:
         self.head(y, loss)
         if not self.is_row and self.chance(0.3):  # an output that is also read
             self.head(self.linear(y, 3), "mse")
+        elif loss in ("mse", "gaussian_nll") and self.chance(0.4):
+            self.numbers.remove(y)  # as `scale_targets` has it, nothing else reads the output
+            scale = TargetScale(*self.rng.uniform(0.5, 2, (3, y.shape[-1])))
+            self.scales[list(self.heads)[-1]] = scale
 
     # Whole nets
 
@@ -489,12 +523,13 @@ def random_net(seed, attempt=0, huge=False):
     draw = Generator(rng, KINDS[seed // 2 % len(KINDS)], bool(seed % 2), huge)
     draw.start()
     net = draw.row(seed) if draw.is_row else draw.graph(seed)
+    net._scale_outputs({OUTPUT if draw.is_row else n: scale for n, scale in draw.scales.items()})
     net.params[:] += rng.normal(0, 0.05, net.params.size) / (1 + draw.large)  # 0 hides mistakes
     net._state[:] += rng.uniform(0, 0.3, net._state.size)
     for layer in net.layers[:-1]:
         for part in [layer, *getattr(layer, "layers", ()), *getattr(layer, "shortcut", ())]:
             part.trainable = draw.chance(0.85)
-    return Drawn(net, draw.most_rows, draw.lengths, draw.sparse, draw.is_stream)
+    return Drawn(net, draw.most_rows, draw.lengths, draw.sparse, draw.slots, draw.is_stream)
 
 
 def random_values(input_, rows, inputs, rng):
@@ -515,10 +550,14 @@ def random_inputs(drawn, rows, inputs, rng):
     for name, input_ in drawn.net._wiring.inputs.items():
         lengths = drawn.lengths.get(input_, np.ones(rows, int))[:rows]
         x = random_values(input_, lengths.sum(), inputs, rng)
-        if input_ in drawn.sparse:
+        if slots := drawn.slots.get(input_):
+            x[:, -len(slots) :] = rng.integers(slots, size=(rows, len(slots)))
+        elif input_ in drawn.sparse:
             x = sparse.csr_array(x * (rng.random(x.shape) < 0.3))
         elif input_.sequence:
             x = np.split(x, lengths.cumsum()[:-1])
+            for steps in x if input_.tokens else ():
+                steps[1:-1][rng.random(len(steps[1:-1])) < 0.3] = input_.pad
             if input_.pad is not None:
                 spare = (input_.steps or lengths.max() + 1) - lengths
                 ends = zip(before := rng.integers(spare + 1), spare - before, strict=True)

@@ -27,7 +27,12 @@ JITTER = {sign: sign * np.random.default_rng(0).normal(0, 2e-7, 1 << 19) for sig
 BATCHES = 6  # that are tried, before a net is given up as ill-conditioned
 RATE = 1024  # so that an update shows its gradient to float32's precision
 ONLY_WRITTEN = "relative", "head_norm_eps", "rotary_scaling"  # options of Attention
-NO_ONNX = "ONNX cannot express this pool's pad", 'ONNX cannot express pad="same"', "OwnPReLU"
+NO_ONNX = (
+    "ONNX cannot express this pool's pad",
+    'ONNX cannot express pad="same"',
+    "OwnPReLU",
+    "TableEmbedding",
+)
 
 
 class Case(NamedTuple):
@@ -61,13 +66,16 @@ def has_gradient(x):
 def reference_results(net, xs, ys, jitter=None):
     x, y = net._signature.for_inputs(xs), net._signature.for_outputs(ys)
     run = reference.run(net, x, y, train=True, step=1, jitter=jitter)
+    update = run
+    if any(layer._target_scale for layer in net.layers):
+        update = reference.run(net, x, y, train=True, updates=True, step=1, jitter=jitter)
     states = [run.state.get(part, part.state) for part in net._parts if part._state.size]
     dxs = run.dx if net._wiring.names_inputs else dict.fromkeys(xs, run.dx)
     predictions = by_output(net, reference.run(net, x, jitter=jitter).prediction)
     return {
         "loss": run.loss,
         "grads": run.grads,
-        "update": run.grads * run.learns,
+        "update": update.grads * run.learns,
         "state": joined(values for each in states for values in each.values()),
         "dx": joined(joined(dxs[name]) for name, x in xs.items() if has_gradient(x)),
     } | {name: joined(each) for name, each in predictions.items()}

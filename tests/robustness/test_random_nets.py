@@ -85,6 +85,10 @@ def features_of(case):
         "a likelihood": any(isinstance(h.loss, jn.losses.GaussianNLL) for h in heads.values()),
         "chunks": plan.batch.samples.last > 1,
         "Winograd": "winograd" in kernels,
+        "a table": bool(case.drawn.slots),
+        "a dense layer on bins": "binned" in kernels,
+        "a padding id within a text": any(x.tokens for x in inputs),
+        "scaled targets": any(layer._target_scale for layer in net.layers),
         "winners": "winners" in kernels,
         "close bounds": bool(case.close_bounds),
     }
