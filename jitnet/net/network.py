@@ -473,8 +473,9 @@ class Net(Serving, Guarded):
         weights = {name: head.weight for name, head in kept.items() if head and head.loss}
         losses = {name: head and head.loss for name, head in kept.items()}
         classes = {name: head and head.classes for name, head in kept.items()}
-        by_name = losses, weights, classes
-        options = by_name if wiring.names_outputs else (losses[OUTPUT], None, classes[OUTPUT])
+        options: tuple[Any, Any, Any] = losses, weights, classes
+        if not wiring.names_outputs:
+            options = losses[OUTPUT], None, classes[OUTPUT]
         part = type(self).__new__(type(self))
         part._build(wiring, *options, self._seed, "keep", False)
         own = self._signature

@@ -68,7 +68,7 @@ def generate(
 
 def _is_list_of_prompts(prompt: Any) -> bool:
     if isinstance(prompt, list | tuple):
-        return bool(prompt) and np.iterable(prompt[0]) and np.ndim(prompt[0]) > 0
+        return bool(prompt) and np.iterable(prompt[0]) and not isinstance(prompt[0], str)
     return getattr(prompt, "ndim", 1) == 2
 
 
