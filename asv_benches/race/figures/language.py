@@ -54,7 +54,8 @@ def decode_with_jitnet() -> float:
     import jitnet as jn
 
     writer = jn.Predictor(jn.load(folder_of("distilbert/distilgpt2")))
-    return best_step(partial(jn.generate, writer, PROMPT, WRITTEN, temperature=0), WRITTEN)
+    write = partial(jn.generate, writer, PROMPT, WRITTEN, temperature=0, stop=())
+    return best_step(write, WRITTEN)
 
 
 def decode_with_torch() -> float:
