@@ -173,6 +173,7 @@ __all__ = [
     "Standardize",
     "Subtract",
     "Table",
+    "TextModel",
     "Trainer",
     "TransformerBlock",
     "Unembedding",
@@ -193,10 +194,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from jitnet import sklearn as sklearn
+    from jitnet.text import TextModel
 else:
 
     def __getattr__(name):
-        """Import `jitnet.sklearn` on first use, since scikit-learn is optional and slow to load."""
+        """Import these on first use, since they need extras and would slow every other program."""
+        if name == "TextModel":
+            return import_module("jitnet.text").TextModel
         if name == "sklearn":
             return import_module("jitnet.sklearn")
         raise AttributeError(f"module 'jitnet' has no attribute {name!r}")

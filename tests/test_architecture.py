@@ -28,7 +28,7 @@ ORDER = [
     {"training", "gradcheck"},
     {"formats"},
     {"serving"},
-    {"datasets", "plot", "sklearn"},
+    {"datasets", "plot", "sklearn", "text"},
     {"__init__"},
     {"__main__"},
 ]

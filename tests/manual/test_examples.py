@@ -16,7 +16,7 @@ def test_a_script_has_only_the_runnable_blocks_on_their_own_lines():
 
 
 def marked(page):
-    downloads = "huggingface_hub" in SCRIPTS[page]
+    downloads = "TextModel(" in SCRIPTS[page]
     return pytest.param(page, marks=pytest.mark.slow if downloads else pytest.mark.manual)
 
 

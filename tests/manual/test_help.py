@@ -18,7 +18,7 @@ import jitnet as jn
 from jitnet.layers.activation import NAMES
 from tests.manual.names import MODULES, RETURNED_TYPES, is_ours, is_public
 
-DOWNLOADS = [jn.datasets.fashion_mnist]
+DOWNLOADS = [jn.datasets.fashion_mnist, jn.TextModel]
 EXTRAS = {"jitnet.plot": "matplotlib", "jitnet.sklearn": "sklearn"}
 
 

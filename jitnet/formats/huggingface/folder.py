@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitnet.formats import limits
 from jitnet.formats.native import container
@@ -93,36 +93,49 @@ def plain_name(name: Any) -> str:
     return name
 
 
-def _modules(folder: str) -> list[tuple[str, str]]:
-    """Return the kind and the path of each module that sentence-transformers lists."""
+class Module(NamedTuple):
+    """A part of a sentence-transformers model."""
+
+    class_name: str  # with its package
+    path: str
+
+    @property
+    def kind(self) -> str:
+        return self.class_name.rpartition(".")[2]
+
+
+def modules_of(folder: str) -> list[Module]:
+    """A plain folder has none."""
     if not has(folder, MODULES):
         return []
-    modules = read_json(folder, MODULES)
+    records = read_json(folder, MODULES)
     with blaming(MODULES):
-        if not isinstance(modules, list):
+        if not isinstance(records, list):
             raise ValueError("it must be a list of modules.")
-        kinds = [field(module, "type", str).rpartition(".")[2] for module in modules]
-        if kinds[:1] != ["Transformer"]:
+        modules = [
+            Module(field(each, "type", str), field(each, "path", str, "")) for each in records
+        ]
+        if (kinds := [module.kind for module in modules])[:1] != ["Transformer"]:
             raise ValueError(f"it must start with a Transformer, got {reprlib.repr(kinds)}.")
-        return [(k, field(each, "path", str, "")) for k, each in zip(kinds, modules, strict=True)]
+    return modules
 
 
 def is_pooled(folder: str) -> bool:
     """Whether its hidden states are to be pooled, whichever head its configuration names."""
-    return any(kind == "Pooling" for kind, _ in _modules(folder))
+    return any(module.kind == "Pooling" for module in modules_of(folder))
 
 
 def transformer_folder(folder: str, notes: list[str]) -> str:
     """Return where config.json is, which sentence-transformers may keep one level down."""
     if has(folder, "adapter_config.json"):
         raise ValueError("it holds an adapter (adapter_config.json); merge that into its model.")
-    if modules := _modules(folder):
+    if modules := modules_of(folder):
         (_, inner), *further = modules
         with blaming(MODULES):
             folder = os.path.join(folder, plain_name(inner)) if inner else folder
         notes += [
             f"the net gives hidden states, and leaves out the {kind} module that {MODULES} lists."
-            for kind, _ in further
+            for kind in (module.kind for module in further)
             if kind not in MODULES_THAT_USERS_ADD
         ]
     if not os.path.lexists(os.path.join(folder, CONFIG)):

@@ -49,6 +49,7 @@ FAMILIES = {
 }
 STEM = re.compile("^(" + "|".join(family.stem for family in FAMILIES.values()) + ")")
 NOT_OF_WORDS = BARE, SEQUENCE, TOKENS, ANSWERS  # the tasks whose heads score no ids
+NO_HEAD = "it has no weights for a head"
 XLM_ROBERTA_IDS = 250_002, 250_037  # its vocabulary, and as multilingual MiniLM extends it
 ROBERTA_PAD = 1
 
@@ -74,7 +75,7 @@ def opened(
 
     with opened_tensors(folder, family.prefix) as tensors:
         if _lacks_head(family, config, task, tensors):
-            notes.append(f"it has no weights for a head {task}, so the net gives hidden states.")
+            notes.append(f"{NO_HEAD} {task}, so the net gives hidden states.")
             task = BARE
         inputs = _inputs(folder, family, config, task, token_types, masked)
         if config.flag("tie_word_embeddings"):
