@@ -18,6 +18,7 @@ FIRST_RUN_NOTICES = (
     "jitnet: compiling kernels",
     "jitnet: kernel ",
     "Matplotlib is building the font cache",
+    "epoch ",  # a table estimator shows its progress if compiling makes the fit long
 )
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
