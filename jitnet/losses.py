@@ -15,6 +15,7 @@ from jitnet.engine import Action, NodePlan, Signal
 from jitnet.graph import Spec
 from jitnet.kernels import losses as kernels
 from jitnet.kernels.fast import few_classes
+from jitnet.kernels.losses import Scoring
 from jitnet.kernels.sequence.pool import SUM, Pooling, pool_steps_forward
 from jitnet.kernels.sequence.steps import weigh_steps
 from jitnet.layers.arrays import assign
@@ -100,59 +101,47 @@ class Loss(Configured):
         return type(self)._kernel, 0.0
 
     def _actions(
-        self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs
+        self, plan: NodePlan, losses: Floats, z: Signal, given: LossInputs
     ) -> list[Action]:
         """Return what fills the gradient of z, and `losses`, which has a value for each sample."""
-        if not (z.spec.steps or loss_inputs.divisor):
-            return [self._action(plan, losses, z, loss_inputs)]
-        if not z.spec.steps and loss_inputs.divisor:
-            (count, rows), width = loss_inputs.divisor, z.pixels if loss_inputs.by_pixel else 1
+        if z.spec.steps:  # each step is scored as a row, and a sample's loss is their sum
+            weights, by_step, starts = plan.per_row(1), plan.per_row(1), plan.starts_of(z.spec)
+            divisor = given.divisor or (starts[:0], 0)
+            weighing = given.weights, given.step_weights, starts, *divisor
+            summing = starts, plan.starts_of(Spec(())), Pooling(SUM, 1), plan.batch.samples
+            return [
+                weigh_steps.bind(weights, *weighing, plan.samples),
+                self._action(plan, by_step, z, given._replace(weights=weights)),
+                pool_steps_forward.bind(losses, NOTHING, by_step, *summing),
+            ]
+        if given.divisor:
+            (count, rows), width = given.divisor, z.pixels if given.by_pixel else 1
             weights, sizes = plan.per_row(width), (width, count, rows * z.pixels, plan.samples)
             return [
-                kernels.weigh_kept.bind(weights, loss_inputs.weights, *sizes),
-                self._action(plan, losses, z, loss_inputs._replace(weights=weights)),
+                kernels.weigh_kept.bind(weights, given.weights, *sizes),
+                self._action(plan, losses, z, given._replace(weights=weights)),
             ]
-        weights, by_step, starts = plan.per_row(1), plan.per_row(1), plan.starts_of(z.spec)
-        divisors = loss_inputs.divisor or (starts[:0], 0)
-        summing = starts, plan.starts_of(Spec(())), Pooling(SUM, 1), plan.batch.samples
-        return [
-            weigh_steps.bind(
-                weights,
-                loss_inputs.weights,
-                loss_inputs.step_weights,
-                starts,
-                *divisors,
-                plan.samples,
-            ),
-            self._action(plan, by_step, z, loss_inputs._replace(weights=weights)),
-            pool_steps_forward.bind(losses, NOTHING, by_step, *summing),
-        ]
+        return [self._action(plan, losses, z, given)]
 
-    def _action(self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, given: LossInputs) -> Action:
         kernel, option = self._pass()
         few = plan.fast and few_classes.applies(plan.samples.size, z.pixels, z.depth)
-        if few and not loss_inputs.mask.size and kernel is kernels.cross_entropy:
+        if few and not given.mask.size and kernel is kernels.cross_entropy:
             kernel = few_classes.few_cross_entropy
-        scoring = self._scoring(plan, z, loss_inputs, option)
-        return kernel.bind(losses, *_operands(plan, z, loss_inputs), scoring, plan.samples)
+        scoring = self._scoring(plan, z, given, option)
+        return kernel.bind(losses, *_operands(plan, z, given), scoring, plan.samples)
 
-    def _scoring(
-        self, plan: NodePlan, z: Signal, loss_inputs: LossInputs, option: float = 0.0
-    ) -> kernels.Scoring:
-        form = (
-            loss_inputs.by_index,
-            loss_inputs.by_pixel,
-            loss_inputs.gain,
-            z.depth - self._target_shape(z.shape)[-1],
-        )
-        return kernels.Scoring(z.pixels, z.depth, plan.batch.rows, option, *form)
+    def _scoring(self, plan: NodePlan, z: Signal, given: LossInputs, option: float) -> Scoring:
+        form = given.by_index, given.by_pixel, given.gain
+        extra_depth = z.depth - self._target_shape(z.shape)[-1]
+        return Scoring(z.pixels, z.depth, plan.batch.rows, option, *form, extra_depth)
 
 
 def _operands(
-    plan: NodePlan, z: Signal, loss_inputs: LossInputs
+    plan: NodePlan, z: Signal, given: LossInputs
 ) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     dz = plan.per_row(z.size) if z.dw is None else z.dw
-    return dz, z.w, loss_inputs.targets, loss_inputs.weights, loss_inputs.mask
+    return dz, z.w, given.targets, given.weights, given.mask
 
 
 class CrossEntropy(Fixed, Loss):
@@ -309,9 +298,9 @@ class Quantile(Fixed, Loss):
     """
 
     def __init__(self, quantiles: float | Iterable[float]) -> None:
-        given = quantiles if isinstance(quantiles, Iterable) else [quantiles]
+        listed = quantiles if isinstance(quantiles, Iterable) else [quantiles]
         self.quantiles = tuple(
-            arguments.real(each, "Quantile: each of quantiles", above=0, below=1) for each in given
+            arguments.real(each, "Quantile: each of quantiles", above=0, below=1) for each in listed
         )
         if not 0 < len(self.quantiles) == len(set(self.quantiles)):
             raise ValueError(
@@ -333,9 +322,9 @@ class Quantile(Fixed, Loss):
         by_target = outputs.reshape(*outputs.shape[:-1], outputs.shape[-1] // count, count)
         return np.asarray((by_target * np.array(shares, np.float32)).sum(axis=-1))
 
-    def _action(self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs) -> Action:
-        levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, loss_inputs)
-        operands = _operands(plan, z, loss_inputs)
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, given: LossInputs) -> Action:
+        levels, scoring = np.array(self.quantiles, np.float32), self._scoring(plan, z, given, 0.0)
+        operands = _operands(plan, z, given)
         return kernels.pinball.bind(losses, *operands, levels, scoring, plan.samples)
 
 
@@ -436,9 +425,9 @@ class CustomLoss(Loss):
         """Return the gradient of each sample's own loss on `target`, shaped like `output`."""
         raise NotImplementedError(f"{type(self).__name__} must define gradient(output, target).")
 
-    def _action(self, plan: NodePlan, losses: Floats, z: Signal, loss_inputs: LossInputs) -> Action:
+    def _action(self, plan: NodePlan, losses: Floats, z: Signal, given: LossInputs) -> Action:
         kind, samples, real = type(self).__name__, plan.batch.rows, plan.real_rows()
-        targets, by_index, weights, mask, by_pixel, gain = loss_inputs[:6]
+        targets, by_index, weights, mask, by_pixel, gain = given[:6]
         shape = self._target_shape(z.shape)
         pixels, each = (*z.shape[:-1], 1), (1,) * len(z.shape)
         if mask.size and shape not in (z.shape, pixels):
@@ -454,9 +443,9 @@ class CustomLoss(Loss):
         )
 
         def score() -> None:
-            own, dz, output, given, weight, counted = map(real, views)
-            one_hot = (given == np.arange(z.depth)).astype(np.float32) if by_index else given
-            target: Any = read_only(one_hot) if given.size else None
+            own, dz, output, y, weight, counted = map(real, views)
+            one_hot = (y == np.arange(z.depth)).astype(np.float32) if by_index else y
+            target: Any = read_only(one_hot) if y.size else None
             terms = np.asarray(self.value(output, target))
             if terms.shape == output.shape:
                 # What a shift uncovers has no weight and a target of 0, so may not be finite.

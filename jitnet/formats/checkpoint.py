@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitnet.data.batch import digest
 from jitnet.errors import FormatError, warn
@@ -13,13 +13,6 @@ from jitnet.formats.writing import replacing, require_writable
 from jitnet.support import Shape, arguments
 from jitnet.training.callbacks import Callback, Logs, Watch, is_first_rank
 from jitnet.training.trainer import Trainer
-
-
-class Contents(NamedTuple):
-    """What tells two files of one fit apart."""
-
-    net: int  # a checksum
-    description: str
 
 
 class Checkpoint(Callback):
@@ -66,7 +59,7 @@ class Checkpoint(Callback):
 
     def _start_anew(self) -> None:
         self._watch, self._has_epochs = Watch(self.monitor, self.mode), False
-        self._written: Contents | None = None
+        self._written: tuple[int, str] | None = None  # the weights' checksum, and the description
         self._notes: Record | None = None  # if the file is to hold the Trainer as it is now
         self._earlier: Record = {}
 
@@ -88,8 +81,8 @@ class Checkpoint(Callback):
             if name in self._earlier:
                 self._watch.best = self._earlier.pop(name)
             if self._watch.improves(logs, of_weights=True):
-                data = _judged_on(trainer)
-                self._notes = {"best": {name: float(self._watch.best)}, "best_on": data}
+                best = {name: float(self._watch.best)}
+                self._notes = {"best": best, "best_on": _judged_on(trainer)}
         elif trainer.epochs % self.every == 0:
             self._notes = {}
         self._save(trainer)
@@ -101,7 +94,7 @@ class Checkpoint(Callback):
 
     def _on_settled(self, trainer: Trainer) -> None:
         # The best value was that of the weights in the file, so those must stay.
-        if self.keep == "latest" or (self._written and self._written.net == _digest_of(trainer)):
+        if self.keep == "latest" or (self._written and self._written[0] == _digest_of(trainer)):
             self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
@@ -109,7 +102,7 @@ class Checkpoint(Callback):
         if self._notes is None or not is_first_rank(trainer):
             return
         description, tensors = models.describe(trainer)
-        contents = Contents(_digest_of(trainer), repr(description | self._notes))
+        contents = _digest_of(trainer), repr(description | self._notes)
         if contents != self._written:
             self._write(trainer, description | self._notes, tensors)
             self._written = contents

@@ -72,10 +72,10 @@ class Augment(Fixed):
         return self._moved(plan, kept, source, spec, 1)
 
     def _wire_targets(
-        self, plan: NodePlan, loss_inputs: LossInputs, source: Shape, spec: Spec
+        self, plan: NodePlan, given: LossInputs, source: Shape, spec: Spec
     ) -> LossInputs:
         """`source` is the height and width of the targets, and `spec` is as they must end up."""
-        weights, mask, by_pixel = loss_inputs.weights, loss_inputs.mask, loss_inputs.by_pixel
+        weights, mask, by_pixel = given.weights, given.mask, given.by_pixel
         if any(self.shift) and not by_pixel:
             by_sample, weights = weights, plan.per_row(source[0] * source[1])
             if not by_sample.size:
@@ -84,16 +84,16 @@ class Augment(Fixed):
             sizes = source[0] * source[1], 1, plan.samples
             plan.forward(spread_forward.bind(weights, by_sample, *sizes))
             by_pixel = True
-        depth = 1 if loss_inputs.by_index else spec.depth
-        return loss_inputs._replace(
-            targets=self._moved(plan, loss_inputs.targets, source, spec, depth),
+        depth = 1 if given.by_index else spec.depth
+        return given._replace(
+            targets=self._moved(plan, given.targets, source, spec, depth),
             weights=self._moved(plan, weights, source, spec, 1) if by_pixel else weights,
             mask=self._moved(plan, mask, source, spec, spec.depth) if mask.size else mask,
             by_pixel=by_pixel,
         )
 
 
-def middles(data: Batch, signature: Signature) -> Batch:
+def center_crops(data: Batch, signature: Signature) -> Batch:
     """Return the data as inference takes it: of each image that training crops, its middle."""
     columns = {}
     for column, array in data.items():

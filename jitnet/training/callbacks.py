@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ from jitnet.runtime import Floats
 from jitnet.support import Configured
 from jitnet.support.arguments import choice, flag, function, real, whole
 from jitnet.training.history import EpochLogs
-from jitnet.training.learner import Learner, arrays_of
+from jitnet.training.learner import Learner, weight_views
 
 if TYPE_CHECKING:
     from jitnet.training.trainer import Trainer
@@ -171,8 +171,8 @@ class EarlyStopping(Callback):
         self.time_limit = None if time_limit is None else real(time_limit, "time_limit", least=0)
         self.restore_best = flag(restore_best, "restore_best")
         self._watch = Watch(monitor, mode, min_delta)
-        self.best_epoch: int | None = None  # an index into the history
-        self.reason: str | None = None  # "patience", "target" or "time_limit", if it stopped fit
+        self.best_epoch: int | None = None
+        self.reason: str | None = None
 
     @property
     def best(self) -> float:
@@ -184,7 +184,10 @@ class EarlyStopping(Callback):
 
     def _join(self, callbacks: list[Callback]) -> None:
         # A user's callback may thaw a frozen layer or write to it, after the best epoch.
-        self._copies_frozen = not all(map(_is_built_in, callbacks))
+        self._copies_frozen = any(
+            kind is EpochFunction or kind.__module__.split(".")[0] != "jitnet"
+            for kind in map(type, callbacks)
+        )
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
         self._watch = Watch(self.monitor, self.mode, self.min_delta)
@@ -209,7 +212,7 @@ class EarlyStopping(Callback):
 
     def on_fit_end(self, trainer: "Trainer") -> None:
         if self._best_arrays is not None:
-            for name, array in arrays_of(trainer.net, frozen_too=True).items():
+            for name, array in weight_views(trainer.net, frozen_too=True).items():
                 if name in self._best_arrays:
                     array[:] = self._best_arrays[name]
         self._best_arrays, self._is_running = None, False
@@ -218,13 +221,16 @@ class EarlyStopping(Callback):
         return self._watch.state() | {"arrays": self._best_arrays} if self._is_running else None
 
     def _resume(self, trainer: "Trainer", state: State) -> None:
-        if (state["arrays"] is not None) == self.restore_best and self._watch.resume(state):
-            if self.restore_best:  # what has been thawed since is still as in the best epoch
-                self._best_arrays = self._copy_of(trainer.net, state["arrays"]) | state["arrays"]
+        arrays = state["arrays"]
+        if (arrays is not None) == self.restore_best and self._watch.resume(state):
+            if self.restore_best:
+                # What has been thawed since is still as in the best epoch. The Trainer must have
+                # that too, in case this fit is interrupted before its first epoch ends.
+                self._best_arrays = state["arrays"] = self._copy_of(trainer.net, arrays) | arrays
             self._stop_if_stalled(trainer)
 
     def _copy_of(self, net: Net, but: Container[int | str] = ()) -> dict[int | str, Floats]:
-        arrays = arrays_of(net, frozen_too=self._copies_frozen)
+        arrays = weight_views(net, frozen_too=self._copies_frozen)
         return {name: array.copy() for name, array in arrays.items() if name not in but}
 
     def _stop_if_stalled(self, trainer: "Trainer") -> None:
@@ -266,14 +272,14 @@ class ReduceOnPlateau(Callback):
         self._watch = Watch(monitor, mode, min_delta)
 
     def on_fit_begin(self, trainer: "Trainer") -> None:
-        self._rate(trainer)
+        _plain_rate(trainer)
         earlier, self._watch = self._watch, Watch(self.monitor, self.mode, self.min_delta)
         if trainer.epochs:  # a later call goes on, but another trainer's best means nothing
             self._watch.resume(earlier.state())
 
     def on_epoch_end(self, trainer: "Trainer", logs: Logs) -> None:
         if not self._watch.improves(logs) and self._watch.epochs_since_best >= self.patience:
-            lr, self._watch.epochs_since_best = self._rate(trainer), 0
+            lr, self._watch.epochs_since_best = _plain_rate(trainer), 0
             trainer.optimizer.lr = max(lr * self.factor, min(self.min_lr, lr))
 
     def _state(self) -> State:
@@ -282,13 +288,11 @@ class ReduceOnPlateau(Callback):
     def _resume(self, trainer: "Trainer", state: State) -> None:
         self._watch.resume(state)
 
-    @staticmethod
-    def _rate(trainer: "Trainer") -> float:
-        if callable(trainer.optimizer.lr):
-            raise ValueError(
-                "ReduceOnPlateau needs a learning rate that is a number, not a schedule."
-            )
-        return trainer.optimizer.lr
+
+def _plain_rate(trainer: "Trainer") -> float:
+    if callable(trainer.optimizer.lr):
+        raise ValueError("ReduceOnPlateau needs a learning rate that is a number, not a schedule.")
+    return trainer.optimizer.lr
 
 
 class CSVLogger(Callback):
@@ -373,12 +377,10 @@ def as_callbacks(callbacks: Any) -> list[Callback]:
     if isinstance(callbacks, Callback) or callable(callbacks):
         callbacks = [callbacks]
     checked = []
-    for number, callback in enumerate(callbacks or ()):
-        if isinstance(callback, type) or not (isinstance(callback, Callback) or callable(callback)):
-            raise TypeError(
-                f"callback {number} must be a Callback or a function, got {callback!r}."
-            )
-        checked.append(callback if isinstance(callback, Callback) else EpochFunction(callback))
+    for number, each in enumerate(callbacks or ()):
+        if isinstance(each, type) or not (isinstance(each, Callback) or callable(each)):
+            raise TypeError(f"callback {number} must be a Callback or a function, got {each!r}.")
+        checked.append(each if isinstance(each, Callback) else EpochFunction(each))
     return checked
 
 
@@ -397,7 +399,7 @@ class CallbackList:
         waiting = [each for each in callbacks[:last] if each._saves_trainer]
         early = [each for each in callbacks[: last + 1] if not any(each is w for w in waiting)]
         self._callbacks = [*early, *waiting, *callbacks[last + 1 :]]
-        self.of_steps = [each for each in self._callbacks if _overrides(each, "on_step_end")]
+        self.per_step = [each for each in self._callbacks if _overrides(each, "on_step_end")]
 
     def begin_fit(self, fingerprint: Callable[[], str]) -> None:
         """`fingerprint` tells which data is scored. A best value on other data means nothing."""
@@ -413,39 +415,34 @@ class CallbackList:
                 callback._resume(self._trainer, states[name])
 
     def judge_weights_by(self, name: str, default: str) -> bool:
+        """Tell whether any keeps the weights of the epoch in which this logged value was best."""
         return any(each._judges_weights_by(default) == name for each in self._callbacks)
 
     def end_run(self, score: float) -> None:
-        """A run is one step if any callback is `of_steps`, and `score` is then that step's."""
-        for callback in self.of_steps:
+        """A run is one step if any callback is `per_step`, and `score` is then that step's."""
+        for callback in self.per_step:
             callback.on_step_end(self._trainer, score)
         for callback in self._callbacks:
             callback._on_run_end(self._trainer)
 
     def end_epoch(self, logs: Logs) -> None:
-        def tell(callback: Callback) -> None:
+        for callback in self._in_turn():
             callback.on_epoch_end(self._trainer, logs)
             self._learner.history._amend_epoch(logs)
 
-        self._tell_all(tell)
-
     def end_fit(self) -> None:
-        self._tell_all(lambda callback: callback.on_fit_end(self._trainer))
+        for callback in self._in_turn():
+            callback.on_fit_end(self._trainer)
 
-    def _tell_all(self, tell: Callable[[Callback], None]) -> None:
+    def _in_turn(self) -> Iterator[Callback]:
+        """Yield each callback, and once it has had its turn, give its state to the Trainer."""
         for callback in self._callbacks:
-            tell(callback)
+            yield callback
             for name, each in self._with_state.items():
                 if each is callback:
                     self._learner.callback_states[name] = callback._state()
         for callback in self._callbacks[:-1]:  # nothing has changed since the last had its turn
             callback._on_settled(self._trainer)
-
-
-def _is_built_in(callback: Callback) -> bool:
-    return (
-        type(callback).__module__.split(".")[0] == "jitnet" and type(callback) is not EpochFunction
-    )
 
 
 def _overrides(callback: Callback, method: str) -> bool:

@@ -1,8 +1,8 @@
 """One call of `Trainer.fit`.
 
-`on_arrays` or `on_batches` checks the data, and lets the net learn its columns and scales. `_train`
-then goes through the epochs. In each, the Learner takes runs of steps, between which the callbacks
-have their turn. `_end_epoch` validates, and adds to the history.
+`train_on_arrays` or `train_on_batches` checks the data, and lets the net learn its columns and
+scales. `_train` then goes through the epochs. In each, the Learner takes runs of steps, between
+which the callbacks have their turn. `_end_epoch` validates, and adds to the history.
 """
 
 import functools
@@ -21,10 +21,10 @@ from jitnet.net.scaling import learn_standardization, require_precision
 from jitnet.net.scoring import Scores
 from jitnet.runtime import Doubles, Ints, ceil_div
 from jitnet.support import blaming
-from jitnet.training.augment import middles
+from jitnet.training.augment import center_crops
 from jitnet.training.callbacks import Callback, CallbackList
 from jitnet.training.history import EpochLogs, History, Progress, progress_bar
-from jitnet.training.holdout import Split, early_split_of, split_of
+from jitnet.training.holdout import Split, legacy_split_of, split_of
 from jitnet.training.iterables import KeptBatches, copies_of, read_ahead
 from jitnet.training.learner import Learner
 from jitnet.training.validation import Validation, logs_of, losses_of, require_distinct_logs
@@ -53,19 +53,13 @@ class Fit:
         self.epoch, self.rows_done = 0, 0  # the epochs of this fit, and the rows of this epoch
         self.sums = np.zeros((2, len(self.net._signature.scored)))  # each head's loss, and count
 
-    def on_arrays(
-        self,
-        x: object,
-        y: object,
-        sample_weight: object,
-        mask: object,
-        class_weight: object,
-        validation: object,
-        shuffle: bool,
+    def train_on_arrays(
+        self, arrays: tuple[Any, ...], class_weight: object, validation: object, shuffle: bool
     ) -> None:
+        """`arrays` are x, y, the sample weights and the mask."""
         net, learner = self.net, self.learner
-        signature = learned_from(net._signature, x, y, learner.source_shape)
-        checked = functools.partial(learner.checked, x, y, sample_weight, mask, signature=signature)
+        signature = learned_from(net._signature, arrays[0], arrays[1], learner.source_shape)
+        checked = functools.partial(learner.checked, *arrays, signature=signature)
         if isinstance(validation, Real):
             data = checked()
             kept, held_out = self._split(data, validation, shuffle)
@@ -76,19 +70,19 @@ class Fit:
         else:
             data = checked(class_weight)
         self._check_arrays(data, shuffle)
-        self._check_validation(validation, signature)
+        self._set_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
         if signature != net._signature:
             net._adopt(signature)
         if net._unscaled:
             net._scale_outputs(self._target_scales([data]))
-        samples = middles(data, signature) if learner.source_shape else data
+        samples = center_crops(data, signature) if learner.source_shape else data
         learn_standardization(net._graph, samples.inputs())
         self.kept_batches.batches = [data]
         steps = self.epochs * ceil_div(data.rows, learner.settings.batch_size)
         self._train(lambda: self._epoch_on_arrays(data, self._order(data.rows, shuffle)), steps)
 
-    def on_batches(self, batches: Any, class_weight: object, validation: object) -> None:
+    def train_on_batches(self, batches: Any, class_weight: object, validation: object) -> None:
         net = self.net
         if not is_batches(batches):
             raise TypeError("fit needs y as well, unless x is an iterable of (x, y) batches.")
@@ -101,14 +95,14 @@ class Fit:
             raise ValueError("class_weight can be balanced only for arrays; give the weights.")
         if isinstance(validation, Real):
             raise ValueError("validation can be a fraction only of arrays; give its own batches.")
-        self._check_validation(validation, net._signature)
+        self._set_validation(validation, net._signature)
         if net._unscaled:  # the first batches stand for all
             first = list(itertools.islice(copies_of(batches), SCALING_BATCHES))
             batches = itertools.chain(first, batches) if isinstance(batches, Iterator) else batches
-            net._scale_outputs(
-                self._target_scales(self._checked_batches(first, class_weight, validation))
-            )
+            sample = self._checked_batches(first, class_weight, validation)
+            net._scale_outputs(self._target_scales(sample))
         default = "loss" if validation is None else "val_loss"
+        # To choose the best weights by their training loss, some batches are kept to measure it on.
         keeps = self.callbacks.judge_weights_by("loss", default)
 
         def checked(ready: Iterator[tuple[Any, ...]]) -> Iterator[Batch]:
@@ -127,9 +121,8 @@ class Fit:
                     "generator that has been used up."
                 )
 
-        self._train(
-            epoch, self.epochs * len(batches) if isinstance(batches, list | tuple) else None
-        )
+        steps = self.epochs * len(batches) if isinstance(batches, list | tuple) else None
+        self._train(epoch, steps)
 
     # Before the first step
 
@@ -158,20 +151,20 @@ class Fit:
         net = self.net
         require_precision(net, x, y)
         if (signature := with_columns_of(net._signature, x, y)) != net._signature:
-            self._check_validation(validation, signature)  # its frames must have these columns too
+            self._set_validation(validation, signature)  # its frames must have these columns too
             net._adopt(signature)
 
     def _split(self, data: Batch, fraction: Real, shuffle: bool) -> Split:
-        if self.learner.has_early_rules:
-            return early_split_of(data, fraction, shuffle, self.net.seed)
+        if self.learner.has_legacy_rules:
+            return legacy_split_of(data, fraction, shuffle, self.net.seed)
         return split_of(data, fraction, shuffle)
 
-    def _check_validation(self, given: Any, signature: Signature) -> None:
+    def _set_validation(self, given: Any, signature: Signature) -> None:
         def checked(*parts: object) -> Batch:
-            return middles(self.learner.checked(*parts, signature=signature), signature)
+            return center_crops(self.learner.checked(*parts, signature=signature), signature)
 
         if given is not None:
-            data = middles(given, signature) if isinstance(given, Batch) else given
+            data = center_crops(given, signature) if isinstance(given, Batch) else given
             self.validation = Validation(data, checked, signature, self.metrics)
 
     # The loop
@@ -190,9 +183,8 @@ class Fit:
         """Tell which data the callbacks judge the net on. Batches from an iterable pass as one."""
         if self.validation:
             return self.validation.fingerprint
-        return (
-            self.kept_batches.batches[0].fingerprint() if self.kept_batches.batches else "batches"
-        )
+        kept = self.kept_batches.batches
+        return kept[0].fingerprint() if kept else "batches"
 
     def _goes_on(self) -> bool:
         return self.epoch < self.epochs and not self.learner.is_stopping
@@ -214,11 +206,10 @@ class Fit:
                     columns[size] = data.columns_for(size)
                 # Asked for anew, since callbacks may change the settings.
                 program = learner.program_for(columns[size], size, size)
-                most = 1 if self.callbacks.of_steps else left // size
+                most = 1 if self.callbacks.per_step else left // size
                 report = functools.partial(self._add_results, size)
-                self.callbacks.end_run(
-                    learner.run(program, block, block_order, start, most, report)
-                )
+                score = learner.run(program, block, block_order, start, most, report)
+                self.callbacks.end_run(score)
                 if learner.is_stopping:
                     return
 
@@ -261,7 +252,7 @@ class Fit:
         signature = self.net._signature
         if not self.kept_batches.batches:  # this rank has had none
             return self._epoch_scores().loss
-        batches = (middles(data, signature) for data in self.kept_batches.batches)
+        batches = (center_crops(data, signature) for data in self.kept_batches.batches)
         return Scores(signature.heads).add(self.net._inference, batches).loss
 
     def _validate(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ from numbers import Real
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from jitnet.data import Array, Batch, Column, Samples
@@ -18,6 +19,7 @@ from jitnet.support import arguments
 from jitnet.support.ragged import Ragged, covered
 
 Flags: TypeAlias = NDArray[np.bool_]
+Split: TypeAlias = tuple[Ints | slice, Ints | slice]  # the rows to train on, and to hold out
 Reader: TypeAlias = Callable[[Ints, Ints], Array]  # gives a table of these rows and columns
 
 QUEUE_SEED = 0x686F6C64  # not one from which a user may have drawn the data
@@ -37,17 +39,12 @@ class Overlaps(NamedTuple):
     horizon: int | None  # how many rows later a row's target becomes an input, if it is seen to
 
 
-class Split(NamedTuple):
-    training: Ints | slice
-    held_out: Ints | slice
-
-
 def split_of(data: Batch, fraction: float | Real, shuffle: bool) -> Split:
     count = _count(data.rows, fraction)
     if overlaps := overlaps_of(data):
         return _by_time(overlaps, data.rows, count)
     if not shuffle:
-        return _last(count)
+        return slice(-count), slice(-count, None)
     if are_shuffled_windows(data):
         raise ValueError(
             f"validation={fraction}: the rows of x are overlapping windows, but not in the order "
@@ -57,11 +54,11 @@ def split_of(data: Batch, fraction: float | Real, shuffle: bool) -> Split:
     return _cut(_stratified(_classes(data), count), count)
 
 
-def early_split_of(data: Batch, fraction: float | Real, shuffle: bool, seed: int) -> Split:
+def legacy_split_of(data: Batch, fraction: float | Real, shuffle: bool, seed: int) -> Split:
     """A run from the first two releases has trained on all rows but these."""
     count = _count(data.rows, fraction)
     order = np.random.default_rng([seed, 2]).permutation(data.rows)
-    return _cut(order, count) if shuffle else _last(count)
+    return _cut(order, count) if shuffle else (slice(-count), slice(-count, None))
 
 
 def _count(rows: int, fraction: float | Real) -> int:
@@ -71,12 +68,8 @@ def _count(rows: int, fraction: float | Real) -> int:
     return count
 
 
-def _last(count: int) -> Split:
-    return Split(slice(-count), slice(-count, None))
-
-
 def _cut(order: Ints, count: int) -> Split:
-    return Split(np.sort(order[count:]), np.sort(order[:count]))
+    return np.sort(order[count:]), np.sort(order[:count])
 
 
 def _queue(size: int) -> Doubles:
@@ -98,14 +91,14 @@ def _by_time(overlaps: Overlaps, rows: int, count: int) -> Split:
                 f"steps with the {gap} before them, so none is left to train on. Give a longer "
                 "series, shorter windows, a smaller fraction, or validation=(x, y)."
             )
-        return Split(slice(int(trained[0])), slice(-count, None))
+        return slice(int(trained[0])), slice(-count, None)
     if 4 * trained.sum() < rows - count:  # the gaps would take nearly all, so hold out whole series
         order = np.argsort(_queue(len(starts)))
         chosen = order[: abs(lengths[order].cumsum()[:-1] - count).argmin() + 1]
         held = lengths * np.isin(np.arange(len(starts)), chosen)
         trained = lengths - held
     trained, held = trained.astype(np.int64), held.astype(np.int64)
-    return Split(covered(starts, trained), covered(starts + lengths - held, held))
+    return covered(starts, trained), covered(starts + lengths - held, held)
 
 
 def _stratified(classes: Ints, count: int) -> Ints:
@@ -206,7 +199,7 @@ class Repeats(NamedTuple):
 
 def overlaps_of(data: Batch) -> Overlaps | None:
     """Return how the rows overlap, if they are windows in the order of time."""
-    arrays = [(column.role, flat) for column, flat in _flat_rows_of(data, "x", "y", "labels")]
+    arrays = list(_flat_rows_of(data, "x", "y", "labels"))
     found = [(role, flat, each) for role, flat in arrays if (each := _repeats_in(flat))]
     if not found:
         return None
@@ -227,11 +220,11 @@ def are_shuffled_windows(data: Batch) -> bool:
     return any(_goes_on_elsewhere(flat) for _, flat in _flat_rows_of(data, "x"))
 
 
-def _flat_rows_of(data: Batch, *roles: str) -> Iterator[tuple[Column, FlatRows]]:
+def _flat_rows_of(data: Batch, *roles: str) -> Iterator[tuple[str, FlatRows]]:
     for column, samples in data.items():
         is_colour_image = len(column.shape) == 3 and min(column.shape) > 1
         if column.role in roles and column.width and not (column.is_sparse or is_colour_image):
-            yield column, FlatRows(column, samples)
+            yield column.role, FlatRows(column, samples)
 
 
 def _rises(before: Array, after: Array) -> Array:
@@ -386,9 +379,7 @@ def _goes_on_elsewhere(flat: FlatRows) -> bool:
         return False
     sample, columns = _sample(flat.rows), np.arange(width)
     rows = flat.values(sample, columns)
-    runs = np.lib.stride_tricks.sliding_window_view(rows, run, axis=1)[:, 1 : width // 2 + 1][
-        :, :512
-    ]
+    runs = sliding_window_view(rows, run, axis=1)[:, 1 : 1 + min(width // 2, 512)]
     # Zeros and padding are found anywhere, so a run must have changes in it.
     owners, shifts = np.nonzero((runs[..., 1:] != runs[..., :-1]).sum(axis=2) >= run // 2)
     if len(np.unique(owners)) < LEAST_SHARE * len(sample):
@@ -408,11 +399,10 @@ def _goes_on_elsewhere(flat: FlatRows) -> bool:
     is_found = (keys[places] == wanted) & (others != sample[owners])
     owners, firsts = np.unique(owners[is_found], return_index=True)
     shifts, others = shifts[is_found][firsts] + 1, others[is_found][firsts]
+    found = zip(rows[owners], flat.values(others, columns), shifts, strict=True)
     going_on = sum(
         len(np.unique(own[shift:])) > 6 and np.array_equal(own[shift:], other[:-shift])
-        for own, other, shift in zip(
-            rows[owners], flat.values(others, columns), shifts, strict=True
-        )
+        for own, other, shift in found
     )
     return bool(going_on >= LEAST_SHARE * len(sample))
 

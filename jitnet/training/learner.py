@@ -30,8 +30,8 @@ Report = Callable[[Doubles], None]  # is given each step's row of `OptimizerStat
 
 
 @dataclass
-class Settings:
-    """Those of a step. `Trainer` explains and checks them."""
+class StepSettings:
+    """`Trainer` explains and checks them."""
 
     batch_size: int = 32
     l1: float = 0.0
@@ -55,7 +55,7 @@ class Settings:
         )
 
 
-def arrays_of(net: Net, frozen_too: bool) -> dict[int | str, Floats]:
+def weight_views(net: Net, frozen_too: bool) -> dict[int | str, Floats]:
     """Return views of a net's running statistics, and of its parameters by their array's number."""
     parameters = net._parameters
     arrays: dict[int | str, Floats] = {"state": parameters.state}
@@ -73,7 +73,7 @@ class Learner:
     """
 
     def __init__(self, net: Net, optimizer: Optimizer) -> None:
-        self.net, self.optimizer, self.settings = net, optimizer, Settings()
+        self.net, self.optimizer, self.settings = net, optimizer, StepSettings()
         self.parameters, self.clock = net._parameters, new_clock(net.seed)
         heads = net._signature.scored
         weights = np.array([head.weight for head in heads.values()])
@@ -84,9 +84,10 @@ class Learner:
         self.judged_on: str | None = None
         # Training that the first two releases began goes on as it did: the net's seed picks the
         # rows to hold out, and what is masked still counts in the divisor.
-        self.has_early_rules = False
-        # The update itself saves what it overwrites.
+        self.has_legacy_rules = False
+        # Copies for undoing a run. The update itself saves the parameters and moments.
         self._saved = [(live, np.empty_like(live)) for live in (self.parameters.state, self.clock)]
+        # Arrays of parameters that no loss depends on are left alone by a step.
         nodes = scored_graph(net._graph, heads).steps
         reached = {id(owner) for _, node in nodes for owner in node.owners}
         arrays = enumerate(self.parameters.segments)
@@ -97,7 +98,7 @@ class Learner:
     def steps(self) -> int:
         return int(self.clock[STEP])
 
-    def progress(self) -> dict[str, Any]:
+    def resume_point(self) -> dict[str, Any]:
         """Return what `resume` needs, as plain data."""
         return {
             "steps": self.steps,
@@ -106,7 +107,7 @@ class Learner:
             "epochs": self.epochs,
             "callback_states": dict(self.callback_states),
             "judged_on": self.judged_on,
-            "early_rules": self.has_early_rules,
+            "early_rules": self.has_legacy_rules,
         }
 
     def resume(
@@ -119,10 +120,10 @@ class Learner:
         judged_on: str | None = None,
         early_rules: bool = True,
     ) -> None:
-        """Go on from some `progress`. The first two releases wrote none of the last three."""
+        """Go on from a `resume_point`. The first two releases wrote none of the last three."""
         self._forget_programs()
         self.state.resume(steps, missed_steps, moments)
-        self.epochs, self.has_early_rules = epochs, early_rules
+        self.epochs, self.has_legacy_rules = epochs, early_rules
         self.callback_states, self.judged_on = dict(callback_states or {}), judged_on
 
     # Data
@@ -137,7 +138,7 @@ class Learner:
         self.net._require_loss()
         signature = signature or self.net._signature
         batch = checked_batch(signature, *data, source_shape=self.source_shape)
-        if self.has_early_rules:
+        if self.has_legacy_rules:
             return batch_of({c: array for c, array in batch.items() if c.role != "kept"})
         return batch
 
@@ -148,7 +149,7 @@ class Learner:
         self._forget_programs()
 
     def _forget_programs(self) -> None:
-        self._followed_layers: object = None
+        self._followed_layers: object = None  # the settings as they were when last taken up
         self._followed_settings: object = None
         self._programs: Workspace[StepProgram] = Workspace()
         self._update_programs: Workspace[UpdateProgram] = Workspace()
@@ -156,10 +157,12 @@ class Learner:
     def program_for(
         self, columns: tuple[Column, ...], rows: int, own_rows: int, any_masked: bool = False
     ) -> StepProgram:
-        """Take up the settings as they are now, and return the program that suits them."""
+        """Return the program for a batch of `rows`, of which this process has `own_rows`."""
         self._follow_settings(rows, self._unreached)
+        settings = self.settings
+        options = settings.augment, bool(settings.clip_norm), settings.lazy, self._trainable
         # A plain tuple finds a StepKey too, and is made in a fraction of the time.
-        key = (rows, own_rows, columns, *self._options, not self.has_early_rules, any_masked)
+        key = (rows, own_rows, columns, *options, not self.has_legacy_rules, any_masked)
         return self._programs.kept.get(key) or self._programs.get(StepKey(*key), self._new_program)
 
     def _new_program(self, key: StepKey, block: MemoryBlock) -> StepProgram:
@@ -180,9 +183,8 @@ class Learner:
         numbers = rows, optimizer._hyper(), optimizer.weight_decay
         if (numbers, vars(settings)) != self._followed_settings:
             self._followed_settings = None
-            self.state.settings[:] = (*settings.adjustments(optimizer, rows), *optimizer._hyper())
-            trainable = tuple(layer[0] for layer in layers)
-            self._options = settings.augment, bool(settings.clip_norm), settings.lazy, trainable
+            self.state.constants[:] = (*settings.adjustments(optimizer, rows), *optimizer._hyper())
+            self._trainable = tuple(layer[0] for layer in layers)
             self._followed_settings = numbers, dict(vars(settings))
 
     def _follow_layers(self, left_alone: frozenset[int]) -> None:
@@ -193,7 +195,7 @@ class Learner:
         if not state.has_moments_for(learns):
             self._forget_programs()  # they know where the moments were
         if self.net._alert.listed is not None and not np.array_equal(learns, state.learns):
-            for each in state.stretches(~learns):  # no pass will overwrite an older gradient there
+            for each in state.bounds_of(~learns):  # no pass will overwrite an older gradient there
                 if (grads := self.parameters.grads[state.span(*each)]).any():
                     grads[:] = 0
         state.let_learn(learns)
@@ -230,7 +232,7 @@ class Learner:
         """Take one step from the net's gradient as it stands."""
         rows = self.settings.batch_size
         self._follow_settings(rows, left_alone=frozenset())
-        _, clips_norm, _, trainable = self._options
+        clips_norm, trainable = bool(self.settings.clip_norm), self._trainable
         program = self._update_programs.get(
             (rows, clips_norm, trainable),
             lambda *_: UpdateProgram(self.net._graph, self.state, rows, clips_norm),
@@ -263,7 +265,7 @@ class Learner:
                 self._begin_lazy_run(used_rows)
                 program.run(finite)
         except BaseException:
-            if program.update.is_tried and clock[TAKEN]:  # the step is whole, and it stays
+            if program.update.tries_first and clock[TAKEN]:  # the step is whole, and it stays
                 self.net._note_training()
             else:
                 self._undo(program)

@@ -22,7 +22,7 @@ from jitnet.runtime.clock import HALT, SEED
 from jitnet.runtime.native.words import address
 from jitnet.support.configured import without_addresses
 from jitnet.training.fit import Fit
-from jitnet.training.learner import Learner, Report, arrays_of
+from jitnet.training.learner import Learner, Report, weight_views
 from jitnet.training.ranks import Disagreement, Purpose, Ranks, ranks_of
 from jitnet.training.step_program import StepProgram
 from jitnet.training.validation import NO_VALIDATION, logs_of
@@ -35,19 +35,21 @@ RUN_OUT = -1  # in place of a number of rows, from a rank whose batches have end
 def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> None:
     """Refuse settings and `facts` that differ, and hand out rank 0's model if models do."""
     net = learner.net
-    settings = vars(learner.settings) | {"net": net, "classes": net.classes}
-    settings["optimizer"] = learner.optimizer
-    settings["loss weights"] = net.loss_weights
     tables = [each for each in net._wiring.inputs.values() if isinstance(each, Table)]
-    settings["tables' checksums"] = [table._checksum for table in tables]
-    gathers = [part for part in net._parts if isinstance(part, Gather)]
-    settings["indices' checksums"] = [digest(gather.indices) for gather in gathers]
-    settings["layer settings"] = learner.layer_settings()
+    settings = vars(learner.settings) | {
+        "net": net,
+        "classes": net.classes,
+        "optimizer": learner.optimizer,
+        "loss weights": net.loss_weights,
+        "tables' checksums": [table._checksum for table in tables],
+        "indices' checksums": [digest(p.indices) for p in net._parts if isinstance(p, Gather)],
+        "layer settings": learner.layer_settings(),
+    }
     texts = {name: without_addresses(repr(fact)) for name, fact in (settings | facts).items()}
     # A loop of steps would spend much of its time on checksums of weights that it leaves alone.
     is_routine = purpose is Purpose.CALLING_STEP and learner.steps > 0
-    arrays = arrays_of(net, frozen_too=not is_routine)
-    counts = net.seed, learner.steps, learner.epochs, learner.has_early_rules
+    arrays = weight_views(net, frozen_too=not is_routine)
+    counts = net.seed, learner.steps, learner.epochs, learner.has_legacy_rules
     digests = {name: digest(array) for name, array in arrays.items()}
     answers = ranks.exchange(purpose, (texts, counts, digests))
 
@@ -59,21 +61,21 @@ def agree(learner: Learner, ranks: Ranks, purpose: Purpose, **facts: object) -> 
                     f"and rank {rank} has {its_texts.get(name)}."
                 )
     if any(answer[1:] != answers[0][1:] for answer in answers):
-        for name, array in arrays_of(net, frozen_too=True).items():
+        for name, array in weight_views(net, frozen_too=True).items():
             if len({answer[2].get(name) for answer in answers}) > 1:
                 ranks.broadcast(array)
-        _hand_out_progress(learner, ranks, purpose)
+        _hand_out_resume_point(learner, ranks, purpose)
 
 
-def _hand_out_progress(learner: Learner, ranks: Ranks, purpose: Purpose) -> None:
-    net, progress = learner.net, learner.progress()
-    moments = progress.pop("moments")
-    offer = None if ranks.rank else (net.seed, moments.shape, progress)
-    seed, shape, progress = ranks.exchange(purpose, offer)[0]
+def _hand_out_resume_point(learner: Learner, ranks: Ranks, purpose: Purpose) -> None:
+    net, point = learner.net, learner.resume_point()
+    moments = point.pop("moments")
+    offer = None if ranks.rank else (net.seed, moments.shape, point)
+    seed, shape, point = ranks.exchange(purpose, offer)[0]
     if moments.shape != shape:
         moments = np.empty(shape, np.float32)
     ranks.broadcast(moments)
-    learner.resume(moments=moments, **progress)
+    learner.resume(moments=moments, **point)
     learner.clock[SEED] = seed
     net._restart(seed, net._tape.training_passes)
 
@@ -113,7 +115,7 @@ class SharedStepProgram(StepProgram):
                 if key.counts_anew(head)
             ]
         share, clock = np.float32(key.own_rows / key.rows), plan.clock
-        spans = [self.state.span(*each) for each in self.state.stretches(self.state.learns)]
+        spans = [self.state.span(*each) for each in self.state.bounds_of(self.state.learns)]
         state, ends = parameters.state, np.cumsum([span.stop - span.start for span in spans])
         message = np.zeros(ends[-1] + state.size + len(heads), np.float32)
         *pieces, state_change, loss = np.split(message, [*ends, -len(heads)])
@@ -215,7 +217,7 @@ class SharedFit(Fit):
     def __init__(self, ranks: Ranks, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.ranks = ranks
-        if ranks.rank != 0:
+        if ranks.rank:
             self.wants_progress = False
         self.facts: dict[str, object] = {"epochs": self.epochs, "x and y": "its own batches"}
         self.facts["metrics"] = self.metrics
@@ -253,14 +255,12 @@ class SharedFit(Fit):
         """Take runs of as many steps as every rank can afford."""
         learner, ranks = self.learner, self.ranks
         batch_size, in_place = learner.settings.batch_size, data.is_flat()
-        columns_for = cache(data.columns_for)
+        columns_for, has_runs = cache(data.columns_for), in_place and not self.callbacks.per_step
         while left := data.rows - self.rows_done:
             size = min(batch_size, left)
             own = shares(self.rows_done, self.rows_done + size, ranks.size)[ranks.rank]
             program = learner.program_for(columns_for(size), size, own.stop - own.start)
-            most = (
-                program.affordable(left // size) if in_place and not self.callbacks.of_steps else 1
-            )
+            most = program.affordable(left // size) if has_runs else 1
             mosts, stopping = ranks.roll_call(Purpose.TAKING_A_STEP, most, learner.is_stopping)
             if stopping.any() and self.rows_done:
                 return
@@ -269,9 +269,8 @@ class SharedFit(Fit):
             if not in_place:
                 source = data.take(order[own] if order.size else own).flat(), order[:0], 0
             report, first_row = partial(self._add_results, size), own.start - self.rows_done
-            self.callbacks.end_run(
-                learner.run(program, *source, int(mosts.min()), report, first_row)
-            )
+            score = learner.run(program, *source, int(mosts.min()), report, first_row)
+            self.callbacks.end_run(score)
 
     def _epoch_on_batches(self, batches: Iterator[Batch]) -> None:
         """Step until every rank's batches have ended, or any rank has been told to stop."""

@@ -6,13 +6,12 @@ has left, or has called something else, is noticed at once. Any other fault abor
 
 import atexit
 import enum
-import math
 import os
 import socket
 import sys
 import time
 import traceback
-from types import TracebackType
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -120,9 +119,7 @@ class Ranks:
     def _abort_on_uncaught_errors(self) -> None:
         report = sys.excepthook
 
-        def hook(
-            kind: type[BaseException], error: BaseException, trace: TracebackType | None
-        ) -> None:
+        def hook(kind: type[BaseException], error: BaseException, trace: Any) -> None:
             report(kind, error, trace)
             if self._is_live():
                 self._abort(f"{kind.__name__}: {error}")
@@ -164,13 +161,10 @@ class Ranks:
 
 def _patience() -> float:
     text = os.environ.get(PATIENCE_VARIABLE) or DEFAULT_PATIENCE
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds > 0:
-        raise ValueError(f"{PATIENCE_VARIABLE} must be a positive number of seconds, got {text!r}.")
-    return seconds
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise ValueError(f"{PATIENCE_VARIABLE} must be a positive number of seconds, got {text!r}.")
 
 
 _known: list[Ranks] = []

@@ -7,15 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jitnet.data import Column, Head
-from jitnet.engine import (
-    TRAINING,
-    Action,
-    MemoryBlock,
-    Plan,
-    Program,
-    Signal,
-    costs_of,
-)
+from jitnet.engine import TRAINING, Action, MemoryBlock, Plan, Program, Signal, costs_of
 from jitnet.engine.cuts import Cuts
 from jitnet.engine.lowering import lazy_tables_of
 from jitnet.engine.plan import LazyTable
@@ -28,12 +20,12 @@ from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
 from jitnet.training.augment import Augment
-from jitnet.training.update import MOST_STEPS, LazyRows, OptimizerState, Update
+from jitnet.training.update import LONGEST_RUN, LazyRows, OptimizerState, Update
 
 RUN_SECONDS = 0.1  # how long Python, and with it Ctrl-C and the progress bar, may have to wait
 USUAL_STEPS = 16  # of a sequence, for what must not depend on the data
 
-Counter: TypeAlias = Callable[[Ints, Ints], Action]
+CountAdder: TypeAlias = Callable[[Ints, Ints], Action]
 
 
 class StepKey(NamedTuple):
@@ -74,7 +66,7 @@ class TrainingFeed(Feed):
     """
 
     def __init__(
-        self, plan: Plan, key: StepKey, heads: Mapping[str, Head], counter: Counter | None
+        self, plan: Plan, key: StepKey, heads: Mapping[str, Head], counter: CountAdder | None
     ) -> None:
         super().__init__(plan, key.columns)
         self._key, self._heads, self._counter = key, heads, counter
@@ -108,14 +100,12 @@ class TrainingFeed(Feed):
             plan.forward(self._counter(own, self._count_of[name]))
 
     def loss_inputs(self, name: str, head: Head) -> LossInputs:
-        loss_inputs, augment = super().loss_inputs(name, head), self._key.augment
+        given, augment = super().loss_inputs(name, head), self._key.augment
         if augment and (source := self._source_of_targets(name, head)):
-            loss_inputs = augment._wire_targets(
-                self._plan, loss_inputs, source, Spec(head.target_shape)
-            )
+            given = augment._wire_targets(self._plan, given, source, Spec(head.target_shape))
         if self._key.counts_anew(head):
-            loss_inputs = loss_inputs._replace(divisor=(self._count_of[name], self._key.rows))
-        return loss_inputs
+            given = given._replace(divisor=(self._count_of[name], self._key.rows))
+        return given
 
     def _source_of_targets(self, name: str, head: Head) -> Shape:
         """Return the height and width of targets as they are given, if they are images."""
@@ -132,7 +122,7 @@ class StepProgram:
         state: OptimizerState,
         key: StepKey,
         block: MemoryBlock,
-        counter: Counter | None = None,
+        counter: CountAdder | None = None,
     ) -> None:
         self.model, self.state, self.key = model, state, key
         self.seconds: float | None = None  # what one step took, when last timed
@@ -141,10 +131,8 @@ class StepProgram:
         tables = self._lazy_tables(plan) if key.lazy else {}
         gradient, losses = self._gradient(plan)
         lazy_rows = [LazyRows(state, *table, plan.node()) for table in tables.items()]
-        self.update, cuts = (
-            Update(state, lazy_rows, may_try=True),
-            _update_cuts(model.graph, key.rows),
-        )
+        self.update = Update(state, lazy_rows, may_try=True)
+        cuts = _update_cuts(model.graph, key.rows)
         update = self.update.actions(cuts, key.clips_norm, losses, feed.counts, key.rows)
         program = Program([*gradient, *update], plan, block)
         self.own_floats, self.is_compiled = program.own_floats, program.is_compiled
@@ -153,9 +141,9 @@ class StepProgram:
 
     def affordable(self, most: int) -> int:
         """Return how many steps, up to `most`, to take in one run."""
-        if self.update.is_tried:  # its earlier steps could not be undone and taken again
+        if self.update.tries_first:  # its earlier steps could not be undone and taken again
             return 1
-        return max(min(most, MOST_STEPS, int(RUN_SECONDS / (self.seconds or np.inf))), 1)
+        return max(min(most, LONGEST_RUN, int(RUN_SECONDS / (self.seconds or np.inf))), 1)
 
     def run_length(self, most: int) -> int:
         return self.affordable(most) if self.is_compiled else 1
@@ -186,11 +174,11 @@ class UpdateProgram:
         self.seconds: float | None = None
         self.update = Update(state, (), may_try=False)  # Ctrl-C could come between its passes
         counts, cuts = np.zeros(state.loss_weights.size, np.int64), _update_cuts(graph, rows)
-        self._run = PlainRun(self.update.actions(cuts, clips_norm, NOTHING, counts, rows))
+        self._passes = PlainRun(self.update.actions(cuts, clips_norm, NOTHING, counts, rows))
 
     def run(self, count: int) -> None:
         for _ in range(count):
-            self._run()
+            self.update.run_whole(self._passes)
 
     def release(self) -> None:
         """It has been given no data."""

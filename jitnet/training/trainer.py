@@ -21,7 +21,7 @@ from jitnet.training.augment import Augment
 from jitnet.training.callbacks import Callback, as_callbacks
 from jitnet.training.fit import Fit
 from jitnet.training.history import History
-from jitnet.training.learner import Learner, Settings
+from jitnet.training.learner import Learner, StepSettings
 from jitnet.training.optimizers import Optimizer
 from jitnet.training.validation import as_metrics
 
@@ -50,7 +50,7 @@ class Setting(Generic[T]):
         self.name = name
 
     def __get__(self, trainer: "Trainer | None", owner: type) -> T:
-        return getattr(trainer._learner.settings, self.name) if trainer else self  # type: ignore[return-value]
+        return self if trainer is None else getattr(trainer._learner.settings, self.name)  # type: ignore[return-value]
 
     def __set__(self, trainer: "Trainer", value: T) -> None:
         setattr(trainer._learner.settings, self.name, self.check(value, self.name))
@@ -129,7 +129,7 @@ class Trainer(Guarded):
             raise TypeError(f"Trainer takes a Net, got {type(net).__name__}.")
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be one such as jn.Adam(lr=1e-3), got {optimizer!r}.")
-        self._learner, self._shortcut = Learner(net, optimizer), Shortcut(net)
+        self._learner, self._fast_path = Learner(net, optimizer), FastPath(net)
         self.batch_size, self.l1, self.l2, self.convention = batch_size, l1, l2, convention
         self.clip_norm, self.clip_value, self.augment = clip_norm, clip_value, augment
         self.lazy, self.comm = lazy, comm
@@ -138,17 +138,17 @@ class Trainer(Guarded):
         """Return all that a file or a pickle holds of it, as plain data and public objects."""
         learner = self._learner
         given = {"net": self.net, "optimizer": self.optimizer, **vars(learner.settings)}
-        return given | learner.progress()
+        return given | learner.resume_point()
 
     def _restore(self, description: Mapping[str, Any]) -> None:
         """Become the Trainer of a description, and take its moments for its own."""
-        progress, names = dict(description), ("net", "optimizer", *vars(Settings()))
-        Trainer.__init__(self, **{name: progress.pop(name) for name in names if name in progress})
-        self._learner.resume(**progress)
+        point, names = dict(description), ("net", "optimizer", *vars(StepSettings()))
+        Trainer.__init__(self, **{name: point.pop(name) for name in names if name in point})
+        self._learner.resume(**point)
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep its history and a subclass's attributes too, but no communicator."""
-        made = "_learner", "_shortcut", "_comm", "_ranks"
+        made = "_learner", "_fast_path", "_comm", "_ranks"
         added = {name: value for name, value in vars(self).items() if name not in made}
         return added | {"history": self.history, pickles.DESCRIPTION: self._description()}
 
@@ -191,7 +191,7 @@ class Trainer(Guarded):
     @comm.setter
     def comm(self, comm: Any) -> None:
         if comm is not None or self._comm is not None:
-            with self._free_lock():
+            with self._training_lock():
                 self._ranks, self._comm = _mpi().join(self._learner, comm), comm
 
     @property
@@ -246,7 +246,7 @@ class Trainer(Guarded):
         ['loss', 'val_loss', 'val_r2', 'lr']
         """
         new_fit = partial(_mpi().SharedFit, self._ranks) if self._ranks else Fit
-        with self._ranks or contextlib.nullcontext(), self._free_lock():
+        with self._ranks or contextlib.nullcontext(), self._training_lock():
             self.net._require_loss()
             self.net._begin_training()
             epochs = arguments.whole(epochs, "epochs", least=0)
@@ -254,11 +254,12 @@ class Trainer(Guarded):
             fit = new_fit(self, self._learner, epochs, as_callbacks(callbacks), progress, names)
             if y is not None or is_data_without_targets(self.net._signature, x):
                 require_precision(self.net, x, y)
-                fit.on_arrays(x, y, sample_weight, mask, class_weight, validation, bool(shuffle))
+                arrays = x, y, sample_weight, mask
+                fit.train_on_arrays(arrays, class_weight, validation, bool(shuffle))
             elif sample_weight is not None or mask is not None:
                 raise ValueError("Without y, sample_weight and mask belong in each batch.")
             else:
-                fit.on_batches(x, class_weight, validation)
+                fit.train_on_batches(x, class_weight, validation)
         return self.history
 
     def step(self, x: Any, y: Any, *, sample_weight: Any = None, mask: Any = None) -> float:
@@ -271,18 +272,18 @@ class Trainer(Guarded):
         >>> [trainer.step([[1]], [2]) for _ in range(3)]
         [4.0, 1.0, 0.25]
         """
-        learner, shortcut = self._learner, self._shortcut
+        learner, fast_path = self._learner, self._fast_path
         if self._ranks:
-            with self._ranks, self._free_lock():
+            with self._ranks, self._training_lock():
                 self.net._begin_training()
                 return float(_mpi().step(learner, self._ranks, x, y, sample_weight, mask))
-        with self._free_lock():
+        with self._training_lock():
             learner.net._begin_training()
             plain = sample_weight is None and mask is None and learner.settings.augment is None
-            if plain and shortcut.admits(x, y):
+            if plain and fast_path.admits(x, y):
                 try:
                     rows = len(x)
-                    return learner.step(learner.program_for(shortcut.columns, rows, rows), (x, y))
+                    return learner.step(learner.program_for(fast_path.columns, rows, rows), (x, y))
                 except DivergenceError:
                     pass  # Nothing has changed. The long way tells bad data from divergence.
             batch, net = learner.checked(x, y, sample_weight, mask), learner.net
@@ -291,7 +292,7 @@ class Trainer(Guarded):
                 net._adopt(with_columns_of(net._signature, x, y))
             program = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
             if plain and program.is_compiled:  # a user's layer must never see a NaN
-                shortcut.remember(x, y, batch)
+                fast_path.remember(x, y, batch)
             return learner.step(program, batch.arrays)
 
     def apply_gradients(self) -> None:
@@ -306,7 +307,7 @@ class Trainer(Guarded):
         >>> print(net.params)
         [0.5 1.5]
         """
-        with self._ranks or contextlib.nullcontext(), self._free_lock():
+        with self._ranks or contextlib.nullcontext(), self._training_lock():
             if self.lazy:
                 raise ValueError(
                     "apply_gradients has no batch to tell it which rows a lazy step should update. "
@@ -321,7 +322,7 @@ class Trainer(Guarded):
         """Have the running `fit` close its epoch and return. For callbacks and other threads."""
         self._learner.is_stopping = True
 
-    def _free_lock(self) -> threading.Lock:
+    def _training_lock(self) -> threading.Lock:
         """Return the net's lock. Used directly by `with`, no Ctrl-C can leave it held."""
         lock = self._learner.net._training_lock
         if lock.locked():
@@ -329,7 +330,7 @@ class Trainer(Guarded):
         return lock
 
 
-class Shortcut:
+class FastPath:
     """Lets through arrays of the same types and sample shapes as some that passed every check.
 
     In a loop over `step`, checking a small batch would rival training on it. Only these arrays'

@@ -5,7 +5,7 @@ frozen later. The gradient of an array that never learns is never written, and s
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +24,11 @@ from jitnet.weights.memory import require_memory
 
 Flags = NDArray[np.bool_]  # one for each array of parameters
 
-MOST_STEPS = 4096  # in one run of a program
+LONGEST_RUN = 4096  # in steps
 MOST_COPIED = 1 << 24  # if more parameters than this learn, no copy is kept for undoing a step
 
 
-class Part(NamedTuple):
+class Stretch(NamedTuple):
     """Some arrays that lie end to end: what one call of a rule's pass works on."""
 
     rule: Rule
@@ -41,6 +41,10 @@ class Part(NamedTuple):
 
     def with_saved(self) -> Iterator[tuple[Floats, Floats]]:
         return zip(self.values, np.split(self.saved, len(self.values)), strict=True)
+
+    def undo(self) -> None:
+        for live, saved in self.with_saved():
+            live[:] = saved
 
 
 class UsedRows:
@@ -60,9 +64,9 @@ class OptimizerState:
 
     def __init__(self, parameters: Parameters, rule: Rule, clock: Ints, weights: Doubles) -> None:
         self.parameters, self.rule, self.clock, self.loss_weights = parameters, rule, clock, weights
-        self.rates = np.zeros(MOST_STEPS, np.float32)
-        self.results = np.zeros((MOST_STEPS, 2 + 2 * weights.size))
-        self.settings: Doubles = np.zeros(len(Adjustments._fields + Hyper._fields))
+        self.rates = np.zeros(LONGEST_RUN, np.float32)
+        self.results = np.zeros((LONGEST_RUN, 2 + 2 * weights.size))
+        self.constants: Doubles = np.zeros(len(Adjustments._fields + Hyper._fields))
         self.used_rows: dict[int, UsedRows] = {}  # by the number of their array
         self._edges = np.array([0, *(array.stop for array in parameters.segments)], np.int64)
         self._sizes = np.diff(self._edges)
@@ -135,8 +139,8 @@ class OptimizerState:
         counts = self.missed_steps, int(self.clock[STEP])
         (self._missed[:], self._counted_until), self.learns = counts, learns
 
-    def stretches(self, chosen: Flags) -> list[tuple[int, int]]:
-        """Return the first and the stop of each unbroken run of chosen arrays."""
+    def bounds_of(self, chosen: Flags) -> list[tuple[int, int]]:
+        """Return the first and the stop of each unbroken stretch of chosen arrays."""
         turns = np.flatnonzero(np.diff(chosen & (self._sizes > 0), prepend=False, append=False))
         return list(zip(turns[::2].tolist(), turns[1::2].tolist(), strict=True))
 
@@ -147,7 +151,7 @@ class OptimizerState:
     def size_of(self, chosen: Flags) -> int:
         return int(self._sizes[chosen].sum())
 
-    def part(self, first: int, stop: int, saves: bool) -> Part:
+    def stretch(self, first: int, stop: int, saves: bool) -> Stretch:
         span, copies, saved = self.span(first, stop), 1 + self.rule.moments, NOTHING
         start = int(self._sizes[:first][self._has_moments[:first]].sum())
         end = start + span.stop - span.start
@@ -158,7 +162,7 @@ class OptimizerState:
         values = [self.parameters.values[span], *self._moments[:, start:end]]
         edges = self._edges[first : stop + 1] - span.start
         by_array = edges, self._missed[first:stop], self.factors[first:stop].ravel()
-        return Part(self.rule, values, self.parameters.grads[span], *by_array, saved)
+        return Stretch(self.rule, values, self.parameters.grads[span], *by_array, saved)
 
 
 class LazyRows:
@@ -167,7 +171,7 @@ class LazyRows:
     def __init__(
         self, state: OptimizerState, number: int, table: LazyTable, plan: NodePlan
     ) -> None:
-        whole = state.part(number, number + 1, saves=True)
+        whole = state.stretch(number, number + 1, saves=True)
         used = state.used_rows.setdefault(number, UsedRows(whole.grads, table.rows))
         self.number, self.used, self._whole, self._width = number, used, whole, table.width
         most = min(max(sum(use.most for use in table.uses), 1), table.rows)
@@ -175,7 +179,7 @@ class LazyRows:
         sums, homes = plan.per_run(grads.size, np.float64), plan.per_run(most, np.int64)
         rule = updates.SPARSE_ADAM if whole.rule is updates.ADAM else whole.rule
         edges, rows = np.zeros(2, np.int64), (used.in_step, table.width)
-        self.small = Part(rule, values, grads, edges, whole.missed, whole.factors, NOTHING)
+        self.small = Stretch(rule, values, grads, edges, whole.missed, whole.factors, NOTHING)
         self.sums = [  # in this order
             lazy.forget_rows.bind(whole.grads, *rows),
             *(use.kernel.bind(sums, *rows, *use.operands) for use in table.uses),
@@ -198,40 +202,41 @@ class Update:
 
     It writes in place, and only then knows whether all was finite. So the first step of a run saves
     what it overwrites, and the others pay nothing. For a large net that copy would nearly double
-    the memory. Its update is `tried` first, with nothing written, and then made if it was finite.
+    the memory. Its update is tried first, with nothing written, and then made if it was finite.
     """
 
     def __init__(self, state: OptimizerState, tables: Sequence[LazyRows], *, may_try: bool) -> None:
         self._state, self._tables, whole = state, tables, state.learns.copy()
         whole[[table.number for table in tables]] = False
         self.used_rows = tuple(table.used for table in tables)
-        self.is_tried = may_try and state.size_of(whole) > MOST_COPIED
-        self._parts = [state.part(*each, not self.is_tried) for each in state.stretches(whole)]
+        self.tries_first = may_try and state.size_of(whole) > MOST_COPIED
+        saves = not self.tries_first
+        self._stretches = [state.stretch(*each, saves) for each in state.bounds_of(whole)]
 
     def actions(
         self, cuts: Cuts, clips_norm: bool, losses: Floats, counts: Ints, rows: int
     ) -> list[Action]:
         """Update what learns, and write the step's results."""
         state, tables = self._state, self._tables
-        parts = [*self._parts, *(table.small for table in tables)]
-        chunks = [cuts.flat(part.grads.size, streams=2) for part in parts]
+        stretches = [*self._stretches, *(table.small for table in tables)]
+        chunks = [cuts.flat(stretch.grads.size, streams=2) for stretch in stretches]
         ends = np.cumsum([0, *(each.last for each in chunks)])
         penalties, squares = np.zeros(ends[-1]), np.zeros(ends[-1] if clips_norm else 0)
+        self._penalties, self._first_chunks = penalties, ends[:-1]
+        shared = squares, state.rates, state.clock, state.constants
         measures, moves, commits = [], [], []
-        for number, (part, spans) in enumerate(zip(parts, chunks, strict=True)):
-            own, (params, *moments) = slice(*ends[number : number + 2]), part.values
-            gradient = part.grads, part.edges
+        for number, (stretch, spans) in enumerate(zip(stretches, chunks, strict=True)):
+            own, (params, *moments) = slice(*ends[number : number + 2]), stretch.values
+            rule, _, grads, edges, missed, factors, saved = stretch
             if clips_norm:
-                inputs = params, *gradient, part.factors, state.settings
+                inputs = params, grads, edges, factors, state.constants
                 measures.append(updates.gradient_squares.bind(squares[own], *inputs, spans))
-            arguments = (
-                *(params, moments[0], moments[-1], part.saved, penalties[own], *gradient),
-                *(part.missed, part.factors, squares, state.rates, state.clock, state.settings),
-            )
-            is_tried = self.is_tried and number < len(self._parts)
-            moves.append(part.rule.update.bind(*arguments, TRIAL if is_tried else AT_ONCE, spans))
-            if is_tried:
-                commits.append(part.rule.update.bind(*arguments, COMMIT, spans))
+            written = params, moments[0], moments[-1], saved, penalties[own]
+            arguments = *written, grads, edges, missed, factors, *shared
+            is_trial = self.tries_first and number < len(self._stretches)
+            moves.append(rule.update.bind(*arguments, TRIAL if is_trial else AT_ONCE, spans))
+            if is_trial:
+                commits.append(rule.update.bind(*arguments, COMMIT, spans))
         totals = state.loss_weights, penalties, state.parameters.state, rows
         finish = updates.finish_step.bind(
             state.results.ravel(), state.clock, losses, counts, *totals
@@ -247,10 +252,20 @@ class Update:
             commits,
         ]
 
+    def run_whole(self, passes: Callable[[], None]) -> None:
+        """Make passes that Python calls one by one, and take them back if Ctrl-C comes between."""
+        self._penalties.fill(-np.inf)  # a pass that has moved its stretch has written its penalty
+        try:
+            passes()
+        except BaseException:
+            for stretch, chunk in zip(self._stretches, self._first_chunks, strict=True):
+                if self._penalties[chunk] != -np.inf:
+                    stretch.undo()
+            raise
+
     def undo(self) -> None:
         """Put back the parameters and moments from before the last run."""
         for table in self._tables:
             table.undo()
-        for part in () if self.is_tried else self._parts:
-            for live, saved in part.with_saved():
-                live[:] = saved
+        for stretch in () if self.tries_first else self._stretches:
+            stretch.undo()

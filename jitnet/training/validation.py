@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from operator import attrgetter, methodcaller
 from typing import Any
 
 from jitnet.data import Batch, Signature
@@ -98,13 +97,15 @@ def logs_of(scores: Scores, signature: Signature, metrics: list[str]) -> dict[st
     for name, evaluation in scores.evaluations.items():
         for metric in ("accuracy", *metrics):
             if metric in METRICS[type(evaluation)]:
-                value = _measure(metric)(evaluation) if evaluation.count else math.nan
+                value = _measure(evaluation, metric) if evaluation.count else math.nan
                 logs[signature.logged_as(name, metric)] = value
     return {f"val_{name}": value for name, value in logs.items()}
 
 
-def _measure(metric: str) -> Callable[[Any], float]:
-    return methodcaller(FROM_CURVES[metric]) if metric in FROM_CURVES else attrgetter(metric)
+def _measure(evaluation: Any, metric: str) -> Any:
+    if metric in FROM_CURVES:
+        return getattr(evaluation, FROM_CURVES[metric])()
+    return getattr(evaluation, metric)
 
 
 def _holds_batches(given: tuple[Any, ...] | list[Any], checked: Callable[..., Batch]) -> bool:

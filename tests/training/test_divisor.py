@@ -76,5 +76,5 @@ def test_a_trainer_of_an_early_release_keeps_its_divisor():
     trainer = jn.Trainer(jn.Net(1, [jn.Dense(1, init=0)], loss="mse"), jn.SGD(0))
     batch = {"x": np.ones(4), "y": np.ones(4), "mask": np.arange(4) < 1}
     assert pickle.loads(pickle.dumps(trainer)).step(**batch) == 1
-    trainer._learner.has_early_rules = True
+    trainer._learner.has_legacy_rules = True
     assert pickle.loads(pickle.dumps(trainer)).step(**batch) == 0.25

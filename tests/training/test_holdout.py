@@ -50,7 +50,7 @@ def test_the_form_of_the_labels_and_of_the_features_moves_no_row(rng):
 def test_a_trainer_of_an_early_release_keeps_its_rows(rng):
     x, y = rng.normal(size=(2, 50, 1))
     trainer = jn.Trainer(jn.Net(1, [jn.Dense(1)], loss="mse", seed=3), jn.SGD(0))
-    trainer._learner.has_early_rules = True
+    trainer._learner.has_legacy_rules = True
     held = np.random.default_rng([3, 2]).permutation(50)[:10]
     history = pickle.loads(pickle.dumps(trainer)).fit(x, y, validation=0.2)
     assert history["val_loss"] == [pytest.approx(trainer.net.mean_loss(x[held], y[held]))]

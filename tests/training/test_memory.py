@@ -120,6 +120,37 @@ def test_and_one_that_is_thawed_when_the_fit_is_resumed():
     np.testing.assert_array_equal(trainer.net.params, best)
 
 
+def test_even_if_that_fit_is_interrupted_within_its_first_epoch():
+    def fit_until(hook):
+        with (
+            mock.patch.object(jn.EarlyStopping, hook, side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            trainer.fit(X, Y, callbacks=[jn.EarlyStopping(monitor="lr")])
+
+    trainer = sandwich(9)
+    fit_until("on_fit_end")
+    best, trainer.net.layers[1].trainable = trainer.net.params.copy(), True
+    fit_until("_on_run_end")
+    assert not np.array_equal(trainer.net.params, best)
+    trainer.fit(X, Y, callbacks=[jn.EarlyStopping(monitor="lr")])
+    np.testing.assert_array_equal(trainer.net.params, best)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_interrupt_leaves_apply_gradients_whole_or_undone(frozen):
+    trainer, straight = (sandwich(9, frozen, clip_norm=0.1) for _ in range(2))
+    trainer.net.grads = straight.net.grads = RNG.normal(size=trainer.net.params.size)
+    trainer.apply_gradients()
+    for moment in itertools.count():
+        if not interrupted_at(moment, trainer.apply_gradients):
+            break
+        while straight.steps < trainer.steps:
+            straight.apply_gradients()
+        assert bits_of(trainer) == bits_of(straight), f"torn at moment {moment}"
+    assert moment > 20
+
+
 def test_a_pickle_holds_the_description_and_shares_its_net():
     trainer = sandwich(9)
     trainer.fit(X, Y)

@@ -26,8 +26,8 @@ def test_arrays_give_the_bits_of_lists_which_take_the_long_way(loss, targets, dt
             assert short.step(x, y) == long.step(x.tolist(), y.tolist())
         for trainer in (short, long):  # connects the same program to other data
             trainer.fit(X[0].astype(x.dtype.newbyteorder("=")) ** 2, targets[0])
-    assert short._shortcut.columns
-    assert not long._shortcut.columns
+    assert short._fast_path.columns
+    assert not long._fast_path.columns
     np.testing.assert_array_equal(short.net.params, long.net.params)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitnet.formats.limits import MOST_NESTING, LimitedTracer
-from jitnet.formats.native.container import StoredTensor, StoredTensors, Tensors
+from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.native.values import Decoder, Encoder, is_data
 from jitnet.formats.reading import Record, field
 from jitnet.graph import INPUT, OUTPUT
@@ -17,25 +17,15 @@ from jitnet.layers.values import Input
 from jitnet.net import Net
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring, named, row_wiring
-from jitnet.support import Shape, arguments
-from jitnet.training.learner import Settings
+from jitnet.schedules import MOST_STEPS
+from jitnet.support import arguments
+from jitnet.training.learner import StepSettings
 from jitnet.training.trainer import Trainer
 from jitnet.weights import Supply
 
 MOMENTS = "optimizer.moments"
-MOST_STEPS = 2**62
 MOST_DEPTH = (MOST_NESTING - 8) // 4  # each block takes four levels of JSON
 COLUMNS = "columns", "target_columns"
-
-
-def _arrays_of(net: Net) -> Tensors:
-    """Return writable views of all that a net has learned, by their names in a file."""
-    return {
-        f"{kind}.{number}.{name}": view
-        for number, layer in enumerate(net.layers)
-        for kind, views in (("params", layer.params), ("state", layer.state))
-        for name, view in views.items()
-    }
 
 
 def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
@@ -45,7 +35,12 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
             f"its blocks are nested {depth} deep, and a file's limit is {MOST_DEPTH}. Pickle the "
             "net, or build it as a graph, which has no such limit."
         )
-    tensors = _arrays_of(net)
+    tensors: Tensors = {
+        f"{kind}.{number}.{name}": view
+        for number, layer in enumerate(net.layers)
+        for kind, views in (("params", layer.params), ("state", layer.state))
+        for name, view in views.items()
+    }
     net._wiring.trace(LimitedTracer(net.params.size))  # what breaks the limits could not be read
     encode = Encoder(tensors).encode
     record = {
@@ -110,7 +105,14 @@ def _supplies(
     for use in first_uses(uses):
         for kind, shapes in use.layout.shapes._asdict().items():
             for role, shape in shapes.items():
-                tensor = _float_tensor(tensors, name := f"{kind}.{use.name}.{role}", shape)
+                name = f"{kind}.{use.name}.{role}"
+                if (tensor := tensors.get(name)) is None:
+                    raise ValueError(f"its tensor {name!r} is missing.")
+                if tensor.shape != shape or tensor.dtype != np.float32:
+                    raise ValueError(
+                        f"its tensor {name!r} is {tensor.dtype} of shape {tensor.shape}, "
+                        f"but must be float32 of shape {shape}."
+                    )
                 supplies[use.owners[0]][name.split(".", 2)[2]] = Supply(tensor.read)
                 left.remove(name)
     if left:
@@ -151,7 +153,7 @@ def restore_trainer(
         missed = [arguments.whole(count, "missed_steps", least=0, most=steps) for count in missed]
     if MOMENTS not in tensors or len(tensors[MOMENTS].shape) != 2:
         raise ValueError(f"its tensor {MOMENTS!r} is missing, or has not two axes.")
-    own = {name: decoder.decode(settings.get(name)) for name in vars(Settings())} | {
+    own = {name: decoder.decode(settings.get(name)) for name in vars(StepSettings())} | {
         "net": net,
         "optimizer": decoder.decode(field(record, "optimizer", dict)),
         "steps": steps,
@@ -169,15 +171,3 @@ def restore_trainer(
 
 def _count(record: Record, name: str) -> int:
     return arguments.whole(field(record, name, int), name, least=0, most=MOST_STEPS)
-
-
-def _float_tensor(tensors: StoredTensors, name: str, shape: Shape) -> StoredTensor:
-    if name not in tensors:
-        raise ValueError(f"its tensor {name!r} is missing.")
-    found = tensors[name]
-    if found.shape != shape or found.dtype != np.float32:
-        raise ValueError(
-            f"its tensor {name!r} is {found.dtype} of shape {found.shape}, "
-            f"but must be float32 of shape {shape}."
-        )
-    return found

@@ -7,6 +7,7 @@ import inspect
 import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,14 @@ BUILT_IN: dict[str, type] = {
 } | {cls.__name__: cls for cls in (Augment, Input, Mixing, Rotation, TableEmbedding)}
 NAME_OF_BUILT_IN = {cls: name for name, cls in BUILT_IN.items()}
 
-# What JSON lacks is written as {"the type's name": text}. Each has its writer and its reader.
-AS_TEXT: dict[type, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
-    float: (repr, float),
-    bytes: (bytes.hex, bytes.fromhex),
+# What JSON lacks is written as {tag: a list or a text}, from which these make it again.
+TAGGED: dict[str, tuple[type, Callable[[Any], Any]]] = {
+    "list": (list, list),
+    "dict": (list, dict),
+    "float": (str, float),
+    "bytes": (str, bytes.fromhex),
 }
+MULTIPLIERS = "lr_multiplier", "penalty_multiplier"
 
 
 def is_data(value: Any) -> bool:
@@ -59,7 +63,7 @@ def is_data(value: Any) -> bool:
         return value.dtype.kind in "biuf" and value.dtype.itemsize <= 8
     if isinstance(value, np.generic):
         return not isinstance(value.item(), np.generic) and is_data(value.item())
-    return isinstance(value, Configured) or type(value) in (type(None), bool, int, str, *AS_TEXT)
+    return isinstance(value, Configured) or type(value) in (NoneType, bool, int, float, str, bytes)
 
 
 class Encoder:
@@ -89,9 +93,10 @@ class Encoder:
             return {"list": self.encode(tuple(value), argument)}
         if isinstance(value, dict):
             return {"dict": self.encode(tuple(value.items()), argument)}
-        if type(value) in AS_TEXT and not (isinstance(value, float) and math.isfinite(value)):
-            write, _ = AS_TEXT[type(value)]
-            return {type(value).__name__: write(value)}
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": repr(value)}
         return value
 
     def _configured(self, value: Configured) -> Record:
@@ -113,7 +118,7 @@ class Encoder:
         record["config"] = {name: self.encode(item, name) for name, item in config.items()}
         if isinstance(value, layers.Layer):
             record["trainable"] = bool(value.trainable)
-            for name in ("lr_multiplier", "penalty_multiplier"):
+            for name in MULTIPLIERS:
                 record[name] = arguments.real(getattr(value, name), f"{cls.__name__}: {name}")
             if value._target_scale:
                 record["target_scale"] = self.encode((*value._target_scale.config().values(),), "")
@@ -163,10 +168,8 @@ class Decoder:
         self._read: set[str] = set()
 
     def require_custom(self, encoded: Any) -> None:
-        missing = [
-            name for name in dict.fromkeys(custom_names(encoded)) if name not in self._custom
-        ]
-        if missing:
+        needed = dict.fromkeys(custom_names(encoded))
+        if missing := [name for name in needed if name not in self._custom]:
             entries = ", ".join(f'"{name}": ...' for name in missing)
             raise ValueError(
                 f"it uses your own {', '.join(missing)}, and a file holds no code. "
@@ -193,12 +196,9 @@ class Decoder:
                 return same
         if "tensor" in encoded and field(encoded, "tensor", str) in self._tensors:
             return self._tensor(encoded["tensor"])
-        for container in (list, dict):
-            if container.__name__ in encoded:
-                return container(self.decode(field(encoded, container.__name__, list)))
-        for kind, (_, read) in AS_TEXT.items():
-            if kind.__name__ in encoded:
-                return read(field(encoded, kind.__name__, str))
+        for tag, (written_as, read) in TAGGED.items():
+            if tag in encoded:
+                return read(self.decode(field(encoded, tag, written_as)))
         raise ValueError(f"its description holds an unknown value, {reprlib.repr(encoded)}.")
 
     def _tensor(self, name: str) -> Any:
@@ -225,7 +225,7 @@ class Decoder:
         value = cls(**config)
         if isinstance(value, layers.Layer):
             value.trainable = field(record, "trainable", bool)
-            for key in ("lr_multiplier", "penalty_multiplier"):
+            for key in MULTIPLIERS:
                 setattr(value, key, arguments.real(field(record, key, float), f"{name}: {key}"))
             if scale := field(record, "target_scale", list, None):
                 value._scale_result(TargetScale(*self.decode(scale)))
