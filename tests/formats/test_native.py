@@ -11,8 +11,9 @@ import pytest
 import safetensors.numpy
 
 import jitnet as jn
-from jitnet.formats.native import models, values
+from jitnet.formats.native import values
 from jitnet.layers.sequence.attention import HeadNorm, Projection
+from jitnet.training.learner import StepSettings
 from tests import reference
 from tests.formats import nets
 
@@ -134,7 +135,7 @@ def test_settings_and_augmentation_resume(path):
 
 def test_every_setting_of_a_trainer_is_saved():
     names = set(inspect.signature(jn.Trainer).parameters) - {"net", "optimizer", "comm"}
-    assert names == set(models.SETTINGS)
+    assert names == set(vars(StepSettings()))
 
 
 def test_dropout_in_ones_own_loop_resumes(path):
