@@ -1,6 +1,7 @@
 """Run every notebook from the top. Their own assertions are the checks.
 
-With JITNET_WRITE_NOTEBOOKS=1, each notebook that passes is saved with its new outputs.
+With JITNET_WRITE_NOTEBOOKS=1, each notebook that passes is saved with its new outputs. One that
+downloads a model is run by a slow test, and not with the others.
 """
 
 import os
@@ -10,8 +11,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.manual
-
 FOLDER = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 FIRST_RUN_NOTICES = (
@@ -20,7 +19,15 @@ FIRST_RUN_NOTICES = (
     "Matplotlib is building the font cache",
     "epoch ",  # a table estimator shows its progress if compiling makes the fit long
 )
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+
+
+def marked(path):
+    downloads = "TextModel(" in path.read_text(encoding="utf-8")
+    mark = pytest.mark.slow if downloads else pytest.mark.manual
+    return pytest.param(path, marks=mark, id=path.stem)
+
+
+each_notebook = pytest.mark.parametrize("path", list(map(marked, NOTEBOOKS)))
 
 
 def library(name):
