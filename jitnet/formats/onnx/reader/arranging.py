@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, numbered
 from jitnet.formats.onnx.reader.source import Source, fingerprint
+from jitnet.formats.onnx.reader.tracked import ZERO, Array, Tracked, numbered
 from jitnet.formats.reading import as_weights
 from jitnet.support import Shape
 
@@ -74,12 +74,12 @@ def arranged(source: Source, indices: Array) -> Source:
     return picked(source, indices).reshaped(indices.shape)
 
 
-def as_sequence(x: Operand, indices: Array) -> Source:
+def as_sequence(x: Tracked, indices: Array) -> Source:
     """`indices` is (steps, features), with one row if the steps vary."""
     return arranged(x.computed, indices[0] if x.computed.varies else indices)
 
 
-def in_rows(x: Operand, width: int) -> Source:
+def in_rows(x: Tracked, width: int) -> Source:
     """Return x in the order of its axes, with `width` numbers in each pixel or step."""
     source, rows = picked(x.computed, x.array), x.array.size // width
     if source.spec.depth == width:
@@ -87,7 +87,7 @@ def in_rows(x: Operand, width: int) -> Source:
     return source.reshaped((width,) if rows == 1 else (1, rows, width))
 
 
-def memory_order(x: Operand) -> list[int]:
+def memory_order(x: Tracked) -> list[int]:
     """Return x's axes from the outermost to the innermost, as its numbers lie in their source."""
     if x.is_constant:
         return list(range(x.rank))
@@ -102,20 +102,20 @@ def memory_order(x: Operand) -> list[int]:
     return sorted(range(x.rank), key=stride, reverse=True)
 
 
-def along(x: Operand, axes: Sequence[int], work: Callable[[Operand], Operand]) -> Operand:
+def along(x: Tracked, axes: Sequence[int], work: Callable[[Tracked], Tracked]) -> Tracked:
     """Move some fixed axes to the end, do the work there, and move them back."""
     x.require_fixed(*axes)
     order = [axis for axis in memory_order(x) if axis not in axes] + list(axes)
     return work(x.transposed(order)).transposed(np.argsort(order).tolist())
 
 
-def by_rows(x: Operand, axes: Sequence[int], layer: layers.Layer, **weights: Array) -> Operand:
+def by_rows(x: Tracked, axes: Sequence[int], layer: layers.Layer, **weights: Array) -> Tracked:
     """Apply a layer that works over the channels, taking these axes for them."""
     width = math.prod(x.array.shape[axis] for axis in axes)
     return along(x, axes, lambda x: x.holding(in_rows(x, width).then(layer, **weights)))
 
 
-def is_whole(x: Operand) -> bool:
+def is_whole(x: Tracked) -> bool:
     """Whether x has each of its source's numbers once."""
     if x.array.size != x.computed.size or x.array.min() == ZERO:
         return False
@@ -124,16 +124,16 @@ def is_whole(x: Operand) -> bool:
     return bool(is_seen.all())
 
 
-def compacted(x: Operand) -> Operand:
+def compacted(x: Tracked) -> Tracked:
     return x if is_whole(x) else along(x, [], lambda x: x.holding(picked(x.computed, x.array)))
 
 
-def each_number(x: Operand, layer: layers.Layer) -> Operand:
+def each_number(x: Tracked, layer: layers.Layer) -> Tracked:
     x = compacted(x)
     return x.with_source(x.computed.then(layer))
 
 
-def as_it_lies(x: Operand, values: Array) -> Array:
+def as_it_lies(x: Tracked, values: Array) -> Array:
     """Put a value for each number of a whole operand into the shape and order of its source."""
     placed = np.empty(x.array.size, values.dtype)
     placed[x.array] = values
@@ -152,7 +152,7 @@ def beside(source: Source, indices: Array) -> Source:
     return arranged(source, indices if row is None else row)
 
 
-def made_by_layers(values: Operand, near: Source) -> Operand:
+def made_by_layers(values: Tracked, near: Source) -> Tracked:
     """Turn a constant into a result, for a layer that takes no constants."""
     numbers = as_weights(values.array).ravel()
     zeros = picked(near, np.full(numbers.size, ZERO))

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitnet.formats import limits
 from jitnet.formats.onnx.reader.node import OnnxNode
-from jitnet.formats.onnx.reader.operand import FLOATS, LARGE_BYTES, Array, require_room
+from jitnet.formats.onnx.reader.tracked import FLOATS, LARGE_BYTES, Array, require_room
 from jitnet.support import as_numeric, blaming, extras
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29

@@ -11,8 +11,8 @@ from jitnet.data.inputs import IDS, MASK, TYPES
 from jitnet.formats.limits import MOST_DESCRIPTION_BYTES
 from jitnet.formats.onnx.reader.file import Body, Dims, ModelFile
 from jitnet.formats.onnx.reader.node import OnnxNode
-from jitnet.formats.onnx.reader.operand import BATCH, FreeAxis, Operand, numbered, stand_in
 from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import BATCH, FreeAxis, Tracked, numbered, stand_in
 from jitnet.formats.reading import Shapes, parse_json, shapes_by_name
 from jitnet.layers.values import Input
 from jitnet.support import Shape, blaming
@@ -135,7 +135,7 @@ class Inputs:
         self.is_ours = file.is_ours  # and so its axes are in order already
         self._tokens = dict(parse_json(file.properties.get("tokens", "{}"), MOST_DESCRIPTION_BYTES))
         self.sources: dict[str, Source] = {}
-        self.operands: dict[str, Operand] = {}
+        self.operands: dict[str, Tracked] = {}
         self.layouts: dict[str, AxisOrder] = {}
         self.implied: list[str] = []  # those that the net has no input for, and needs none
         if has_mask := not (file.is_ours or given) and _takes_tokens(file, names):
@@ -156,7 +156,7 @@ class Inputs:
         if has_mask:  # a net cuts the padding off, so every step that it has is real
             ones = np.ones((1, 1), file.declared[MASK].dtype)
             self.implied.append(MASK)
-            self.operands[MASK] = Operand(ones, self.operands[IDS].free_axes)
+            self.operands[MASK] = Tracked(ones, self.operands[IDS].free_axes)
 
     def channels_like(self, sides: Dims, axes: list[int]) -> int | None:
         """Settle the channels of an image that no node tells, by the first image that comes in."""
@@ -209,7 +209,7 @@ class Inputs:
         array = numbered([1, *map(int, sides[1:])] if varies else fixed)
         array = array.transpose(np.argsort(order))
         source = self.sources[name] = Source(self._input(name, sides, usage))
-        self.operands[name] = Operand(
+        self.operands[name] = Tracked(
             array if batch is None else np.expand_dims(array, batch),
             tuple(sorted(free_axes)),
             source if usage.pad is None else Unmoved(source),

@@ -12,9 +12,9 @@ from jitnet.formats.onnx.reader import operators  # noqa: F401  (fills the table
 from jitnet.formats.onnx.reader.arranging import arranged
 from jitnet.formats.onnx.reader.file import ModelFile
 from jitnet.formats.onnx.reader.inputs import AxisOrder, Inputs, fixing, sample_shape, usage_of
-from jitnet.formats.onnx.reader.operand import Operand, counting
 from jitnet.formats.onnx.reader.operators.vendors import Likeliest
 from jitnet.formats.onnx.reader.source import Source, add_layers, upstream
+from jitnet.formats.onnx.reader.tracked import Tracked, counting
 from jitnet.formats.onnx.reader.translation import Refusal, Translation
 from jitnet.formats.reading import Shapes, parse_json
 from jitnet.graph import INPUT, OUTPUT
@@ -116,7 +116,7 @@ class Outputs:
         self.classes: dict[str, Any] = {}
         for name, y in operands.items():
             with blaming(f"The output {name!r}"):
-                if not isinstance(y, Operand) or y.is_constant:
+                if not isinstance(y, Tracked) or y.is_constant:
                     raise ValueError("it must be an array that depends on the input.")
                 if isinstance(y.source, Likeliest):
                     self.classes[_scored_by(y.source, operands)] = y.source.labels
@@ -133,7 +133,7 @@ class Outputs:
 
 def _scored_by(label: Likeliest, operands: dict[str, Any]) -> str:
     for name, y in operands.items():
-        if isinstance(y, Operand) and label.is_of(y):
+        if isinstance(y, Tracked) and label.is_of(y):
             return name
     raise ValueError(
         "it is the number of the largest score, and a net gives the scores themselves. Export "
@@ -141,7 +141,7 @@ def _scored_by(label: Likeliest, operands: dict[str, Any]) -> str:
     )
 
 
-def _by_sample(y: Operand) -> Operand:
+def _by_sample(y: Tracked) -> Tracked:
     """skl2onnx makes one column of all a regressor's targets, sample after sample."""
     if y.rank == 2 and len(y.free_axes) == 1 and y.free_axes[0].is_batch:
         (batch,), (rows, columns) = y.free_axes, y.array.shape
@@ -150,7 +150,7 @@ def _by_sample(y: Operand) -> Operand:
     return y
 
 
-def _layout(y: Operand, inputs: Inputs) -> AxisOrder:
+def _layout(y: Tracked, inputs: Inputs) -> AxisOrder:
     """Put the steps first or the channels last."""
     batch_axes = [free.axis for free in y.free_axes if free.is_batch]
     lone = [axis for axis in batch_axes or range(y.rank) if y.array.shape[axis] == 1]
@@ -170,7 +170,7 @@ def _layout(y: Operand, inputs: Inputs) -> AxisOrder:
     return AxisOrder(batch, sorted(order, key=lambda axis: axis == channels and len(order) < 4))
 
 
-def _delivered(y: Operand, layout: AxisOrder, what: str, notes: list[str]) -> Source:
+def _delivered(y: Tracked, layout: AxisOrder, what: str, notes: list[str]) -> Source:
     """Return a result that holds y in this layout."""
     source = y.computed
     array = y.array.transpose([*{*range(y.rank)} - {*layout.order}, *layout.order])

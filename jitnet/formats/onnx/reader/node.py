@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from jitnet.formats.onnx.reader.operand import FLOATS, LARGE_BYTES, Array, Operand
+from jitnet.formats.onnx.reader.tracked import FLOATS, LARGE_BYTES, Array, Tracked
 from jitnet.formats.reading import as_weights
 from jitnet.runtime import Floats
 from jitnet.support import arguments
@@ -42,21 +42,21 @@ class OnnxNode:
     def choice(self, name: str, options: Collection[str]) -> str:
         return arguments.choice(self.attribute(name), f"its {name}", options)
 
-    def optional(self, number: int) -> Operand | None:
+    def optional(self, number: int) -> Tracked | None:
         self._seen.add(number)
         return self.inputs[number] if number < len(self.inputs) else None
 
-    def __getitem__(self, number: int) -> Operand:
+    def __getitem__(self, number: int) -> Tracked:
         if (operand := self.optional(number)) is None:
             raise ValueError(f"its input {number} is missing.")
         return operand
 
-    def all_inputs(self) -> list[Operand]:
+    def all_inputs(self) -> list[Tracked]:
         return [self[number] for number in range(len(self.inputs))]
 
     def constant(self, number: int) -> Array:
         given = self[number]  # inside an idiom, it may be a refusal
-        if not isinstance(given, Operand) or not given.is_constant or given.free_axes:
+        if not isinstance(given, Tracked) or not given.is_constant or given.free_axes:
             raise ValueError(f"its input {self.input_names[number]!r} must be a constant.")
         return given.array
 
@@ -124,7 +124,7 @@ def operator_for(node: OnnxNode) -> Operator:
 Pattern: TypeAlias = Any
 Bindings: TypeAlias = dict[str, Any]
 # Is called with what the pattern names. It gives the last node's output, or None to decline.
-Idiom: TypeAlias = Callable[..., Operand | None]
+Idiom: TypeAlias = Callable[..., Tracked | None]
 IDIOMS: dict[str, list[tuple[Pattern, Idiom]]] = {}
 COMMUTATIVE = "Add", "Mul", "Max", "Min", "And"
 
@@ -143,7 +143,7 @@ def idiom(*patterns: Pattern) -> Callable[[Idiom], Idiom]:
     return enter
 
 
-def as_idiom(node: OnnxNode) -> Operand | None:
+def as_idiom(node: OnnxNode) -> Tracked | None:
     entries = IDIOMS.get(node.op, ())
     results = (f(**bound) for pattern, f in entries for bound in matches(pattern, node, {}))
     return next(filter(None, results), None)
@@ -170,7 +170,7 @@ def _does_the_same(a: OnnxNode, b: OnnxNode) -> bool:
     """A pattern may name a node twice, and an exporter may have written it twice."""
     return a is b or (
         (a.attributes, len(a.inputs)) == (b.attributes, len(b.inputs))
-        and all(isinstance(x, Operand) for x in (*a.inputs, *b.inputs))
+        and all(isinstance(x, Tracked) for x in (*a.inputs, *b.inputs))
         and all(map(is_same, a.inputs, b.inputs))
     )
 
@@ -194,20 +194,20 @@ def _input_matches(
     elif isinstance(part, tuple):
         yield from matches(part, origin, bound)
     elif isinstance(part, str):
-        if isinstance(value, Operand) and is_same(bound.get(part, value), value):
+        if isinstance(value, Tracked) and is_same(bound.get(part, value), value):
             yield bound | {part: value}
     elif (number := scalar(value)) is not None and _is_near(number, part, value.array.dtype):
         yield bound
 
 
-def is_same(a: Operand, b: Operand) -> bool:
+def is_same(a: Tracked, b: Tracked) -> bool:
     are_alike = a.source is b.source and (a.free_axes, a.filling) == (b.free_axes, b.filling)
     return a is b or (are_alike and np.array_equal(a.array, b.array))
 
 
 def scalar(value: Any) -> Any:
     """Return the number in a constant that has just one, or else None."""
-    is_one = isinstance(value, Operand) and value.is_constant and value.array.size == 1
+    is_one = isinstance(value, Tracked) and value.is_constant and value.array.size == 1
     return value.array.item() if is_one else None
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from jitnet.formats import limits
 from jitnet.formats.onnx.reader.file import MOST_NODES, Body, Dims, ModelFile, ValueInfo
 from jitnet.formats.onnx.reader.node import OnnxNode, as_idiom, operator_for, scalar
-from jitnet.formats.onnx.reader.operand import Operand, constant, described, is_free
 from jitnet.formats.onnx.reader.operators.constants import NEEDS_FIXED_SIZES, can_fold, fold
 from jitnet.formats.onnx.reader.operators.layout import joined
 from jitnet.formats.onnx.reader.operators.recurrent import MOST_UNROLLED_STEPS
 from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import Tracked, constant, described, is_free
 
 # NumPy raises these too, at axes and sizes that make no sense.
 FAULTS = ValueError, TypeError, LookupError, ArithmeticError
@@ -38,19 +38,19 @@ def _known(value: Any) -> int:
 def _as_read_by(node: OnnxNode, value: Any) -> Any:
     """Weights that are stored in 16 bits and then cast stay so on their way to a layer."""
     keeps_type = node.op in ("Conv", "Gather", "Gemm", "Identity", "MatMul", "Transpose")
-    return value.widened() if isinstance(value, Operand) and not keeps_type else value
+    return value.widened() if isinstance(value, Tracked) and not keeps_type else value
 
 
-def _note_owner(node: OnnxNode, y: Operand) -> None:
+def _note_owner(node: OnnxNode, y: Tracked) -> None:
     for x in node.inputs:
-        if isinstance(x, Operand) and x.is_constant and isinstance(y.source, Source):
+        if isinstance(x, Tracked) and x.is_constant and isinstance(y.source, Source):
             y.source.owner = y.source.owner or x.owner
 
 
 class Translation:
     """`outputs` holds the value of each of the model's outputs, by name."""
 
-    def __init__(self, file: ModelFile, inputs: dict[str, Operand]) -> None:
+    def __init__(self, file: ModelFile, inputs: dict[str, Tracked]) -> None:
         nodes = list(file.body.all_nodes())
         self._readers = Counter(file.body.outputs)
         self._readers.update(name for n in nodes if n.op != "Shape" for name in n.input_names)
@@ -72,7 +72,7 @@ class Translation:
         limits.require_at_most(self._work, MOST_NODES, "nodes or more with its loops written out")
         for name, array in body.constants.items():
             owner = name.rpartition("/")[0] if self._is_ours else ""
-            self._values[name] = Operand(array, owner=owner)
+            self._values[name] = Tracked(array, owner=owner)
         for name, value in zip(body.inputs, given, strict=False):
             self._keep(name, value)
         for written in body.nodes:
@@ -101,7 +101,7 @@ class Translation:
                 result = self._operated(node)
             results = result if isinstance(result, tuple) else (result,)
             for name, each in zip(node.output_names, results, strict=False):
-                if isinstance(each, Operand):
+                if isinstance(each, Tracked):
                     self._check(node, each, self._declared.get(name, ValueInfo()).dims)
                     _note_owner(node, each)
             return results
@@ -136,12 +136,12 @@ class Translation:
                 raise refusal
             states = results[: len(states)]
             turns.append(results[len(states) :])
-        if not all(isinstance(x, Operand) for turn in turns for x in turn):
+        if not all(isinstance(x, Tracked) for turn in turns for x in turn):
             raise ValueError("jitnet has no layer for a list of arrays.")
         stacks = (joined([x.unsqueezed(0) for x in each], 0) for each in zip(*turns, strict=True))
         return *states, *stacks
 
-    def _check(self, node: OnnxNode, y: Operand, dims: Dims | None) -> None:
+    def _check(self, node: OnnxNode, y: Tracked, dims: Dims | None) -> None:
         """Hold a result against the type and shape that ONNX infers for it."""
         is_new = all(y.source is not getattr(x, "source", None) for x in node.inputs)
         is_integer = node.dtype is not None and node.dtype.kind in "iub"
@@ -155,7 +155,7 @@ class Translation:
 
     def _keep(self, name: str, value: Any) -> None:
         self._values[name] = value
-        if isinstance(value, Operand):
+        if isinstance(value, Tracked):
             if isinstance(value.source, Source) and self._readers[name] > 1:
                 value.source.is_shared = True
             self._bytes += value.array.nbytes * value.array.flags.writeable

@@ -9,7 +9,6 @@ from jitnet import layers
 from jitnet.formats.onnx.export.channels import PLAIN
 from jitnet.formats.onnx.reader.arranging import by_rows, each_number
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
-from jitnet.formats.onnx.reader.operand import Operand
 from jitnet.formats.onnx.reader.operators.arithmetic import (
     activated,
     clipped,
@@ -20,22 +19,23 @@ from jitnet.formats.onnx.reader.operators.arithmetic import (
     with_constant,
 )
 from jitnet.formats.onnx.reader.operators.layout import require_filling
+from jitnet.formats.onnx.reader.tracked import Tracked
 from jitnet.kernels.activations import GELU_CUBIC, GELU_SCALE, SELU_ALPHA, SELU_SCALE
 from jitnet.support import arguments
 
 
 @operator("Mish", *PLAIN)
-def _plain(node: OnnxNode) -> Operand:
+def _plain(node: OnnxNode) -> Tracked:
     return activated(node[0], node.op.lower())
 
 
 @operator("LeakyRelu", "Elu")
-def _with_alpha(node: OnnxNode) -> Operand:
+def _with_alpha(node: OnnxNode) -> Tracked:
     return activated(node[0], "elu" if node.op == "Elu" else "leaky_relu", node.attribute("alpha"))
 
 
 @operator("Selu")
-def _selu(node: OnnxNode) -> Operand:
+def _selu(node: OnnxNode) -> Tracked:
     alpha, scale = node.attribute("alpha"), node.attribute("gamma")
     if np.allclose([alpha, scale], [SELU_ALPHA, SELU_SCALE], 2e-7, 0):
         return activated(node[0], "selu")
@@ -43,61 +43,61 @@ def _selu(node: OnnxNode) -> Operand:
 
 
 @operator("Celu")
-def _celu(node: OnnxNode) -> Operand:
+def _celu(node: OnnxNode) -> Tracked:
     alpha = arguments.real(node.attribute("alpha"), "its alpha", above=0)
     return times(activated(times(node[0], 1 / alpha), "elu", 1), alpha)
 
 
 @operator("Gelu")
-def _gelu(node: OnnxNode) -> Operand:
+def _gelu(node: OnnxNode) -> Tracked:
     way = node.choice("approximate", ["none", "tanh"])
     return activated(node[0], "gelu" if way == "none" else "gelu_tanh")
 
 
 @operator("Swish", "com.microsoft.QuickGelu")
-def _swish(node: OnnxNode) -> Operand:
+def _swish(node: OnnxNode) -> Tracked:
     node.defaults.setdefault("alpha", 1.702)  # QuickGelu's, which onnx does not know
     alpha = node.attribute("alpha")
     return times(activated(times(node[0], alpha), "silu"), 1 / alpha)
 
 
-def hard_sigmoid(x: Operand, slope: float, middle: float) -> Operand:
+def hard_sigmoid(x: Tracked, slope: float, middle: float) -> Tracked:
     if math.isclose(slope, 1 / 6, rel_tol=2e-7) and middle == 0.5:
         return activated(x, "hardsigmoid")
     return clipped(each_number(x, layers.Rescale(slope, middle)), 0, 1)
 
 
 @operator("HardSigmoid")
-def _hard_sigmoid(node: OnnxNode) -> Operand:
+def _hard_sigmoid(node: OnnxNode) -> Tracked:
     return hard_sigmoid(node[0], node.attribute("alpha"), node.attribute("beta"))
 
 
 @operator("Clip")
-def _clip(node: OnnxNode) -> Operand:
+def _clip(node: OnnxNode) -> Tracked:
     given = (node.setting(name, number, [math.inf])[0] for number, name in ((1, "min"), (2, "max")))
     return clipped(node[0], *(None if abs(bound) >= 3.4e38 else bound for bound in given))
 
 
 @operator("PRelu")
-def _prelu(node: OnnxNode) -> Operand:
-    return _leaking(node[0], Operand(node.constant(1)))
+def _prelu(node: OnnxNode) -> Tracked:
+    return _leaking(node[0], Tracked(node.constant(1)))
 
 
 @idiom(("Add", ("Relu", "x"), ("Mul", ("Relu", ("Neg", "x")), "gains")))
-def _spelled_prelu(x: Operand, gains: Operand) -> Operand | None:
+def _spelled_prelu(x: Tracked, gains: Tracked) -> Tracked | None:
     """As Keras writes it."""
     is_usual = gains.is_constant and not x.is_constant
     return _leaking(x, replace(gains, array=-gains.array)) if is_usual else None
 
 
-def _leaking(x: Operand, given: Operand) -> Operand:
+def _leaking(x: Tracked, given: Tracked) -> Tracked:
     x, slopes = with_constant(x, given)
     slopes = np.broadcast_to(slopes, x.computed.spec.depth)
     return x.with_source(x.computed.then(layers.PReLU(), slope=slopes))
 
 
 @operator("Dropout")
-def _dropout(node: OnnxNode) -> Operand:
+def _dropout(node: OnnxNode) -> Tracked:
     """It does nothing in a prediction, and is kept for training on."""
     (rate,) = node.setting("ratio", 1, [0.5])
     node.ignore("seed")
@@ -107,16 +107,16 @@ def _dropout(node: OnnxNode) -> Operand:
 
 
 @operator("Softmax", "LogSoftmax")
-def _softmax_of_all_later_axes(node: OnnxNode) -> Operand:
+def _softmax_of_all_later_axes(node: OnnxNode) -> Tracked:
     return _softmax(node, list(range(node[0].axis(node.attribute("axis")), node[0].rank)))
 
 
 @operator("Softmax", "LogSoftmax", since=13)
-def _softmax_of_one_axis(node: OnnxNode) -> Operand:
+def _softmax_of_one_axis(node: OnnxNode) -> Tracked:
     return _softmax(node, [node[0].axis(node.attribute("axis"))])
 
 
-def _softmax(node: OnnxNode, axes: list[int]) -> Operand:
+def _softmax(node: OnnxNode, axes: list[int]) -> Tracked:
     x = node[0]
     if not any(map(x.is_along_steps, axes)):
         name = "softmax" if node.op == "Softmax" else "log_softmax"
@@ -170,7 +170,7 @@ SCALED = "Mul", "x", "beta"
     ("Where:choice", ("Greater", "x", "threshold"), "x", ("Softplus", "x")),
     ("Where:choice", ("Greater", SCALED, "threshold"), "x", ("Div", ("Softplus", SCALED), "beta")),
 )
-def _softplus(choice: OnnxNode, threshold: Operand, **_: Operand) -> Operand | None:
+def _softplus(choice: OnnxNode, threshold: Tracked, **_: Tracked) -> Tracked | None:
     """PyTorch takes x itself where the two are the same in float32."""
     soft = choice.inputs[2]
-    return soft if (scalar(threshold) or 0) >= 17 and isinstance(soft, Operand) else None
+    return soft if (scalar(threshold) or 0) >= 17 and isinstance(soft, Tracked) else None

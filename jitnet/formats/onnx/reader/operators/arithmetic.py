@@ -11,17 +11,17 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader import arranging
 from jitnet.formats.onnx.reader.node import OnnxNode, numbers_of, operator, scalar
-from jitnet.formats.onnx.reader.operand import Array, Operand, broadcast, constant
 from jitnet.formats.onnx.reader.operators.constants import fold
 from jitnet.formats.onnx.reader.operators.layout import bulk_of, pooled_steps, require_filling
 from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import Array, Tracked, broadcast, constant
 from jitnet.layers.weighted import Weighted
 
 NORMS = layers.LayerNorm, layers.RMSNorm, layers.GroupNorm
 MOST_POWER = 16
 
 
-def merged(layer: layers.Layer, a: Operand, b: Operand) -> Operand:
+def merged(layer: layers.Layer, a: Tracked, b: Tracked) -> Tracked:
     """Apply a layer of two inputs number by number, with ONNX's broadcasting."""
     near = max(a, b, key=bulk_of).computed
     a, b = broadcast(*(arranging.made_by_layers(x, near) if x.is_constant else x for x in (a, b)))
@@ -38,7 +38,7 @@ def merged(layer: layers.Layer, a: Operand, b: Operand) -> Operand:
     return replace(lead, source=source, channels=channels, filling=None)
 
 
-def with_constant(x: Operand, values: Operand) -> tuple[Operand, Array]:
+def with_constant(x: Tracked, values: Tracked) -> tuple[Tracked, Array]:
     """Return x as a whole result, and a constant for it: one number, one for each channel, or
     failing that, one for each number of x, which is then flat."""
     x, spread = broadcast(x, values)
@@ -51,7 +51,7 @@ def with_constant(x: Operand, values: Operand) -> tuple[Operand, Array]:
     return replace(x, source=x.computed.reshaped((numbers.size,))), numbers.ravel()
 
 
-def shifted(x: Operand, offset: Operand) -> Operand:
+def shifted(x: Tracked, offset: Tracked) -> Tracked:
     """Add a constant, as the bias of the layer before if that can take one."""
     x, numbers = with_constant(x, offset)
     source, row = x.computed, np.broadcast_to(numbers, x.computed.spec.depth)
@@ -71,7 +71,7 @@ def shifted(x: Operand, offset: Operand) -> Operand:
     return x.with_source(source.then(layers.Rescale(1, numbers))) if numbers.any() else x
 
 
-def scaled(x: Operand, scale: Operand) -> Operand:
+def scaled(x: Tracked, scale: Tracked) -> Tracked:
     """An offset before it stays apart: x - mean would lose its digits in x * s - mean * s."""
     x, numbers = with_constant(x, scale)
     source = x.computed
@@ -80,35 +80,35 @@ def scaled(x: Operand, scale: Operand) -> Operand:
     return x if (numbers == 1).all() else x.with_source(source.then(layers.Rescale(numbers)))
 
 
-def times(x: Operand, factor: float) -> Operand:
+def times(x: Tracked, factor: float) -> Tracked:
     return x if factor == 1 else multiplied(x, constant(factor))
 
 
-def activated(x: Operand, name: str, alpha: float | None = None) -> Operand:
+def activated(x: Tracked, name: str, alpha: float | None = None) -> Tracked:
     return arranging.each_number(x, layers.Activation(name, alpha=alpha))
 
 
-def added(a: Operand, b: Operand) -> Operand:
+def added(a: Tracked, b: Tracked) -> Tracked:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
     if a.is_constant:
         return fold("Add", a, b)
     return shifted(a, b) if b.is_constant else merged(layers.Add(), a, b)
 
 
-def subtracted(a: Operand, b: Operand) -> Operand:
+def subtracted(a: Tracked, b: Tracked) -> Tracked:
     if b.is_constant:
         return shifted(a, replace(b, array=-numbers_of(b.array)))
     return shifted(times(b, -1), a) if a.is_constant else merged(layers.Subtract(), a, b)
 
 
-def multiplied(a: Operand, b: Operand) -> Operand:
+def multiplied(a: Tracked, b: Tracked) -> Tracked:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
     if a.is_constant:
         return fold("Mul", a, b)
     return scaled(a, b) if b.is_constant else merged(layers.Multiply(), a, b)
 
 
-def divided(a: Operand, b: Operand) -> Operand:
+def divided(a: Tracked, b: Tracked) -> Tracked:
     if not b.is_constant:
         return merged(layers.Divide(), a, b)
     x, std = with_constant(a, b)
@@ -119,7 +119,7 @@ def divided(a: Operand, b: Operand) -> Operand:
     return scaled(x, replace(b, array=1 / numbers_of(b.array).astype(np.float64)))
 
 
-def clipped(x: Operand, low: float | None, high: float | None) -> Operand:
+def clipped(x: Tracked, low: float | None, high: float | None) -> Tracked:
     usual: dict[Any, str] = {
         (0, None): "relu",
         (0, 6): "relu6",
@@ -131,21 +131,21 @@ def clipped(x: Operand, low: float | None, high: float | None) -> Operand:
     return arranging.each_number(x, layers.Clip(low, high))
 
 
-def larger(a: Operand, b: Operand) -> Operand:
+def larger(a: Tracked, b: Tracked) -> Tracked:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
     if scalar(b) is not None:
         return clipped(broadcast(a, b)[0], scalar(b), None)
     return merged(layers.Maximum(), a, b)
 
 
-def smaller(a: Operand, b: Operand) -> Operand:
+def smaller(a: Tracked, b: Tracked) -> Tracked:
     a, b = sorted((a, b), key=lambda x: x.is_constant)
     if scalar(b) is not None:
         return clipped(broadcast(a, b)[0], None, scalar(b))
     return times(larger(times(a, -1), times(b, -1)), -1)
 
 
-def raised(x: Operand, power: float) -> Operand:
+def raised(x: Tracked, power: float) -> Tracked:
     if power < 0:
         return divided(constant(1.0), raised(x, -power))
     if power in (0.5, 3):
@@ -161,7 +161,7 @@ BINARY = {"Sub": subtracted, "Div": divided, "Mul": multiplied, "Max": larger, "
 
 
 @operator("Add", "Sum", "Mean", *BINARY)
-def _arithmetic(node: OnnxNode) -> Operand:
+def _arithmetic(node: OnnxNode) -> Tracked:
     inputs = node.all_inputs()
     if len(inputs) > 2:
         inputs.sort(key=lambda x: x.is_constant)
@@ -170,12 +170,12 @@ def _arithmetic(node: OnnxNode) -> Operand:
 
 
 @operator("Neg", "Reciprocal")
-def _inverse(node: OnnxNode) -> Operand:
+def _inverse(node: OnnxNode) -> Tracked:
     return (times if node.op == "Neg" else raised)(node[0], -1)
 
 
 @operator("Pow")
-def _power(node: OnnxNode) -> Operand:
+def _power(node: OnnxNode) -> Tracked:
     if (power := scalar(node[1])) is None:
         raise ValueError("its exponent must be one constant number.")
     return raised(broadcast(node[0], node[1])[0], power)
@@ -190,7 +190,7 @@ CONSTANT_REDUCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-def reduced(x: Operand, axes: Sequence[int], how: str) -> Operand:
+def reduced(x: Tracked, axes: Sequence[int], how: str) -> Tracked:
     """`how` is "mean", "sum" or "max". The axes stay, with sizes of 1."""
     if any(map(x.is_along_steps, axes)):
         require_filling(x, FILLINGS[how])
@@ -240,12 +240,12 @@ def _middle_reduced(source: Source, array: Array, how: str) -> Source:
     return result.then(layers.Rescale(count)) if how == "sum" else result
 
 
-def _log_sum_exp(x: Operand, axes: Sequence[int]) -> Operand:
+def _log_sum_exp(x: Tracked, axes: Sequence[int]) -> Tracked:
     top = reduced(x, axes, "max")
     return added(activated(reduced(activated(subtracted(x, top), "exp"), axes, "sum"), "log"), top)
 
 
-REDUCTIONS: dict[str, Callable[[Operand, Sequence[int]], Operand]] = {
+REDUCTIONS: dict[str, Callable[[Tracked, Sequence[int]], Tracked]] = {
     "ReduceMean": lambda x, axes: reduced(x, axes, "mean"),
     "ReduceSum": lambda x, axes: reduced(x, axes, "sum"),
     "ReduceMax": lambda x, axes: reduced(x, axes, "max"),
@@ -257,13 +257,13 @@ REDUCTIONS: dict[str, Callable[[Operand, Sequence[int]], Operand]] = {
 }
 
 
-def axes_of(node: OnnxNode, x: Operand) -> list[int]:
+def axes_of(node: OnnxNode, x: Tracked) -> list[int]:
     every = () if node.attribute("noop_with_empty_axes") else range(x.rank)
     return sorted({x.axis(axis) for axis in node.setting("axes", 1) or every})
 
 
 @operator("ReduceProd", *REDUCTIONS)
-def _reduce(node: OnnxNode) -> Operand:
+def _reduce(node: OnnxNode) -> Tracked:
     x, axes = node[0], axes_of(node, node[0])
     is_known = x.is_constant and (x.array.dtype != object or node.op == "ReduceProd")
     if is_known and node.op in CONSTANT_REDUCTIONS:

@@ -10,10 +10,10 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
-from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, broadcast
 from jitnet.formats.onnx.reader.operators import constants
 from jitnet.formats.onnx.reader.operators.padding import IsReal
 from jitnet.formats.onnx.reader.source import ROWS, Source
+from jitnet.formats.onnx.reader.tracked import ZERO, Array, Tracked, broadcast
 from jitnet.kernels.sequence.positions import LONGEST_WAVE
 from jitnet.layers.sequence.attention import Mixing
 from jitnet.layers.sequence.positions import Rotation, speeds_of
@@ -22,14 +22,14 @@ from jitnet.support.arrays import MOST_IDS
 HIDING = -1e9  # a score this low gets a weight of exactly 0
 
 
-def _by_step(x: Operand, layer: layers.Layer, **weights: Array) -> Operand:
+def _by_step(x: Tracked, layer: layers.Layer, **weights: Array) -> Tracked:
     """Apply a layer that keeps the shape. x is (1, steps, ...)."""
     source = as_sequence(x, x.array.reshape(x.array.shape[1], -1))
     return x.holding(source.then(layer, **weights))
 
 
 @idiom(("Add", "x", "rows"))
-def _learned(x: Operand, rows: Operand) -> Operand | None:
+def _learned(x: Tracked, rows: Tracked) -> Tracked | None:
     if not isinstance(rows.source, constants.StepRows) or not rows.steps or not x.steps:
         return None
     if rows.steps.size != x.steps.size or not x.computed.varies:
@@ -47,13 +47,13 @@ def _sines(speeds: str, phases: str) -> Pattern:
     return "Cast", ("Sin", ("Add", angles, phases))
 
 
-def _is(given: Operand, wanted: Array | float) -> bool:
+def _is(given: Tracked, wanted: Array | float) -> bool:
     fits = given.is_constant and given.shape == np.shape(wanted)
     return fits and np.allclose(given.array, wanted, rtol=1e-12, atol=0)
 
 
 @idiom(("Add", "x", _sines("speeds", "phases")))
-def _waves(x: Operand, places: Operand, speeds: Operand, phases: Operand) -> Operand | None:
+def _waves(x: Tracked, places: Tracked, speeds: Tracked, phases: Tracked) -> Tracked | None:
     """As jitnet writes them."""
     if x.rank != 3 or x.array.shape[0] > 1 or not constants.are_places(places, x, 1):
         return None
@@ -68,7 +68,7 @@ SINES = "Mul", ("Gather", "x", "swap", {"axis": -1}), ("Unsqueeze", _sines("sign
 
 
 @idiom(("Add", COSINES, SINES))
-def _rotation(x: Operand, places: Operand, **given: Operand) -> Operand | None:
+def _rotation(x: Tracked, places: Tracked, **given: Tracked) -> Tracked | None:
     """As jitnet writes it, on (batch, steps, heads, width)."""
     if x.rank != 4 or x.array.shape[0] > 1 or not constants.are_places(places, x, 1):
         return None
@@ -99,7 +99,7 @@ class ScoreRule:
 
     def see_only(self, mask: Any, is_seen: Any) -> bool:
         """Take a mask, given a test of its values. Return whether `Mixing` can have it."""
-        if not isinstance(mask, Operand):
+        if not isinstance(mask, Tracked):
             return False
         if isinstance(mask.source, IsReal) and mask.steps and mask.steps.axis == mask.rank - 1:
             self.real_keys = mask.source.length
@@ -166,10 +166,10 @@ def _product_under(softmax: OnnxNode, rule: ScoreRule) -> OnnxNode | None:
 
 
 def _is_mask(x: Any) -> bool:
-    return isinstance(x, Operand) and not isinstance(x.source, Source)
+    return isinstance(x, Tracked) and not isinstance(x.source, Source)
 
 
-def _heads_side_by_side(x: Operand) -> Source | None:
+def _heads_side_by_side(x: Tracked) -> Source | None:
     """Return x as a sequence, if it is (..., steps, width), with any batch among the first axes."""
     at = x.rank - 2
     if x.is_constant or any(free.is_batch and free.axis >= at for free in x.free_axes):
@@ -198,7 +198,7 @@ def _without_copies(sources: list[Source]) -> list[Source]:
     ]
 
 
-def _attended(q: Operand, k: Operand, v: Operand, rule: ScoreRule) -> Operand | None:
+def _attended(q: Tracked, k: Tracked, v: Tracked, rule: ScoreRule) -> Tracked | None:
     """All three are (..., heads, steps, width). Return None if they fit no `Mixing`."""
     width = q.shape[-1]
     if q.rank != k.rank or k.shape != v.shape or k.shape[-1] != width:
@@ -226,12 +226,12 @@ WEIGHTS = Either(SOFTMAX, ("Where", ("IsNaN", SOFTMAX), 0, SOFTMAX), *IDLE_DROPO
 
 
 @idiom(("MatMul", WEIGHTS, "v"))
-def _spelled_out(softmax: OnnxNode, v: Operand, **_: Operand) -> Operand | None:
+def _spelled_out(softmax: OnnxNode, v: Tracked, **_: Tracked) -> Tracked | None:
     rule = ScoreRule()
     if (product := _product_under(softmax, rule)) is None:
         return None
     q, k = (_unscaled(product, number, rule)[0] for number in range(2))
-    if not (isinstance(q, Operand) and isinstance(k, Operand) and k.rank > 1):
+    if not (isinstance(q, Tracked) and isinstance(k, Tracked) and k.rank > 1):
         return None
     if softmax.attribute("axis") not in (-1, q.rank - 1):
         return None
@@ -239,7 +239,7 @@ def _spelled_out(softmax: OnnxNode, v: Operand, **_: Operand) -> Operand | None:
 
 
 @operator("Attention")
-def _attention(node: OnnxNode) -> Operand:
+def _attention(node: OnnxNode) -> Tracked:
     q, k, v = node[0], node[1], node[2]
     if is_packed := q.rank == 3:
         heads = node.attribute("q_num_heads"), *[node.attribute("kv_num_heads")] * 2

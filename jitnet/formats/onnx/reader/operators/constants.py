@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.formats.onnx.reader.node import OnnxNode, idiom, numbers_of, operator, scalar
-from jitnet.formats.onnx.reader.operand import (
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import (
     FLOATS,
     Array,
     FreeAxis,
-    Operand,
+    Tracked,
     aligned,
     constant,
     is_always_above,
@@ -23,7 +24,6 @@ from jitnet.formats.onnx.reader.operand import (
     require_room,
     split_sizes,
 )
-from jitnet.formats.onnx.reader.source import Source
 
 PLACES = "the place of each step"  # the source of 0, 1, 2 and so on along varying steps
 # How far a key is before its query. The two ends stand for all that are further.
@@ -55,11 +55,11 @@ class StepRows(NamedTuple):
     what: str = "a table of positions"
 
 
-def tells_places(x: Operand) -> bool:
+def tells_places(x: Tracked) -> bool:
     return x.source is PLACES or isinstance(x.source, PlacesSkippingPad)
 
 
-def are_places(places: Operand, x: Operand, axis: int) -> bool:
+def are_places(places: Tracked, x: Tracked, axis: int) -> bool:
     if places.shape != (x.shape[axis],):
         return False
     if is_free(x.shape[axis]):
@@ -67,7 +67,7 @@ def are_places(places: Operand, x: Operand, axis: int) -> bool:
     return places.is_constant and np.array_equal(places.array, np.arange(x.shape[axis]))
 
 
-def is_steps_by_steps(x: Operand) -> bool:
+def is_steps_by_steps(x: Tracked) -> bool:
     """Whether x's last two axes are the same varying steps, and no other axis is."""
     steps = [free for free in x.free_axes if not free.is_batch]
     if [free.axis for free in steps] != [x.rank - 2, x.rank - 1]:
@@ -86,15 +86,15 @@ def by_distance(matrix: Array) -> Array | None:
     return np.asarray(diagonals.take(DISTANCES + side - 1, mode="clip"))
 
 
-def rows_at(table: Array, places: Operand) -> Operand:
+def rows_at(table: Array, places: Tracked) -> Tracked:
     skips_pad = places.source is not PLACES
     if skips_pad and places.source.own != len(table) - 1:
         raise ValueError("the padding id's place must be the last in its table.")
     array = numbered(table.shape[1:]).reshape(places.array.shape + table.shape[1:])
-    return Operand(array, places.free_axes, StepRows(table.reshape(len(table), -1), skips_pad))
+    return Tracked(array, places.free_axes, StepRows(table.reshape(len(table), -1), skips_pad))
 
 
-def _cut_square(rows: Operand, axis: int, steps: int) -> Operand | None:
+def _cut_square(rows: Tracked, axis: int, steps: int) -> Tracked | None:
     """A mask for the longest text is cut to the steps along its rows, and then its columns."""
     table, free_axes = rows.source.table, (*rows.free_axes, FreeAxis(axis, steps))
     square = rows.with_axes(np.zeros((1,) * rows.rank, np.int32), free_axes)
@@ -105,7 +105,7 @@ def _cut_square(rows: Operand, axis: int, steps: int) -> Operand | None:
     return None if values is None else replace(square, source=Diagonals(values))
 
 
-def first_rows(x: Operand, axis: int, part: slice) -> Operand:
+def first_rows(x: Tracked, axis: int, part: slice) -> Tracked:
     """Cut a constant to the number of steps."""
     _, free_axes = split_sizes([part.stop])
     is_steps = len(free_axes) == 1 and not free_axes[0].is_batch
@@ -116,10 +116,10 @@ def first_rows(x: Operand, axis: int, part: slice) -> Operand:
         raise ValueError("it cuts at a size that the model leaves free; pass input_shape.")
     free_axes = (free_axes[0]._replace(axis=axis),)
     if x.array.dtype.kind == "i" and np.array_equal(x.array.ravel(), np.arange(x.shape[axis])):
-        return Operand(x.array.take([0], axis), free_axes, PLACES)
+        return Tracked(x.array.take([0], axis), free_axes, PLACES)
     table = np.moveaxis(numbers_of(x.array), axis, 0)
     array = np.expand_dims(numbered(table.shape[1:]), axis)
-    return Operand(array, free_axes, StepRows(table.reshape(len(table), -1)))
+    return Tracked(array, free_axes, StepRows(table.reshape(len(table), -1)))
 
 
 def _divided(a: Array, b: Array) -> Any:
@@ -164,8 +164,8 @@ def can_fold(node: OnnxNode) -> bool:
     )
 
 
-def fold(op: str, *inputs: Operand) -> Operand:
-    operands = aligned(*map(Operand.widened, inputs))
+def fold(op: str, *inputs: Tracked) -> Tracked:
+    operands = aligned(*map(Tracked.widened, inputs))
     if matrix := next((x for x in operands if x.source), None):
         if not is_steps_by_steps(matrix) or any(x.array.size > 1 for x in operands):
             raise ValueError(NEEDS_FIXED_SIZES)
@@ -180,7 +180,7 @@ def fold(op: str, *inputs: Operand) -> Operand:
     arrays = [constant(array).array for array in arrays]
     array = np.asarray(FOLDS[op](*arrays))
     dtype = arrays[1 if op == "Where" else 0].dtype
-    return Operand(array if array.dtype == bool else array.astype(dtype), free_axes)
+    return Tracked(array if array.dtype == bool else array.astype(dtype), free_axes)
 
 
 def _on_free_sizes(op: str, *terms: Any) -> Any:
@@ -204,7 +204,7 @@ def _on_free_sizes(op: str, *terms: Any) -> Any:
 
 
 @idiom(("Where", ("Equal", "sides", "marker"), "kept", "sides"))
-def _sides_to_expand(sides: Operand, marker: Operand, kept: Operand) -> Operand | None:
+def _sides_to_expand(sides: Tracked, marker: Tracked, kept: Tracked) -> Tracked | None:
     """PyTorch marks a side that stays with -1, which no free size is."""
     if not all(x.is_constant and not x.free_axes for x in (sides, marker, kept)):
         return None
@@ -214,36 +214,36 @@ def _sides_to_expand(sides: Operand, marker: Operand, kept: Operand) -> Operand 
 
 
 @operator("Shape")
-def _shape(node: OnnxNode) -> Operand:
+def _shape(node: OnnxNode) -> Tracked:
     sides = node[0].shape[node.attribute("start") : node.attribute("end")]
     return constant(np.array(sides, object))
 
 
 @operator("Size")
-def _size(node: OnnxNode) -> Operand:
+def _size(node: OnnxNode) -> Tracked:
     return constant(np.array(math.prod(node[0].shape), object))
 
 
 @operator("ConstantOfShape")
-def _filled(node: OnnxNode) -> Operand:
+def _filled(node: OnnxNode) -> Tracked:
     sides, free_axes = split_sizes(node.constant(0).tolist())
     value = node.attribute("value", np.zeros(1, np.float32)).reshape(())
-    return Operand(np.broadcast_to(value, sides), free_axes)
+    return Tracked(np.broadcast_to(value, sides), free_axes)
 
 
 @operator("Range")
-def _range(node: OnnxNode) -> Operand:
+def _range(node: OnnxNode) -> Tracked:
     start, stop, step = (node.constant(number).item() for number in range(3))
     if (start, step) == (0, 1) and is_free(stop):
         sides, free_axes = split_sizes([stop])
         if not free_axes[0].is_batch:
-            return Operand(np.zeros(sides, np.int64), free_axes, PLACES)
+            return Tracked(np.zeros(sides, np.int64), free_axes, PLACES)
     require_room([count := max(math.ceil((stop - start) / step), 0)])
-    return Operand((start + step * np.arange(count)).astype(constant(node.constant(0)).array.dtype))
+    return Tracked((start + step * np.arange(count)).astype(constant(node.constant(0)).array.dtype))
 
 
 @operator("Trilu")
-def _triangle(node: OnnxNode) -> Operand:
+def _triangle(node: OnnxNode) -> Tracked:
     x, is_upper, shift = node[0], node.attribute("upper"), node.setting("k", 1, [0])[0]
     is_even = x.is_constant and x.array.size == 1
     if is_steps_by_steps(x) and (is_even or isinstance(x.source, Diagonals)):
@@ -253,7 +253,7 @@ def _triangle(node: OnnxNode) -> Operand:
     return x.with_array((np.triu if is_upper else np.tril)(node.constant(0), shift))
 
 
-def _offset_of(x: Operand) -> int | None:
+def _offset_of(x: Tracked) -> int | None:
     """Return what has been added to the places of the steps, if x is those."""
     if x.array.size > 1 or not x.steps or x.shape[x.steps.axis] != x.steps.size:
         return None
@@ -261,7 +261,7 @@ def _offset_of(x: Operand) -> int | None:
 
 
 @idiom(("Add:node", "x", "term"), ("Sub:node", "x", "term"))
-def _moved_places(node: OnnxNode, x: Operand, term: Operand) -> Operand | None:
+def _moved_places(node: OnnxNode, x: Tracked, term: Tracked) -> Tracked | None:
     offset, number = _offset_of(x), scalar(term)
     if offset is None or type(number) is not int or abs(number) >= 2**30 or term.free_axes:
         return None
@@ -273,7 +273,7 @@ COMPARING = "Sub", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"
 
 
 @idiom(*((f"{op}:node", "a", "b") for op in COMPARING))
-def _compared_places(node: OnnxNode, a: Operand, b: Operand) -> Operand | None:
+def _compared_places(node: OnnxNode, a: Tracked, b: Tracked) -> Tracked | None:
     first, second = _offset_of(a), _offset_of(b)
     if first is None or second is None or not is_steps_by_steps(y := aligned(a, b)[0]):
         return None
@@ -282,7 +282,7 @@ def _compared_places(node: OnnxNode, a: Operand, b: Operand) -> Operand | None:
 
 
 @operator("Cast", "CastLike")
-def _cast(node: OnnxNode) -> Operand:
+def _cast(node: OnnxNode) -> Tracked:
     """A layer's result stays float32, whichever float the model asks for."""
     x, dtype = node[0], node.dtype
     node.ignore(1, "to")

@@ -10,11 +10,13 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader import arranging
 from jitnet.formats.onnx.reader.node import OnnxNode, operator
-from jitnet.formats.onnx.reader.operand import (
+from jitnet.formats.onnx.reader.operators.constants import Diagonals, first_rows
+from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import (
     ZERO,
     Array,
     FreeAxis,
-    Operand,
+    Tracked,
     aligned,
     broadcast,
     freed,
@@ -23,27 +25,25 @@ from jitnet.formats.onnx.reader.operand import (
     require_room,
     split_sizes,
 )
-from jitnet.formats.onnx.reader.operators.constants import Diagonals, first_rows
-from jitnet.formats.onnx.reader.source import Source
 from jitnet.kernels.sequence.steps import Slide
 
 PAD_MODES = "constant", "edge", "reflect", "wrap"
 
 
 @operator("Identity")
-def _identity(node: OnnxNode) -> Operand:
+def _identity(node: OnnxNode) -> Tracked:
     return node[0]
 
 
 @operator("Transpose")
-def _transpose(node: OnnxNode) -> Operand:
+def _transpose(node: OnnxNode) -> Tracked:
     if isinstance(node[0].source, Diagonals):
         node[0].require_fixed(node[0].rank - 1)
     return node[0].transposed(node.attribute("perm", range(node[0].rank)[::-1]))
 
 
 @operator("Reshape")
-def _reshape(node: OnnxNode) -> Operand:
+def _reshape(node: OnnxNode) -> Tracked:
     x, dims = node[0], node.constant(1).tolist()
     if not isinstance(dims, list):
         raise ValueError("its shape is one number, and not a list.")
@@ -57,32 +57,32 @@ def _reshape(node: OnnxNode) -> Operand:
 
 
 @operator("Flatten")
-def _flatten(node: OnnxNode) -> Operand:
+def _flatten(node: OnnxNode) -> Tracked:
     shape, axis = node[0].shape, node.attribute("axis")
     return node[0].reshaped([math.prod(shape[:axis]), math.prod(shape[axis:])])
 
 
 @operator("Unsqueeze")
-def _unsqueeze(node: OnnxNode) -> Operand:
+def _unsqueeze(node: OnnxNode) -> Tracked:
     return node[0].unsqueezed(*node.setting("axes", 1))
 
 
 @operator("Squeeze")
-def _squeeze(node: OnnxNode) -> Operand:
+def _squeeze(node: OnnxNode) -> Tracked:
     ones = [axis for axis, size in enumerate(node[0].shape) if size == 1]
     return node[0].squeezed(*node.setting("axes", 1) or ones)
 
 
 @operator("Expand")
-def _expand(node: OnnxNode) -> Operand:
+def _expand(node: OnnxNode) -> Tracked:
     sides, free_axes = split_sizes(node.constant(1).tolist())
-    x, like = aligned(node[0], Operand(np.broadcast_to(0, sides), free_axes))
+    x, like = aligned(node[0], Tracked(np.broadcast_to(0, sides), free_axes))
     shape = np.broadcast_shapes(x.array.shape, like.array.shape)
     return replace(x, array=np.broadcast_to(x.array, shape))
 
 
 @operator("Tile")
-def _tile(node: OnnxNode) -> Operand:
+def _tile(node: OnnxNode) -> Tracked:
     x, repeats = node[0], node.constant(1).tolist()
     sides, free_axes = split_sizes(repeats)
     x.require_fixed(*(axis for axis, count in enumerate(repeats) if count != 1))
@@ -94,7 +94,7 @@ def _tile(node: OnnxNode) -> Operand:
     return x.with_axes(array, x.free_axes + free_axes)
 
 
-def sliced(x: Operand, axis: int, start: int | None, stop: int | None, step: int = 1) -> Operand:
+def sliced(x: Tracked, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tracked:
     if x.is_along_steps(axis):
         return _sliced_steps(x, slice(start, stop, step))
     size = x.shape[axis]
@@ -112,7 +112,7 @@ def sliced(x: Operand, axis: int, start: int | None, stop: int | None, step: int
 
 
 @operator("Slice")
-def _slice(node: OnnxNode) -> Operand:
+def _slice(node: OnnxNode) -> Tracked:
     x, starts, stops = node[0], node.setting("starts", 1), node.setting("ends", 2)
     axes, strides = node.setting("axes", 3, range(len(starts))), node.setting("steps", 4)
     for axis, *bounds in zip(axes, starts, stops, strides or [1] * len(starts), strict=True):
@@ -120,7 +120,7 @@ def _slice(node: OnnxNode) -> Operand:
     return x
 
 
-def _pieces(x: Operand, axis: int, sizes: list[int]) -> list[Operand]:
+def _pieces(x: Tracked, axis: int, sizes: list[int]) -> list[Tracked]:
     x.require_fixed(axis)
     if sum(sizes) != x.shape[axis] or min(sizes) < 0:
         raise ValueError(f"its parts, {sizes}, do not make up the {x.shape[axis]} of its axis.")
@@ -132,7 +132,7 @@ def _even_sizes(total: int, each: int) -> list[int]:
 
 
 @operator("Split")
-def _split(node: OnnxNode) -> tuple[Operand, ...]:
+def _split(node: OnnxNode) -> tuple[Tracked, ...]:
     x, axis = node[0], node[0].axis(node.attribute("axis"))
     x.require_fixed(axis)
     each = -(x.shape[axis] // -node.attribute("num_outputs", len(node.output_names)))
@@ -140,7 +140,7 @@ def _split(node: OnnxNode) -> tuple[Operand, ...]:
 
 
 @operator("SplitToSequence")
-def _split_to_list(node: OnnxNode) -> list[Operand]:
+def _split_to_list(node: OnnxNode) -> list[Tracked]:
     x, axis, keeps = node[0], node[0].axis(node.attribute("axis")), node.attribute("keepdims")
     x.require_fixed(axis)
     given = None if node.optional(1) is None else node.constant(1).tolist()
@@ -155,7 +155,7 @@ def _item(node: OnnxNode) -> Any:
     return node.inputs[0][node.constant(1).item()]
 
 
-def gathered(x: Operand, indices: Any, axis: int) -> Operand:
+def gathered(x: Tracked, indices: Any, axis: int) -> Tracked:
     if x.is_along_steps(axis) and indices.size == 1:
         place = indices.item() - x.shape[axis] * is_free(indices.item())
         x = _sliced_steps(x, slice(place, place + 1 or None, 1))
@@ -167,7 +167,7 @@ def gathered(x: Operand, indices: Any, axis: int) -> Operand:
     return x.reshaped([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
-def padded(x: Operand, axis: int, before: int, after: int, mode: str = "constant") -> Operand:
+def padded(x: Tracked, axis: int, before: int, after: int, mode: str = "constant") -> Tracked:
     """Negative amounts cut."""
     if min(before, after) < 0:
         x = sliced(x, axis, max(-before, 0), min(after, 0) or None)
@@ -182,7 +182,7 @@ def padded(x: Operand, axis: int, before: int, after: int, mode: str = "constant
 
 
 @operator("DepthToSpace", "SpaceToDepth")
-def _blocks(node: OnnxNode) -> Operand:
+def _blocks(node: OnnxNode) -> Tracked:
     x, block, is_by_channel = node[0], node.attribute("blocksize"), node.attribute("mode") == "CRD"
     n, depth, height, width = x.shape
     if node.op == "DepthToSpace":
@@ -200,18 +200,18 @@ def _blocks(node: OnnxNode) -> Operand:
 ENDLESS = 2**31 - 1  # exporters write at least this for a slice that runs to the end
 
 
-def steps_of(x: Operand) -> FreeAxis:
+def steps_of(x: Tracked) -> FreeAxis:
     assert x.steps is not None
     return x.steps
 
 
-def require_filling(x: Operand, filling: float | None) -> None:
+def require_filling(x: Tracked, filling: float | None) -> None:
     """Nothing in a net depends on padding, so the model must have masked it. None is no way to."""
     if x.steps and x.steps.real and (filling is None or x.filling != filling):
         raise ValueError("it depends on the padding of its sequence, and a net's layers never do.")
 
 
-def pooled_steps(x: Operand, how: str) -> Operand:
+def pooled_steps(x: Tracked, how: str) -> Tracked:
     """The steps' axis stays, with a size of 1."""
     return arranging.each_number(x, layers.SequencePool(how)).with_steps(None)
 
@@ -223,7 +223,7 @@ def _from_the_end(bound: int | None, steps: FreeAxis) -> int | None:
     return bound
 
 
-def _sliced_steps(x: Operand, part: slice) -> Operand:
+def _sliced_steps(x: Tracked, part: slice) -> Tracked:
     steps = steps_of(x)
     start, stop = _from_the_end(part.start, steps) or 0, _from_the_end(part.stop, steps)
     if is_free(stop or 0):
@@ -249,18 +249,18 @@ def _sliced_steps(x: Operand, part: slice) -> Operand:
     return arranging.each_number(x, layers.Crop1D(cut)).with_steps(fewer)
 
 
-def _padded_steps(x: Operand, before: int, after: int) -> Operand:
+def _padded_steps(x: Tracked, before: int, after: int) -> Tracked:
     require_filling(x, 0)
     y = arranging.each_number(x, layers.Pad1D((before, after)))
     return replace(y, filling=x.filling).with_steps(steps_of(x).slid(Slide(1, 1, 1, before, after)))
 
 
-def bulk_of(x: Operand) -> tuple[bool, int]:
+def bulk_of(x: Tracked) -> tuple[bool, int]:
     """A merge keeps its bulkiest input as it lies, and arranges the others to suit."""
     return (False, 0) if x.is_constant else (x.computed.varies, x.computed.size)
 
 
-def _beside_each_other(parts: Sequence[Operand], axis: int) -> list[Operand]:
+def _beside_each_other(parts: Sequence[Tracked], axis: int) -> list[Tracked]:
     """Return the parts as operands of one source, joined in its channels if that is their axis."""
     lead = max(parts, key=bulk_of)
     order = arranging.memory_order(lead)
@@ -289,11 +289,11 @@ def _beside_each_other(parts: Sequence[Operand], axis: int) -> list[Operand]:
     ]
 
 
-def _free_layout(x: Operand) -> list[tuple[int, bool, int]]:
+def _free_layout(x: Tracked) -> list[tuple[int, bool, int]]:
     return [(free.axis, free.is_batch, free.inside) for free in x.free_axes]
 
 
-def joined(parts: Sequence[Operand], axis: int) -> Operand:
+def joined(parts: Sequence[Tracked], axis: int) -> Tracked:
     """Concatenate. Parts of one source need no layer."""
     lead = max(parts, key=bulk_of)
     parts = [freed(x, lead.free_axes) for x in parts if x.array.size] or [lead]
@@ -312,11 +312,11 @@ def joined(parts: Sequence[Operand], axis: int) -> Operand:
 
 
 @operator("Concat")
-def _concat(node: OnnxNode) -> Operand:
+def _concat(node: OnnxNode) -> Tracked:
     return joined(node.all_inputs(), node[0].axis(node.attribute("axis")))
 
 
-def chosen(condition: Operand, a: Operand, b: Operand) -> Operand:
+def chosen(condition: Tracked, a: Tracked, b: Tracked) -> Tracked:
     """Take a where a constant condition holds, and b elsewhere."""
     if not condition.is_constant:
         raise ValueError("it chooses by the data, which no layer does.")
@@ -326,16 +326,16 @@ def chosen(condition: Operand, a: Operand, b: Operand) -> Operand:
 
 
 @operator("Where")
-def _where(node: OnnxNode) -> Operand:
+def _where(node: OnnxNode) -> Tracked:
     return chosen(*node.all_inputs())
 
 
 @operator("Pad")
-def _pad(node: OnnxNode) -> Operand:
+def _pad(node: OnnxNode) -> Tracked:
     x, amounts, (value,) = node[0], node.setting("pads", 1), node.setting("value", 2, [0]) or [0]
     mode = node.choice("mode", PAD_MODES)
     axes = [x.axis(axis) for axis in node.setting("axes", 3, range(x.rank))]
-    is_inside = Operand(np.ones(x.array.shape, bool))
+    is_inside = Tracked(np.ones(x.array.shape, bool))
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
         if value and (before or after):
             x.require_fixed(axis)
@@ -343,11 +343,11 @@ def _pad(node: OnnxNode) -> Operand:
         x = padded(x, axis, before, after, mode)
     if value and x.is_constant:
         return x.with_array(np.where(is_inside.array, x.array, value))
-    return chosen(is_inside, x, Operand(np.array(value, np.float32))) if value else x
+    return chosen(is_inside, x, Tracked(np.array(value, np.float32))) if value else x
 
 
 @operator("GatherElements")
-def _gather_elements(node: OnnxNode) -> Operand:
+def _gather_elements(node: OnnxNode) -> Tracked:
     x, indices, axis = node[0], node.constant(1), node[0].axis(node.attribute("axis"))
     x.require_fixed(*range(x.rank))
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
@@ -355,7 +355,7 @@ def _gather_elements(node: OnnxNode) -> Operand:
 
 
 @operator("ScatterND")
-def _scatter(node: OnnxNode) -> Operand:
+def _scatter(node: OnnxNode) -> Tracked:
     x, places, updates = node[0], node.constant(1), node[2]
     for each in (x, updates):
         each.require_fixed(*range(each.rank))

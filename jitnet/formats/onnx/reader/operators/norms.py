@@ -8,8 +8,8 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import along, by_rows, is_whole, picked
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
-from jitnet.formats.onnx.reader.operand import Operand, constant
 from jitnet.formats.onnx.reader.operators import arithmetic
+from jitnet.formats.onnx.reader.tracked import Tracked, constant
 from jitnet.kernels.normalize import SHORTEST
 from jitnet.support.arguments import SMALLEST_FLOAT
 
@@ -19,7 +19,7 @@ def _eps(given: float) -> float:
     return given or SMALLEST_FLOAT
 
 
-def standardized(x: Operand, axes: list[int], eps: float) -> Operand:
+def standardized(x: Tracked, axes: list[int], eps: float) -> Tracked:
     """Give x a mean of 0 and a variance of 1 over some axes."""
     if any(map(x.is_along_steps, axes)):
         x = arithmetic.subtracted(x, arithmetic.reduced(x, axes, "mean"))
@@ -42,7 +42,7 @@ def standardized(x: Operand, axes: list[int], eps: float) -> Operand:
     return by_rows(x, axes, layers.LayerNorm(eps=_eps(eps), bias=False))
 
 
-def _scaled_and_shifted(node: OnnxNode, x: Operand, *new_axes: int) -> Operand:
+def _scaled_and_shifted(node: OnnxNode, x: Tracked, *new_axes: int) -> Tracked:
     x = arithmetic.multiplied(x, node[1].unsqueezed(*new_axes))
     return (
         x if (beta := node.optional(2)) is None else arithmetic.added(x, beta.unsqueezed(*new_axes))
@@ -50,7 +50,7 @@ def _scaled_and_shifted(node: OnnxNode, x: Operand, *new_axes: int) -> Operand:
 
 
 @operator("BatchNormalization")
-def _batch_norm(node: OnnxNode) -> Operand:
+def _batch_norm(node: OnnxNode) -> Tracked:
     if any(node.is_read[1:]):
         raise ValueError("it uses the batch's statistics; export in evaluation mode.")
     weights = {name: node.weights(n) for n, name in enumerate(("gamma", "beta", "mean", "var"), 1)}
@@ -60,7 +60,7 @@ def _batch_norm(node: OnnxNode) -> Operand:
 
 
 @operator("LayerNormalization", "RMSNormalization")
-def _layer_norm(node: OnnxNode, x: Operand | None = None) -> Operand:
+def _layer_norm(node: OnnxNode, x: Tracked | None = None) -> Tracked:
     x, eps = x or node[0], node.attribute("epsilon")
     axes = list(range(x.axis(node.attribute("axis")), x.rank))
     node.ignore("stash_type")
@@ -70,7 +70,7 @@ def _layer_norm(node: OnnxNode, x: Operand | None = None) -> Operand:
 
 
 @operator("InstanceNormalization")
-def _instance_norm(node: OnnxNode) -> Operand:
+def _instance_norm(node: OnnxNode) -> Tracked:
     x = replace(node[0], channels=1)
     y = standardized(x, list(range(2, x.rank)), node.attribute("epsilon"))
     is_bare = (node.weights(1) == 1).all() and not node.weights(2).any()
@@ -78,7 +78,7 @@ def _instance_norm(node: OnnxNode) -> Operand:
 
 
 @operator("GroupNormalization", since=21)
-def _group_norm(node: OnnxNode) -> Operand:
+def _group_norm(node: OnnxNode) -> Tracked:
     x, groups = node[0], node.attribute("num_groups")
     node.ignore("stash_type")
     parted = x.reshaped([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]])
@@ -88,15 +88,15 @@ def _group_norm(node: OnnxNode) -> Operand:
 
 
 @idiom(("Reshape:last", ("InstanceNormalization", ("Reshape", "x", ...), ...), "shape"))
-def _group_norm_by_instances(last: OnnxNode, x: Operand, shape: Operand) -> Operand | None:
+def _group_norm_by_instances(last: OnnxNode, x: Tracked, shape: Tracked) -> Tracked | None:
     """Only so that the channels are still known."""
-    if not isinstance(last.inputs[0], Operand) or tuple(shape.array.flat) != x.shape:
+    if not isinstance(last.inputs[0], Tracked) or tuple(shape.array.flat) != x.shape:
         return None
     return replace(last[0].reshaped(x.shape), channels=1)
 
 
 @operator("LRN")
-def _lrn(node: OnnxNode) -> Operand:
+def _lrn(node: OnnxNode) -> Tracked:
     size, alpha, beta, k = map(node.attribute, ("size", "alpha", "beta", "bias"))
     if size % 2 == 0:
         raise ValueError("its size is even, and jitnet's window would lean the other way.")
@@ -104,7 +104,7 @@ def _lrn(node: OnnxNode) -> Operand:
 
 
 @operator("LpNormalization")
-def _lp_norm(node: OnnxNode) -> Operand:
+def _lp_norm(node: OnnxNode) -> Tracked:
     """A length of 0 gives zeros."""
     x, axes = node[0], [node[0].axis(node.attribute("axis"))]
     length = arithmetic.REDUCTIONS["ReduceL1" if node.attribute("p") == 1 else "ReduceL2"](x, axes)
@@ -125,7 +125,7 @@ def _over_rms(x: Pattern) -> list[Pattern]:
 
 
 @idiom(*_over_rms(_centred(_centred("x", "first"), "second")), *_over_rms(_centred("x", "first")))
-def _spelled_layer_norm(x: Operand, eps: Operand, **means: OnnxNode) -> Operand | None:
+def _spelled_layer_norm(x: Tracked, eps: Tracked, **means: OnnxNode) -> Tracked | None:
     axes, *others = (arithmetic.axes_of(mean, x) for mean in means.values())
     if x.is_constant or scalar(eps) is None or any(each != axes for each in others):
         return None
@@ -133,7 +133,7 @@ def _spelled_layer_norm(x: Operand, eps: Operand, **means: OnnxNode) -> Operand 
 
 
 @idiom(*_over_rms("x"))
-def _spelled_rms_norm(x: Operand, eps: Operand, squares: OnnxNode) -> Operand | None:
+def _spelled_rms_norm(x: Tracked, eps: Tracked, squares: OnnxNode) -> Tracked | None:
     axes = arithmetic.axes_of(squares, x)
     if x.is_constant or scalar(eps) is None or any(map(x.is_along_steps, axes)):
         return None
@@ -141,9 +141,9 @@ def _spelled_rms_norm(x: Operand, eps: Operand, squares: OnnxNode) -> Operand | 
 
 
 @idiom(("LayerNormalization:norm", _centred("x", "mean"), ..., {"axis": -1}))
-def _layer_norm_of_centred(norm: OnnxNode, x: Operand, mean: OnnxNode) -> Operand | None:
+def _layer_norm_of_centred(norm: OnnxNode, x: Tracked, mean: OnnxNode) -> Tracked | None:
     is_usual = arithmetic.axes_of(mean, x) == [x.rank - 1] and all(
-        isinstance(t, Operand) for t in norm.inputs
+        isinstance(t, Tracked) for t in norm.inputs
     )
     return _layer_norm(norm, x) if is_usual else None
 
@@ -153,7 +153,7 @@ SOME_LENGTH = Either(("Max", LENGTH, SHORTEST), ("Clip", LENGTH, SHORTEST))
 
 
 @idiom(("Div", "x", Either(*SOME_LENGTH, ("Expand", SOME_LENGTH, ("Shape", "x")))))
-def _unit_length(x: Operand, length: OnnxNode) -> Operand | None:
+def _unit_length(x: Tracked, length: OnnxNode) -> Tracked | None:
     axes = arithmetic.axes_of(length, x)
     if x.is_constant or any(map(x.is_along_steps, axes)):
         return None
@@ -165,8 +165,8 @@ SQUARES = "Conv:sums", ("Reshape", ("Mul", "x", "x"), "rows"), "taps", "k"
 
 @idiom(("Mul", "x", ("Pow", ("Reshape", SQUARES, ("Shape", "x")), "power")))
 def _spelled_lrn(
-    x: Operand, sums: OnnxNode, rows: Operand, taps: Operand, k: Operand, power: Operand
-) -> Operand | None:
+    x: Tracked, sums: OnnxNode, rows: Tracked, taps: Tracked, k: Tracked, power: Tracked
+) -> Tracked | None:
     """As jitnet writes it."""
     size = taps.array.size
     if None in (scalar(k), scalar(power)) or not taps.is_constant or np.ptp(taps.array):

@@ -14,12 +14,12 @@ from jitnet.formats.onnx.export.sequences import reach_of
 from jitnet.formats.onnx.reader.arranging import as_sequence, each_number
 from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, scalar
-from jitnet.formats.onnx.reader.operand import FreeAxis, Operand, aligned, is_free, steps_after
 from jitnet.formats.onnx.reader.operators import constants
 from jitnet.formats.onnx.reader.operators.arithmetic import axes_of
 from jitnet.formats.onnx.reader.operators.layout import pooled_steps, steps_of
 from jitnet.formats.onnx.reader.operators.windows import convolved, given_slides
 from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import FreeAxis, Tracked, aligned, is_free, steps_after
 
 
 class IsReal(NamedTuple):
@@ -29,21 +29,21 @@ class IsReal(NamedTuple):
     what: str = "a mask of the real steps"
 
 
-def _steps(x: Operand) -> FreeAxis | None:
+def _steps(x: Tracked) -> FreeAxis | None:
     """Return the free axis of x's steps, if x is (batch, steps, ...) as these models have it."""
     return x.steps if x.steps and x.steps.axis == 1 and x.array.shape[:2] == (1, 1) else None
 
 
-def _for_each_sample(x: Operand, number: int | None) -> Operand:
-    return Operand(np.array([[number]], object), x.with_steps(None).free_axes)
+def _for_each_sample(x: Tracked, number: int | None) -> Tracked:
+    return Tracked(np.array([[number]], object), x.with_steps(None).free_axes)
 
 
-def _is_padded_by(ids: Operand, pad: Operand) -> bool:
+def _is_padded_by(ids: Tracked, pad: Tracked) -> bool:
     is_unmoved = isinstance(ids.source, Unmoved) and ids.rank == 2 and bool(_steps(ids))
     return is_unmoved and ids.source.ids.spec.pad == scalar(pad)
 
 
-def _counts(places: Operand, total: int) -> bool:
+def _counts(places: Tracked, total: int) -> bool:
     return places.source is constants.PLACES and places.shape == (total,)
 
 
@@ -56,18 +56,18 @@ FIRST_REAL, LAST_REAL = (
 
 
 @idiom(("Add", ("Sub", LAST_REAL, FIRST_REAL), 1), ("ReduceSum", IS_NO_PAD, 1, {"keepdims": 1}))
-def _lengths(ids: Operand, pad: Operand) -> Operand | None:
+def _lengths(ids: Tracked, pad: Tracked) -> Tracked | None:
     return _for_each_sample(ids, steps_of(ids).real) if _is_padded_by(ids, pad) else None
 
 
 @idiom(("ArgMax:first", IS_NO_PAD, {"axis": 1, "keepdims": 1}))
-def _offsets(first: OnnxNode, ids: Operand, pad: Operand) -> Operand | None:
+def _offsets(first: OnnxNode, ids: Tracked, pad: Tracked) -> Tracked | None:
     fits = _is_padded_by(ids, pad) and not first.attribute("select_last_index")
     return _for_each_sample(ids, steps_of(ids).offset) if fits else None
 
 
 @idiom(("GatherElements", "ids", ("Mod", ("Add", "places", "offsets"), "total"), {"axis": 1}))
-def _padded_last(ids: Operand, places: Operand, offsets: Operand, total: Operand) -> Operand | None:
+def _padded_last(ids: Tracked, places: Tracked, offsets: Tracked, total: Tracked) -> Tracked | None:
     if not (isinstance(ids.source, Unmoved) and (free := _steps(ids))):
         return None
     rolls_by_offset = (scalar(offsets), scalar(total)) == (free.offset, free.size)
@@ -80,8 +80,8 @@ IS_PAD = "Equal", "ids", "pad"
 
 @idiom(("Where", IS_PAD, "own", ("Sub", "places", ("CumSum", ("Cast", IS_PAD), 1))))
 def _places_skipping_pad(
-    ids: Operand, pad: Operand, own: Operand, places: Operand
-) -> Operand | None:
+    ids: Tracked, pad: Tracked, own: Tracked, places: Tracked
+) -> Tracked | None:
     fits = isinstance(ids.source, Source) and ids.source.spec.pad == scalar(pad)
     if not fits or places.source is not constants.PLACES or scalar(own) is None:
         return None
@@ -90,14 +90,14 @@ def _places_skipping_pad(
 
 
 @idiom(("Less", "places", "lengths"))
-def _real_steps(places: Operand, lengths: Operand) -> Operand | None:
+def _real_steps(places: Tracked, lengths: Tracked) -> Tracked | None:
     if places.source is constants.PLACES and is_free(length := scalar(lengths) or 0):
         return replace(aligned(places, lengths)[0], source=IsReal(length))
     return None
 
 
 @idiom(("Where", "mask", "x", "filling"))
-def _masked(mask: Operand, x: Operand, filling: Operand) -> Operand | None:
+def _masked(mask: Tracked, x: Tracked, filling: Tracked) -> Tracked | None:
     if not (isinstance(mask.source, IsReal) and mask.steps and x.steps) or scalar(filling) is None:
         return None
     if (mask.steps.size, mask.rank - mask.steps.axis) != (x.steps.size, x.rank - x.steps.axis):
@@ -110,7 +110,7 @@ def _masked(mask: Operand, x: Operand, filling: Operand) -> Operand | None:
 
 
 @idiom(("Div", ("ReduceSum:total", "x", ...), ("Cast", "lengths")))
-def _mean(total: OnnxNode, x: Operand, lengths: Operand) -> Operand | None:
+def _mean(total: OnnxNode, x: Tracked, lengths: Tracked) -> Tracked | None:
     if not (free := _steps(x)) or axes_of(total, x) != [1] or total.attribute("keepdims"):
         return None
     fits = x.filling == 0 and x.rank == 3 and free.real and scalar(lengths) == free.real
@@ -118,13 +118,13 @@ def _mean(total: OnnxNode, x: Operand, lengths: Operand) -> Operand | None:
 
 
 @idiom(("GatherND", "x", "last", {"batch_dims": 1}))
-def _last(x: Operand, last: Operand) -> Operand | None:
+def _last(x: Tracked, last: Tracked) -> Tracked | None:
     fits = (free := _steps(x)) and free.real and last.rank == 2 and scalar(last) == free.real - 1
     return pooled_steps(x, "last").squeezed(1) if fits else None
 
 
 @idiom(("ReverseSequence", "x", "lengths", {"batch_axis": 0, "time_axis": 1}))
-def _reversed(x: Operand, lengths: Operand) -> Operand | None:
+def _reversed(x: Tracked, lengths: Tracked) -> Tracked | None:
     fits = (free := _steps(x)) and scalar(lengths) == (free.real or free.size)
     return replace(each_number(x, layers.Reverse()), filling=x.filling) if fits else None
 
@@ -133,7 +133,7 @@ CLAMPED = "Gather", "x", ("Min", "places", "last"), {"axis": 1}
 
 
 @idiom(CLAMPED)
-def _padded_as_another(x: Operand, places: Operand, last: Operand) -> Operand | None:
+def _padded_as_another(x: Tracked, places: Tracked, last: Tracked) -> Tracked | None:
     """The merge that follows has its own check that both are equally long."""
     if not ((free := _steps(x)) and places.source is constants.PLACES):
         return None
@@ -148,8 +148,8 @@ SHAPE_OF_ANOTHER = "Concat", ("Shape", "like", {"start": 0, "end": 2}), "depth"
 
 @idiom(("Reshape", Either(CLAMPED, "x"), SHAPE_OF_ANOTHER))
 def _as_long_as_another(
-    x: Operand, like: Operand, depth: Operand, **clamp: Operand
-) -> Operand | None:
+    x: Tracked, like: Tracked, depth: Tracked, **clamp: Tracked
+) -> Tracked | None:
     """One length is fixed and the other free. Only a merge can hold them to be equal."""
     if bool(x.steps) == bool(like.steps) or x.shape[::2] != (like.shape[0], scalar(depth)):
         return None
@@ -164,7 +164,7 @@ def _as_long_as_another(
     return y.with_array(y.array[..., like.shape[2] :])
 
 
-def _is_sequence(x: Operand) -> bool:
+def _is_sequence(x: Tracked) -> bool:
     is_batch_first = not any(free.is_batch and free.axis for free in x.free_axes)
     is_by_sample = x.rank == 3 and x.array.shape[0] == 1 and is_batch_first
     return is_by_sample and isinstance(x.source, Source) and (not x.steps or x.is_along_steps(1))
@@ -184,8 +184,8 @@ def _shifted(zeros: Pattern, filling: Any = 0) -> Pattern:
 
 @idiom(_shifted("offsets", "filling"))
 def _padded_as_given(
-    x: Operand, places: Operand, offsets: Operand, lengths: Operand, filling: Operand
-) -> Operand | None:
+    x: Tracked, places: Tracked, offsets: Tracked, lengths: Tracked, filling: Tracked
+) -> Tracked | None:
     if not ((free := _steps(x)) and free.offset and _counts(places, free.size)):
         return None
     if (scalar(offsets), scalar(lengths)) != (free.offset, free.real) or scalar(filling) is None:
@@ -198,9 +198,9 @@ SAME = _shifted(("Div", ("Max", ("Sub", "covered", "lengths"), 0), 2))
 
 @idiom(("Conv:conv", ("Transpose", SAME, {"perm": [0, 2, 1]}), ..., {"pads": [0, 0]}))
 def _same_conv(
-    conv: OnnxNode, x: Operand, places: Operand, covered: Operand, lengths: Operand
-) -> Operand | None:
-    if not (free := _steps(x)) or not all(isinstance(each, Operand) for each in conv.inputs[1:]):
+    conv: OnnxNode, x: Tracked, places: Tracked, covered: Tracked, lengths: Tracked
+) -> Tracked | None:
+    if not (free := _steps(x)) or not all(isinstance(each, Tracked) for each in conv.inputs[1:]):
         return None
     w, b, real = conv.weights(1), conv.optional_weights(2), free.real or free.size
     (slide,) = given_slides(conv, w.shape[2:])

@@ -7,23 +7,23 @@ import numpy as np
 from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import along, is_whole, picked
 from jitnet.formats.onnx.reader.node import OnnxNode, as_stored, idiom, numbers_of, operator, scalar
-from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, aligned, constant, require_room
 from jitnet.formats.onnx.reader.operators.arithmetic import added, multiplied, reduced, times
 from jitnet.formats.onnx.reader.operators.constants import rows_at, tells_places
 from jitnet.formats.onnx.reader.operators.layout import gathered
 from jitnet.formats.onnx.reader.source import ROWS, Source
+from jitnet.formats.onnx.reader.tracked import ZERO, Array, Tracked, aligned, constant, require_room
 
 MOST_PAIRS = 1 << 20  # in a product of two results, which holds all its terms at once
 
 
-def product(x: Operand, matrix: Array, axis: int = -1, trainable: bool = True) -> Operand:
+def product(x: Tracked, matrix: Array, axis: int = -1, trainable: bool = True) -> Tracked:
     """Multiply one axis of x by a constant matrix of (its size, units)."""
     axis = x.axis(axis)
     x.require_fixed(axis)
     if x.shape[axis] != len(matrix):
         raise ValueError(f"its input has {x.shape[axis]} features, and its weights {len(matrix)}.")
 
-    def work(x: Operand) -> Operand:
+    def work(x: Tracked) -> Tracked:
         if x.is_constant:
             require_room((x.array.size // len(matrix), matrix.shape[1]))
             return replace(x, array=numbers_of(x.array) @ numbers_of(matrix))
@@ -34,7 +34,7 @@ def product(x: Operand, matrix: Array, axis: int = -1, trainable: bool = True) -
     return along(x, [axis], work)
 
 
-def _weighted(x: Operand, matrix: Array) -> Source:
+def _weighted(x: Tracked, matrix: Array) -> Source:
     (width, units), source, weights = matrix.shape, x.computed, {"W": matrix}
     if x.array.size == width and is_whole(x):  # reorder the weights, and not the data
         if (np.diff(rows := x.array.ravel()) < 0).any():
@@ -50,7 +50,7 @@ def _weighted(x: Operand, matrix: Array) -> Source:
     return source.then(layers.Dense(units, bias=False), **weights)
 
 
-def matrix_product(a: Operand, b: Operand) -> Operand:
+def matrix_product(a: Tracked, b: Tracked) -> Tracked:
     if b.rank == 1:
         return matrix_product(a, b.unsqueezed(1)).squeezed(-1)
     if a.rank == 1:
@@ -68,12 +68,12 @@ def matrix_product(a: Operand, b: Operand) -> Operand:
 
 
 @operator("MatMul")
-def _matmul(node: OnnxNode) -> Operand:
+def _matmul(node: OnnxNode) -> Tracked:
     return matrix_product(node[0], node[1])
 
 
 @operator("Gemm")
-def gemm(node: OnnxNode) -> Operand:
+def gemm(node: OnnxNode) -> Tracked:
     a = node[0].last_two_swapped() if node.attribute("transA") else node[0]
     b = node[1].last_two_swapped() if node.attribute("transB") else node[1]
     y, beta = matrix_product(a, times(b, node.attribute("alpha"))), node.attribute("beta")
@@ -81,7 +81,7 @@ def gemm(node: OnnxNode) -> Operand:
 
 
 @operator("Gather")
-def _gather(node: OnnxNode) -> Operand:
+def _gather(node: OnnxNode) -> Tracked:
     x, indices, axis = node[0], node[1], node[0].axis(node.attribute("axis"))
     if indices.is_constant:
         y = gathered(x, node.constant(1), axis)
@@ -103,13 +103,13 @@ NEGATIVE_IDS = "Mul", ("Cast", IS_NEGATIVE), FROM_THE_END
     ("Add", NEGATIVE_IDS, ("Mul", "ids", ("Cast", ("Not", IS_NEGATIVE)))),
     ("Where", IS_NEGATIVE, FROM_THE_END, "ids"),
 )
-def _wrapped_ids(ids: Operand, count: Operand) -> Operand | None:
+def _wrapped_ids(ids: Tracked, count: Tracked) -> Tracked | None:
     """Keras counts negative ids from the end of the table, and a net takes none."""
     are_ids = isinstance(ids.source, Source) and ids.source.spec.ids
     return ids if are_ids and scalar(count) is not None else None
 
 
-def _embedded(table: Array, indices: Operand) -> Operand:
+def _embedded(table: Array, indices: Tracked) -> Tracked:
     """All the input's ids are looked up, whichever of them the model has chosen."""
     ids, rows = indices.computed, table.reshape(len(table), -1)
     if not ids.spec.ids or indices.array.min() == ZERO:
@@ -120,4 +120,4 @@ def _embedded(table: Array, indices: Operand) -> Operand:
     source, width = ids.then(layers.Embedding(rows.shape[1]), W=rows), rows.shape[1]
     require_room((indices.array.size, width))
     array = indices.array[..., None] * width + np.arange(width, dtype=np.int32)
-    return Operand(array.reshape(indices.array.shape + table.shape[1:]), indices.free_axes, source)
+    return Tracked(array.reshape(indices.array.shape + table.shape[1:]), indices.free_axes, source)

@@ -9,7 +9,6 @@ from jitnet import layers
 from jitnet.formats.onnx.export.sequences import FUNCTIONS, GATES, PEEPHOLES
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence, each_number, made_by_layers
 from jitnet.formats.onnx.reader.node import OnnxNode, numbers_of, operator
-from jitnet.formats.onnx.reader.operand import Array, Operand, constant, freed, numbered
 from jitnet.formats.onnx.reader.operators.arithmetic import activated, added, multiplied, subtracted
 from jitnet.formats.onnx.reader.operators.layout import (
     joined,
@@ -19,6 +18,7 @@ from jitnet.formats.onnx.reader.operators.layout import (
 )
 from jitnet.formats.onnx.reader.operators.products import product
 from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import Array, Tracked, constant, freed, numbered
 from jitnet.support import arguments
 
 USUAL_ACTIVATIONS = {
@@ -87,7 +87,7 @@ def _activations(node: OnnxNode, ways: int) -> tuple[list[str], float]:
 
 
 @operator("RNN", "LSTM", "GRU")
-def _recurrent(node: OnnxNode) -> tuple[Operand, ...]:
+def _recurrent(node: OnnxNode) -> tuple[Tracked, ...]:
     direction = node.choice("direction", ["forward", "reverse", "bidirectional"])
     rule = _step_rule(node, 1 + (direction == "bidirectional"))
     x, *states = (node.optional(number) for number in (0, 5, 6))
@@ -114,11 +114,11 @@ def _recurrent(node: OnnxNode) -> tuple[Operand, ...]:
     return y, *lasts
 
 
-def _reversed(x: Operand) -> Operand:
+def _reversed(x: Tracked) -> Tracked:
     return each_number(x, layers.Reverse()) if x.is_along_steps(0) else sliced(x, 0, -1, None, -1)
 
 
-def _require_real_lengths(x: Operand, lengths: Operand | None, ignores_the_end: bool) -> None:
+def _require_real_lengths(x: Tracked, lengths: Tracked | None, ignores_the_end: bool) -> None:
     real = x.steps.real if x.steps and x.steps.real else x.shape[0]
     if lengths is None and not ignores_the_end:
         require_filling(x, None)
@@ -147,7 +147,7 @@ def _options(rule: StepRule) -> dict[str, Any] | None:
 
 
 def _as_layer(
-    x: Operand, rule: StepRule, states: list[Operand | None], sequences: bool
+    x: Tracked, rule: StepRule, states: list[Tracked | None], sequences: bool
 ) -> list[Any]:
     """Return any `sequences`, (steps, ways, batch, units), and the last (ways, batch, units)."""
     ways, _, units, features = rule.w.shape
@@ -163,7 +163,7 @@ def _as_layer(
     while states and states[-1] is None:
         states.pop()
     starts = [
-        _start(state or Operand(np.zeros(last.array.shape)), last, sequence) for state in states
+        _start(state or Tracked(np.zeros(last.array.shape)), last, sequence) for state in states
     ]
     options = {"sequences": sequences, "bidirectional": ways > 1} | (_options(rule) or {})
     layer = getattr(layers, rule.kind)(units, **options)
@@ -175,7 +175,7 @@ def _as_layer(
     return [y, joined(ends, 1).squeezed(0)]
 
 
-def _start(state: Operand, like: Operand, sequence: Source) -> Source:
+def _start(state: Tracked, like: Tracked, sequence: Source) -> Source:
     state = freed(state, like.free_axes)
     is_by_sample = all(free.is_batch and free.axis == 1 for free in state.free_axes)
     if state.array.shape != like.array.shape or not is_by_sample:
@@ -185,13 +185,13 @@ def _start(state: Operand, like: Operand, sequence: Source) -> Source:
     return arranged(state.computed, state.array.ravel())
 
 
-def _end(y: Operand, which: str) -> Operand:
+def _end(y: Tracked, which: str) -> Tracked:
     if y.is_along_steps(0):
         return pooled_steps(y, which)
     return sliced(y, 0, *((0, 1) if which == "first" else (-1, None)))
 
 
-def _unrolled(x: Operand, rule: StepRule, states: list[Operand | None]) -> list[Operand]:
+def _unrolled(x: Tracked, rule: StepRule, states: list[Tracked | None]) -> list[Tracked]:
     """Write each step out in dense layers that share their weights."""
     if x.is_along_steps(0) or x.shape[0] > MOST_UNROLLED_STEPS:
         raise ValueError(
@@ -201,9 +201,9 @@ def _unrolled(x: Operand, rule: StepRule, states: list[Operand | None]) -> list[
     ways, _, units, _ = rule.w.shape
     results = []
     for way in range(ways):
-        zeros = Operand(np.zeros((ways, 1, units), np.float32))
+        zeros = Tracked(np.zeros((ways, 1, units), np.float32))
         h, c = (sliced(each or zeros, 0, way, way + 1) for each in states)
-        outputs: list[Operand] = []
+        outputs: list[Tracked] = []
         for step in range(x.shape[0])[:: -1 if way else 1]:
             h, c = _step(rule, way, sliced(x, 0, step, step + 1), h, c)
             outputs.insert(0 if way else step, h)
@@ -212,10 +212,10 @@ def _unrolled(x: Operand, rule: StepRule, states: list[Operand | None]) -> list[
     return [joined(ys, 1), joined(hs, 0), *([joined(cs, 0)] if rule.kind == "LSTM" else [])]
 
 
-def _step(rule: StepRule, way: int, x: Operand, h: Operand, c: Operand) -> tuple[Operand, Operand]:
+def _step(rule: StepRule, way: int, x: Tracked, h: Tracked, c: Tracked) -> tuple[Tracked, Tracked]:
     gate, *others = rule.activations
 
-    def linear(x: Operand, w: Array, b: Array) -> list[Operand]:
+    def linear(x: Tracked, w: Array, b: Array) -> list[Tracked]:
         """Return each gate's x W + b."""
         matrix, units = w.reshape(-1, w.shape[-1]).T, w.shape[1]
         z = added(product(x, matrix), constant(b.ravel()))
@@ -234,7 +234,7 @@ def _step(rule: StepRule, way: int, x: Operand, h: Operand, c: Operand) -> tuple
         candidate = activated(added(xw[2], recalled), others[0])
         return added(candidate, multiplied(update, subtracted(h, candidate))), c
 
-    def gated(number: int, peephole: int, c: Operand) -> Operand:
+    def gated(number: int, peephole: int, c: Tracked) -> Tracked:
         if rule.peepholes is None:
             return activated(z[number], gate)
         seen = multiplied(c, constant(rule.peepholes[way, peephole]))

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.formats.onnx.reader.node import OnnxNode, idiom, operator
-from jitnet.formats.onnx.reader.operand import Operand, constant
 from jitnet.formats.onnx.reader.operators.activations import hard_sigmoid
 from jitnet.formats.onnx.reader.operators.arithmetic import (
     activated,
@@ -20,21 +19,22 @@ from jitnet.formats.onnx.reader.operators.arithmetic import (
 from jitnet.formats.onnx.reader.operators.products import gemm
 from jitnet.formats.onnx.reader.operators.windows import conv
 from jitnet.formats.onnx.reader.source import Source
+from jitnet.formats.onnx.reader.tracked import Tracked, constant
 
 
 class Likeliest(NamedTuple):
     """The label of the largest score, which `classify` gives."""
 
-    scores: Operand
+    scores: Tracked
     labels: Any = None
     what: str = "the number of the largest score"
 
-    def is_of(self, y: Operand) -> bool:
+    def is_of(self, y: Tracked) -> bool:
         return y.source is self.scores.source and np.array_equal(y.array, self.scores.array)
 
 
 @operator("ArgMax")
-def _likeliest(node: OnnxNode) -> Operand:
+def _likeliest(node: OnnxNode) -> Tracked:
     x, axis = node[0], node[0].axis(node.attribute("axis"))
     x.require_fixed(axis)
     channels = x.rank - 1 if x.channels is None else x.channels
@@ -45,7 +45,7 @@ def _likeliest(node: OnnxNode) -> Operand:
 
 
 @idiom(("ai.onnx.ml.ArrayFeatureExtractor", "labels", "index"))
-def _labelled(labels: Operand, index: Operand) -> Operand | None:
+def _labelled(labels: Tracked, index: Tracked) -> Tracked | None:
     if not (labels.is_constant and isinstance(index.source, Likeliest)):
         return None
     y = replace(index, source=index.source._replace(labels=labels.array.tolist()))
@@ -53,19 +53,19 @@ def _labelled(labels: Operand, index: Operand) -> Operand | None:
 
 
 @operator("ai.onnx.ml.ZipMap")
-def _by_label(node: OnnxNode) -> Operand:
+def _by_label(node: OnnxNode) -> Tracked:
     node.ignore("classlabels_int64s", "classlabels_strings")
     return node[0]
 
 
 @operator("ai.onnx.ml.Scaler")
-def _scaler(node: OnnxNode) -> Operand:
+def _scaler(node: OnnxNode) -> Tracked:
     offset, scale = (constant(np.float32(node.attribute(name))) for name in ("offset", "scale"))
     return multiplied(subtracted(node[0], offset), scale)
 
 
-def _finished(node: OnnxNode, y: Operand, numbers: Sequence[float]) -> Operand:
-    with_numbers: dict[str, Callable[..., Operand]] = {"Clip": clipped, "HardSigmoid": hard_sigmoid}
+def _finished(node: OnnxNode, y: Tracked, numbers: Sequence[float]) -> Tracked:
+    with_numbers: dict[str, Callable[..., Tracked]] = {"Clip": clipped, "HardSigmoid": hard_sigmoid}
     name = node.choice("activation", [*with_numbers, "LeakyRelu", "Relu", "Sigmoid", "Tanh"])
     if name == "LeakyRelu":
         return activated(y, "leaky_relu", numbers[0])
@@ -73,14 +73,14 @@ def _finished(node: OnnxNode, y: Operand, numbers: Sequence[float]) -> Operand:
 
 
 @operator("com.microsoft.FusedConv")
-def _fused_conv(node: OnnxNode) -> Operand:
+def _fused_conv(node: OnnxNode) -> Tracked:
     node.defaults["auto_pad"] = "NOTSET"
     y = conv(node) if (other := node.optional(3)) is None else added(conv(node), other)
     return _finished(node, y, node.attribute("activation_params", []))
 
 
 @operator("com.microsoft.FusedGemm")
-def _fused_gemm(node: OnnxNode) -> Operand:
+def _fused_gemm(node: OnnxNode) -> Tracked:
     node.defaults.update(alpha=1, beta=1)
     numbers = (node.attribute(f"activation_{name}") for name in ("alpha", "beta"))
     return _finished(node, gemm(node), [each for each in numbers if each is not None])

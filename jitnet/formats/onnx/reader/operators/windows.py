@@ -11,10 +11,10 @@ from jitnet import layers
 from jitnet.formats.onnx.export.sequences import reach_of
 from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
 from jitnet.formats.onnx.reader.node import OnnxNode, idiom, operator
-from jitnet.formats.onnx.reader.operand import ZERO, Array, Operand, is_free, require_room
 from jitnet.formats.onnx.reader.operators.arithmetic import reduced
 from jitnet.formats.onnx.reader.operators.layout import padded, require_filling
 from jitnet.formats.onnx.reader.operators.products import product
+from jitnet.formats.onnx.reader.tracked import ZERO, Array, Tracked, is_free, require_room
 from jitnet.kernels.sequence.steps import Slide
 
 AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
@@ -60,7 +60,7 @@ def _pad_of(slide: Slide) -> Any:
     return "same" if slide.before < 0 else (slide.before, slide.after)
 
 
-def _require_one_image(x: Operand) -> None:
+def _require_one_image(x: Tracked) -> None:
     """Samples must lie along the first axis, and nothing else may."""
     x.require_fixed(*(free.axis for free in x.free_axes if free.is_batch and free.axis))
     x.require_fixed(1)
@@ -70,7 +70,7 @@ def _require_one_image(x: Operand) -> None:
         )
 
 
-def over_image(x: Operand, layer: layers.Layer, **weights: Array) -> Operand:
+def over_image(x: Tracked, layer: layers.Layer, **weights: Array) -> Tracked:
     """x is (batch, channels, height, width)."""
     _require_one_image(x)
     x.require_fixed(2, 3)
@@ -79,7 +79,7 @@ def over_image(x: Operand, layer: layers.Layer, **weights: Array) -> Operand:
     return x.holding(source, (1, *source.shape)).transposed([0, 3, 1, 2])
 
 
-def along_steps(x: Operand, slide: Slide, layer: layers.Layer, **weights: Array) -> Operand:
+def along_steps(x: Tracked, slide: Slide, layer: layers.Layer, **weights: Array) -> Tracked:
     """x is (batch, channels, steps)."""
     _require_one_image(x)
     if not x.is_along_steps(2):
@@ -90,7 +90,7 @@ def along_steps(x: Operand, slide: Slide, layer: layers.Layer, **weights: Array)
     return y.with_steps(x.steps and x.steps.slid(slide)).transposed([0, 2, 1])
 
 
-def _steps_side(x: Operand, slides: list[Slide]) -> int | None:
+def _steps_side(x: Tracked, slides: list[Slide]) -> int | None:
     """Exporters make a sequence an image, whose other side a window covers at once.
 
     Return which side of the window goes along the steps, if x is such an image.
@@ -104,7 +104,7 @@ def _steps_side(x: Operand, slides: list[Slide]) -> int | None:
     return None
 
 
-def convolved(x: Operand, slides: list[Slide], groups: int, w: Array, b: Array | None) -> Operand:
+def convolved(x: Tracked, slides: list[Slide], groups: int, w: Array, b: Array | None) -> Tracked:
     """w is (filters, channels / groups, *sizes)."""
     if x.shape[1] != w.shape[1] * groups or (b is not None and b.shape != w.shape[:1]):
         raise ValueError("its weights do not fit its input's channels, or its bias its weights.")
@@ -127,7 +127,7 @@ def convolved(x: Operand, slides: list[Slide], groups: int, w: Array, b: Array |
 
 
 @operator("Conv")
-def conv(node: OnnxNode) -> Operand:
+def conv(node: OnnxNode) -> Tracked:
     x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group", 1)
     slides = _slides(node, w.shape[2:])
     is_plain = b is None and all(slide[:3] == (1, 1, 1) for slide in slides)
@@ -138,7 +138,7 @@ def conv(node: OnnxNode) -> Operand:
     return convolved(x, slides, groups, w, b)
 
 
-def _zero_padded(x: Operand, slides: list[Slide]) -> Operand:
+def _zero_padded(x: Tracked, slides: list[Slide]) -> Tracked:
     for axis, slide in enumerate(slides, 2):
         if slide.before < 0:
             x.require_fixed(axis)
@@ -147,7 +147,7 @@ def _zero_padded(x: Operand, slides: list[Slide]) -> Operand:
 
 
 @operator("ConvTranspose")
-def _conv_transpose(node: OnnxNode) -> Operand:
+def _conv_transpose(node: OnnxNode) -> Tracked:
     x, w, b, groups = node[0], node.weights(1), node.optional_weights(2), node.attribute("group")
     x.require_fixed(*range(1, x.rank))
     slides, extras = _spreads(node, given_slides(node, w.shape[2:]))
@@ -211,7 +211,7 @@ def _is_bare(node: OnnxNode) -> bool:
 
 
 @operator("MaxPool", "AveragePool")
-def _pool(node: OnnxNode) -> Operand:
+def _pool(node: OnnxNode) -> Tracked:
     x, sizes, is_max = node[0], node.attribute("kernel_shape"), node.op == "MaxPool"
     if sizes[1:] == [1, 1] and _is_bare(node):
         # PyTorch's LocalResponseNorm pools the channels so, as the first of three axes.
@@ -236,7 +236,7 @@ def _pool(node: OnnxNode) -> Operand:
     return _pooled(x, slides, is_max)
 
 
-def _pooled(x: Operand, slides: list[Slide], is_max: bool) -> Operand:
+def _pooled(x: Tracked, slides: list[Slide], is_max: bool) -> Tracked:
     if (side := _steps_side(x, slides)) is not None and x.shape[3 - side] == 1:
         return _pooled(x.squeezed(3 - side), [slides[side]], is_max).unsqueezed(3 - side)
     if len(slides) == 1:
@@ -249,7 +249,7 @@ def _pooled(x: Operand, slides: list[Slide], is_max: bool) -> Operand:
 
 
 @idiom(("MaxPool:pool", ("Pad:pad", "x", ..., {"mode": "constant"}), {"auto_pad": "NOTSET"}))
-def _pool_of_padded(pool: OnnxNode, pad: OnnxNode, x: Operand) -> Operand | None:
+def _pool_of_padded(pool: OnnxNode, pad: OnnxNode, x: Tracked) -> Tracked | None:
     """Padding by -inf is what a max pool's own pads are."""
     (value,), amounts = pad.setting("value", 2, [0]) or [0], pad.setting("pads", 1)
     if value > np.finfo(np.float32).min or pad.optional(3) or pool.attribute("ceil_mode"):
@@ -263,7 +263,7 @@ def _pool_of_padded(pool: OnnxNode, pad: OnnxNode, x: Operand) -> Operand | None
 
 
 @operator("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: OnnxNode) -> Operand:
+def _global_pool(node: OnnxNode) -> Tracked:
     x = replace(node[0], channels=1)
     return reduced(x, range(2, x.rank), "max" if node.op == "GlobalMaxPool" else "mean")
 
@@ -285,7 +285,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 @operator("Upsample", "Resize")
-def _resize_by_scales(node: OnnxNode) -> Operand:
+def _resize_by_scales(node: OnnxNode) -> Tracked:
     scales = dict(enumerate(node.setting("scales", 1)))
     if min(scales.values()) < 1 and node.attribute("mode") == "nearest":
         raise ValueError("runtimes differ on shrinking before opset 11; export with a later one.")
@@ -293,7 +293,7 @@ def _resize_by_scales(node: OnnxNode) -> Operand:
 
 
 @operator("Resize", since=11)
-def _resize(node: OnnxNode) -> Operand:
+def _resize(node: OnnxNode) -> Tracked:
     x = node[0]
     axes = [x.axis(axis) for axis in node.attribute("axes", range(x.rank))]
     grid = node.choice("coordinate_transformation_mode", GRIDS)
@@ -310,7 +310,7 @@ def _resize(node: OnnxNode) -> Operand:
 
 def _resized(
     node: OnnxNode, scales: dict[int, float], sizes: dict[int, int], grid: str, rounding: str
-) -> Operand:
+) -> Tracked:
     x, steepness = node[0], node.attribute("cubic_coeff_a", 0)
     mode = node.choice("mode", ["nearest", "linear", "cubic"])
     scales = {axis: scale for axis, scale in scales.items() if scale != 1}

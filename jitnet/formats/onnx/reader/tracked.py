@@ -110,7 +110,7 @@ def numbered(shape: Sequence[int]) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class Tracked:
     """`array` has the model's axes, less what `free_axes` run over: it is about one sample or step.
 
     With no `source`, it holds a constant's numbers. With a `Source`, it holds the index of each
@@ -176,55 +176,55 @@ class Operand:
         is_alone = self.free_at(axis) == [self.steps] and self.array.shape[axis] == 1
         return is_alone and isinstance(self.source, Source) and self.source.varies
 
-    def with_axes(self, array: Array, free_axes: Iterable[FreeAxis], **others: Any) -> "Operand":
+    def with_axes(self, array: Array, free_axes: Iterable[FreeAxis], **others: Any) -> "Tracked":
         in_order = sorted(free_axes, key=lambda free: free.axis)
         return replace(self, array=array, free_axes=tuple(in_order), **others)
 
-    def with_steps(self, steps: FreeAxis | None) -> "Operand":
+    def with_steps(self, steps: FreeAxis | None) -> "Tracked":
         batch = [free for free in self.free_axes if free.is_batch]
         return self.with_axes(self.array, [*batch, steps] if steps else batch)
 
-    def with_array(self, array: Array) -> "Operand":
+    def with_array(self, array: Array) -> "Tracked":
         return replace(self, array=np.asarray(array, self.array.dtype))
 
-    def widened(self) -> "Operand":
+    def widened(self) -> "Tracked":
         if not (self.is_widened and self.is_constant):
             return self
         return replace(self, array=self.array.astype(np.float32), is_widened=False)
 
-    def with_source(self, source: Source) -> "Operand":
+    def with_source(self, source: Source) -> "Tracked":
         """Return a like operand of a new result, whose numbers lie just where this one's do."""
         return replace(self, source=source, filling=None)
 
-    def holding(self, source: Source, shape: Sequence[int] | None = None) -> "Operand":
+    def holding(self, source: Source, shape: Sequence[int] | None = None) -> "Tracked":
         """Return a like operand of a new result, which lies in the order of this one's axes."""
         array = numbered(self.array.shape if shape is None else shape)
         return replace(self, array=array, source=source, filling=None)
 
-    def transposed(self, order: Sequence[int]) -> "Operand":
+    def transposed(self, order: Sequence[int]) -> "Tracked":
         return self._moved(self.array.transpose(order), [self.axis(axis) for axis in order])
 
-    def last_two_swapped(self) -> "Operand":
+    def last_two_swapped(self) -> "Tracked":
         return self.transposed([*range(self.rank - 2), self.rank - 1, self.rank - 2])
 
-    def unsqueezed(self, *axes: int) -> "Operand":
+    def unsqueezed(self, *axes: int) -> "Tracked":
         array, old = np.expand_dims(self.array, axes), iter(range(self.rank))
         added = {axis % array.ndim for axis in axes}
         return self._moved(array, [None if n in added else next(old) for n in range(array.ndim)])
 
-    def squeezed(self, *axes: int) -> "Operand":
+    def squeezed(self, *axes: int) -> "Tracked":
         dropped = tuple(map(self.axis, axes))
         self.require_fixed(*dropped)
         kept = [axis for axis in range(self.rank) if axis not in dropped]
         return self._moved(self.array.squeeze(dropped), kept)
 
-    def _moved(self, array: Array, old_axes: Sequence[int | None]) -> "Operand":
+    def _moved(self, array: Array, old_axes: Sequence[int | None]) -> "Tracked":
         new = {old: axis for axis, old in enumerate(old_axes) if old is not None}
         free_axes = (free._replace(axis=new[free.axis]) for free in self.free_axes)
         channels = None if self.channels is None else new.get(self.channels)
         return self.with_axes(array, free_axes, channels=channels)
 
-    def taken(self, places: Any, axis: int) -> "Operand":
+    def taken(self, places: Any, axis: int) -> "Tracked":
         """Choose along an axis, which stays. A place of `ZERO` gives zeros."""
         self.require_fixed(axis)
         require_room((*self.array.shape[:axis], len(places), *self.array.shape[axis + 1 :]))
@@ -233,7 +233,7 @@ class Operand:
             np.moveaxis(array, axis, 0)[nowhere] = 0 if self.is_constant else ZERO
         return self.with_array(array)
 
-    def reshaped(self, dims: Sequence[int]) -> "Operand":
+    def reshaped(self, dims: Sequence[int]) -> "Tracked":
         """Regroup the axes from the innermost outwards. A free one must land whole in one."""
         if tuple(dims) == self.shape:
             return self
@@ -266,15 +266,15 @@ def described(dims: Sequence[int]) -> str:
     return f"({', '.join('any' if is_free(size) else str(size) for size in dims)})"
 
 
-def constant(values: Any, free_axes: tuple[FreeAxis, ...] = ()) -> Operand:
+def constant(values: Any, free_axes: tuple[FreeAxis, ...] = ()) -> Tracked:
     """Whole numbers are Python's own while some stand for free sizes."""
     array = np.asarray(values)
     if array.dtype == object and not any(map(is_free, array.flat)):
         array = array.astype(np.int64)
-    return Operand(array, free_axes)
+    return Tracked(array, free_axes)
 
 
-def freed(operand: Operand, free_axes: Iterable[FreeAxis]) -> Operand:
+def freed(operand: Tracked, free_axes: Iterable[FreeAxis]) -> Tracked:
     """Where a model has a fixed batch, a constant may repeat itself for each sample."""
     for free in free_axes if operand.is_constant else ():
         if not operand.free_at(free.axis) and operand.shape[free.axis] == free.size:
@@ -285,7 +285,7 @@ def freed(operand: Operand, free_axes: Iterable[FreeAxis]) -> Operand:
     return operand
 
 
-def aligned(*operands: Operand) -> list[Operand]:
+def aligned(*operands: Tracked) -> list[Tracked]:
     """Give operands one rank and the same free axes, so that NumPy can broadcast their arrays."""
     rank = max(each.rank for each in operands)
     ranked = [each.unsqueezed(*range(rank - each.rank)) for each in operands]
@@ -307,14 +307,14 @@ def aligned(*operands: Operand) -> list[Operand]:
     return [replace(each, free_axes=tuple(free_axes)) for each in ranked]
 
 
-def _runs_over(operand: Operand, axis: int) -> Any:
+def _runs_over(operand: Tracked, axis: int) -> Any:
     """What an axis runs over. That two sequences are equally long is checked when the net runs."""
     return operand.array.shape[axis], [
         (free.is_batch, free.inside) for free in operand.free_at(axis)
     ]
 
 
-def broadcast(*operands: Operand) -> list[Operand]:
+def broadcast(*operands: Tracked) -> list[Tracked]:
     alike = aligned(*operands)
     if sum(not free.is_batch for free in alike[0].free_axes) > 1:
         raise ValueError("it pairs every step with every other, and is not part of an attention.")
