@@ -95,3 +95,48 @@ def test_no_two_classes_have_one_name_in_a_pickle():
     assert [cls for cls in own if pickles.CLASSES[pickles.name_of(cls)] is not cls] == []
     for each in (jn.losses.Cosine(), jn.schedules.Cosine(0.1, 10)):
         assert type(pickle.loads(pickle.dumps(each))) is type(each)
+
+
+class Gain(jn.CustomLayer):
+    """It leaves an attribute out of its pickles in the usual way of Python."""
+
+    def __init__(self, width):
+        self.width, self.unpicklable = width, lambda: None
+
+    def setup(self, input_shape, rng):
+        self.add_param("gain", rng.normal(size=self.width))
+        return input_shape
+
+    def output(self, x, train):
+        return x * self.params["gain"]
+
+    def __getstate__(self):
+        return {name: value for name, value in vars(self).items() if name != "unpicklable"}
+
+
+class SelfRestoringGain(Gain):
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+@pytest.mark.parametrize("kind", [Gain, SelfRestoringGain])
+def test_a_layer_that_pickles_its_own_attributes_keeps_its_weights(kind):
+    net = jn.Net(3, [kind(3), jn.Residual([kind(3)])])
+    net.params = [1, 2, 3, 4, 5, 6]
+    for twin in (pickle.loads(pickle.dumps(net)), copy.deepcopy(net), jn.Predictor(net)):
+        assert twin.predict([1, 1, 1]).tolist() == [5, 12, 21]
+
+
+def test_an_old_layer_that_restores_its_own_attributes_is_migrated_with_its_net():
+    gain, net = object.__new__(SelfRestoringGain), object.__new__(jn.Net)
+    arrays = {"_param_shapes": {"gain": (3,)}, "_params": np.float32([1, 2, 3])}
+    gain.__setstate__({"width": 3, "_specs": (((3,),), ((3,),)), "_owned": True, **arrays})
+    wiring = {"input": jn.Input(3)}, (gain,), ((0, 0),), {"output": 1}, False, False
+    net.__setstate__({"_wiring": wiring, "_heads": [None] * 3, "_seed": 0, "_training_passes": 0})
+    assert net.predict([2, 2, 2]).tolist() == [2, 4, 6]
+
+
+def test_a_predictor_takes_a_layer_that_holds_its_own_net():
+    net = jn.Net(3, [Gain(3)])
+    net.params, net.layers[0].net = [1, 2, 3], net
+    assert jn.Predictor(net).predict([2, 2, 2]).tolist() == [2, 4, 6]

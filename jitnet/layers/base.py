@@ -76,7 +76,7 @@ class Layer(Configured):
     # before a net could first learn. They tell where the arrays came from, however they changed.
     _drawn: int | None = None
     _unlearned: int | None = None
-    _columns: Mapping[tuple[int, str], Any] = {}  # of the frames that it was fitted on
+    _fitted_columns: Mapping[tuple[int, str], Any] = {}  # of the frames that it has met
     _target_scale: Any = None  # a `TargetScale` after it, if it gives an output that has one
     _copies: tuple["weakref.ref[Layer]", ...] = ()  # those that other nets have made of it
     _missed: Mapping[str, Any] = {}  # in such a copy: what has since been set on the original
@@ -113,6 +113,10 @@ class Layer(Configured):
     def _ties(self) -> tuple["Layer", ...]:
         """Return the other layers whose weights this one uses."""
         return ()
+
+    def _held(self) -> list[Any]:
+        """Return the layers and nets whose `params` a user's code in this layer may read."""
+        return []
 
     # Public
 
@@ -250,6 +254,9 @@ class Layer(Configured):
         return added | {pickles.DESCRIPTION: {"config": config, "parts": parts}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_own_weights" in state:  # a subclass's own __getstate__ gave its attributes as they are
+            vars(self).update(state, _owned=False, _tape=None, _copies=())
+            return
         kind: Any = built_in_kind(self)
         if pickles.DESCRIPTION not in state:
             state = pickles.old_layer(state, list(constructor_defaults(kind)), self._has_setup)
@@ -276,7 +283,7 @@ class Layer(Configured):
             "randomness": (tape.seed, tape.training_passes) if tape else self._randomness,
             "settings": {name: getattr(self, name) for name in SETTINGS},
             "checksums": (self._drawn, self._unlearned),
-            "columns": dict(self._columns),
+            "columns": dict(self._fitted_columns),
             "target_scale": self._target_scale,
         }
 
@@ -289,10 +296,8 @@ class Layer(Configured):
         self._own_weights = Weights(Shapes(*described["shapes"]), params, state, grads)
         self._randomness = described["randomness"]
         self._drawn, self._unlearned = described.get("checksums", (None, None))
-        self._columns, self._target_scale = (
-            described.get("columns", {}),
-            described.get("target_scale"),
-        )
+        self._fitted_columns = described.get("columns", {})
+        self._target_scale = described.get("target_scale")
         vars(self).update(described["settings"])
 
     def __copy__(self: LayerT) -> LayerT:
@@ -371,14 +376,14 @@ class Layer(Configured):
             layer._missed = {}
 
     def _keep_columns(self, columns: Mapping[tuple[int, str], Any]) -> None:
-        self._columns = columns
+        self._fitted_columns = columns
 
     def _scale_result(self, scale: Any) -> None:
         self._target_scale = scale
 
     def _start_anew(self) -> None:
         """Have the next build draw its arrays."""
-        self._specs, self._columns, self._target_scale = (), {}, None
+        self._specs, self._fitted_columns, self._target_scale = (), {}, None
         self._note_origin()
 
     def _first_arrays(self, use: Use, rng: np.random.Generator) -> Layout:

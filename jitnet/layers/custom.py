@@ -13,6 +13,7 @@ from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use
 from jitnet.runtime import Floats
 from jitnet.support import Shape, arguments, as_numeric, require_finite
+from jitnet.support.configured import Guarded
 
 DATA = np.ndarray, np.generic, int, float, list, tuple, dict, type(None)
 
@@ -103,6 +104,13 @@ class CustomLayer(Layer):
             self._draft = None
         self._as_set_up = {k: copy.copy(value) for k, value in self._undeclared().items()}
         return Layout(x.shaped(*shape), **draft)
+
+    def _held(self) -> list[Any]:
+        found: list[Any] = []
+        for value in vars(self).values():
+            items = list(value.values()) if isinstance(value, dict) else value
+            found += items if isinstance(items, list | tuple) else [items]
+        return [each for each in found if isinstance(each, Guarded) and hasattr(each, "params")]
 
     def _undeclared(self) -> dict[str, Any]:
         """Return the data in the user's own attributes, other than the arguments."""

@@ -77,10 +77,12 @@ class Blueprint(NamedTuple):
 
     def detached(self) -> "Blueprint":
         """Return a copy, whose layers share the originals' arrays until they get their own."""
-        parts = (part for layer in self.wiring.layers for part in layer._walk())
+        parts = [part for layer in self.wiring.layers for part in layer._walk()]
         shared = {id(array): array for part in parts for array in part._own_weights[1:4]}
         inputs = self.wiring.inputs
-        twin = copy.deepcopy(self._replace(supplies={}), shared | {id(inputs): inputs})
+        # A net that one of its own layers holds goes first, or it would be made of half a layer.
+        originals = [part._held() for part in parts], self._replace(supplies={})
+        _, twin = copy.deepcopy(originals, shared | {id(inputs): inputs})
         pairs = zip(self.wiring.layers, twin.wiring.layers, strict=True)
         return twin._replace(supplies={b: self.supplies[a] for a, b in pairs if a in self.supplies})
 

@@ -78,7 +78,7 @@ def taken_from_layers(graph: Graph, signature: Signature) -> Signature:
     """A layer that was called on several frames knows each by the name of its input or output."""
     inputs, targets = dict(signature.input_columns), dict(signature.target_columns)
     for layer, position, name in _ends(graph):
-        known = {own: names for (at, own), names in layer._columns.items() if at == position}
+        known = {own: names for (at, own), names in layer._fitted_columns.items() if at == position}
         distinct = {known[name]} if name in known else set(known.values())
         if len(distinct) == 1 and (names := distinct.pop()):
             if position == RESULT:

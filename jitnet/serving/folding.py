@@ -5,6 +5,7 @@ no bit, so a Predictor can describe itself as a net.
 """
 
 from collections import Counter
+from collections.abc import Set
 from functools import partial
 from typing import NamedTuple
 
@@ -24,11 +25,11 @@ class Folded(NamedTuple):
     biases: dict[str, str]  # for each such linear layer, the norm whose beta is now its bias
 
 
-def with_norms_folded(graph: Graph, supplies: Supplies) -> Folded:
+def with_norms_folded(graph: Graph, supplies: Supplies, as_is: Set[str]) -> Folded:
     """Fold each norm that, wherever either is called, alone reads the same linear layer."""
     supplies = {name: dict(roles) for name, roles in supplies.items()}
     biases: dict[str, str] = {}
-    while pairs := _pairs_in(graph):
+    while pairs := _pairs_in(graph, as_is):
         for linear, norm in {each[0].weights: each for each in pairs.values()}.values():
             holder = biases.get(linear.weights)
             bias = (supplies[holder], "beta") if holder else (supplies[linear.weights], "b")
@@ -38,7 +39,7 @@ def with_norms_folded(graph: Graph, supplies: Supplies) -> Folded:
     return Folded(graph, supplies, biases)
 
 
-def _pairs_in(graph: Graph) -> dict[int, tuple[Node, Node]]:
+def _pairs_in(graph: Graph, as_is: Set[str]) -> dict[int, tuple[Node, Node]]:
     """Return the linear layer and the norm, by the number of the norm's node."""
     pairs = {}
     for number, node in graph.steps:
@@ -46,7 +47,8 @@ def _pairs_in(graph: Graph) -> dict[int, tuple[Node, Node]]:
         is_pair = isinstance(node.op, BatchNorm) and isinstance(
             before.op, Conv | ConvTranspose | Dense
         )
-        if is_pair and graph.only_reader(source) == number:
+        may_change = as_is.isdisjoint((before.weights, node.weights))
+        if is_pair and may_change and graph.only_reader(source) == number:
             pairs[number] = before, node
     calls = Counter(node.weights for _, node in graph.steps)
     together = Counter((linear.weights, norm.weights) for linear, norm in pairs.values())

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from jitnet.engine.routes import packed
@@ -35,10 +35,10 @@ class Packing(NamedTuple):
 
 
 def filled_store(
-    graph: Graph, shapes: Mapping[str, Shapes], supplies: Supplies
+    graph: Graph, shapes: Mapping[str, Shapes], supplies: Supplies, as_is: Set[str]
 ) -> dict[str, Weights]:
     """Read the weights, one array at a time."""
-    packings = _packings(graph, shapes, supplies)
+    packings = {n: how for n, how in _packings(graph, shapes, supplies).items() if n not in as_is}
     count = sum(size_of(each.all) for each in shapes.values())
     packed_floats = sum(each.floats for each in packings.values())
     plain_floats = count - sum(each.terms * each.units for each in packings.values())

@@ -10,7 +10,7 @@ from jitnet.engine import Prepared
 from jitnet.formats.files import opened_blueprint
 from jitnet.formats.reading import Path
 from jitnet.layers import Standardize
-from jitnet.layers.tracing import Tracer, first_uses
+from jitnet.layers.tracing import Tracer, Use, first_uses
 from jitnet.net import Net
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.inference import Inference
@@ -60,10 +60,11 @@ class Predictor(Serving, Guarded):
         own = {use.name: use.layer._own_weights.supplies for use in uses}
         for name, format in formats.items():
             own[name]["W"] = own[name]["W"]._replace(stored_as=format)
+        as_is = _read_by_users(uses)
         graph, supplies, biases = with_norms_folded(
-            graph, {**own, **blueprint.supplies_for(uses, seed)}
+            graph, {**own, **blueprint.supplies_for(uses, seed)}, as_is
         )
-        store = filled_store(graph, {use.name: use.layout.shapes for use in uses}, supplies)
+        store = filled_store(graph, {use.name: use.layout.shapes for use in uses}, supplies, as_is)
         for use in uses:
             use.layer._move_into(use, store[use.name])
         if any(isinstance(use.layer, Standardize) and not use.layer._is_learned for use in uses):
@@ -136,3 +137,13 @@ class Predictor(Serving, Guarded):
     def __setstate__(self, state: tuple[Net, dict[str, str]] | Net) -> None:
         net, formats = (state, {}) if isinstance(state, Net) else state  # an older pickle has none
         self._follow(net._blueprint().detached(), formats)
+
+
+def _read_by_users(uses: list[Use]) -> set[str]:
+    """Name the weights that a user's layer can reach, which must be neither folded nor packed."""
+    held = (each for use in uses for each in use.layer._held())
+    layers = (
+        layer for each in held for layer in (each.layers if isinstance(each, Net) else [each])
+    )
+    parts = {id(part) for layer in layers for part in layer._walk()}
+    return {use.name for use in uses if id(use.layer) in parts}

@@ -117,6 +117,10 @@ def old_net(old: dict[str, Any]) -> dict[str, Any]:
             name: old.pop(name) for name in ("metadata", "columns", "target_columns") if name in old
         },
     }
+    for part in [part for layer in description["wiring"]["layers"] for part in layer._walk()]:
+        if "_params" in vars(part):  # a subclass's own __setstate__ took them as they came
+            attributes, part.__dict__ = vars(part), {}
+            vars(CLASSES["Layer"])["__setstate__"](part, attributes)
     made_of = "_tape", "_single", "_is_trained", "_winograd"
     return {k: v for k, v in old.items() if k not in made_of} | {DESCRIPTION: description}
 

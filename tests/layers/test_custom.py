@@ -161,3 +161,31 @@ def test_what_is_learned_and_not_declared_is_never_silently_lost(tmp_path, rng, 
     else:
         jn.save(net, path)
         assert_close(jn.load(path, custom={"Centre": Centre}).predict(x), net.predict(x))
+
+
+class TiedDecoder(jn.CustomLayer):
+    def __init__(self, encoders):
+        self.encoders = encoders
+
+    def output(self, x, train):
+        return x @ self.encoders[0].params["W"].T
+
+
+@pytest.mark.parametrize("width", [3, 256])  # the larger is one that a Predictor would pack
+def test_a_predictor_leaves_the_weights_that_a_custom_layer_reads_as_they_are(width):
+    encoder, norm = jn.Dense(width), jn.BatchNorm()
+    net = jn.Net(width, [encoder, norm, TiedDecoder([encoder])], seed=0)
+    norm.params["gamma"] = np.linspace(2, 3, width)
+    x = np.random.default_rng(0).normal(size=(2, width))
+    assert_close(jn.Predictor(net).predict(x), net.predict(x))
+
+
+def test_a_custom_layer_may_keep_its_own_columns():
+    class Swap(jn.CustomLayer):
+        def __init__(self):
+            self._columns = [1, 0]
+
+        def output(self, x, train):
+            return x[:, self._columns]
+
+    assert jn.Net(2, [Swap()]).predict([3, 4]).tolist() == [4, 3]
