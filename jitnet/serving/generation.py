@@ -60,7 +60,8 @@ def generate(
     prompts = list(prompt) if is_list else [prompt]
     options = temperature, top_k, top_p, repetition_penalty, stop, seed
     texts: list[list[int]] = [[] for _ in prompts]
-    for row, drawn in stream_ids(predictor, prompts, steps, *options):
+    rooms = [arguments.whole(steps, "steps", least=0)] * len(prompts)
+    for row, drawn in stream_ids(predictor, prompts, rooms, *options):
         texts[row].append(drawn)
     results = [np.array(text, np.int64) for text in texts]
     return results if is_list else results[0]
@@ -75,7 +76,7 @@ def _is_list_of_prompts(prompt: Any) -> bool:
 def stream_ids(
     predictor: Predictor,
     prompts: list[Any],
-    steps: int,
+    rooms: list[int],
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
@@ -83,7 +84,10 @@ def stream_ids(
     stop: Iterable[int] | None = None,
     seed: int | None = None,
 ) -> Iterator[tuple[int, int]]:
-    """Check the arguments now, and then yield each prompt's number with each id as it is drawn."""
+    """Check the arguments now, and then yield each prompt's number with each id as it is drawn.
+
+    `rooms` has the most ids that each prompt may get.
+    """
     if not isinstance(predictor, Predictor):
         raise TypeError(f"generate takes a jn.Predictor(net), got {type(predictor).__name__}.")
     sampling = Sampling(
@@ -96,8 +100,8 @@ def stream_ids(
     labels = [f"prompt {row}" for row in range(len(prompts))] if len(prompts) > 1 else ["prompt"]
     checked = list(map(model.checked, prompts, labels))
     rngs = _generators(checked, seed)
-    texts = [Text(row, ids, rng) for row, (ids, rng) in enumerate(zip(checked, rngs, strict=True))]
-    return model.write(texts, arguments.whole(steps, "steps", least=0))
+    texts = [Text(row, *each) for row, each in enumerate(zip(checked, rngs, rooms, strict=True))]
+    return model.write([text for text in texts if text.room])
 
 
 def _generators(prompts: list[list[int]], seed: int | None) -> Iterator[np.random.Generator]:
@@ -151,6 +155,7 @@ class Text:
     row: int
     ids: list[int]  # the prompt's, and those drawn so far
     rng: np.random.Generator
+    room: int  # for further ids
 
 
 class LanguageModel:
@@ -187,14 +192,14 @@ class LanguageModel:
             )
         return [int(each) for each in ids]
 
-    def write(self, texts: list[Text], steps: int) -> Iterator[tuple[int, int]]:
+    def write(self, texts: list[Text]) -> Iterator[tuple[int, int]]:
         together = MOST_TOGETHER if self._streaming.takes_several else 1
         for first in range(0, len(texts), together):
-            yield from self._write_together(texts[first : first + together], steps)
+            yield from self._write_together(texts[first : first + together])
 
-    def _write_together(self, texts: list[Text], steps: int) -> Iterator[tuple[int, int]]:
+    def _write_together(self, texts: list[Text]) -> Iterator[tuple[int, int]]:
         streams, window = Streams(self._streaming, len(texts)), self._streaming.most_steps
-        for _ in range(steps):
+        while True:
             unfed = []
             for row, text in enumerate(texts):
                 first = int(streams.steps[row])
@@ -204,10 +209,13 @@ class LanguageModel:
                 unfed.append(text.ids[first:])
             for text, output in zip(texts, streams.feed_ids(unfed), strict=True):
                 text.ids.append(self._next_id(text, output))
-            going_on = [row for row, text in enumerate(texts) if text.ids[-1] not in self._stop]
-            texts = [texts[row] for row in going_on]
-            yield from ((text.row, text.ids[-1]) for text in texts)
-            if not texts:
+                if text.ids[-1] in self._stop:
+                    text.room = 0
+                else:
+                    text.room -= 1
+                    yield text.row, text.ids[-1]
+            going_on = [row for row, text in enumerate(texts) if text.room]
+            if not (texts := [texts[row] for row in going_on]):
                 return
             streams.keep(going_on)
 

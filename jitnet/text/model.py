@@ -216,15 +216,7 @@ class TextModel(Guarded):
             for prompt, ids in zip(prompts, rows, strict=True)
         ]
         rooms = [min(steps, model.limit + 1 - len(ids)) for ids in rows]  # the last is never fed
-        drawn = stream_ids(model.predictor, rows, max(rooms), **options) if rows else iter(())
-        return transcripts, _within(drawn, rooms)
-
-
-def _within(drawn: Iterator[tuple[int, int]], rooms: list[int]) -> Iterator[tuple[int, int]]:
-    for row, each in drawn:
-        rooms[row] -= 1
-        if rooms[row] >= 0:
-            yield row, each
+        return transcripts, stream_ids(model.predictor, rows, rooms, **options)
 
 
 def _as_inputs(texts: Any, pairs: Any, prompt: str) -> tuple[list[Any], bool]:

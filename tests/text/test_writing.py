@@ -1,11 +1,13 @@
 """Chats, the folder's defaults, and text that comes piece by piece."""
 
 import pickle
+from unittest import mock
 
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import jitnet as jn
+from jitnet.serving.session import Streams
 from tests.formats.huggingface.tiny import PLACES
 from tests.text.folders import BYTES, byte_pieces, decoder, greedy, reciter, spelt, write_json
 
@@ -97,6 +99,16 @@ def test_the_models_length_ends_a_text_and_refuses_a_prompt(tmp_path):
     assert writer.generate(["a" * (PLACES - 1), "a" * (PLACES - 3)]) == ["b", "bab"]
     with pytest.raises(ValueError, match=r"has 12 ids, but this model takes at most 11\. Shorten"):
         writer.stream("a" * PLACES)
+
+
+def test_a_text_that_has_filled_the_model_is_fed_no_more(tmp_path):
+    reciter(tmp_path, "aba")
+    with mock.patch.object(
+        Streams, "feed_ids", autospec=True, side_effect=Streams.feed_ids
+    ) as feed:
+        jn.TextModel(tmp_path).generate(["a" * (PLACES - 1), "a" * (PLACES - 3)])
+    fed = [list(map(len, call.args[1])) for call in feed.call_args_list]
+    assert fed == [[PLACES, PLACES - 2], [1], [1]]
 
 
 def test_the_folders_sampling(tmp_path):
