@@ -572,3 +572,11 @@ def test_no_request_needs_a_new_kernel_after_warm():
     pytest.importorskip("scipy")
     done = subprocess.run([sys.executable, "-c", AFTER_WARMING], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_net_that_is_called_again_after_freezing_is_frozen():
+    body, x = jn.Net(4, [jn.Dense(4)]), jn.Input(4)
+    earlier = body(x)
+    body.layers[0].trainable = False
+    later = body(x)
+    assert [jn.Net.from_graph(x, y).layers[0].trainable for y in (earlier, later)] == [True, False]

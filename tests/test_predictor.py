@@ -46,6 +46,8 @@ def test_subclasses_with_constructors_of_their_own_are_folded(rng):
 def test_it_takes_a_net_or_a_path():
     with pytest.raises(TypeError, match="Predictor takes a Net or a path, got Dense"):
         jn.Predictor(jn.Dense(3))
+    with pytest.raises(TypeError, match="Predictor has no option 'heads'; it has input_shape"):
+        jn.Predictor("model", heads=False)
     with pytest.raises(TypeError, match="head is for reading a path"):
         jn.Predictor(mlp(), head=False)
     with pytest.raises(TypeError, match="heads"):

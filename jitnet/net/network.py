@@ -445,8 +445,11 @@ class Net(Serving, Guarded):
     def _layers_to_lend(self) -> tuple[Layer, ...]:
         """Return the last copies while they are free and still like this net, or else new ones."""
         lent = tuple(layer for ref in self._lent if (layer := ref()) and not layer._owned)
-        checksums = [part._checksum() for layer in lent for part in layer._walk()]
-        if len(lent) < len(self.layers) or checksums != [p._checksum() for p in self._parts]:
+        parts = [part for layer in lent for part in layer._walk()]
+        if len(lent) < len(self.layers) or any(
+            part._missed or part._checksum() != own._checksum()
+            for part, own in zip(parts, self._parts, strict=True)
+        ):
             lent = adopted(self.layers)
             for part in (part for layer in lent for part in layer._walk()):
                 part._note_origin()  # the call itself says that they are to be kept

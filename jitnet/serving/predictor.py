@@ -1,5 +1,6 @@
 """A snapshot of a net, for serving."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -39,6 +40,11 @@ class Predictor(Serving, Guarded):
 
     def __init__(self, source: Net | Path | Blueprint, **options: Any) -> None:
         if isinstance(source, str | os.PathLike):
+            _, *known = inspect.signature(opened_blueprint).parameters
+            if unknown := options.keys() - set(known):
+                raise TypeError(
+                    f"Predictor has no option {min(unknown)!r}; it has {', '.join(known)}."
+                )
             with opened_blueprint(source, **options) as blueprint:
                 self._follow(blueprint)
         elif isinstance(source, Blueprint):  # as TextModel has, with its files still open
