@@ -55,5 +55,7 @@ def _cuts(plan: NodePlan, heads: Heads, keys: int) -> tuple[Chunks, Chunks]:
         return batch.items(batch.rows * heads.count // count, each)
 
     chunks, blocks = by(1), ceil_div(queries, QUERIES)
+    if plan.session.room and chunks.last == 1 and not batch.serial:  # the cache is far away
+        chunks = cut(chunks.total, ceil_div(chunks.total, 2))
     parts = 1 if batch.serial else min(batch.parts(blocks / 4, chunks.last), blocks)
     return by(heads.group), cut(chunks.total, chunks.size, parts)

@@ -20,6 +20,7 @@ from jitnet.kernels.math import Matrix, adding, clear, multiply, overwriting, ro
 from jitnet.kernels.math.functions import exp
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, inline, njit, prange, span
 from jitnet.runtime.clock import FIRST_ROW, scramble, stream_key
+from jitnet.runtime.native.machine import prefetch_to_l2
 from jitnet.runtime.simd import (
     LANES,
     Vector,
@@ -116,6 +117,14 @@ def score_one_query(p: Floats, query: Matrix, keys: Matrix, width: int) -> None:
         p[key] = lane_sum(total)
 
 
+@inline
+def fetch(rows: Matrix) -> None:
+    """Ask for a head's keys or values, which lie too far apart for the CPU to foresee."""
+    for row in range(rows.rows.count):
+        for i in range(0, rows.columns.count, 16):
+            prefetch_to_l2(rows.values, rows.at + row * rows.rows.step + i)
+
+
 @njit()
 def weigh_keys(
     p: Floats,
@@ -193,6 +202,10 @@ def attention_forward(
             for first in range(chunk % chunks.parts * QUERIES, steps, chunks.parts * QUERIES):
                 tile = tile_of(heads, head, first, steps, keys)
                 Q, K = queries_of(q, start + first, tile, heads), keys_of(k, key_start, tile, heads)
+                Y, V = queries_of(y, start + first, tile, heads), keys_of(v, key_start, tile, heads)
+                if steps == 1 and (item == first_item or head % heads.group == 0):
+                    fetch(K)
+                    fetch(V)
                 weigh_keys(p, Q, K, biases, buckets, tile, heads)
                 for row in range(tile.rows if heads.rate else 0):
                     key = key_of_query(clock, heads, item, first + row)
@@ -200,7 +213,6 @@ def attention_forward(
                     for i in range(0, tile.keys, LANES):
                         mask = dropout_mask(key, tile.first_key + i, heads)
                         store(p, line + i, load(p, line + i) * mask)
-                Y, V = queries_of(y, start + first, tile, heads), keys_of(v, key_start, tile, heads)
                 multiply(Y, weights_in(p, tile), V, overwriting(y), 0, 1)
 
 
