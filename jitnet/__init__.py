@@ -71,7 +71,7 @@ from jitnet.layers import (
 from jitnet.layers.values import Input
 from jitnet.losses import CustomLoss
 from jitnet.net import Net
-from jitnet.net.gradient import Gradient as Gradient
+from jitnet.net.backward import Gradient as Gradient
 from jitnet.serving.generation import generate
 from jitnet.serving.predictor import Predictor
 from jitnet.training.augment import Augment

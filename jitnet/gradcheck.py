@@ -21,9 +21,8 @@ from jitnet.layers import (
     Reverse,
     SequencePool,
 )
-from jitnet.layers.sequence.pool import Pool1D
-from jitnet.layers.sequence.rearrange import Ends
 from jitnet.layers.sequence.recurrent import Recurrent
+from jitnet.layers.sequence.steps import Ends, Pool1D
 from jitnet.layers.values import Input, input_of
 from jitnet.net import Net
 from jitnet.runtime import Doubles, Floats

@@ -201,7 +201,7 @@ def decision_boundary(
     >>> ax = jn.plot.decision_boundary(net, x, x.argmax(axis=1))
     """
     _require_kind(net, Net, "decision_boundary takes a Net")
-    if net._plain_shape != (2,) or len(net.output_shape) != 1:
+    if net._array_shape != (2,) or len(net.output_shape) != 1:
         raise ValueError(
             "decision_boundary needs a net of 2 inputs and a score for each class; "
             f"this takes {net.input_shape} and gives {net.output_shape}."

@@ -529,7 +529,7 @@ def test_check_gradients_finds_a_mistake_in_a_branch():
         jn.check_gradients(from_graph({"a": a, "b": b}, jn.Multiply()(a, Wrong()(b))))
 
 
-# Serving
+# Answering
 
 
 def test_a_predictor_has_its_own_metadata():

@@ -8,10 +8,8 @@ from jitnet.graph import VARYING, Spec
 from jitnet.kernels.sequence.steps import Slide, output_steps
 from jitnet.layers import Conv, Conv1D, ConvTranspose, Layer
 from jitnet.layers.merge import Merge
-from jitnet.layers.resize import NO_MARGINS, padded_shape
-from jitnet.layers.sequence.pool import Pool1D
-from jitnet.layers.sequence.rearrange import Ends
-from jitnet.layers.sliding import canvas_shape
+from jitnet.layers.resize import NO_MARGINS, canvas_shape, padded_shape
+from jitnet.layers.sequence.steps import Ends, Pool1D
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Shape
 

@@ -27,7 +27,7 @@ from jitnet.kernels.softmax import (
 )
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.gradients import gradient_buffers
+from jitnet.layers.norm import gradient_buffers
 from jitnet.layers.tracing import Tracer
 from jitnet.runtime import Kernel
 from jitnet.support import Fixed, arguments

@@ -42,7 +42,7 @@ class Alert:
     is_raised = True
     # The tables whose gradient is 0 outside the rows of the last lazy step. Whatever else may write
     # to a gradient empties this.
-    listed: tuple[object, ...] | None = None  # None: no gradient was ever written
+    lazy_tables: tuple[object, ...] | None = None  # None: no gradient was ever written
 
 
 class Layer(Configured):
@@ -200,7 +200,7 @@ class Layer(Configured):
         tape = self._own_tape()
         passes, outputs = tape.pending(type(self).__name__)
         passes.set_gradients({OUTPUT: passes.real_steps(OUTPUT, outputs[OUTPUT].dw)})
-        self._alert.listed = ()
+        self._alert.lazy_tables = ()
         passes.backward()
         tape.hand_back(passes)
 
@@ -342,7 +342,7 @@ class Layer(Configured):
 
     def _lent_grads(self) -> Floats:
         if self._traits.takes_ids or self._traits.takes_sparse:
-            self._alert.listed = ()
+            self._alert.lazy_tables = ()
         return self._own_weights.grads
 
     def _take_ownership(self, alert: Alert | None = None) -> None:

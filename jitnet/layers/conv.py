@@ -1,14 +1,34 @@
-"""The convolution layer."""
+"""Convolution of images, and its transpose."""
 
-from jitnet.engine import NodePlan, Signal
-from jitnet.engine.routes.conv import Convolution, is_depthwise
+import functools
+import math
+
+from jitnet.engine import Cost, NodePlan, Signal
+from jitnet.engine.routes.conv import (
+    Convolution,
+    is_depthwise,
+    transposed_backward,
+    transposed_forward,
+)
 from jitnet.engine.routes.fast_conv import Route
 from jitnet.graph import Spec
 from jitnet.kernels.window import Window
-from jitnet.layers.arrays import Layout
+from jitnet.layers import initializers
+from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.initializers import Init
-from jitnet.layers.resize import NO_MARGINS, padded, padded_shape
-from jitnet.layers.sliding import Padding, checked_padding, output_shape, slide
+from jitnet.layers.resize import (
+    NO_MARGINS,
+    Padding,
+    canvas_shape,
+    checked_padding,
+    negated,
+    output_shape,
+    padded,
+    padded_shape,
+    reframed,
+    slide,
+    spread,
+)
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Margins, Pair, Shape, arguments
 
@@ -72,3 +92,72 @@ class Conv(Weighted):
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         route = self._route(plan, x)
         route.wire(padded(plan, x, route.margins), y)
+
+
+class ConvTranspose(Weighted):
+    """2-D transposed convolution, from (height, width, channels) to an image of `filters` channels.
+
+    Each pixel stamps a window of `size` onto a canvas, `stride` apart, and overlaps add up.
+    `output_pad` extends the canvas below and on the right, and `pad` is then cut off its edges. So
+    a side becomes (side - 1) * stride + size + output_pad - 2 * pad, or with "same" for pad, side *
+    stride. `activation`, `init` and `bias` are as in `Dense`.
+
+    `params["W"]` is (size_y, size_x, filters, channels).
+
+    >>> jn.ConvTranspose(8, 4, stride=2, pad=1).build((7, 7, 16)).output_shape
+    (14, 14, 8)
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        size: Pair,
+        *,
+        stride: Pair = 1,
+        pad: Padding = 0,
+        output_pad: Pair = 0,
+        activation: str | None = None,
+        init: initializers.Init = None,
+        bias: bool = True,
+    ) -> None:
+        self.filters = arguments.whole(filters, "ConvTranspose: filters")
+        self.size = arguments.pair(size, "ConvTranspose: size")
+        self.stride = arguments.pair(stride, "ConvTranspose: stride")
+        self.pad = checked_padding(pad, "ConvTranspose: pad")
+        self.output_pad = arguments.pair(output_pad, "ConvTranspose: output_pad", least=0)
+        if any(extra >= step for extra, step in zip(self.output_pad, self.stride, strict=True)):
+            raise ValueError(
+                f"ConvTranspose: output_pad must be below the stride, {stride}, got {output_pad}."
+            )
+        if self.pad == "same" and any(self.output_pad):
+            raise ValueError('ConvTranspose: pad="same" sets the size itself; remove output_pad.')
+        super().__init__(activation, init, bias)
+
+    def _spread(self, shape: Shape) -> tuple[Window, Margins]:
+        return spread(shape, self.size, self.stride, self.pad, self.output_pad, self.filters)
+
+    def _layout(self, x: Spec) -> Layout:
+        window, margins = self._spread(x.shape)
+        y = x.shaped(*padded_shape(canvas_shape(window), negated(margins)))
+        # An output is under only size / stride windows along each axis.
+        overlap = math.prod(max(a / b, 1) for a, b in zip(self.size, self.stride, strict=True))
+        fans = overlap * x.depth, math.prod(self.size) * self.filters
+        draw = functools.partial(initializers.draw, self.init, self.activation, 1, fans=fans)
+        weights = Declared((*self.size, self.filters, x.depth), draw, penalised=True)
+        return Layout(y, {"W": weights} | ({"b": Declared((self.filters,))} if self.bias else {}))
+
+    def _cost(self, y: Spec, *xs: Spec) -> Cost:
+        return super()._cost(y, *xs)._replace(pixels=xs[0].pixels)
+
+    def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
+        window, margins = self._spread(x.shape)
+        w, b = plan.weights.flat("W", "b")
+        job, canvas = Convolution(window, w, b, plan.grads), y
+        if margins != NO_MARGINS:
+            spec = y.spec.shaped(*canvas_shape(window))
+            canvas = plan.signal(spec, y.dw is not None)._replace(epilogue=y.epilogue)
+        transposed_forward(job, plan, x, canvas)
+        if y.dw is not None:
+            transposed_backward(job, plan, x, canvas)
+        if canvas is not y:
+            reframed(plan, y, canvas, negated(margins))

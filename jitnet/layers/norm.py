@@ -17,9 +17,21 @@ from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
 from jitnet.kernels.merge import add_backward
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.gradients import gradient_buffers
-from jitnet.runtime import cut
+from jitnet.runtime import Doubles, Floats, cut
 from jitnet.support import Fixed, arguments
+
+
+def gradient_buffers(plan: NodePlan, x: Signal) -> tuple[Floats, Floats, Doubles]:
+    """Return dx, each chunk's copy of the parameters' gradient, and the same in float64.
+
+    A gradient that nobody needs goes to scratch.
+    """
+    size, samples = plan.grads.size, plan.samples
+    dx = plan.per_row(x.size) if x.dw is None else x.dw
+    partials = (
+        plan.partials(plan.grads, samples) if plan.learning else plan.per_chunk(size, samples)
+    )
+    return dx, partials, plan.per_chunk(size, samples, np.float64)
 
 
 def _gamma_and_beta(depth: int) -> dict[str, Declared]:

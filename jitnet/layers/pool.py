@@ -8,7 +8,7 @@ from jitnet.kernels.pool import global_max_pool_backward, global_max_pool_forwar
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.sliding import Padding, checked_padding, output_shape, require_image, slide
+from jitnet.layers.resize import Padding, checked_padding, output_shape, require_image, slide
 from jitnet.runtime import NOTHING, Floats
 from jitnet.support import Fixed, Margins, Pair, Shape, arguments
 

@@ -11,13 +11,12 @@ from jitnet.kernels.bins import bins_backward, bins_forward
 from jitnet.kernels.math.spans import clear_all
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.channels import Slice, sliced
+from jitnet.layers.blocks import Container
+from jitnet.layers.channels import Gather, Slice, sliced
 from jitnet.layers.embedding import Embedding
-from jitnet.layers.gather import Gather
 from jitnet.layers.merge import Concat
 from jitnet.layers.preprocessing import Rescale
 from jitnet.layers.resize import Flatten
-from jitnet.layers.rows import Container
 from jitnet.layers.tracing import Tracer
 from jitnet.runtime import Floats, Ints
 from jitnet.support import arguments

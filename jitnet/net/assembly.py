@@ -148,7 +148,7 @@ def _as_ints(buffer: Buffer) -> Ints:
     return np.asarray(buffer).view(np.int64)
 
 
-class Model(NamedTuple):
+class ProgramSource(NamedTuple):
     """What the programs for batches of every size are made from."""
 
     graph: Graph
@@ -158,7 +158,7 @@ class Model(NamedTuple):
 
 
 def new_plan(
-    model: Model,
+    model: ProgramSource,
     mode: Mode,
     rows: int,
     columns: Sequence[Column],
@@ -171,7 +171,7 @@ def new_plan(
 
 
 def assemble(
-    plan: Plan, model: Model, feed: Feed, scored: Mapping[str, Head]
+    plan: Plan, model: ProgramSource, feed: Feed, scored: Mapping[str, Head]
 ) -> tuple[dict[Hashable, Signal], Floats]:
     """Add the calls that gather a batch, run the graph on it, and score some of its heads.
 

@@ -1,8 +1,8 @@
-"""Starting a plain backward pass: from the losses of a net's heads, or from a user's gradients."""
+"""A backward pass by hand: how it starts, from losses or from a user's gradients, and its result."""
 
 import math
 import operator
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,16 @@ from jitnet.data.samples import naming_steps, per_step, serves_for
 from jitnet.data.signature import by_output, label_of
 from jitnet.engine.tape import PlainPasses, PlainRun
 from jitnet.graph import OUTPUT
+from jitnet.layers.arrays import Views
+from jitnet.layers.base import Layer
+from jitnet.layers.tracing import Parameters
 from jitnet.losses import LossInputs
 from jitnet.net.rewrites import scored_output
+from jitnet.runtime import Floats
 from jitnet.support import as_numeric, require_finite
 from jitnet.support.arrays import are_indices
 from jitnet.support.ragged import Ragged
+from jitnet.weights.store import views_of
 
 LONE_LABELS = (Column("labels", OUTPUT, ()),)
 
@@ -107,3 +112,38 @@ def _step_gradients(passes: PlainPasses, name: str, given: Any, single: bool, la
     with naming_steps(steps, label):
         require_finite(steps.values, label)
     return steps.packed()[0]
+
+
+class Gradient(tuple[Views, ...]):
+    """A net's gradient by layer, as `Net.gradient_and_score` returns it.
+
+    `gradient[i]["W"]` is layer i's part of `gradient.flat`, which is laid out as `net.params` is.
+    They are one memory.
+
+    >>> net = jn.Net(4, [jn.Dense(1)], loss="mse")
+    >>> gradient, score = net.gradient_and_score(np.eye(4), np.ones(4))
+    >>> gradient[0]["W"].shape, gradient.flat.shape
+    ((4, 1), (5,))
+    """
+
+    flat: Floats
+
+    @classmethod
+    def over(cls, flat: Floats, layers: Sequence[Layer]) -> "Gradient":
+        """Return views of the vector `flat`, shaped as the parameters of these `layers` are."""
+        shapes = [{name: view.shape for name, view in layer.params.items()} for layer in layers]
+        ends = np.cumsum([sum(part._params.size for part in layer._walk()) for layer in layers])
+        gradient = cls(map(Views, map(views_of, np.split(flat, ends.astype(np.int64)), shapes)))
+        gradient.flat = flat
+        return gradient
+
+
+def add_penalty(grads: Floats, parameters: Parameters, l1: float, l2: float) -> float:
+    """Add the slope of l1 sum(|W|) + l2 / 2 sum(W²) to a gradient, and return its value."""
+    value = 0.0
+    for segment in parameters.segments if l1 or l2 else ():
+        own, (_, strength, _) = slice(segment.start, segment.stop), segment.factors
+        weights = parameters.values[own].astype(np.float64)
+        grads[own] += strength * (l1 * np.sign(weights) + l2 * weights)
+        value += strength * float(l1 * np.abs(weights).sum() + l2 / 2 * np.square(weights).sum())
+    return value

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.data import Head, Signature
+from jitnet.data.signature import blaming_output, by_output
+from jitnet.data.targets import checked_classes
 from jitnet.graph import Graph
 from jitnet.graph.timing import Timing
 from jitnet.layers.base import Layer
 from jitnet.layers.tracing import Use, draw_weights
+from jitnet.losses import as_loss
 from jitnet.net import columns
-from jitnet.net.outputs import with_classes, with_losses
 from jitnet.net.wiring import Wiring
+from jitnet.support import arguments
 from jitnet.weights import Supplies, Supply, Weights
 
 
@@ -94,3 +97,43 @@ class Blueprint(NamedTuple):
     @classmethod
     def of(cls, description: Mapping[str, Any]) -> "Blueprint":
         return cls(**{**description, "wiring": Wiring(**description["wiring"])})
+
+
+def with_losses(signature: Signature, loss: Any, loss_weights: Any) -> Signature:
+    """One loss serves every output. A dict names those that have one."""
+    heads, names = {}, signature.heads
+    if not isinstance(loss, Mapping | None) and len(names) > 1:
+        loss = dict.fromkeys(names, loss)
+    losses = {
+        name: as_loss(each) for name, each in by_output(signature, loss, names, "loss").items()
+    }
+    scored = [name for name, each in losses.items() if each]
+    weights = by_output(signature, loss_weights, scored, "loss_weights")
+    for name, head in names.items():
+        with blaming_output(name):
+            weight = arguments.real(weights.get(name, 1.0), "loss_weights", least=0)
+            heads[name] = _checked(Head(head.spec, losses.get(name), None, weight))
+    return signature._replace(heads=heads)
+
+
+def _checked(head: Head) -> Head:
+    with arguments.blaming(f"{head.loss}"):
+        is_alike = head.target_shape == head.spec.shape
+    if head.loss and head.loss.task != "values" and not is_alike:
+        raise ValueError(
+            f"{head.loss} is for classes, so its targets must be shaped as its output."
+        )
+    if head.loss and head.loss.task == "classes" and head.spec.depth < 2:
+        raise ValueError(
+            f"{head.loss} needs an output for each class, and the last layer has one; "
+            'for a single output, use loss="binary_cross_entropy".'
+        )
+    return head
+
+
+def with_classes(signature: Signature, classes: Any) -> Signature:
+    heads, given = {}, by_output(signature, classes, signature.heads, "classes")
+    for name, head in signature.heads.items():
+        with blaming_output(name):
+            heads[name] = head._replace(classes=checked_classes(given.get(name), head.spec.shape))
+    return signature._replace(heads=heads)

@@ -25,7 +25,7 @@ from jitnet.engine.program import build_team_kernels
 from jitnet.graph import VARYING, Graph
 from jitnet.graph.timing import lengths_of
 from jitnet.layers.tracing import store_of
-from jitnet.net.assembly import Feed, Model, assemble, new_plan
+from jitnet.net.assembly import Feed, ProgramSource, assemble, new_plan
 from jitnet.net.rewrites import with_link
 from jitnet.runtime import Floats, Ints
 from jitnet.runtime.clock import HALT, new_clock
@@ -89,7 +89,7 @@ class InferenceProgram:
 
     def __init__(
         self,
-        model: Model,
+        model: ProgramSource,
         rows: int,
         columns: Sequence[Column],
         block: MemoryBlock,
@@ -148,7 +148,7 @@ class Inference:
         for name, head in heads.items():
             graph = with_link(graph, name, head.link)
         self.graph, self._fewest_rows = graph, fewest_rows
-        self._model = Model(graph, store or store_of(graph), heads, prepared or Prepared())
+        self._model = ProgramSource(graph, store or store_of(graph), heads, prepared or Prepared())
         specs = {name: graph.nodes[n].spec for name, n in graph.inputs.items()}
         self._inputs = tuple(
             Column("x", name, spec.shape, is_steps=bool(spec.steps)) for name, spec in specs.items()
@@ -237,12 +237,12 @@ class Inference:
             return results
         return list(self.outputs_of(Batch(self._inputs, xs)).values())
 
-    def _is_plain_and_small(self, batch: Batch) -> bool:
+    def _is_dense_and_small(self, batch: Batch) -> bool:
         return 0 < batch.rows <= self._most.rows and not any(c.is_ragged for c in batch.columns)
 
     def outputs_by_microbatch(self, batch: Batch) -> Iterator[dict[Hashable, Floats]]:
         """Yield the outputs of one or more microbatches. Each is good until the next."""
-        if self._is_plain_and_small(batch) or not batch.rows:
+        if self._is_dense_and_small(batch) or not batch.rows:
             yield self.outputs_of(batch)
             return
         columns = tuple(column._replace(dtype=np.float32) for column in batch.columns)
@@ -252,7 +252,7 @@ class Inference:
 
     def outputs_of(self, batch: Batch) -> dict[Hashable, Floats]:
         graph = self.graph
-        if self._is_plain_and_small(batch):
+        if self._is_dense_and_small(batch):
             return dict(zip(graph.outputs, self.predict(*batch.arrays), strict=True))
         results = {
             name: np.empty((self._rows_in(name, batch), *graph.nodes[n].spec.shape), np.float32)

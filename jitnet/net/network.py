@@ -29,17 +29,16 @@ from jitnet.layers.base import (
     kept_finite,
     restored_on_error,
 )
-from jitnet.layers.rows import adopted, as_layers, require_distinct, wants_fresh_weights
+from jitnet.layers.blocks import adopted, as_layers, require_distinct, wants_fresh_weights
 from jitnet.layers.tracing import Parameters, Tracer, Use, first_uses
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
 from jitnet.net import backward, columns, diagram, scoring, target_scales
-from jitnet.net.blueprint import Blueprint
-from jitnet.net.gradient import Gradient, add_penalty
+from jitnet.net.answers import Answering
+from jitnet.net.backward import Gradient, add_penalty
+from jitnet.net.blueprint import Blueprint, with_classes
 from jitnet.net.inference import Inference
-from jitnet.net.outputs import with_classes
 from jitnet.net.rewrites import rewritten, scored_output
-from jitnet.net.serving import Serving
 from jitnet.net.summary import summary_table
 from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
 from jitnet.runtime import Floats
@@ -54,12 +53,12 @@ __all__ = ["Net"]
 
 OWN_ATTRIBUTES = frozenset(
     """metadata _alert _grads _graph _inference _lent _may_have_learned _numbers _parameters _params
-    _parts _plain_shape _seed _signature _single _state _store _tape _training_lock _unscaled _uses
+    _parts _array_shape _seed _signature _single _state _store _tape _training_lock _unscaled _uses
     _values _wiring""".split()  # noqa: SIM905
 )
 
 
-class Net(Serving, Guarded):
+class Net(Answering, Guarded):
     """A neural network: `layers` in a row, and the loss that trains them.
 
     - `input_shape` is the shape of one sample: a number of features, (height, width) or
@@ -141,10 +140,10 @@ class Net(Serving, Guarded):
     @classmethod
     def _from_blueprint(cls, blueprint: Blueprint) -> "Net":
         net = cls.__new__(cls)
-        net._follow(blueprint)
+        net._build_from(blueprint)
         return net
 
-    def _follow(self, blueprint: Blueprint) -> None:
+    def _build_from(self, blueprint: Blueprint) -> None:
         self._seed, self._wiring = arguments.seed(blueprint.seed, "seed"), blueprint.wiring
         self.metadata: Any = blueprint.metadata or {}
         uses = self._trace(blueprint)
@@ -200,14 +199,14 @@ class Net(Serving, Guarded):
     def _trace(self, blueprint: Blueprint) -> list[Use]:
         """Make the graph, and return the first use of every layer in it."""
         self._graph, self._uses = self._wiring.trace(tracer := Tracer())
-        super()._adopt(blueprint.signature(self._graph))
+        super()._set_signature(blueprint.signature(self._graph))
         return first_uses(tracer.uses)
 
-    def _adopt(self, signature: Signature) -> None:
+    def _set_signature(self, signature: Signature) -> None:
         old, new = ((s.input_columns, s.target_columns) for s in (self._signature, signature))
         if old != new:
             columns.leave_with_layers(self._graph, signature)
-        super()._adopt(signature)
+        super()._set_signature(signature)
 
     def _take_layers(self, parameters: Parameters, training_passes: int) -> None:
         """Every layer's arrays have moved into these flat buffers."""
@@ -216,7 +215,7 @@ class Net(Serving, Guarded):
         self._state, self._store = parameters.state, parameters.store
         self._parts = [part for layer in self.layers for part in layer._walk()]
         self._alert = Alert()
-        self._alert.listed = () if parameters.has_gradients else None
+        self._alert.lazy_tables = () if parameters.has_gradients else None
         for part in self._parts:
             part._take_ownership(self._alert)
         self._numbers: weakref.WeakKeyDictionary[Value, int] = weakref.WeakKeyDictionary()
@@ -282,7 +281,7 @@ class Net(Serving, Guarded):
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         vars(self).update(state)
-        self._follow(Blueprint.of(vars(self).pop(pickles.DESCRIPTION)))
+        self._build_from(Blueprint.of(vars(self).pop(pickles.DESCRIPTION)))
 
     def __copy__(self) -> "Net":
         return copy.deepcopy(self)  # a layer can live in only one net's buffers
@@ -348,7 +347,7 @@ class Net(Serving, Guarded):
 
     @classes.setter
     def classes(self, labels: Any) -> None:
-        self._adopt(with_classes(self._signature, labels))
+        self._set_signature(with_classes(self._signature, labels))
 
     @property
     def columns(self) -> Any:
@@ -362,7 +361,7 @@ class Net(Serving, Guarded):
     @columns.setter
     def columns(self, names: Any) -> None:
         found = columns.as_given(names, self._signature.inputs, "columns")
-        self._adopt(self._signature._replace(input_columns=found))
+        self._set_signature(self._signature._replace(input_columns=found))
 
     @property
     def target_columns(self) -> Any:
@@ -373,7 +372,7 @@ class Net(Serving, Guarded):
     @target_columns.setter
     def target_columns(self, names: Any) -> None:
         found = columns.as_given(names, self._signature.heads, "target_columns")
-        self._adopt(self._signature._replace(target_columns=found))
+        self._set_signature(self._signature._replace(target_columns=found))
 
     @property
     def params(self) -> Floats:
@@ -391,7 +390,7 @@ class Net(Serving, Guarded):
     @property
     def grads(self) -> Floats:
         """The last gradient of the mean loss, laid out as `params` is."""
-        self._alert.listed = ()
+        self._alert.lazy_tables = ()
         return self._grads.view()
 
     @grads.setter
@@ -410,7 +409,7 @@ class Net(Serving, Guarded):
     def __repr__(self) -> str:
         wiring = self._wiring
         if wiring.is_row:
-            return f"Net({self._plain_shape or self.inputs}, {list(self.layers)}, loss={self.loss})"
+            return f"Net({self._array_shape or self.inputs}, {list(self.layers)}, loss={self.loss})"
         calls = ", ".join(f"{self.layers[layer]}{sources}" for layer, *sources in wiring.calls)
         return f"<Net of {self.inputs} through {calls} to {dict(wiring.outputs)}, loss={self.loss}>"
 
@@ -484,7 +483,7 @@ class Net(Serving, Guarded):
         own = self._signature
         was = {self._values[number]: name for number, name in enumerate(own.inputs)}
         ins = {name: was.get(value, "") for name, value in named(starts, INPUT, "inputs").items()}
-        part._adopt(columns.renamed(own, part._signature, ins, outs))
+        part._set_signature(columns.renamed(own, part._signature, ins, outs))
         return part
 
     def _output_at(self, given: Any, new_name: str) -> str:
@@ -610,7 +609,7 @@ class Net(Serving, Guarded):
             self._expect_learning()
         if type(x) is not np.ndarray:
             if train:
-                self._adopt(with_columns_of(self._signature, x))
+                self._set_signature(with_columns_of(self._signature, x))
             given = x if isinstance(x, Mapping) and not is_sparse(x) else dict.fromkeys(xs, x)
             numbers = [name for name, each in self._wiring.inputs.items() if not each.ids]
             xs |= {name: given[name] for name in numbers if isinstance(given.get(name), Vol)}
@@ -662,7 +661,7 @@ class Net(Serving, Guarded):
             shown = scored_output(passes.outputs, name) if grad is None else name
             outputs[name].dw[:] = passes.as_vol_holds(shown, passes.gradients[shown]).ravel()
         earlier = self._grads.copy() if accumulate else None
-        self._alert.listed = ()
+        self._alert.lazy_tables = ()
         passes.backward()
         if earlier is not None:
             with np.errstate(all="ignore"):  # an overflow is reported below
@@ -698,8 +697,8 @@ class Net(Serving, Guarded):
             )
 
     def _finite_inputs(self, x: object) -> tuple[dict[str, Any], bool]:
-        if self._plain_shape and type(x) is np.ndarray and x.size:
-            samples, single = as_samples(x, self._plain_shape)
+        if self._array_shape and type(x) is np.ndarray and x.size:
+            samples, single = as_samples(x, self._array_shape)
             require_finite(samples, "x")
             return dict.fromkeys(self._wiring.inputs, samples), single
         batch, single = input_batch(self._signature, x, finite=True)

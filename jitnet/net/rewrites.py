@@ -26,9 +26,8 @@ from jitnet.layers import (
     Slice,
 )
 from jitnet.layers.activation import Clip, limits_of
-from jitnet.layers.binned_dense import BinnedDense
-from jitnet.layers.conv_pool import ConvPool
 from jitnet.layers.embedding import TableProduct
+from jitnet.layers.fused import BinnedDense, ConvPool
 from jitnet.layers.table import Bins
 
 CLAMPS = {"relu": Epilogue(0, math.inf), "relu6": Epilogue(0, 6), "hardtanh": Epilogue(-1, 1)}

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,23 +10,24 @@ from jitnet.data.samples import build_finite_check
 from jitnet.engine import Prepared
 from jitnet.formats.files import opened_blueprint
 from jitnet.formats.reading import Path
+from jitnet.graph import Graph
 from jitnet.layers import Standardize
 from jitnet.layers.tracing import Tracer, Use, first_uses
 from jitnet.net import Net
+from jitnet.net.answers import Answering
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.inference import Inference
-from jitnet.net.serving import Serving
 from jitnet.serving.folding import with_norms_folded
 from jitnet.serving.packing import filled_store
 from jitnet.serving.session import Session, Streaming
 from jitnet.support import arguments
 from jitnet.support.configured import Guarded
-from jitnet.weights import Supply
+from jitnet.weights import Store, Supplies, Supply
 
 __all__ = ["Predictor"]
 
 
-class Predictor(Serving, Guarded):
+class Predictor(Answering, Guarded):
     """A snapshot of a net for serving, which is safe on many threads at once.
 
     `source` is a Net, or a path that `load` reads with these `options`. From a path, no Net is
@@ -46,9 +47,9 @@ class Predictor(Serving, Guarded):
                     f"Predictor has no option {min(unknown)!r}; it has {', '.join(known)}."
                 )
             with opened_blueprint(source, **options) as blueprint:
-                self._follow(blueprint)
+                self._build_from(blueprint)
         elif isinstance(source, Blueprint):  # as TextModel has, with its files still open
-            self._follow(source, **options)
+            self._build_from(source, **options)
         elif not isinstance(source, Net):
             raise TypeError(f"Predictor takes a Net or a path, got {type(source).__name__}.")
         elif options:
@@ -56,9 +57,9 @@ class Predictor(Serving, Guarded):
                 f"Predictor: {', '.join(options)} is for reading a path, not for a Net."
             )
         else:
-            self._follow(source._blueprint().detached())
+            self._build_from(source._blueprint().detached())
 
-    def _follow(self, blueprint: Blueprint, formats: Mapping[str, str] = {}) -> None:
+    def _build_from(self, blueprint: Blueprint, formats: Mapping[str, str] = {}) -> None:
         """`formats` has those that are known to hold a layer's own W, by its name in the store."""
         graph, _ = blueprint.wiring.trace(tracer := Tracer())
         uses, signature = first_uses(tracer.uses), blueprint.signature(graph)
@@ -66,21 +67,10 @@ class Predictor(Serving, Guarded):
         own = {use.name: use.layer._own_weights.supplies for use in uses}
         for name, format in formats.items():
             own[name]["W"] = own[name]["W"]._replace(stored_as=format)
-        as_is = _read_by_users(uses)
-        graph, supplies, biases = with_norms_folded(
-            graph, {**own, **blueprint.supplies_for(uses, seed)}, as_is
-        )
-        store = filled_store(graph, {use.name: use.layout.shapes for use in uses}, supplies, as_is)
-        for use in uses:
-            use.layer._move_into(use, store[use.name])
-        if any(isinstance(use.layer, Standardize) and not use.layer._is_learned for use in uses):
-            raise ValueError("Standardize has no mean and std yet: fit the net first.")
-        for name, norm in biases.items():
-            apart = {**store[name].apart, "b": store[norm].arrays["beta"]}
-            store[name] = store[name]._replace(apart=apart)
+        graph, store = _loaded(graph, uses, {**own, **blueprint.supplies_for(uses, seed)})
         self._wiring, self._uses = blueprint.wiring, uses
         self._origin = blueprint._replace(supplies={}, seed=seed, metadata=blueprint.metadata or {})
-        self._adopt(signature)
+        self._set_signature(signature)
         self._inference = Inference(
             graph, signature.heads, store=store, prepared=Prepared(fixed=True)
         )
@@ -142,7 +132,22 @@ class Predictor(Serving, Guarded):
 
     def __setstate__(self, state: tuple[Net, dict[str, str]] | Net) -> None:
         net, formats = (state, {}) if isinstance(state, Net) else state  # an older pickle has none
-        self._follow(net._blueprint().detached(), formats)
+        self._build_from(net._blueprint().detached(), formats)
+
+
+def _loaded(graph: Graph, uses: Sequence[Use], supplies: Supplies) -> tuple[Graph, Store]:
+    """Fold the norms and read the weights. Return the graph to run, and its store."""
+    as_is = _read_by_users(uses)
+    graph, supplies, biases = with_norms_folded(graph, supplies, as_is)
+    store = filled_store(graph, {use.name: use.layout.shapes for use in uses}, supplies, as_is)
+    for use in uses:
+        use.layer._move_into(use, store[use.name])
+    if any(isinstance(use.layer, Standardize) and not use.layer._is_learned for use in uses):
+        raise ValueError("Standardize has no mean and std yet: fit the net first.")
+    for name, norm in biases.items():
+        apart = {**store[name].apart, "b": store[norm].arrays["beta"]}
+        store[name] = store[name]._replace(apart=apart)
+    return graph, store
 
 
 def _read_by_users(uses: list[Use]) -> set[str]:

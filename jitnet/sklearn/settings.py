@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from jitnet.data.table_input import Table
 from jitnet.layers import Dense, Dropout, Layer, Standardize
 from jitnet.layers.activation import NAMES
-from jitnet.layers.rows import as_layers
+from jitnet.layers.blocks import as_layers
 from jitnet.losses import Loss
 from jitnet.net import Net
 from jitnet.support.arguments import choice, flag, real, whole

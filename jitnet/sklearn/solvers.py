@@ -14,7 +14,7 @@ from scipy.special import xlogy
 from jitnet.errors import DivergenceError
 from jitnet.losses import Poisson
 from jitnet.net import Net
-from jitnet.net.gradient import add_penalty
+from jitnet.net.backward import add_penalty
 from jitnet.runtime import Doubles
 from jitnet.sklearn.rows import Rows
 from jitnet.sklearn.settings import Settings

@@ -73,7 +73,7 @@ class Fit:
         self._set_validation(validation, signature)
         # Only now that everything has been checked does the net take anything from the data.
         if signature != net._signature:
-            net._adopt(signature)
+            net._set_signature(signature)
         if net._unscaled:
             net._scale_outputs(self._target_scales([data]))
         samples = center_crops(data, signature) if learner.source_shape else data
@@ -152,7 +152,7 @@ class Fit:
         require_precision(net, x, y)
         if (signature := with_columns_of(net._signature, x, y)) != net._signature:
             self._set_validation(validation, signature)  # its frames must have these columns too
-            net._adopt(signature)
+            net._set_signature(signature)
 
     def _split(self, data: Batch, fraction: Real, shuffle: bool) -> Split:
         if self.learner.has_legacy_rules:

@@ -16,7 +16,7 @@ from jitnet.errors import DivergenceError
 from jitnet.kernels.step import lazy
 from jitnet.kernels.step.updates import Adjustments
 from jitnet.net import Net
-from jitnet.net.assembly import Model
+from jitnet.net.assembly import ProgramSource
 from jitnet.runtime import Doubles, Floats, Ints
 from jitnet.runtime.clock import CURSOR, FIRST_ROW, HALT, STEP, TAKEN, UPDATED, new_clock
 from jitnet.support import arguments
@@ -167,7 +167,7 @@ class Learner:
 
     def _new_program(self, key: StepKey, block: MemoryBlock) -> StepProgram:
         net = self.net
-        model = Model(net._graph, net._store, net._signature.scored, self._prepared)
+        model = ProgramSource(net._graph, net._store, net._signature.scored, self._prepared)
         return self._kind_of_program(model, self.state, key, block)
 
     def layer_settings(self) -> list[tuple[bool, float, float]]:
@@ -194,7 +194,7 @@ class Learner:
             raise ValueError("There is nothing to train: no trainable layer has parameters.")
         if not state.has_moments_for(learns):
             self._forget_programs()  # they know where the moments were
-        if self.net._alert.listed is not None and not np.array_equal(learns, state.learns):
+        if self.net._alert.lazy_tables is not None and not np.array_equal(learns, state.learns):
             for each in state.bounds_of(~learns):  # no pass will overwrite an older gradient there
                 if (grads := self.parameters.grads[state.span(*each)]).any():
                     grads[:] = 0
@@ -248,7 +248,7 @@ class Learner:
         report: Report | None,
     ) -> float:
         clock, results, used_rows = self.clock, self.state.results, program.update.used_rows
-        if used_rows or self.net._alert.listed != ():
+        if used_rows or self.net._alert.lazy_tables != ():
             self._begin_lazy_run(used_rows)
         self.state.rates[:count] = self._rates(count)
         clock[TAKEN] = clock[HALT] = clock[UPDATED] = 0
@@ -290,9 +290,9 @@ class Learner:
         alert = self.net._alert
         for used in tables:
             used.in_run[lazy.COUNT] = 0
-            if alert.listed not in (None, tables):
+            if alert.lazy_tables not in (None, tables):
                 used.grads[:] = 0
-        alert.listed = tables
+        alert.lazy_tables = tables
 
     def _rates(self, count: int) -> Any:
         lr = self.optimizer.lr

@@ -15,7 +15,7 @@ from jitnet.engine.tape import PlainRun
 from jitnet.graph import Graph, Spec
 from jitnet.kernels.losses import count_kept
 from jitnet.losses import LossInputs
-from jitnet.net.assembly import Feed, Model, assemble, new_plan
+from jitnet.net.assembly import Feed, ProgramSource, assemble, new_plan
 from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.runtime.native.words import address
 from jitnet.support import Shape
@@ -118,7 +118,7 @@ class StepProgram:
 
     def __init__(
         self,
-        model: Model,
+        model: ProgramSource,
         state: OptimizerState,
         key: StepKey,
         block: MemoryBlock,

@@ -289,7 +289,7 @@ class Trainer(Guarded):
             batch, net = learner.checked(x, y, sample_weight, mask), learner.net
             if not learner.steps:
                 require_precision(net, x, y)
-                net._adopt(with_columns_of(net._signature, x, y))
+                net._set_signature(with_columns_of(net._signature, x, y))
             program = learner.program_for(batch.columns_for(batch.rows), batch.rows, batch.rows)
             if plain and program.is_compiled:  # a user's layer must never see a NaN
                 fast_path.remember(x, y, batch)
@@ -344,7 +344,7 @@ class FastPath:
 
     def remember(self, x: Any, y: Any, checked: Batch) -> None:
         kind, net = _kind_of(x, y), self._net
-        if kind is None or net.classes is not None or not net._plain_shape:
+        if kind is None or net.classes is not None or not net._array_shape:
             return
         if x.shape != checked.arrays[0].shape:
             return

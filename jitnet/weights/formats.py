@@ -18,7 +18,7 @@ class Format(NamedTuple):
     dtype: type[np.generic]  # of the values as they are held
     narrow: Copy
     widen: Copy
-    passes: packed.Passes
+    passes: packed.PackedPasses
 
 
 def _to_upper_halves(halves: NDArray[np.uint16], values: Floats) -> None:
@@ -54,7 +54,7 @@ class Packed(NamedTuple):
         return self.values.nbytes
 
     @property
-    def passes(self) -> packed.Passes:
+    def passes(self) -> packed.PackedPasses:
         return FORMATS[self.format].passes
 
     @property

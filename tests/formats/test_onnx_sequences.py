@@ -10,7 +10,7 @@ import jitnet as jn
 from jitnet.formats.native.values import BUILT_IN
 from jitnet.formats.onnx.export.model import LAYERS as ENTRIES
 from jitnet.formats.onnx.reader.model import read
-from jitnet.layers.rows import Container
+from jitnet.layers.blocks import Container
 from tests.formats import nets
 
 onnx = pytest.importorskip("onnx")

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from jitnet.kernels import conv_transpose as passes
 from jitnet.kernels.epilogue import NO_EPILOGUE
-from jitnet.layers.sliding import spread
+from jitnet.layers.resize import spread
 from tests.kernels.harness import CLAMP, Bench, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 

@@ -13,7 +13,7 @@ from jitnet.formats.dl4j.description import FOLD, RECURRENT, UNFOLD, Vertex
 from jitnet.formats.reading import Record, as_weights, field, require_stated
 from jitnet.graph import VARYING
 from jitnet.kernels.normalize import SHORTEST
-from jitnet.layers.sliding import slide
+from jitnet.layers.resize import slide
 from jitnet.support import arguments
 from jitnet.support.arguments import SMALLEST_FLOAT
 
@@ -188,7 +188,7 @@ def _counts_padding(c: Conversion, vertex: Vertex, way: str) -> bool:
     return counted if way == "mean" else c.before_1_0
 
 
-def _undilated(window: settings.Window) -> settings.Window:
+def _undilated(window: settings.WindowSettings) -> settings.WindowSettings:
     if window.dilation != (1, 1):
         raise ValueError(f"jitnet's pools have no dilation, and this one's is {window.dilation}.")
     return window

@@ -90,24 +90,26 @@ def channels_last(spec: Record) -> bool:
     return form.endswith("C")
 
 
-class Window(NamedTuple):
+class WindowSettings(NamedTuple):
     size: tuple[int, int]
     stride: tuple[int, int]
     dilation: tuple[int, int]
     pad: Margins | str
 
 
-def window(spec: Record) -> Window:
+def window(spec: Record) -> WindowSettings:
     size, stride, dilation = (
         arguments.pair(field(spec, name, list, default), name)
         for name, default in (("kernelSize", None), ("stride", 1), ("dilation", 1))
     )
     mode = field(spec, "convolutionMode", str, "Truncate")
     arguments.choice(mode, "convolutionMode", ["Same", "Strict", "Truncate"])
-    return Window(size, stride, dilation, "same" if mode == "Same" else margins(spec, "padding"))
+    return WindowSettings(
+        size, stride, dilation, "same" if mode == "Same" else margins(spec, "padding")
+    )
 
 
-def window_of_steps(spec: Record, causal: bool = False) -> Window:
+def window_of_steps(spec: Record, causal: bool = False) -> WindowSettings:
     """Read a 1-D window as one that is one column wide. With `causal`, that mode is allowed."""
     usual = {"kernelSize": 1, "stride": 1, "dilation": 1, "padding": 0}
     column = {key: [*field(spec, key, list)[:1], usual[key]] for key in usual if spec.get(key)}

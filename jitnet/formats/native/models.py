@@ -11,7 +11,7 @@ from jitnet.formats.native.values import Decoder, Encoder, is_data
 from jitnet.formats.reading import Record, field
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.layers import Layer
-from jitnet.layers.rows import as_layers, depth_of
+from jitnet.layers.blocks import as_layers, depth_of
 from jitnet.layers.tracing import Use, first_uses
 from jitnet.layers.values import Input
 from jitnet.net import Net
@@ -49,7 +49,7 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
     }
     record["unscaled"] = list(net._unscaled)
     record["training_passes"] = net._tape.training_passes
-    if net._wiring.is_row and net._plain_shape and net.loss_weights in (None, 1):
+    if net._wiring.is_row and net._array_shape and net.loss_weights in (None, 1):
         record["input_shape"] = list(net.input_shape)
     else:
         record["graph"] = {

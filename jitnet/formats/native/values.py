@@ -17,8 +17,8 @@ from jitnet.data.table_input import Table
 from jitnet.formats import limits
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
+from jitnet.layers.blocks import Container
 from jitnet.layers.preprocessing import TargetScale
-from jitnet.layers.rows import Container
 from jitnet.layers.sequence.attention import Mixing
 from jitnet.layers.sequence.positions import Rotation
 from jitnet.layers.sequence.recurrent import Recurrent

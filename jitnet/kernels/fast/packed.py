@@ -71,7 +71,7 @@ class Ahead(NamedTuple):
     step: int
 
 
-class Passes(NamedTuple):
+class PackedPasses(NamedTuple):
     """All that reads a matrix of one format."""
 
     product: Kernel[...]
@@ -143,7 +143,7 @@ def count_tall_tiles(rows: int) -> int:
     return max(ceil_div(rows, TALL) - spare_rows // (TALL - SHORT), 0)
 
 
-def _passes(name: str, load_weights: Loader, per_float: int) -> Passes:
+def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
     """`load_weights` reads one vector, and `per_float` values take the room of one float32."""
     multiply_short = _tile_loop(SHORT, name, load_weights)
 
@@ -306,7 +306,7 @@ def _passes(name: str, load_weights: Loader, per_float: int) -> Passes:
                 for term in range(w.terms):
                     store(y, sample * w.terms + term, load_weights(w.values, top + term * step), 1)
 
-    return Passes(
+    return PackedPasses(
         packed_product, packed_row_product, packed_sparse_product, packed_rows, packed_columns
     )
 

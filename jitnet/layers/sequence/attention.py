@@ -11,10 +11,10 @@ from jitnet.kernels.sequence.attention import ALL, Heads
 from jitnet.layers.activation import Dropout, activated, checked_activation
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
+from jitnet.layers.blocks import Container
 from jitnet.layers.dense import Dense
 from jitnet.layers.merge import Add, Multiply
 from jitnet.layers.norm import LayerNorm, RMSNorm
-from jitnet.layers.rows import Container
 from jitnet.layers.sequence.positions import (
     BUCKETS,
     RelativePositions,
@@ -22,7 +22,7 @@ from jitnet.layers.sequence.positions import (
     Scaling,
     checked_scaling,
 )
-from jitnet.layers.sequence.specs import require_sequence
+from jitnet.layers.sequence.steps import require_sequence
 from jitnet.layers.tracing import Tracer
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Fixed, arguments

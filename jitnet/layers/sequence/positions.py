@@ -13,7 +13,7 @@ from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.embedding import draw_small
 from jitnet.layers.merge import Add
-from jitnet.layers.sequence.specs import require_sequence
+from jitnet.layers.sequence.steps import require_sequence
 from jitnet.layers.tracing import Tracer
 from jitnet.runtime import Doubles, Floats
 from jitnet.support import Fixed, arguments

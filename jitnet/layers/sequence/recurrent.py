@@ -12,7 +12,7 @@ from jitnet.kernels.sequence.recurrent import Cell, Walk
 from jitnet.layers import initializers
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.sequence.specs import require_sequence
+from jitnet.layers.sequence.steps import require_sequence
 from jitnet.runtime import Floats
 from jitnet.support import Fixed, arguments
 from jitnet.weights.store import size_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.export.writer import Entries, OnnxWriter
-from jitnet.layers.sliding import slide, spread
+from jitnet.layers.resize import slide, spread
 
 
 def _conv(writer: OnnxWriter, layer: layers.Conv) -> None:

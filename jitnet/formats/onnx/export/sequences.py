@@ -13,7 +13,7 @@ from jitnet.kernels.sequence.steps import Slide, padding_before
 from jitnet.layers.sequence.attention import Mixing
 from jitnet.layers.sequence.positions import BUCKETS, Rotation, speeds_of
 from jitnet.layers.sequence.recurrent import Recurrent
-from jitnet.layers.sequence.specs import slide_of
+from jitnet.layers.sequence.steps import slide_of
 from jitnet.runtime import Doubles, Floats
 from jitnet.support.arguments import LARGEST_FLOAT
 

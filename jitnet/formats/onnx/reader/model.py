@@ -20,8 +20,8 @@ from jitnet.formats.reading import Shapes, parse_json
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.layers import Activation, Reshape
 from jitnet.layers.sequence.attention import Mixing
+from jitnet.net.answers import LOWEST_SCORE
 from jitnet.net.blueprint import Blueprint
-from jitnet.net.fillers import LOWEST_SCORE
 from jitnet.support import blaming
 
 # A net may have weights that its file only implies, such as a resize's or a repeated constant's.

@@ -1,4 +1,4 @@
-"""What a Net and a Predictor both answer."""
+"""`predict` and `classify`, which a Net and a Predictor share."""
 
 from typing import Any
 
@@ -10,24 +10,81 @@ from jitnet.data.samples import as_samples
 from jitnet.data.targets import as_labels
 from jitnet.errors import DivergenceError
 from jitnet.graph.timing import form_of
+from jitnet.layers import (
+    Activation,
+    Add,
+    Concat,
+    Dense,
+    Dropout,
+    Layer,
+    Rescale,
+    Slice,
+    Unembedding,
+)
+from jitnet.layers.channels import Gather
 from jitnet.layers.values import Input
 from jitnet.net import scoring
-from jitnet.net.fillers import LOWEST_SCORE, output_filler, with_label_filler
 from jitnet.net.inference import Inference
 from jitnet.net.wiring import Wiring
 
+LOWEST_SCORE = -1e18  # its square is finite in float32, so a mask's 0 still takes it out
+KEEPING_SCORES = Add, Concat, Dropout, Gather, Rescale, Slice
 
-class Serving:
+
+def output_filler(wiring: Wiring, name: str, head: Head) -> float:
+    """No probability is below 0, and hidden states are added up. Scores may be negative."""
+    if head.link:
+        return 0.0
+    return LOWEST_SCORE if head.loss or _are_scores(wiring, wiring.outputs[name]) else 0.0
+
+
+def _are_scores(wiring: Wiring, value: int) -> bool:
+    """Follow a value back, to see whether all of it was read out by plain products."""
+    waiting = {value}
+    while waiting:
+        waiting.remove(value := max(waiting))
+        if value < len(wiring.inputs):
+            return False
+        number, *sources = wiring.calls[value - len(wiring.inputs)]
+        layer = wiring.layers[number]
+        if isinstance(layer, KEEPING_SCORES):
+            waiting.update(sources)
+        elif not _reads_out(layer):
+            return False
+    return True
+
+
+def _reads_out(layer: Layer) -> bool:
+    if isinstance(layer, Dense):
+        return layer.activation in (None, "log_softmax")
+    return (
+        layer.name == "log_softmax"
+        if isinstance(layer, Activation)
+        else isinstance(layer, Unembedding)
+    )
+
+
+def with_label_filler(labels: Array, head: Head) -> tuple[Array, Any]:
+    """Return something that is no class, and the labels in a type that can hold it too."""
+    classes, kind = head.classes or (), labels.dtype.kind
+    if kind in "if":
+        return labels, min(map(labels.dtype.type, classes)) - 1 if -1 in classes else -1
+    if kind in "SU" and (empty := labels.dtype.type()) not in classes:
+        return labels, empty
+    return labels.astype(np.object_), None
+
+
+class Answering:
     _inference: Inference
     _wiring: Wiring
 
-    def _adopt(self, signature: Signature) -> None:
+    def _set_signature(self, signature: Signature) -> None:
         first, *others = signature.inputs.values()
         takes_numbers = type(first) is Input and not (first.ids or first.sequence)
         gives_steps = any(head.spec.steps for head in signature.heads.values())
         is_plain = takes_numbers and not (others or signature.names_outputs or gives_steps)
         # One array in and one out is the usual request, and each microsecond of Python shows.
-        self._signature, self._plain_shape = signature, first.shape if is_plain else None
+        self._signature, self._array_shape = signature, first.shape if is_plain else None
 
     def predict(self, x: Any) -> Any:
         """Return probabilities under the two cross-entropies, and otherwise the last output.
@@ -41,8 +98,8 @@ class Serving:
         >>> net.predict(np.ones((5, 4))).shape, net.predict(np.ones(4)).shape
         ((5, 3), (3,))
         """
-        if self._plain_shape and type(x) is np.ndarray:
-            samples, single = as_samples(x, self._plain_shape)
+        if self._array_shape and type(x) is np.ndarray:
+            samples, single = as_samples(x, self._array_shape)
             (outputs,) = self._inference.predict(samples)
             return outputs[0] if single else outputs
         batch, single = input_batch(self._signature, x, finite=False)
