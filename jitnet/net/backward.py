@@ -1,4 +1,4 @@
-"""A backward pass by hand: how it starts, from losses or from a user's gradients, and its result."""
+"""A backward pass by hand: its start, from losses or from a user's gradients, and its result."""
 
 import math
 import operator

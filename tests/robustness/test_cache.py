@@ -88,9 +88,8 @@ def test_an_edit_to_a_callee_in_another_file_takes_effect(install):
     assert install.run() == (8, "compiled")
 
 
-@pytest.mark.parametrize(
-    "sources", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["sources", "bytecode"]
-)
+@pytest.mark.parametrize("sources", [True, False], ids=["sources", "bytecode"])
+@pytest.mark.slow
 def test_a_zipped_install_has_its_data_and_follows_an_upgrade(install, sources, tmp_path):
     archive = str(tmp_path / "app.zip")
     script = f"""
@@ -178,6 +177,7 @@ def test_damaged_entries_are_replaced(install):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_read_only_install_and_home(install):
     assert install.run() == COMPILED
     paths = sorted(install.site.parent.rglob("*"))
@@ -199,6 +199,7 @@ def test_numba_cache_dir_is_honoured(install, tmp_path):
     assert not install.entries()
 
 
+@pytest.mark.slow
 def test_other_options_get_their_own_entries_and_old_ones_do_not_pile_up(install):
     install.run()
     used = install.entries()[0].parent

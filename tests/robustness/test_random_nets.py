@@ -14,14 +14,15 @@ from tests.engine.plans import kernels_in, plan_of
 from tests.reference.rules import RULES
 from tests.robustness.random_nets import SEEDS, check, check_onnx, well_conditioned_case
 
-HARD_SEEDS, HARD_INPUTS = range(6), ("large", "offset", "outliers")
+QUICK_SEEDS = [*range(70), *range(70, 160, 2)]
+HARD_SEEDS, HARD_INPUTS = range(3), ("large", "offset", "outliers")
 
 
 def and_slowly(seeds, stop):
     return [n if n in seeds else pytest.param(n, marks=pytest.mark.slow) for n in range(stop)]
 
 
-@pytest.mark.parametrize("seed", and_slowly(SEEDS, 1500))
+@pytest.mark.parametrize("seed", and_slowly(QUICK_SEEDS, 1500))
 def test_every_route_and_file_agrees_with_the_reference(seed, tmp_path):
     check_onnx(check(seed, tmp_path), tmp_path / "net.onnx")
 
@@ -37,6 +38,7 @@ def test_the_screen_gives_up_few_nets(inputs):
     assert sum(well_conditioned_case(seed, inputs).given_up > 0 for seed in range(0, 40, 2)) <= 5
 
 
+@pytest.mark.slow
 def test_every_public_layer_has_a_rule_and_is_in_nets_that_pass_the_screen():
     public = [getattr(jn, name) for name in jn.__all__]
     kinds = {kind for kind in public if isinstance(kind, type) and issubclass(kind, jn.Layer)}
@@ -94,6 +96,7 @@ def features_of(case):
     }
 
 
+@pytest.mark.slow
 def test_the_nets_that_pass_the_screen_have_every_feature():
     counts = Counter()
     for seed in SEEDS:

@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 
+from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.math import sum_partials
 from jitnet.kernels.merge import add_forward
 from jitnet.runtime import cut, jit
@@ -36,7 +37,7 @@ def results():
     jit.build_all([sum_partials.symbol, add_forward.symbol])
     total = np.zeros(2, np.float32)
     sum_partials(total, np.ones(6, np.float32), cut(2, 2))
-    add_forward(total, total, total, 1.0, 0.0, 2, cut(1, 1))
+    add_forward(total, total, total, 1.0, NO_EPILOGUE, 2, cut(1, 1))
     return total.tolist(), len(here)
 
 
