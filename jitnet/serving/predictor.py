@@ -150,7 +150,7 @@ def _loaded(graph: Graph, uses: Sequence[Use], supplies: Supplies) -> tuple[Grap
     return graph, store
 
 
-def _read_by_users(uses: list[Use]) -> set[str]:
+def _read_by_users(uses: Sequence[Use]) -> set[str]:
     """Name the weights that a user's layer can reach, which must be neither folded nor packed."""
     held = (each for use in uses for each in use.layer._held())
     layers = (
