@@ -71,6 +71,7 @@ from jitnet.layers import (
 from jitnet.layers.values import Input
 from jitnet.losses import CustomLoss
 from jitnet.net import Net
+from jitnet.net.adapters import lora
 from jitnet.net.backward import Gradient as Gradient
 from jitnet.serving.generation import generate
 from jitnet.serving.predictor import Predictor
@@ -186,6 +187,7 @@ __all__ = [
     "generate",
     "load",
     "load_trainer",
+    "lora",
     "losses",
     "plot",
     "save",

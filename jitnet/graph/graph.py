@@ -11,6 +11,11 @@ from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue
 INPUT, OUTPUT = "input", "output"  # the names of a lone input and a lone output
 
 
+def learns(owners: tuple[Any, ...]) -> bool:
+    """Whether the own weights of the last of these layers learn. Each contains the next."""
+    return all(owner.trainable for owner in owners) and not (owners and owners[-1]._adapter)
+
+
 class Node(NamedTuple):
     op: Any  # a layer that contains no others, or None for an input
     inputs: tuple[int, ...]
@@ -23,7 +28,7 @@ class Node(NamedTuple):
 
     @property
     def is_frozen(self) -> bool:
-        return not all(owner.trainable for owner in self.owners)
+        return not learns(self.owners)
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ class Layer(Configured):
     _input_counts: tuple[int, float] = 1, 1  # the fewest and the most values that it is called on
     _specs: tuple[Spec, ...] = ()  # once built: its inputs, and then its output
     _own_weights: Weights = NO_WEIGHTS  # in a store. Passes get theirs from their plan.
+    _adapter: Any = None  # `lora` may give a Dense one, which learns in the place of its weights
     _has_setup = False  # a user's code runs when it is built
     _tape: Tape | None = None  # for use alone
     _randomness = 0, 0  # the seed and the count of training passes that a new tape starts from
@@ -268,9 +269,11 @@ class Layer(Configured):
             part._restore(described)
 
     def _own_parts(self, config: Mapping[str, Any]) -> list["Layer"]:
-        """Return this layer and those within it, but for any that its arguments hold."""
+        """Return this layer and those within it, but for adapters and any in its arguments."""
         is_given_them = "layers" in config
-        return [self] if is_given_them or self._has_setup else list(self._walk())
+        parts = [self] if is_given_them or self._has_setup else list(self._walk())
+        adapters = {id(part._adapter) for part in parts}
+        return [part for part in parts if id(part) not in adapters]
 
     def _description(self) -> dict[str, Any]:
         (shapes, params, state, grads), tape = self._own_weights[:4], self._tape
@@ -285,6 +288,7 @@ class Layer(Configured):
             "checksums": (self._drawn, self._unlearned),
             "columns": dict(self._fitted_columns),
             "target_scale": self._target_scale,
+            "adapter": self._adapter,
         }
 
     def _restore(self, described: Mapping[str, Any]) -> None:
@@ -297,7 +301,7 @@ class Layer(Configured):
         self._randomness = described["randomness"]
         self._drawn, self._unlearned = described.get("checksums", (None, None))
         self._fitted_columns = described.get("columns", {})
-        self._target_scale = described.get("target_scale")
+        self._target_scale, self._adapter = described.get("target_scale"), described.get("adapter")
         vars(self).update(described["settings"])
 
     def __copy__(self: LayerT) -> LayerT:
@@ -327,10 +331,10 @@ class Layer(Configured):
             yield from child._walk()
 
     def _named(self, own: Any) -> Views:
-        views = dict(own(self))
+        views = {}
         for path, child in self._children().items():
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
-        return Views(views)
+        return Views(views | own(self))  # in the order of a net's buffer
 
     @property
     def _params(self) -> Floats:

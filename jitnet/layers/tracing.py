@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet.graph import Graph, Node, Spec
+from jitnet.graph.graph import learns
 from jitnet.layers.arrays import Layout
 from jitnet.support import blaming
 from jitnet.weights import Store, Supplies, Weights
@@ -127,7 +128,7 @@ class Segment(NamedTuple):
 
     @property
     def trainable(self) -> bool:
-        return all(owner.trainable for owner in self.owners)
+        return learns(self.owners)
 
     @property
     def factors(self) -> tuple[float, float, float]:

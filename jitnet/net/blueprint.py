@@ -71,6 +71,7 @@ class Blueprint(NamedTuple):
         return {
             use.name: {
                 role: given.get(f"{use.name}.{role}")
+                or (use.layer._specs and use.layer._own_weights.supplies[role])
                 or Supply(partial(array.fill, rng=np.random.default_rng([seed, number, place])))
                 for place, (role, array) in enumerate(use.layout.arrays.items())
             }

@@ -148,7 +148,15 @@ class Net(Answering, Guarded):
         self.metadata: Any = blueprint.metadata or {}
         uses = self._trace(blueprint)
         supplies = blueprint.supplies_for(uses, self._seed)
+        new = [
+            part
+            for layer in self.layers
+            if not blueprint.supplies.get(layer)
+            for part in layer._walk()
+            if not part._specs
+        ]
         self._take_layers(Parameters(uses, None, supplies), blueprint.training_passes)
+        _note_drawn(new)
         columns.leave_with_layers(self._graph, self._signature)
         self._await_scales(blueprint.unscaled)
 
@@ -189,9 +197,7 @@ class Net(Answering, Guarded):
                 self._unscaled = names
                 uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
             self._take_layers(Parameters(uses, np.random.default_rng(self._seed)), 0)
-        for part in new:
-            if part._params.size + part._state.size:
-                part._note_origin(drawn=part._checksum())
+        _note_drawn(new)
         if keeps_weights:
             self._signature = columns.taken_from_layers(self._graph, self._signature)
         columns.leave_with_layers(self._graph, self._signature)
@@ -703,3 +709,9 @@ class Net(Answering, Guarded):
             return dict.fromkeys(self._wiring.inputs, samples), single
         batch, single = input_batch(self._signature, x, finite=True)
         return {column.name: samples for column, samples in batch.items()}, single
+
+
+def _note_drawn(parts: Iterable[Layer]) -> None:
+    for part in parts:
+        if part._params.size + part._state.size:
+            part._note_origin(drawn=part._checksum())

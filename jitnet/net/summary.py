@@ -51,8 +51,8 @@ def summary_table(wiring: Wiring, uses: Sequence[Use]) -> tuple[Row, list[Row]]:
 
 def _rows_of(path: str, layer: Layer, indent: str) -> Iterator[Row]:
     inner = layer._children()
-    name = type(layer).__name__ if inner else repr(layer)
-    frozen = "" if layer.trainable else ", frozen"
+    name = type(layer).__name__ if inner and not layer._adapter else repr(layer)
+    frozen = "" if layer.trainable and not layer._adapter else ", frozen"
     yield f"{indent}{path} {name}{frozen}", layer.output_shape, f"{layer._params.size:,}", ""
     for child_path, child in inner.items():
         yield from _rows_of(child_path, child, indent + "  ")

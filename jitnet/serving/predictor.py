@@ -14,6 +14,7 @@ from jitnet.graph import Graph
 from jitnet.layers import Standardize
 from jitnet.layers.tracing import Tracer, Use, first_uses
 from jitnet.net import Net
+from jitnet.net.adapters import merged
 from jitnet.net.answers import Answering
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.inference import Inference
@@ -61,6 +62,7 @@ class Predictor(Answering, Guarded):
 
     def _build_from(self, blueprint: Blueprint, formats: Mapping[str, str] = {}) -> None:
         """`formats` has those that are known to hold a layer's own W, by its name in the store."""
+        blueprint = merged(blueprint)
         graph, _ = blueprint.wiring.trace(tracer := Tracer())
         uses, signature = first_uses(tracer.uses), blueprint.signature(graph)
         seed = arguments.seed(blueprint.seed, "seed")

@@ -28,6 +28,7 @@ from jitnet.layers.preprocessing import TargetScale
 from jitnet.layers.resize import NO_MARGINS
 from jitnet.losses import SVM
 from jitnet.net import Net
+from jitnet.net.adapters import without_adapters
 from jitnet.runtime import Doubles
 from jitnet.support import Margins, Shape, blaming
 
@@ -42,6 +43,7 @@ def write(net: Net) -> bytes:
         raise ValueError("ConvNetJS has no sequences; save the net as .safetensors or .onnx.")
     if not net._wiring.is_row or net.inputs.ids:
         raise ValueError("ConvNetJS has only layers in a row, on one input of numbers.")
+    net = without_adapters(net)
     row = Writer(net)
     graph = predicting_graph(net)
     # No entry has two inputs, so a graph whose nodes all have one is a row.

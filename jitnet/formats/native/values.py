@@ -18,6 +18,7 @@ from jitnet.formats import limits
 from jitnet.formats.native.container import StoredTensors, Tensors
 from jitnet.formats.reading import Record, field
 from jitnet.layers.blocks import Container
+from jitnet.layers.dense import Adapter
 from jitnet.layers.preprocessing import TargetScale
 from jitnet.layers.sequence.attention import Mixing
 from jitnet.layers.sequence.positions import Rotation
@@ -122,6 +123,8 @@ class Encoder:
                 record[name] = arguments.real(getattr(value, name), f"{cls.__name__}: {name}")
             if value._target_scale:
                 record["target_scale"] = self.encode((*value._target_scale.config().values(),), "")
+            if any(part._adapter for part in value._own_parts(config)):
+                record["parts"] = list(map(_adapted_part, value._own_parts(config)))
             self._layers[id(value)], self._count = self._count, self._count + 1
         return record
 
@@ -134,6 +137,21 @@ class Encoder:
             number += 1
             name = f"{stem}_{number}"
         return name
+
+
+def _adapted_part(part: layers.Layer) -> Record:
+    return {"trainable": part.trainable, "adapter": part._adapter and part._adapter.config()}
+
+
+def _adapt_parts(parts: list[layers.Layer], records: list[Any]) -> None:
+    if len(records) != len(parts):
+        raise ValueError(f"it describes {len(records)} parts of a layer that has {len(parts)}.")
+    for part, record in zip(parts, records, strict=True):
+        part.trainable = field(record, "trainable", bool)
+        if adapter := field(record, "adapter", dict, None):
+            if not isinstance(part, layers.Dense):
+                raise ValueError(f"its {type(part).__name__} has an adapter, and is no Dense.")
+            part._adapt(Adapter(field(adapter, "rank", int), field(adapter, "alpha", float)))
 
 
 def _require_whole_config(value: Configured) -> None:
@@ -224,6 +242,8 @@ class Decoder:
             limits.require_at_most(len(config["slots"]), limits.MOST_LAYERS, "layers or more")
         value = cls(**config)
         if isinstance(value, layers.Layer):
+            if parts := field(record, "parts", list, None):
+                _adapt_parts(value._own_parts(config), parts)
             value.trainable = field(record, "trainable", bool)
             for key in MULTIPLIERS:
                 setattr(value, key, arguments.real(field(record, key, float), f"{name}: {key}"))

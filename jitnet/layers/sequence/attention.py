@@ -8,7 +8,7 @@ from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.engine.routes import attention
 from jitnet.graph import Spec
 from jitnet.kernels.sequence.attention import ALL, Heads
-from jitnet.layers.activation import Dropout, activated, checked_activation
+from jitnet.layers.activation import Dropout, checked_activation
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.blocks import Container
@@ -39,9 +39,6 @@ class Projection(Dense):
     @property
     def units(self) -> int:  # type: ignore[override]
         return self.output_shape[-1]
-
-    def _expand(self, tracer: Tracer, *xs: int, **sizes: Any) -> int:
-        return activated(tracer, tracer.node(self, *xs, **sizes), self.activation)
 
     def _layout(self, x: Spec, units: int = 0) -> Layout:
         return self._weighted_layout(x.shaped(units), (x.size, units))

@@ -12,6 +12,7 @@ from jitnet.formats.onnx.export.writer import Entries, OnnxWriter, Written
 from jitnet.formats.writing import entries_for, padding_value, plain_classes, predicting_graph
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
+from jitnet.net.adapters import without_adapters
 from jitnet.support import blaming, extras
 from jitnet.version import VERSION
 
@@ -21,7 +22,7 @@ LAYERS: Entries = channels.LAYERS | images.LAYERS | sequences.LAYERS
 
 
 def write(net: Net) -> bytes:
-    onnx = extras.require("onnx", "onnx")
+    onnx, net = extras.require("onnx", "onnx"), without_adapters(net)
     limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
     writer, graph, values, inputs = OnnxWriter(onnx), predicting_graph(net), {}, []
     starts = net.inputs if isinstance(net.inputs, dict) else {INPUT: net.inputs}
