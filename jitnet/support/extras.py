@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-_PACKAGE_OF_MODULE = {"sklearn": "scikit-learn"}
+_PACKAGE_OF_MODULE = {"PIL": "pillow", "sklearn": "scikit-learn"}
 
 
 def require(module_name: str, extra: str) -> ModuleType:

@@ -1,12 +1,15 @@
-"""What is shown in a terminal or a notebook: the wait for the compiler, and tables."""
+"""What is shown in a terminal or a notebook: progress, the wait for the compiler, and tables."""
 
 import functools
 import sys
+import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from html import escape
+from importlib.util import find_spec
+from typing import Any
 
 LINE_WIDTH = 72
 
@@ -22,6 +25,20 @@ def in_notebook() -> bool:
 def is_watched() -> bool:
     """Tell a terminal or a notebook from a pipe or a file."""
     return bool(getattr(sys.stderr, "isatty", bool)()) or in_notebook()
+
+
+def bar(total: int | None, **options: Any) -> Any:
+    """Return a tqdm bar that leaves nothing behind in the process."""
+    from tqdm import tqdm
+
+    if in_notebook() and find_spec("ipywidgets"):
+        from tqdm.notebook import tqdm  # type: ignore[assignment]
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        monitor_interval = 0  # no thread that outlives the bar
+
+    Bar.set_lock(threading.RLock())  # tqdm's own would fix multiprocessing's start method
+    return Bar(total=total, dynamic_ncols=True, **options)
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """What a `fit` reports: its history, each epoch's logs, and its progress bar."""
 
-import threading
 from array import array
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from numbers import Real
 from typing import Any
 
@@ -113,22 +111,9 @@ def progress_bar(wanted: bool | None, steps: int | None) -> Iterator[Progress]:
     token = terminal.wants_notices.set(shown)
     try:
         if shown:
-            with _bar_class()(total=steps, unit="step", dynamic_ncols=True) as bar:
+            with terminal.bar(steps, unit="step") as bar:
                 yield Progress(bar)
         else:
             yield Progress()
     finally:
         terminal.wants_notices.reset(token)
-
-
-def _bar_class() -> Any:
-    from tqdm import tqdm
-
-    if terminal.in_notebook() and find_spec("ipywidgets"):
-        from tqdm.notebook import tqdm  # type: ignore[assignment]
-
-    class Bar(tqdm):  # type: ignore[type-arg]
-        monitor_interval = 0  # no thread that outlives the bar
-
-    Bar.set_lock(threading.RLock())  # tqdm's own would fix multiprocessing's start method
-    return Bar
