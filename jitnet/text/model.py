@@ -1,7 +1,7 @@
 """A tokenizer and a Predictor."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from jitnet.data.inputs import IDS, MASK, TYPES, Sequences
 from jitnet.formats.reading import Path, refusing, warn_of
 from jitnet.serving.generation import stream_ids
-from jitnet.support import arguments
+from jitnet.support import arguments, blaming
 from jitnet.support.configured import Guarded
 from jitnet.support.ragged import Ragged
 from jitnet.text.download import local_folder
@@ -107,6 +107,27 @@ class TextModel(Guarded):
             rows = self._model.tokenizer.rows(inputs)
         return rows[0] if is_one else rows
 
+    def examples(self, chats: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        """Return `x, y, mask`, on which a net of this model learns to answer as the `chats` do.
+
+        y has the id that follows each of x. The mask is 1 in the assistant's answers, with the id
+        that ends each, and 0 elsewhere. Of a plain text, all counts.
+        """
+        self._require("make examples", WRITER)
+        x, y, mask = [], [], []
+        for number, chat in enumerate(_as_prompts(chats)[0]):
+            with blaming(f"chats[{number}]"):
+                for ids, counts in self._lessons(chat):
+                    if len(ids) - 1 > self._model.limit:
+                        raise ValueError(
+                            f"it has {len(ids):,} ids, but this model takes at most "
+                            f"{self._model.limit:,}. Shorten it."
+                        )
+                    x.append(ids[:-1])
+                    y.append(ids[1:])
+                    mask.append(counts[1:])
+        return x, y, mask
+
     def generate(self, prompt: Any, steps: int = 256, **options: Any) -> Any:
         """Return the text that the model writes after the `prompt`, in at most `steps` ids.
 
@@ -185,14 +206,43 @@ class TextModel(Guarded):
 
     def _prompt_row(self, prompt: Any, *, is_example: bool = False) -> dict[str, list[int]]:
         """An example to learn from may end with its answer, and then asks for no other."""
-        tokenizer, template = self._model.tokenizer, self._model.template
+        tokenizer = self._model.tokenizer
         if isinstance(prompt, str):
             return tokenizer.rows([prompt])[0]
-        if not template:
-            raise ValueError("This model has no chat template, so give its prompt as one text.")
-        wants_answer = not (is_example and prompt[-1].get("role") == "assistant")
-        text = chat_as_text(template, prompt, tokenizer.special, wants_answer=wants_answer)
+        text = self._chat_text(prompt, not (is_example and prompt[-1].get("role") == "assistant"))
         return tokenizer.rows([text], framed=False)[0]  # the template writes the start id itself
+
+    def _chat_text(self, chat: Any, wants_answer: bool) -> str:
+        if not (template := self._model.template):
+            raise ValueError("This model has no chat template, so give its prompt as one text.")
+        special = self._model.tokenizer.special
+        return chat_as_text(template, chat, special, wants_answer=wants_answer)
+
+    def _lessons(self, chat: Any) -> list[tuple[list[int], list[int]]]:
+        """Return ids, with a 1 for each that is to be learned.
+
+        Each answer follows the very ids that would ask for it. So if the template rewrites earlier
+        answers, as to drop their reasoning, a chat takes several rows.
+        """
+        ids, lessons = self._prompt_row(chat, is_example=True)[IDS], []
+        if isinstance(chat, str):
+            lessons = [(ids, [1] * len(ids))] if len(ids) > 1 else []
+        for at in range(1, len(chat)) if is_chat(chat) else ():
+            if chat[at]["role"] == "assistant":
+                asked = self._prompt_row(chat[:at])[IDS]
+                told = self._chat_text(chat[: at + 1], False).rstrip()
+                ids = self._model.tokenizer.rows([told], framed=False)[0][IDS]
+                start = len(list(takewhile(bool, map(int.__eq__, asked, ids))))
+                goes_on = lessons and ids[: len(lessons[-1][0])] == lessons[-1][0]
+                counts = lessons.pop()[1] if goes_on else []
+                counts += [int(place >= start) for place in range(len(counts), len(ids))]
+                lessons.append((ids, counts))
+        if not lessons:
+            raise ValueError(
+                "it has nothing to learn: no answer with the role 'assistant' follows a message, "
+                "or it is a text of less than two ids."
+            )
+        return lessons
 
     def _write(
         self, prompts: list[Any], steps: int, options: dict[str, Any]

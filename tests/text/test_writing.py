@@ -3,12 +3,13 @@
 import pickle
 from unittest import mock
 
+import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import jitnet as jn
 from jitnet.serving.session import Streams
-from tests.formats.huggingface.tiny import PLACES
+from tests.formats.huggingface.tiny import PLACES, WIDTH
 from tests.text.folders import BYTES, byte_pieces, decoder, greedy, reciter, spelt, write_json
 
 CHAT = [{"role": "user", "content": "hi"}]
@@ -32,6 +33,42 @@ def test_a_chat_has_its_start_id_once(tmp_path):
     writer, answered = jn.TextModel(tmp_path), [*CHAT, {"role": "assistant", "content": "b"}]
     assert writer.ids(CHAT)["input_ids"] == ASKED
     assert writer.ids([answered])[0]["input_ids"] == ASKED + spelt(["b", "</s>", "Ċ"])
+
+
+def turns(*texts):
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+
+
+def lessons(folder, chats, **options):
+    """Return each example's text, with a dot for each id that does not count."""
+    model = decoder(folder, **options)
+    model.config["n_positions"] = 30
+    model.tensors["transformer.wpe.weight"] = np.zeros((30, WIDTH), np.float32)
+    model.write(folder)
+    x, y, mask = jn.TextModel(folder).examples(chats)
+    assert all(ids[0] == 0 and ids[1:] == then[:-1] for ids, then in zip(x, y, strict=True))
+    rows = (zip(*row, strict=True) for row in zip(y, mask, strict=True))
+    return ["".join(BYTES[each] if counts else "." for each, counts in row) for row in rows]
+
+
+def test_examples_count_only_the_answers(tmp_path):
+    chats = [turns("hi", "b"), turns("a", "cd", "e", "l", "t"), "cat"]
+    assert lessons(tmp_path, chats) == ["........b</s>", ".......cd</s>........l</s>", "cat"]
+
+
+def test_a_template_that_drops_old_answers_gives_an_example_for_each(tmp_path):
+    template = "<s>{% for m in messages if m.role == 'user' %}{{ m.content }}:{% endfor %}"
+    template += "{% if not add_generation_prompt %}{{ messages[-1].content }}{% endif %}"
+    assert lessons(tmp_path, turns("a", "b", "c", "d"), template=template) == ["..b", "....d"]
+
+
+@pytest.mark.parametrize(
+    ("chat", "message"),
+    [(CHAT, "nothing to learn"), ("", "nothing to learn"), (turns("a", "b" * 30), "at most 30")],
+)
+def test_a_bad_example_is_named(tmp_path, chat, message):
+    with pytest.raises(ValueError, match=rf"chats\[1\]: .*{message}"):
+        lessons(tmp_path, ["cat", chat])
 
 
 def test_where_a_template_may_be(tmp_path):
