@@ -4,10 +4,12 @@ The two largest readers are imported when a file needs them, to keep `import jit
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from jitnet.data.targets import checked_classes
 from jitnet.formats import huggingface, onnx
 from jitnet.formats.convnetjs import reader as convnetjs_reader
 from jitnet.formats.convnetjs import writer as convnetjs_writer
@@ -24,13 +26,15 @@ EXPORTERS: dict[str, Callable[[Net], bytes]] = {
     ".json": convnetjs_writer.write,
     ".onnx": onnx.write,
 }
+NO_SUFFIX = re.compile(r"(\.\d.*)?")  # a version, as in "qwen2.5-tuned", is none
 
 
 def save(net_or_trainer: Net | Trainer, path: Path) -> None:
-    """Write a Net or a Trainer, `net_or_trainer`, to a file.
+    """Write a Net or a Trainer, `net_or_trainer`, to a file or a folder.
 
     The suffix of `path` picks the format: `.safetensors` (native), `.json` (ConvNetJS) or `.onnx`.
-    Only a native file holds a Trainer's state. If saving fails, an old file stays whole.
+    Without one, a net that came from a Hugging Face folder gets such a folder, with its tokenizer.
+    Only a native file holds a Trainer's state. If saving fails, what was there stays whole.
 
     >>> net = jn.Net(4, [jn.Dense(3)], loss="cross_entropy")
     >>> jn.save(net, "model.safetensors")
@@ -42,12 +46,18 @@ def save(net_or_trainer: Net | Trainer, path: Path) -> None:
         raise TypeError(f"save takes a Net or a Trainer, then a path; got {type(model).__name__}.")
     name = as_path(path)
     suffix = os.path.splitext(name)[1].lower()
+    net = model.net if isinstance(model, Trainer) else model
     with blaming(f"Cannot save {name}"):
         if suffix != ".safetensors" and suffix not in EXPORTERS:
-            raise ValueError("its suffix must be .safetensors, .json (ConvNetJS) or .onnx.")
+            if (NO_SUFFIX.fullmatch(suffix) or os.path.isdir(name)) and huggingface.kept_by(net):
+                return huggingface.write(net, name)
+            raise ValueError(
+                "its suffix must be .safetensors, .json (ConvNetJS) or .onnx. Only a net on the "
+                "inputs that load gave for a Hugging Face folder may have none, to get a folder."
+            )
         with replacing(name) as file:
             if suffix in EXPORTERS:
-                file.write(EXPORTERS[suffix](model.net if isinstance(model, Trainer) else model))
+                file.write(EXPORTERS[suffix](net))
             else:
                 container.write(file, *models.describe(model))
 
@@ -60,6 +70,8 @@ def load(
     custom: Mapping[str, Any] | None = None,
     head: bool = True,
     token_types: bool | None = None,
+    classes: Iterable[Hashable] | None = None,
+    seed: int | None = None,
 ) -> Net:
     """Return the Net at `path`: a native, ONNX, DL4J or ConvNetJS file, or a Hugging Face folder.
 
@@ -70,32 +82,44 @@ def load(
     - Without its `head`, a Hugging Face model gives its hidden states.
     - With `token_types`, such a model takes "ids" and "types", as pairs of sentences need. By
       default, those with a head for pairs do.
+    - With `classes`, it gets its family's head for classifying texts, new, and for those labels.
+    - `seed` drives that head's first weights, and such a net's shuffling and dropout.
 
     >>> jn.save(jn.Net(4, [jn.Dense(3)], loss="cross_entropy"), "model.safetensors")
     >>> jn.load("model.safetensors")
     Net((4,), [Dense(3)], loss=CrossEntropy())
     """
-    options = {"constants": constants, "custom": custom, "head": head, "token_types": token_types}
-    with opened_blueprint(path, input_shape=input_shape, **options) as blueprint:
+    options: dict[str, Any] = {"input_shape": input_shape, "constants": constants, "custom": custom}
+    options |= {"head": head, "token_types": token_types, "classes": classes, "seed": seed}
+    with opened_blueprint(path, True, **options) as blueprint:
         return Net._from_blueprint(blueprint)
 
 
 @contextmanager
 def opened_blueprint(
     path: Path,
+    keeps_origin: bool = False,
+    /,
     *,
     input_shape: Any = None,
     constants: Any = None,
     custom: Any = None,
     head: Any = True,
     token_types: Any = None,
+    classes: Any = None,
+    seed: Any = None,
 ) -> Iterator[Blueprint]:
-    """Read a model as `load` does, but leave its weights in its files, which stay open."""
+    """Read a model as `load` does, but leave its weights in its files, which stay open.
+
+    Only a model that `keeps_origin` can be written as a Hugging Face folder again.
+    """
     shape, supplied = _checked_shapes(input_shape), _checked_custom(custom)
     head = arguments.flag(head, "head")
     token_types = None if token_types is None else arguments.flag(token_types, "token_types")
     if constants is not None and not isinstance(constants, Mapping):
         raise TypeError(f'constants must be a dict such as {{"sr": 16000}}, got {constants!r}.')
+    classes = None if classes is None else _checked_classes(classes, head)
+    seed = None if seed is None else arguments.seed(seed, "seed")
     notes: list[str] = []
     if folder := huggingface.folder_of(as_path(path)):
         with refusing(path):
@@ -103,12 +127,22 @@ def opened_blueprint(
                 raise ValueError("its net takes sequences of ids, so input_shape does not apply.")
             if constants:
                 raise ValueError("constants is only for an ONNX file.")
-            with huggingface.opened(folder, head, token_types, notes) as blueprint:
+            with huggingface.opened(
+                folder,
+                head,
+                token_types,
+                notes,
+                classes=classes,
+                seed=seed,
+                keeps_origin=keeps_origin,
+            ) as blueprint:
                 yield blueprint
     else:
         with opened(path) as (kind, file):
             if not head or token_types is not None:
                 raise ValueError("head and token_types are only for a Hugging Face folder.")
+            if classes or seed is not None:
+                raise ValueError("classes and seed are only for a Hugging Face folder.")
             if constants and kind != "onnx":
                 raise ValueError("constants is only for an ONNX file.")
             match kind:
@@ -172,6 +206,16 @@ def _as_checked(own: Any) -> Any:
     if isinstance(own, Mapping):
         return {name: _as_checked(each) for name, each in own.items()}
     return (*own, 1) if len(own) == 2 else own
+
+
+def _checked_classes(classes: Any, head: bool) -> Any:
+    if not head:
+        raise ValueError("classes asks for a new head, so it cannot go with head=False.")
+    if isinstance(classes, str | set | frozenset) or not isinstance(classes, Iterable):
+        raise TypeError(f'classes must be a list of labels, as ["ham", "spam"]; got {classes!r}.')
+    if len(labels := list(classes)) < 2:
+        raise ValueError(f"classes must have two or more labels, got {labels}.")
+    return checked_classes(labels, (len(labels),))
 
 
 def _checked_custom(custom: Any) -> Mapping[str, Any]:

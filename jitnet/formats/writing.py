@@ -1,10 +1,11 @@
-"""What writers share: a file that is whole or not there, and what `predict` adds to the layers."""
+"""What writers share: files that are whole or not there, and what `predict` adds to the layers."""
 
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -58,6 +59,51 @@ def replacing(path: str, spare: str | None = None) -> Iterator[BinaryIO]:
             if spare:
                 os.rename(file.name, spare)
             raise
+
+
+@contextmanager
+def replacing_files(
+    folder: str, old: Iterable[str]
+) -> Iterator[Callable[[str], AbstractContextManager[BinaryIO]]]:
+    """Yield a function that opens new files by name, which then take the place of the `old` ones.
+
+    Any failure leaves the folder as it was. Links are replaced, and not what they lead to.
+    """
+    new: list[str] = []
+
+    def create(name: str) -> AbstractContextManager[BinaryIO]:
+        new.append(name)
+        return replacing(os.path.join(scratch, f"new-{len(new) - 1}"))
+
+    def move(source: str, target: str) -> None:
+        os.replace(source, target)
+        undo.callback(os.replace, target, source)
+
+    def make(path: str) -> None:
+        if not os.path.isdir(path):
+            os.makedirs(path)
+            undo.callback(os.rmdir, path)
+
+    with ExitStack() as undo:
+        make(folder)
+        scratch = tempfile.mkdtemp(".tmp", ".jitnet-", folder)
+        # If even undoing fails, old files are left in it, and not deleted with it.
+        undo.callback(_remove_drafts, scratch)
+        yield create
+        for name in old:
+            if os.path.isdir(path := os.path.join(folder, name)):
+                raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+            move(path, os.path.join(scratch, f"old-{name.replace('/', '-')}"))
+        for number, name in enumerate(new):
+            make(os.path.dirname(path := os.path.join(folder, name)))
+            move(os.path.join(scratch, f"new-{number}"), path)
+        undo.pop_all()
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _remove_drafts(scratch: str) -> None:
+    if not any(name.startswith("old-") for name in os.listdir(scratch)):
+        shutil.rmtree(scratch)
 
 
 def predicting_graph(net: Net) -> Graph:

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jitnet.graph import VARYING, Spec
 from jitnet.layers.tracing import Tracer
 from jitnet.support import Fixed, Shape, arguments
@@ -40,9 +42,10 @@ class Tokens(NamedTuple):
     ends_before_pad: bool = False  # the model reads no further than the last other id
     is_all_type_0: bool = False  # the model has token types, and the net no input for them
     ends: tuple[int, ...] = ()  # the ids with which a language model ends a text
+    folder: Mapping[str, Any] = {}  # as arrays, all else that writing the model's folder needs
 
 
-TOKEN_FLAGS = Tokens._fields[1:-1]
+TOKEN_FLAGS = Tokens._fields[1:-2]
 
 
 def _checked_tokens(given: Any, takes_ids: bool) -> Tokens:
@@ -54,7 +57,10 @@ def _checked_tokens(given: Any, takes_ids: bool) -> Tokens:
     key = arguments.choice(given.get("key"), "Input: tokens' key", ["input_ids", "token_type_ids"])
     flags = {n: arguments.flag(given.get(n, False), f"Input: tokens' {n}") for n in TOKEN_FLAGS}
     ends = [arguments.whole(n, "Input: tokens' ends", least=0) for n in given.get("ends", ())]
-    return Tokens(key, **flags, ends=tuple(ends))
+    folder = dict(given.get("folder", {}))
+    if not all(type(name) is str and type(each) is np.ndarray for name, each in folder.items()):
+        raise ValueError("Input: tokens' folder must be a dict of arrays by name.")
+    return Tokens(key, **flags, ends=tuple(ends), folder=folder)
 
 
 class Input(Fixed, Value):
@@ -112,6 +118,14 @@ class Input(Fixed, Value):
             "sequence": self.sequence and not self.steps,
             "tokens": {name: value for name, value in given if value} or None,
         }
+
+    def _with_folder(self, folder: Mapping[str, Any]) -> "Input":
+        config = self.config()
+        return Input(**config | {"tokens": config["tokens"] | {"folder": folder}})
+
+    def __repr__(self) -> str:
+        is_long = self.tokens and self.tokens.folder
+        return repr(self._with_folder({})) if is_long else super().__repr__()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.config()

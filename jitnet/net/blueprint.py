@@ -21,6 +21,10 @@ from jitnet.support import arguments
 from jitnet.weights import Supplies, Supply, Weights
 
 
+class Drawn(Supply):
+    """Numbers that a reader has drawn for a new layer, which has yet to learn anything."""
+
+
 class Blueprint(NamedTuple):
     """`load` makes a Net of it, and `Predictor` fills its own store. Either takes its layers.
 

@@ -36,7 +36,7 @@ from jitnet.losses import MSE, Loss
 from jitnet.net import backward, columns, diagram, scoring, target_scales
 from jitnet.net.answers import Answering
 from jitnet.net.backward import Gradient, add_penalty
-from jitnet.net.blueprint import Blueprint, with_classes
+from jitnet.net.blueprint import Blueprint, Drawn, with_classes
 from jitnet.net.inference import Inference
 from jitnet.net.rewrites import rewritten, scored_output
 from jitnet.net.summary import summary_table
@@ -151,7 +151,7 @@ class Net(Answering, Guarded):
         new = [
             part
             for layer in self.layers
-            if not blueprint.supplies.get(layer)
+            if all(isinstance(each, Drawn) for each in blueprint.supplies.get(layer, {}).values())
             for part in layer._walk()
             if not part._specs
         ]

@@ -42,7 +42,7 @@ class Predictor(Answering, Guarded):
 
     def __init__(self, source: Net | Path | Blueprint, **options: Any) -> None:
         if isinstance(source, str | os.PathLike):
-            _, *known = inspect.signature(opened_blueprint).parameters
+            _, _, *known = inspect.signature(opened_blueprint).parameters
             if unknown := options.keys() - set(known):
                 raise TypeError(
                     f"Predictor has no option {min(unknown)!r}; it has {', '.join(known)}."

@@ -10,14 +10,13 @@ from jitnet.formats.huggingface import folder as files
 from jitnet.formats.huggingface.reader import family_of
 from jitnet.formats.reading import Path, as_path, refusing
 from jitnet.support.extras import require
-from jitnet.text import modules, tokenizer, writing
+from jitnet.text import modules
 
 MODEL_FILES = (
-    *(files.CONFIG, files.INDEX, files.TOKENIZER, files.SETTINGS),
-    *(files.SPECIAL_TOKENS, files.ADDED_TOKENS, writing.TEMPLATE, files.GENERATION),
-    *modules.TRANSFORMER_SETTINGS,
+    *(files.CONFIG, files.INDEX, files.GENERATION),
+    *(*files.TOKENIZER_FILES, *files.TRANSFORMER_SETTINGS),
 )
-FIRST_FILES = files.CONFIG, files.MODULES, modules.MODEL_SETTINGS, "adapter_config.json"
+FIRST_FILES = files.CONFIG, files.MODULES, files.MODEL_SETTINGS, files.ADAPTER
 DENIED = 401, 403, 404
 
 
@@ -62,7 +61,7 @@ class Download:
         family_of(files.read_json(inner, files.CONFIG))  # refuse it before its weights come
         self._add([own], MODEL_FILES)
         if not files.has(inner, files.TOKENIZER):
-            self._add([own], tokenizer.VOCABULARY_FILES)
+            self._add([own], files.VOCABULARY_FILES)
         self._add(further, [files.CONFIG, files.WEIGHTS])
         weights = files.weight_files(inner) if files.has(inner, files.INDEX) else [files.WEIGHTS]
         self._add([own], weights, progress=None)

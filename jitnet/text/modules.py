@@ -30,11 +30,6 @@ from jitnet.runtime import Floats
 from jitnet.support import arguments, blaming
 from jitnet.weights import Supply
 
-MODEL_SETTINGS = "config_sentence_transformers.json"
-TRANSFORMER_SETTINGS = tuple(
-    f"sentence_{family}_config.json"
-    for family in ("bert", "roberta", "distilbert", "camembert", "xlm-roberta")
-)
 KINDS = "Pooling", "Dense", "LayerNorm", "Normalize", "Dropout"
 # What modules call the values that they read and write.
 STATES, EMBEDDING, SCORES = "token_embeddings", "sentence_embedding", "scores"
@@ -85,8 +80,8 @@ class Settings:
     """What a folder tells sentence-transformers, beside its modules. A plain one tells nothing."""
 
     def __init__(self, folder: str, inner: str) -> None:
-        record = files.read_object(folder, MODEL_SETTINGS)
-        with blaming(MODEL_SETTINGS):
+        record = files.read_object(folder, files.MODEL_SETTINGS)
+        with blaming(files.MODEL_SETTINGS):
             kind = field(record, "model_type", str, "SentenceTransformer")
             arguments.choice(kind, "model_type", ("SentenceTransformer", "CrossEncoder"))
             self.is_cross_encoder = kind == "CrossEncoder"
@@ -98,7 +93,7 @@ class Settings:
             self.width = _optional_size(record, "truncate_dim")
             self.activation: str | None = field(record, "activation_fn", str, None)
 
-        name = next((n for n in TRANSFORMER_SETTINGS if files.has(inner, n)), None)
+        name = next((n for n in files.TRANSFORMER_SETTINGS if files.has(inner, n)), None)
         record = files.read_object(inner, name) if name else {}
         with blaming(name or ""):
             self.limit = _optional_size(record, "max_seq_length")

@@ -7,11 +7,11 @@ from typing import Any
 
 from jitnet.data.inputs import IDS, MASK, TYPES
 from jitnet.formats.huggingface import folder as files
+from jitnet.formats.huggingface.folder import MERGES, PIECES, WORDS
 from jitnet.formats.reading import Record, field
 from jitnet.support import arguments, blaming
 from jitnet.support.extras import require
 
-WORDS, PIECES, MERGES = VOCABULARY_FILES = "vocab.txt", "vocab.json", "merges.txt"
 ROLES = "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"
 LISTS_OF_TOKENS = "additional_special_tokens", "extra_special_tokens"
 TOKEN_OPTIONS = "single_word", "lstrip", "rstrip", "normalized", "special"

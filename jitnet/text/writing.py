@@ -13,7 +13,6 @@ from jitnet.support import arguments, blaming
 from jitnet.support.extras import require
 from jitnet.text.tokenizer import Tokenizer, checked_text
 
-TEMPLATE = "chat_template.jinja"
 OPTIONS = "temperature", "top_k", "top_p", "repetition_penalty", "stop", "seed"
 USUAL_TOP_K = 50  # in transformers
 # Settings that would change the text, each with the value that does not.
@@ -71,8 +70,8 @@ class SamplingDefaults:
 
 
 def template_of(folder: str, tokenizer: Tokenizer) -> str | None:
-    if files.has(folder, TEMPLATE):
-        return files.read_text(folder, TEMPLATE)
+    if files.has(folder, files.TEMPLATE):
+        return files.read_text(folder, files.TEMPLATE)
     with blaming(files.SETTINGS):
         if isinstance(several := tokenizer.settings.get("chat_template"), list):
             named = {field(each, "name", str): field(each, "template", str) for each in several}

@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from jitnet.formats import limits
@@ -23,6 +23,7 @@ LOSSES = {
     "multi_label_classification": "binary_cross_entropy",
     "regression": "mse",
 }
+NUMBERS = "numeric_labels"
 LAYER_TYPES = "full_attention", "sliding_attention"
 # Options that change the result, each with the only value that is supported.
 ONLY: dict[str, Any] = {
@@ -131,7 +132,19 @@ class Config:
     @property
     def classes(self) -> list[Any] | None:
         names: Record | None = self.get("id2label", dict, _checked_labels)
-        return None if names is None else [names[str(number)] for number in range(len(names))]
+        if names is None:
+            return None
+        texts, values = [names[str(n)] for n in range(len(names))], self.get(NUMBERS, list) or []
+        return values if list(map(str, values)) == texts else texts
+
+    def name_labels(self, classes: Sequence[Any]) -> None:
+        """transformers takes only text, so labels that are numbers are also kept as they are."""
+        for key in ("num_labels", NUMBERS):
+            self.record.pop(key, None)
+        self.record["id2label"] = {str(number): str(each) for number, each in enumerate(classes)}
+        self.record["label2id"] = {str(each): number for number, each in enumerate(classes)}
+        if all(isinstance(each, int | float) for each in classes):
+            self.record[NUMBERS] = list(classes)
 
     @property
     def labels(self) -> int:

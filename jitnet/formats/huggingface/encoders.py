@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from jitnet.formats.huggingface.config import LAYER_TYPES, Config
 from jitnet.formats.huggingface.model import (
     ANSWERS,
@@ -35,6 +37,8 @@ from jitnet.layers import (
     TransformerBlock,
 )
 from jitnet.layers.values import Value
+from jitnet.runtime import Doubles
+from jitnet.support import Shape
 
 # BERT, and RoBERTa and ELECTRA, which have its blocks
 
@@ -80,6 +84,7 @@ def _with_places(m: Model, x: Value) -> Value:
         x = m.builder.add(Add(), x, m.add_table(Embedding(width), m.types, types))
     elif m.family.has_types:  # every step is of type 0, so each place takes in that row
         plus = f"{types}.weight", (c.size("type_vocab_size"), width)
+        m.unheld.update([plus])
     places = Positions(steps, skips_pad=pad is not None)
     return m.add_table(places, x, "embeddings.position_embeddings", pad_row=pad, plus=plus)
 
@@ -142,6 +147,7 @@ BERT = Family(
     "embeddings.word_embeddings",
     "cls.predictions.decoder",
     only={"position_embedding_type": "absolute"},
+    has_pooler=True,
     has_types=True,
 )
 XLM_ROBERTA = BERT._replace(
@@ -164,6 +170,7 @@ ELECTRA = BERT._replace(
     heads={**BERT.heads, MASKED: _electra_words}
     | {SEQUENCE: partial(_roberta_classifier, activation="gelu")},
     word_scores="generator_lm_head",
+    has_pooler=False,
 )
 
 
@@ -352,6 +359,12 @@ def _modernbert_words(m: Model, x: Value) -> Value:
     return m.word_scores(_modernbert_head(m, x), "decoder" if m.config.flag("decoder_bias") else "")
 
 
+def _modernbert_draw(c: Config, name: str, shape: Shape, rng: np.random.Generator) -> Doubles:
+    inner = c.positive("initializer_range") / (2 * c.size("num_hidden_layers")) ** 0.5
+    spread: float = c.size("hidden_size") ** -0.5 if name == "classifier.weight" else inner
+    return spread * np.fmod(rng.normal(size=shape), c.positive("initializer_cutoff_factor"))
+
+
 MODERNBERT = Family(
     "ModernBert",
     "model",
@@ -372,6 +385,8 @@ MODERNBERT = Family(
         "classifier_pooling": "cls",
         "classifier_activation": "gelu",
         "decoder_bias": True,
+        "initializer_range": 0.02,
+        "initializer_cutoff_factor": 2.0,
         "pad_token_id": 50283,
         "tie_word_embeddings": True,
     },
@@ -384,4 +399,5 @@ MODERNBERT = Family(
     },
     "embeddings.tok_embeddings",
     "decoder",
+    draw=_modernbert_draw,
 )

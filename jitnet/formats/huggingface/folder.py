@@ -20,6 +20,14 @@ MOST_SHARDS = 200  # all are open at once
 MODULES_THAT_USERS_ADD = "Pooling", "Normalize"
 TOKENIZER, SETTINGS = "tokenizer.json", "tokenizer_config.json"
 SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+TEMPLATE, ADAPTER = "chat_template.jinja", "adapter_config.json"
+TOKENIZER_FILES = TOKENIZER, SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS, TEMPLATE
+WORDS, PIECES, MERGES = VOCABULARY_FILES = "vocab.txt", "vocab.json", "merges.txt"
+MODEL_SETTINGS = "config_sentence_transformers.json"
+TRANSFORMER_SETTINGS = tuple(
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "xlm-roberta")
+)
 USUAL_PAD_TOKENS = "[PAD]", "<pad>", "[pad]", "<PAD>"
 USUAL_END_TOKENS = "[CLS]", "[SEP]", "<s>", "</s>", "<|endoftext|>"
 END_ROLES = "cls_token", "sep_token", "bos_token", "eos_token"
@@ -37,10 +45,20 @@ def folder_of(path: str) -> str | None:
     if os.path.isfile(path) and os.path.lexists(os.path.join(folder, CONFIG)):
         with suppress(ValueError):  # the reader of single files then says what is wrong
             if name == CONFIG:  # which may also be the name of a ConvNetJS file
-                is_part = bool(field(read_json(folder, CONFIG), "model_type", str))
+                is_part = _names_a_family(folder)
             elif name == INDEX or WEIGHTS_OR_SHARD.fullmatch(name):
                 is_part = name == INDEX or not _is_native(path)
     return (folder or os.curdir) if is_part else None
+
+
+def holds_model(folder: str) -> bool:
+    with suppress(ValueError):
+        return bool(modules_of(folder)) or _names_a_family(folder)
+    return False
+
+
+def _names_a_family(folder: str) -> bool:
+    return bool(field(read_json(folder, CONFIG), "model_type", str))
 
 
 def _is_native(path: str) -> bool:
@@ -127,8 +145,8 @@ def is_pooled(folder: str) -> bool:
 
 def transformer_folder(folder: str, notes: list[str]) -> str:
     """Return where config.json is, which sentence-transformers may keep one level down."""
-    if has(folder, "adapter_config.json"):
-        raise ValueError("it holds an adapter (adapter_config.json); merge that into its model.")
+    if has(folder, ADAPTER):
+        raise ValueError(f"it holds an adapter ({ADAPTER}); merge that into its model.")
     if modules := modules_of(folder):
         (_, inner), *further = modules
         with blaming(MODULES):
@@ -189,10 +207,10 @@ class TokenizerFiles:
     def _tokens(self, settings: dict[str, Any], whole: dict[str, Any]) -> Iterator[tuple[str, int]]:
         """Yield each token with its id. Of two alike, the later counts."""
         vocabulary = field(field(whole, "model", dict, {}), "vocab", object, None)
-        if not whole and has(self._folder, "vocab.txt"):
-            vocabulary = read_lines(self._folder, "vocab.txt")
+        if not whole and has(self._folder, WORDS):
+            vocabulary = read_lines(self._folder, WORDS)
         elif not whole:
-            vocabulary = read_object(self._folder, "vocab.json")
+            vocabulary = read_object(self._folder, PIECES)
         if isinstance(vocabulary, dict):
             yield from vocabulary.items()
         elif isinstance(vocabulary, list):  # a unigram model gives each token a score too

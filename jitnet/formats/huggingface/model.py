@@ -4,6 +4,9 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
+from jitnet.data.inputs import IDS, TYPES
 from jitnet.formats.builder import Builder
 from jitnet.formats.huggingface.config import Config
 from jitnet.formats.huggingface.tensors import Stored
@@ -17,7 +20,9 @@ from jitnet.layers import (
     Slice,
     Unembedding,
 )
-from jitnet.layers.values import Value
+from jitnet.layers.values import Input, Value
+from jitnet.net.blueprint import Blueprint
+from jitnet.runtime import Doubles, Floats
 from jitnet.support import Shape
 from jitnet.weights import Supply
 
@@ -33,6 +38,10 @@ Step: TypeAlias = Callable[["Model", Value], Value]
 Modules: TypeAlias = Mapping[str, str | Stored]  # by the path of a layer within another
 
 
+def normal(c: Config, name: str, shape: Shape, rng: np.random.Generator) -> Doubles:
+    return rng.normal(0, c.get("initializer_range", float) or 0.02, shape)
+
+
 class Family(NamedTuple):
     stem: str  # of the names in "architectures"
     prefix: str  # that a model with a head puts before the names of its body
@@ -44,13 +53,18 @@ class Family(NamedTuple):
     word_scores: str  # and that of the head's, which may be tied to it
     aliases: Mapping[str, str] = {}
     only: Mapping[str, Any] = {}  # its own options of which one value alone is supported
+    draw: Callable[[Config, str, Shape, np.random.Generator], Doubles] = normal  # a new matrix
     is_decoder: bool = False
+    has_pooler: bool = False  # even without a head
     has_types: bool = False
     places_follow_pad: bool = False  # the first place is the pad id plus 1
 
 
 class Model:
-    """A model so far. `names` says where a folder keeps each weight of each of its layers."""
+    """A model so far. `names` says where a folder keeps each weight of each of its layers.
+
+    `unheld` has the shapes of the further tensors that transformers expects there.
+    """
 
     table: Embedding
 
@@ -60,7 +74,25 @@ class Model:
         self.family, self.config, self._supply = family, config, supply
         self.builder = Builder(sys.maxsize)  # `supply` holds each weight to a tensor of its own
         self.names: dict[Layer, dict[str, Stored]] = {}
+        self.unheld: dict[str, Shape] = {}
         self.types: Value | None = None
+
+    def build(self, inputs: Mapping[str, Input], task: str) -> Blueprint:
+        by_key = {x.tokens.key: self.builder.input(n, x) for n, x in inputs.items() if x.tokens}
+        self.types = by_key.get(TYPES)
+        y = self.family.body(self, by_key[IDS])
+        if task != BARE:
+            y = self.family.heads[task](self, y)
+        elif self.family.has_pooler:
+            width = y.shape[-1]
+            self.unheld |= {"pooler.dense.weight": (width, width), "pooler.dense.bias": (width,)}
+        return self.builder.blueprint(inputs if self.types else by_key[IDS], y)
+
+    def drawn(self, name: str, shape: Shape, rng: np.random.Generator) -> Floats:
+        """Return a tensor as transformers starts it. A weight that is a vector is a norm's gain."""
+        if len(shape) == 1:
+            return np.full(shape, name.endswith("weight"), np.float32)
+        return self.family.draw(self.config, name, shape, rng).astype(np.float32)
 
     def add_stored(self, layer: Layer, x: Value, stored: Callable[[str], Stored]) -> Value:
         y = self.builder.add(layer, x)

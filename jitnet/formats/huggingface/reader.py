@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from jitnet.data.inputs import IDS, TYPES
 from jitnet.formats.huggingface import decoders, encoders
@@ -26,11 +28,13 @@ from jitnet.formats.huggingface.model import (
     Family,
     Model,
 )
-from jitnet.formats.huggingface.tensors import Tensors, opened_tensors
+from jitnet.formats.huggingface.origin import origin_of
+from jitnet.formats.huggingface.tensors import Stored, Tensors, opened_tensors
 from jitnet.formats.reading import field
 from jitnet.layers.values import Input, Tokens
-from jitnet.net.blueprint import Blueprint
-from jitnet.support import arguments, blaming
+from jitnet.net.blueprint import Blueprint, Drawn
+from jitnet.support import Shape, arguments, blaming
+from jitnet.weights import Supply
 
 # By "model_type".
 FAMILIES = {
@@ -49,6 +53,8 @@ FAMILIES = {
 }
 STEM = re.compile("^(" + "|".join(family.stem for family in FAMILIES.values()) + ")")
 NOT_OF_WORDS = BARE, SEQUENCE, TOKENS, ANSWERS  # the tasks whose heads score no ids
+LAST_MODULES = "classifier", "classifier.out_proj", "score"  # of the heads that classify
+OLD_HEAD_SETTINGS = "sentence_transformers", "sbert_ce_default_activation_function"
 NO_HEAD = "it has no weights for a head"
 XLM_ROBERTA_IDS = 250_002, 250_037  # its vocabulary, and as multilingual MiniLM extends it
 ROBERTA_PAD = 1
@@ -56,41 +62,77 @@ ROBERTA_PAD = 1
 
 @contextmanager
 def opened(
-    folder: str, head: bool, token_types: bool | None, notes: list[str], masked: bool = False
+    folder: str,
+    head: bool,
+    token_types: bool | None,
+    notes: list[str],
+    *,
+    masked: bool = False,
+    classes: Sequence[Any] | None = None,
+    seed: int | None = None,
+    keeps_origin: bool = False,
 ) -> Iterator[Blueprint]:
     """Every size is held to a tensor's header. No weight is read until its supply is used.
 
     `masked` is for a caller that reads the folder's tokenizer and further modules itself, and gives
-    a mask with all ids.
+    a mask with all ids. With `classes`, the model gets a new head for those.
     """
-    head = head and not is_pooled(folder)
-    folder = transformer_folder(folder, [] if masked else notes)
-    record = read_json(folder, CONFIG)
+    is_whole = not classes and (head or is_pooled(folder))
+    inner = transformer_folder(folder, [] if masked or classes else notes)
+    record = read_json(inner, CONFIG)
     family = family_of(record)
     config = Config(record, family.defaults, family.aliases)
     config.require({**ONLY, **family.only, "is_causal": family.is_decoder})
     if not family.is_decoder:
         config.require({"is_decoder": False})
-    task = _task(family, config) if head else BARE
+    if classes:
+        task = SEQUENCE
+        _make_classifier(inner, family, config, classes)
+    else:
+        task = task_of(family, config) if head and not is_pooled(folder) else BARE
 
-    with opened_tensors(folder, family.prefix) as tensors:
-        if _lacks_head(family, config, task, tensors):
+    with opened_tensors(inner, family.prefix) as tensors:
+        if not classes and _lacks_head(family, config, task, tensors):
             notes.append(f"{NO_HEAD} {task}, so the net gives hidden states.")
             task = BARE
-        inputs = _inputs(folder, family, config, task, token_types, masked)
+        inputs = _inputs(inner, family, config, task, token_types, masked)
         if config.flag("tie_word_embeddings"):
             tables = (f"{module}.weight" for module in (family.words, family.word_scores))
             tensors.tie(*tables, compares=task not in NOT_OF_WORDS)
-        model = Model(family, config, tensors.supply)
-        ids, *types = (model.builder.input(name, each) for name, each in inputs.items())
-        model.types = types[0] if types else None
-        y = family.body(model, ids)
+        rng = np.random.default_rng(seed := arguments.seed(seed, "seed"))
+
+        def supply(stored: Stored, shape: Shape) -> Supply:
+            if classes and _is_new(stored.name, family, tensors):
+                return Drawn.of(model.drawn(stored.name, shape, rng))
+            return tensors.supply(stored, shape)
+
+        model = Model(family, config, supply)
+        blueprint = model.build(inputs, task)
         tensors.require_none_left(family.modules)
-        if task != BARE:
-            y = family.heads[task](model, y)
-        loss = _loss(config, task)
-        classes = _classes(config, notes) if task in (SEQUENCE, TOKENS) and loss != "mse" else None
-        yield model.builder.blueprint(inputs if types else ids, y, loss=loss, classes=classes)
+        loss, wiring = _loss(config, task), blueprint.wiring
+        if not classes and task in (SEQUENCE, TOKENS) and loss != "mse":
+            classes = _classes(config, notes)
+        if keeps_origin:
+            record["architectures"] = [family.stem + task]
+            origin = origin_of(folder, model, tensors, is_whole=is_whole)
+            name, ids = next(iter(wiring.inputs.items()))
+            wiring = wiring._replace(inputs={**wiring.inputs, name: ids._with_folder(origin)})
+        yield blueprint._replace(wiring=wiring, loss=loss, classes=classes, seed=seed)
+
+
+def _make_classifier(folder: str, family: Family, config: Config, classes: Sequence[Any]) -> None:
+    config.name_labels(classes)
+    config.record["problem_type"] = "single_label_classification"
+    for key in OLD_HEAD_SETTINGS:
+        config.record.pop(key, None)
+    if family.is_decoder and config.pad is None:  # without one, transformers takes no batch
+        config.record["pad_token_id"] = TokenizerFiles(folder).pad
+
+
+def _is_new(name: str, family: Family, tensors: Tensors) -> bool:
+    """As in transformers, a new head keeps what the folder has of its layers before the last."""
+    is_lacking = name not in tensors and name.partition(".")[0] not in family.modules
+    return is_lacking or name.rpartition(".")[0] in LAST_MODULES
 
 
 def family_of(record: Any) -> Family:
@@ -103,7 +145,7 @@ def family_of(record: Any) -> Family:
     return FAMILIES[kind]
 
 
-def _task(family: Family, config: Config) -> str:
+def task_of(family: Family, config: Config) -> str:
     """As in transformers, model_type decides the family, whichever the name starts with."""
     names = config.get("architectures", list) or []
     tasks, known = {STEM.sub("", str(name)) for name in names} or {BARE}, (BARE, *family.heads)

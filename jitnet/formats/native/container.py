@@ -73,7 +73,11 @@ def _entries_for(tensors: Tensors) -> Record:
 
 def _header(description: Record, checksum: str, entries: Record) -> bytes:
     metadata = {METADATA_KEY: json.dumps(description | {"sha256": checksum}, allow_nan=False)}
-    text = json.dumps({"__metadata__": metadata} | entries, separators=(",", ":")).encode()
+    return header_bytes({"__metadata__": metadata} | entries)
+
+
+def header_bytes(header: Record) -> bytes:
+    text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return len(text).to_bytes(LENGTH_BYTES, "little") + text
 

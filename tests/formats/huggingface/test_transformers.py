@@ -115,6 +115,37 @@ def test_random_models(torch, transformers, tmp_path, kind, task, options):
         assert_close(ours, theirs)
 
 
+def assert_opens_alike(torch, transformers, net, folder):
+    """Change every weight, as training would, and write the net."""
+    net.params += np.random.default_rng(0).normal(0, 0.1, net.params.size)
+    jn.save(net, folder)
+    (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
+    model, report = getattr(transformers, name).from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values()) and model.dtype == torch.float32
+    for ours, theirs in compared(torch, net, model.double().eval(), ROWS, TYPES):
+        assert_close(ours, theirs)
+    np.testing.assert_allclose(jn.load(folder).params, net.params, rtol=0, atol=3e-7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "options"),
+    [
+        *((kind, task, {}) for kind, task in tiny.ALL),
+        *(
+            (kind, task, {"tie_word_embeddings": kind in tiny.LLAMAS})
+            for kind, task in tiny.ALL
+            if "LM" in task
+        ),
+        ("modernbert", "ForMaskedLM", {f"{n}_bias": n != "decoder" for n in BIASES}),
+    ],
+)
+def test_written_folders(torch, transformers, tmp_path, kind, task, options):
+    model = random_model(torch, transformers, kind, task, **options).to(torch.bfloat16)
+    model.save_pretrained(tmp_path, max_shard_size="4KB")
+    for name, how in {"bare": {"head": False}, "new": {"classes": [1, 5]}, "": {}}.items():
+        assert_opens_alike(torch, transformers, jn.load(tmp_path, **how), tmp_path / name)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_precision_in_shards(torch, transformers, tmp_path, dtype):
     model = random_model(torch, transformers, "gpt2", "LMHeadModel").to(getattr(torch, dtype))

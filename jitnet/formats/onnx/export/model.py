@@ -63,7 +63,9 @@ def write(net: Net) -> bytes:
     labels = {"columns": net.columns, "metadata": net.metadata}
     labels["named_inputs"] = isinstance(net.inputs, dict) and INPUT in net.inputs
     labels["named_outputs"] = isinstance(net.outputs, dict) and OUTPUT in net.outputs
-    labels["tokens"] = {name: x.config()["tokens"] for name, x in starts.items() if x.tokens}
+    labels["tokens"] = {
+        name: x._with_folder({}).config()["tokens"] for name, x in starts.items() if x.tokens
+    }
     for key, value in (("classes", plain_classes(net)), ("target_columns", net.target_columns)):
         labels[key] = {names[k]: v for k, v in value.items()} if isinstance(value, dict) else value
     with blaming("metadata"):
