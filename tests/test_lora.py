@@ -8,6 +8,7 @@ import pytest
 
 import jitnet as jn
 from jitnet.net.adapters import without_adapters
+from tests.engine.plans import calls_of, plan_of
 from tests.nets import blobs
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -89,6 +90,21 @@ def test_gradients_are_those_of_the_formula(rng, rows, by_step):
         np.testing.assert_allclose(grads[a], 2.5 * dw @ p[b].T, rtol=1e-4, atol=1e-5)
         np.testing.assert_allclose(grads[b], 2.5 * p[a].T @ dw, rtol=1e-4, atol=1e-5)
         assert grads[f"{n}.W"].any() != by_step
+
+
+def test_a_step_takes_no_gradient_that_the_adapters_do_not_need():
+    net = jn.lora(pretrained(13, [jn.Dense(11), jn.Dense(9), jn.Dense(7)]), rank=6, targets="1")
+    products = [
+        (call.kernel.name, call.arguments["inputs"], call.arguments["units"])
+        for call in calls_of(plan_of(net, 16)[0].backward_actions)
+        if call.kernel.name.startswith("dense")
+    ]
+    assert products == [
+        ("dense_backward_input", 9, 7),
+        ("dense_backward_weights", 6, 9),
+        ("dense_backward_input", 6, 9),
+        ("dense_backward_weights", 11, 6),
+    ]
 
 
 def test_a_gradient_by_layer_is_named_as_the_parameters_are():

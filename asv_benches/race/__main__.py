@@ -26,6 +26,7 @@ FIGURES = {
     "language": "MiniLM against ONNX Runtime, and decoding with distilgpt2 against PyTorch",
     "embed": "from texts to MiniLM's embeddings, against ONNX Runtime and OpenVINO",
     "write": "SmolLM2 reading a prompt and writing on, against llama.cpp",
+    "tune": "a step of fine-tuning DistilBERT and its memory, against PyTorch, and peft for LoRA",
     "first-answer": "a new process's time and memory to one embedding, against ONNX Runtime",
     "startup": "time to a first step, warm and cold, over the time to import torch",
     "memory": "peak memory above the data in fit, predict and evaluate",

@@ -89,6 +89,7 @@ class SessionState:
 # What programs hold of their own may add up to a few times the largest's, or to a small amount.
 KEPT_PROGRAMS, KEPT_FLOATS = 4, 4 << 20
 TABLE_FLOATS = 1 << 14  # about what a program takes beside its buffers
+RESTING_FLOATS = 1 << 26  # a smaller block is not worth the time to fetch its pages again
 
 
 class Kept(Protocol):
@@ -107,8 +108,15 @@ class MemoryBlock:
 
     def reserve(self, size: int) -> None:
         if size > self.values.size:
-            values = zeros(size)
-            self.values, self.address = values, address(values)
+            self._move_to(zeros(size))
+
+    def rest(self) -> None:
+        """Give a large block's pages back to the system, until a program next writes to them."""
+        if self.values.size > RESTING_FLOATS:
+            self._move_to(zeros(self.values.size))
+
+    def _move_to(self, values: Floats) -> None:
+        self.values, self.address = values, address(values)
 
 
 class Workspace(Generic[T]):

@@ -83,7 +83,8 @@ class Activation(Fixed, Layer):
         shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size
         plan.forward(passes.forward.bind(y.w, x.w, *shared, plan.cuts.image_rows(x.size)))
         if x.dw is not None:
-            plan.backward(passes.backward.bind(x.dw, y.gradient, x.w, y.w, *shared, plan.samples))
+            kept = y.w if passes.in_place else x.w  # the slope reads one, so the other is free
+            plan.backward(passes.backward.bind(x.dw, y.gradient, kept, kept, *shared, plan.samples))
 
 
 def activated(tracer: Tracer, x: int, name: str | None) -> int:

@@ -43,9 +43,15 @@ def require_distinct(layers: Sequence[Layer], owner: str) -> None:
             seen.add(id(part))
 
 
-def adopted(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+def sharing_arrays(layers: Sequence[Layer]) -> dict[int, Any]:
+    """Return a memo with which `deepcopy` gives these layers' copies the originals' arrays."""
+    parts = (part for layer in layers for part in layer._walk())
+    return {id(array): array for part in parts for array in part._own_weights[1:4]}
+
+
+def adopted(layers: Sequence[Layer], memo: dict[int, Any] | None = None) -> tuple[Layer, ...]:
     """Return the free layers themselves, and copies of those that have an owner."""
-    copies: dict[int, Any] = {}  # one memo for all, so that a tie leads to the other's copy
+    copies = memo or {}  # one memo for all, so that a tie leads to the other's copy
 
     def taken(layer: Layer) -> Layer:
         is_tied_to_a_copy = any(id(tie) in copies for part in layer._walk() for tie in part._ties())

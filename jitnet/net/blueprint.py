@@ -13,6 +13,7 @@ from jitnet.data.targets import checked_classes
 from jitnet.graph import Graph
 from jitnet.graph.timing import Timing
 from jitnet.layers.base import Layer
+from jitnet.layers.blocks import sharing_arrays
 from jitnet.layers.tracing import Use, draw_weights
 from jitnet.losses import as_loss
 from jitnet.net import columns
@@ -86,8 +87,7 @@ class Blueprint(NamedTuple):
     def detached(self) -> "Blueprint":
         """Return a copy, whose layers share the originals' arrays until they get their own."""
         parts = [part for layer in self.wiring.layers for part in layer._walk()]
-        shared = {id(array): array for part in parts for array in part._own_weights[1:4]}
-        inputs = self.wiring.inputs
+        shared, inputs = sharing_arrays(self.wiring.layers), self.wiring.inputs
         # A net that one of its own layers holds goes first, or it would be made of half a layer.
         originals = [part._held() for part in parts], self._replace(supplies={})
         _, twin = copy.deepcopy(originals, shared | {id(inputs): inputs})

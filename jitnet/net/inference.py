@@ -57,7 +57,9 @@ class MicrobatchSize(NamedTuple):
                 by_step.append(cost.outputs)
         fewest = min(_how_many_fit(width // FEWEST_ROWS for width in by_row), FEWEST_ROWS)
         rows = min(max(_how_many_fit(by_row), fewest), MOST_ROWS)
-        return cls(rows, max(_how_many_fit(by_step), FEWEST_STEPS))
+        # A value as wide as a vocabulary allows fewer: it may take two microbatches' floats.
+        fewest = min(_how_many_fit([max(by_step, default=0) // 2]), FEWEST_STEPS)
+        return cls(rows, max(_how_many_fit(by_step), fewest))
 
     def spans(self, batch: Batch) -> Iterator[slice]:
         """Cut a batch into microbatches. One long sequence stays whole."""

@@ -29,7 +29,13 @@ from jitnet.layers.base import (
     kept_finite,
     restored_on_error,
 )
-from jitnet.layers.blocks import adopted, as_layers, require_distinct, wants_fresh_weights
+from jitnet.layers.blocks import (
+    adopted,
+    as_layers,
+    require_distinct,
+    sharing_arrays,
+    wants_fresh_weights,
+)
 from jitnet.layers.tracing import Parameters, Tracer, Use, first_uses
 from jitnet.layers.values import Input, Value, as_input
 from jitnet.losses import MSE, Loss
@@ -181,7 +187,8 @@ class Net(Answering, Guarded):
         self.metadata = {}
         require_distinct(wiring.layers, "Net")
         fresh = wants_fresh_weights(wiring.layers, weights)
-        self._wiring = wiring._replace(layers=adopted(wiring.layers))
+        # The arrays are copied just once, as they move into this net's buffers.
+        self._wiring = wiring._replace(layers=adopted(wiring.layers, sharing_arrays(wiring.layers)))
         parts = [part for layer in self.layers for part in layer._walk()]
         with restored_on_error(self.layers):
             for part in parts:

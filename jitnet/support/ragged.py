@@ -93,14 +93,14 @@ class Ragged:
         return replace(self, values=values)
 
     def capacity(self, rows: int) -> int:
-        """Return room enough for any `rows` of the rows: a power of 2, so that few plans serve.
+        """Return room enough for any `rows` of the rows, rounded up so that few plans serve.
 
         Spare rows count as the shortest: a merge with a fixed length reads that much of them.
         """
         lengths = self.lengths
-        if rows < len(lengths):
-            lengths = np.partition(lengths, -rows)[-rows:]
-        spare = (rows - len(lengths)) * int(lengths.min()) if 0 < len(lengths) < rows else 0
+        if rows < len(lengths):  # one plan serves all the batches of these, so it may be snug
+            return max(rounded_up(int(np.partition(lengths, -rows)[-rows:].sum())), 1)
+        spare = (rows - len(lengths)) * int(lengths.min()) if len(lengths) else 0
         return 1 << max(int(lengths.sum()) + spare - 1, 0).bit_length()
 
     def compact(self) -> "Ragged":

@@ -177,6 +177,7 @@ class Fit:
                 self.rows_done, self.sums[:] = 0, 0
                 train_epoch()
                 self._end_epoch()
+        self.learner.rest()
         self.callbacks.end_fit()
 
     def _fingerprint(self) -> str:

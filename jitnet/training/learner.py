@@ -148,6 +148,10 @@ class Learner:
         self._kind_of_program, self._prepared = kind, Prepared()
         self._forget_programs()
 
+    def rest(self) -> None:
+        """A fit is over, and what follows it, such as saving or serving, needs memory too."""
+        self._programs.block.rest()
+
     def _forget_programs(self) -> None:
         self._followed_layers: object = None  # the settings as they were when last taken up
         self._followed_settings: object = None

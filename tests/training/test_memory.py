@@ -12,7 +12,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import jitnet as jn
+from jitnet.engine import buffers
+from jitnet.engine.placement import place, stages_of
 from jitnet.training import update
+from tests.engine.plans import plan_of
 from tests.formats.nets import rewrite
 from tests.mpi.launch import needs_mpi, on_ranks, world
 from tests.reference import assert_close
@@ -54,6 +57,44 @@ def test_training_allocates_nothing_the_size_of_a_frozen_body():
     net = sandwich(2000).net
     peak = peak_of(lambda: jn.Trainer(net, jn.Adam()).fit(X, Y, callbacks=[jn.EarlyStopping()]))
     assert peak < net.params.nbytes / 2
+
+
+def test_a_net_of_anothers_layers_copies_their_weights_once():
+    body = sandwich().net
+    # Besides the weights, it asks for their gradient twice, in pages that nothing writes to.
+    assert peak_of(lambda: jn.Net(3, body.layers, weights="keep")) < 3.5 * body.params.nbytes
+
+
+@pytest.mark.parametrize(("learns", "kept"), [(True, 2), (False, 1)])
+def test_a_step_keeps_only_the_values_that_its_backward_passes_read(learns, kept):
+    """Those are each GELU's input and, if the layer after it learns, its output."""
+    layers = [jn.Dense(512, activation="gelu", init=0.0) for _ in range(20)]
+    net = jn.Net(jn.Input(512, steps=100), layers)
+    for layer in net.layers[1:]:
+        layer.trainable = learns
+    plan, _ = plan_of(net, 6)
+    stages = stages_of(plan.forward_actions + plan.backward_actions, *plan.aligned_cuts)
+    _, floats = place(stages, members=2)
+    assert floats / (600 * 512) < 20 * kept + 4
+
+
+def test_a_fit_on_sequences_has_snug_room_and_gives_it_back(monkeypatch):
+    monkeypatch.setattr(buffers, "RESTING_FLOATS", 0)
+    x = RNG.normal(size=(6, 11, 3))
+    net = jn.Net(jn.Input(3, sequence=True), [jn.Dense(4), jn.Dense(3)], loss="mse", seed=0)
+    whole, in_two = (jn.Trainer(each, jn.SGD(), batch_size=3) for each in (copy.copy(net), net))
+    whole.fit(x, x, epochs=2)
+    for _ in range(2):
+        in_two.fit(x, x)
+    np.testing.assert_array_equal(net.params, whole.net.params)
+    programs = in_two._learner._programs
+    assert [key.columns[0].capacity for key in programs.kept] == [40]
+    assert not programs.block.values.any()
+
+
+def test_a_language_model_is_scored_a_few_steps_at_a_time():
+    ids = jn.Input(ids=50_000, sequence=True)
+    assert jn.Net(ids, [jn.Embedding(2), jn.Dense(50_000)])._inference._most.steps == 256
 
 
 def test_a_layer_that_is_frozen_later_shows_no_old_gradient():

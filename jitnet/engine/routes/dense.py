@@ -10,6 +10,8 @@ from jitnet.runtime import NOTHING, Chunks, Floats, ceil_div, cut
 from jitnet.runtime.simd import LANES
 from jitnet.weights.formats import Packed
 
+MOST_WAITING = 1 << 18  # a larger dZ is used at once, so that its memory is free for the next
+
 
 def _has_few_rows(plan: NodePlan, additions: float) -> bool:
     """`additions` is the length of the longest sum that the route would take in float32."""
@@ -65,7 +67,8 @@ def backward(plan: NodePlan, x: Signal, z: Signal, w: Floats, grads: Floats) -> 
         plan.backward(for_input.bind(x.dw, z.gradient, w, *sizes, input_chunks))
     if plan.learning:
         partials = plan.partials(grads, chunks), grads.size
-        plan.weight_gradient(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
+        add = plan.backward if z.w.size > MOST_WAITING else plan.weight_gradient
+        add(for_weights.bind(*partials, z.gradient, x.w, *sizes, chunks))
 
 
 def transposed_product(plan: NodePlan, x: Signal, z: Signal, w: Floats | Packed) -> None:
