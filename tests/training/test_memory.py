@@ -65,17 +65,17 @@ def test_a_net_of_anothers_layers_copies_their_weights_once():
     assert peak_of(lambda: jn.Net(3, body.layers, weights="keep")) < 3.5 * body.params.nbytes
 
 
-@pytest.mark.parametrize(("learns", "kept"), [(True, 2), (False, 1)])
-def test_a_step_keeps_only_the_values_that_its_backward_passes_read(learns, kept):
-    """Those are each GELU's input and, if the layer after it learns, its output."""
-    layers = [jn.Dense(512, activation="gelu", init=0.0) for _ in range(20)]
+@pytest.mark.parametrize(("activation", "learns"), [(None, True), ("gelu", False)])
+def test_a_step_keeps_one_value_for_each_layer(activation, learns):
+    """A product that learns needs its input and not, for long, its dZ. A GELU needs no output."""
+    layers = [jn.Dense(512, activation=activation, init=0.0) for _ in range(20)]
     net = jn.Net(jn.Input(512, steps=100), layers)
     for layer in net.layers[1:]:
         layer.trainable = learns
     plan, _ = plan_of(net, 6)
     stages = stages_of(plan.forward_actions + plan.backward_actions, *plan.aligned_cuts)
     _, floats = place(stages, members=2)
-    assert floats / (600 * 512) < 20 * kept + 4
+    assert floats / (600 * 512) < 20 + 4
 
 
 def test_a_fit_on_sequences_has_snug_room_and_gives_it_back(monkeypatch):
