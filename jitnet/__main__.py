@@ -99,7 +99,7 @@ def info() -> None:
         "numba": f"{numba.__version__}{' (JIT disabled)' if target.JIT_DISABLED else ''}",
         "llvmlite": llvmlite.__version__,
         "cpu": target.CPU,
-        "compiled for": target.CODE_CPU,
+        "compiled for": target.CODE_CPU + " with VNNI" * (target.BYTE_PRODUCT == "vnni"),
         "vector width": f"{32 * target.LANES} bits ({target.LANES} float32 values)",
         "threads": threads.available(),
         "threading layer": threading_layer,

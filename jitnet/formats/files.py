@@ -17,6 +17,7 @@ from jitnet.formats.native import container, models
 from jitnet.formats.reading import Path, as_path, opened, refusing, warn_of
 from jitnet.formats.writing import replacing
 from jitnet.net import Net
+from jitnet.net.answers import Answering
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring
 from jitnet.support import Shape, arguments, blaming
@@ -29,12 +30,13 @@ EXPORTERS: dict[str, Callable[[Net], bytes]] = {
 NO_SUFFIX = re.compile(r"(\.\d.*)?")  # a version, as in "qwen2.5-tuned", is none
 
 
-def save(net_or_trainer: Net | Trainer, path: Path) -> None:
-    """Write a Net or a Trainer, `net_or_trainer`, to a file or a folder.
+def save(net_or_trainer: Answering | Trainer, path: Path) -> None:
+    """Write a Net, a Trainer or a Predictor, `net_or_trainer`, to a file or a folder.
 
     The suffix of `path` picks the format: `.safetensors` (native), `.json` (ConvNetJS) or `.onnx`.
     Without one, a net that came from a Hugging Face folder gets such a folder, with its tokenizer.
-    Only a native file holds a Trainer's state. If saving fails, what was there stays whole.
+    Only a native file holds a Trainer's state, or a Predictor's weights as they are held. If saving
+    fails, what was there stays whole.
 
     >>> net = jn.Net(4, [jn.Dense(3)], loss="cross_entropy")
     >>> jn.save(net, "model.safetensors")
@@ -42,24 +44,43 @@ def save(net_or_trainer: Net | Trainer, path: Path) -> None:
     True
     """
     model = net_or_trainer
-    if not isinstance(model, Net | Trainer):
-        raise TypeError(f"save takes a Net or a Trainer, then a path; got {type(model).__name__}.")
+    if not isinstance(model, Answering | Trainer):
+        raise TypeError(
+            f"save takes a Net, a Trainer or a Predictor, then a path; got {type(model).__name__}."
+        )
     name = as_path(path)
     suffix = os.path.splitext(name)[1].lower()
-    net = model.net if isinstance(model, Trainer) else model
     with blaming(f"Cannot save {name}"):
-        if suffix != ".safetensors" and suffix not in EXPORTERS:
-            if (NO_SUFFIX.fullmatch(suffix) or os.path.isdir(name)) and huggingface.kept_by(net):
-                return huggingface.write(net, name)
+        if suffix == ".safetensors":
+            with replacing(name) as file:
+                container.write(file, *models.describe(model))
+            return
+        net, is_folder = _net_of(model), NO_SUFFIX.fullmatch(suffix) or os.path.isdir(name)
+        if suffix in EXPORTERS:
+            with replacing(name) as file:
+                file.write(EXPORTERS[suffix](net))
+        elif is_folder and huggingface.kept_by(net):
+            huggingface.write(net, name)
+        else:
             raise ValueError(
                 "its suffix must be .safetensors, .json (ConvNetJS) or .onnx. Only a net on the "
                 "inputs that load gave for a Hugging Face folder may have none, to get a folder."
             )
-        with replacing(name) as file:
-            if suffix in EXPORTERS:
-                file.write(EXPORTERS[suffix](net))
-            else:
-                container.write(file, *models.describe(model))
+
+
+def _net_of(model: Answering | Trainer) -> Net:
+    if isinstance(model, Trainer):
+        return model.net
+    return model if isinstance(model, Net) else _exact_net(model._blueprint().detached())
+
+
+def _exact_net(blueprint: Blueprint) -> Net:
+    if any(supply.blocks for each in blueprint.supplies.values() for supply in each.values()):
+        raise ValueError(
+            "its weights are rounded to int8, which only a Predictor and its .safetensors file can "
+            "hold. Serve that file with jn.Predictor(path). To train or export, use the original."
+        )
+    return Net._from_blueprint(blueprint)
 
 
 def load(
@@ -92,7 +113,7 @@ def load(
     options: dict[str, Any] = {"input_shape": input_shape, "constants": constants, "custom": custom}
     options |= {"head": head, "token_types": token_types, "classes": classes, "seed": seed}
     with opened_blueprint(path, True, **options) as blueprint:
-        return Net._from_blueprint(blueprint)
+        return _exact_net(blueprint)
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from jitnet.layers import (
 from jitnet.layers.channels import Gather
 from jitnet.layers.values import Input
 from jitnet.net import scoring
+from jitnet.net.blueprint import Blueprint
 from jitnet.net.inference import Inference
 from jitnet.net.wiring import Wiring
 
@@ -77,6 +78,10 @@ def with_label_filler(labels: Array, head: Head) -> tuple[Array, Any]:
 class Answering:
     _inference: Inference
     _wiring: Wiring
+
+    def _blueprint(self) -> Blueprint:
+        """Describe it, with its very layers."""
+        raise NotImplementedError
 
     def _set_signature(self, signature: Signature) -> None:
         first, *others = signature.inputs.values()

@@ -84,12 +84,16 @@ class Blueprint(NamedTuple):
             if not use.layer._specs or use.owners[0] in self.supplies
         }
 
+    @property
+    def parts(self) -> list[Layer]:
+        """Its layers, and those within them."""
+        return [part for layer in self.wiring.layers for part in layer._walk()]
+
     def detached(self) -> "Blueprint":
         """Return a copy, whose layers share the originals' arrays until they get their own."""
-        parts = [part for layer in self.wiring.layers for part in layer._walk()]
         shared, inputs = sharing_arrays(self.wiring.layers), self.wiring.inputs
         # A net that one of its own layers holds goes first, or it would be made of half a layer.
-        originals = [part._held() for part in parts], self._replace(supplies={})
+        originals = [part._held() for part in self.parts], self._replace(supplies={})
         _, twin = copy.deepcopy(originals, shared | {id(inputs): inputs})
         pairs = zip(self.wiring.layers, twin.wiring.layers, strict=True)
         return twin._replace(supplies={b: self.supplies[a] for a, b in pairs if a in self.supplies})

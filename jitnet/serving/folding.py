@@ -77,7 +77,8 @@ def _fold(
     deviation = np.sqrt(var + norm.op.eps).astype(np.float32)  # as gamma will hold it
     scale = gamma / deviation
     by_filter = scale[:, np.newaxis] if isinstance(linear.op, ConvTranspose) else scale
-    weights["W"] = Supply(partial(_fill_scaled, weights["W"], by_filter))
+    if (scale != 1).any():  # or else it is folded already, and may have been rounded since
+        weights["W"] = Supply(partial(_fill_scaled, weights["W"], by_filter))
     if bias_role in bias_holder:
         bias_holder[bias_role] = ZERO
     new_bias = (bias - mean) * scale + beta

@@ -23,9 +23,13 @@ from jitnet.serving.packing import filled_store
 from jitnet.serving.session import Session, Streaming
 from jitnet.support import arguments
 from jitnet.support.configured import Guarded
-from jitnet.weights import Store, Supplies, Supply
+from jitnet.support.terminal import text_table
+from jitnet.weights import Store, Supplies, Supply, portable
 
 __all__ = ["Predictor"]
+
+EXACT = "float32"
+PRECISIONS = EXACT, "int8"
 
 
 class Predictor(Answering, Guarded):
@@ -35,12 +39,18 @@ class Predictor(Answering, Guarded):
     built, and the weights are in memory only once. It predicts what the source does now, whatever
     later happens to that, and takes and gives the same shapes.
 
+    With `precision` "int8", the dense products that gain from it are rounded to 8 bits. `summary`
+    says which. A saved Predictor keeps the precision that it had.
+
     >>> predictor = jn.Predictor(jn.Net(4, [jn.Dense(3)], loss="cross_entropy"))
     >>> predictor.predict(np.ones((5, 4))).shape
     (5, 3)
     """
 
-    def __init__(self, source: Net | Path | Blueprint, **options: Any) -> None:
+    def __init__(
+        self, source: Net | Path | Blueprint, *, precision: str = "float32", **options: Any
+    ) -> None:
+        precision = arguments.choice(precision, "precision", PRECISIONS)
         if isinstance(source, str | os.PathLike):
             _, _, *known = inspect.signature(opened_blueprint).parameters
             if unknown := options.keys() - set(known):
@@ -48,9 +58,9 @@ class Predictor(Answering, Guarded):
                     f"Predictor has no option {min(unknown)!r}; it has {', '.join(known)}."
                 )
             with opened_blueprint(source, **options) as blueprint:
-                self._build_from(blueprint)
+                self._build_from(blueprint, precision)
         elif isinstance(source, Blueprint):  # as TextModel has, with its files still open
-            self._build_from(source, **options)
+            self._build_from(source, precision, **options)
         elif not isinstance(source, Net):
             raise TypeError(f"Predictor takes a Net or a path, got {type(source).__name__}.")
         elif options:
@@ -58,18 +68,21 @@ class Predictor(Answering, Guarded):
                 f"Predictor: {', '.join(options)} is for reading a path, not for a Net."
             )
         else:
-            self._build_from(source._blueprint().detached())
+            self._build_from(source._blueprint().detached(), precision)
 
-    def _build_from(self, blueprint: Blueprint, formats: Mapping[str, str] = {}) -> None:
-        """`formats` has those that are known to hold a layer's own W, by its name in the store."""
+    def _build_from(
+        self, blueprint: Blueprint, precision: str, packed: Mapping[str, Any] = {}
+    ) -> None:
+        """`packed` has those of its layers' own arrays that a pickle holds apart from them."""
         blueprint = merged(blueprint)
         graph, _ = blueprint.wiring.trace(tracer := Tracer())
         uses, signature = first_uses(tracer.uses), blueprint.signature(graph)
         seed = arguments.seed(blueprint.seed, "seed")
-        own = {use.name: use.layer._own_weights.supplies for use in uses}
-        for name, format in formats.items():
-            own[name]["W"] = own[name]["W"]._replace(stored_as=format)
-        graph, store = _loaded(graph, uses, {**own, **blueprint.supplies_for(uses, seed)})
+        own = {
+            use.name: portable.supplies_of(use.layer._own_weights, packed.get(use.name, {}))
+            for use in uses
+        }
+        graph, store = _loaded(graph, uses, own | {**blueprint.supplies_for(uses, seed)}, precision)
         self._wiring, self._uses = blueprint.wiring, uses
         self._origin = blueprint._replace(supplies={}, seed=seed, metadata=blueprint.metadata or {})
         self._set_signature(signature)
@@ -78,12 +91,11 @@ class Predictor(Answering, Guarded):
         )
 
     def _blueprint(self) -> Blueprint:
-        """Describe a net that predicts as this does."""
         supplies: dict[Any, dict[str, Supply]] = {layer: {} for layer in self._wiring.layers}
         for use in self._uses:
             for role, supply in use.layer._own_weights.supplies.items():
                 supplies[use.owners[0]][f"{use.name}.{role}".partition(".")[2]] = supply
-        return self._origin._replace(supplies=supplies).detached()
+        return self._origin._replace(supplies=supplies, classes=self.classes)
 
     @property
     def classes(self) -> Any:
@@ -127,21 +139,46 @@ class Predictor(Answering, Guarded):
         streaming.warm()
         return self
 
-    def __getstate__(self) -> tuple[Net, dict[str, str]]:
-        apart = {use.name: use.layer._own_weights.apart for use in self._uses}
-        formats = {name: held["W"].format for name, held in apart.items() if held}
-        return Net._from_blueprint(self._blueprint()), formats
+    def summary(self) -> str:
+        """Return a table of the weights: the format in which each layer's are held, and the bytes.
 
-    def __setstate__(self, state: tuple[Net, dict[str, str]] | Net) -> None:
-        net, formats = (state, {}) if isinstance(state, Net) else state  # an older pickle has none
-        self._build_from(net._blueprint().detached(), formats)
+        >>> print(jn.Predictor(jn.Net(4, [jn.Dense(3)])).summary())
+        layer        format  bytes
+        ----------  -------  -----
+        0 Dense(3)  float32     60
+        total                   60
+        """
+        rows = []
+        for use in self._uses:
+            weights, packed = use.layer._own_weights, use.layer._own_weights.apart.get("W")
+            size = weights.params.nbytes + weights.state.nbytes + (packed.nbytes if packed else 0)
+            if size:
+                rows.append((f"{use.name} {use.layer!r}", packed.format if packed else EXACT, size))
+        rows.append(("total", "", sum(size for *_, size in rows)))
+        return text_table(("layer", "format", "bytes"), [(*row[:2], f"{row[2]:,}") for row in rows])
+
+    def __getstate__(self) -> dict[str, Any]:
+        packed = {use.name: portable.packed_arrays(use.layer._own_weights) for use in self._uses}
+        twin = self._origin.detached()
+        held = [part._held() for part in twin.parts]  # first, as in `detached`
+        return {"held": held, "net": twin.description(), "packed": packed}
+
+    def __setstate__(self, state: dict[str, Any] | Net) -> None:
+        if isinstance(state, Net):  # as in pickles of 0.2 and before
+            self._build_from(state._blueprint().detached(), EXACT)
+        else:
+            self._build_from(Blueprint.of(state["net"]), EXACT, state["packed"])
 
 
-def _loaded(graph: Graph, uses: Sequence[Use], supplies: Supplies) -> tuple[Graph, Store]:
+def _loaded(
+    graph: Graph, uses: Sequence[Use], supplies: Supplies, precision: str
+) -> tuple[Graph, Store]:
     """Fold the norms and read the weights. Return the graph to run, and its store."""
     as_is = _read_by_users(uses)
     graph, supplies, biases = with_norms_folded(graph, supplies, as_is)
-    store = filled_store(graph, {use.name: use.layout.shapes for use in uses}, supplies, as_is)
+    store = filled_store(
+        graph, {use.name: use.layout.shapes for use in uses}, supplies, as_is, precision
+    )
     for use in uses:
         use.layer._move_into(use, store[use.name])
     if any(isinstance(use.layer, Standardize) and not use.layer._is_learned for use in uses):

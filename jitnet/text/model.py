@@ -9,6 +9,7 @@ import numpy as np
 from jitnet.data.inputs import IDS, MASK, TYPES, Sequences
 from jitnet.formats.reading import Path, refusing, warn_of
 from jitnet.serving.generation import stream_ids
+from jitnet.serving.predictor import PRECISIONS
 from jitnet.support import arguments, blaming
 from jitnet.support.configured import Guarded
 from jitnet.support.ragged import Ragged
@@ -35,17 +36,18 @@ class TextModel(Guarded):
 
     `source` is a Hugging Face folder, or the name of a model on the hub, which is then downloaded
     and cached. The folder says what the model does: it embeds, classifies or writes. One text gives
-    one result, and a list gives a batch. It needs the extra `text`.
+    one result, and a list gives a batch. It needs the extra `text`. `precision` is a Predictor's.
 
     >>> search = jn.TextModel("sentence-transformers/all-MiniLM-L6-v2")  # doctest: +SKIP
     >>> search.embed(["A cat sits on the mat.", "Shares fell sharply."]).shape  # doctest: +SKIP
     (2, 384)
     """
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, *, precision: str = "float32") -> None:
+        precision = arguments.choice(precision, "precision", PRECISIONS)
         self._folder, notes = local_folder(source), list[str]()
         with refusing(source):
-            self._model = Loaded(self._folder, notes)
+            self._model = Loaded(self._folder, notes, precision=precision)
         warn_of(notes, source)
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""The formats in which a Predictor holds a matrix. `kernels.fast.packed` has their layout."""
+"""The exact formats in which a Predictor holds a matrix. `kernels.fast.packed` has their layout."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from jitnet.kernels.fast import packed
 from jitnet.kernels.fast.packed import STRIP, Strips
 from jitnet.runtime import Floats, ceil_div
 from jitnet.weights.memory import LINE_FLOATS, zeros
+from jitnet.weights.store import Supply
 
 Copy = Callable[[NDArray[Any], NDArray[Any]], object]  # to the first array, from the second
 
@@ -61,6 +62,10 @@ class Packed(NamedTuple):
     def strips(self) -> Strips:
         """The matrix as its passes take it."""
         return Strips(self.values, self.terms, self.units)
+
+    @property
+    def supply(self) -> Supply:
+        return Supply(self.fill, self.format)
 
     def unpack(self, out: Floats) -> None:
         """Overwrite a (terms, units) array, which may be a transposed view, with the matrix."""

@@ -17,6 +17,7 @@ class Supply(NamedTuple):
 
     fill: Callable[[Floats], object]  # overwrites a contiguous array of its shape
     stored_as: str = "float32"  # the narrowest type that is known to hold them exactly
+    blocks: Callable[[], Any] | None = None  # if that is int8, reads them as `int8.Blocks`
 
     @classmethod
     def of(cls, values: ArrayLike) -> "Supply":
@@ -76,7 +77,7 @@ class Weights(NamedTuple):
     @property
     def supplies(self) -> dict[str, Supply]:
         """Those that give its arrays again, in a layer's own weights."""
-        packed = {role: Supply(held.fill, held.format) for role, held in self.apart.items()}
+        packed = {role: held.supply for role, held in self.apart.items()}
         return {role: Supply.of(array) for role, array in self.arrays.items()} | packed
 
     def fill(self, supplies: Mapping[str, Supply]) -> None:

@@ -210,5 +210,7 @@ def test_cpus_of_one_level_get_the_same_code():
 
     assert level("znver3", *target.LEVEL_3, "sha") == level("haswell", *target.LEVEL_3)
     assert level("znver4", *target.LEVEL_4, "gfni") == ("x86-64-v4", "")
+    assert level("znver4", *target.LEVEL_4, "avx512vnni") == ("x86-64-v4", "+avx512vnni")
+    assert level("alderlake", *target.LEVEL_3, "avxvnni") == ("x86-64-v3", "+avxvnni")
     assert level("sandybridge", "avx") == ("sandybridge", "-sse4a,+avx")
     assert level("knl", *target.LEVEL_3, "avx512f")[0] == "knl"

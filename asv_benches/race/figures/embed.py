@@ -1,28 +1,31 @@
 """From texts to all-MiniLM-L6-v2's embeddings, against ONNX Runtime and OpenVINO.
 
 All tokenise as they go. The peers get their texts in order of length, and keep the best of several
-batch sizes. It downloads the model, and needs the extra `text`.
+batch sizes. The error is 1 less the cosine with ONNX Runtime's float32, on paragraphs of Python's
+manual. It downloads the model, and needs the extra `text`.
 """
 
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
 
-from ..costs import Costs, race_costs
+from ..costs import ERROR, Costs, race_costs
 from ..timing import best_step, cores
 from .language import folder_of
 
 MODEL, QUERY = "sentence-transformers/all-MiniLM-L6-v2", "how do I reset a forgotten password?"
 TEXTS, MOST_IDS, BATCHES = 300, 256, (1, 4, 16)
+PROSE = [" ".join(each.split()) for each in topics["types"].split("\n\n") if len(each) > 100][:100]
 
 
-def onnx_file() -> str:
+def onnx_file(name: str = "model") -> str:
     from huggingface_hub import hf_hub_download
 
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
 
 
 def tokenizer() -> Any:
@@ -43,16 +46,18 @@ def texts() -> list[str]:
 
 def costs_of(*ways: Callable[[list[str]], Any]) -> Costs:
     given = texts()
-    return {
+    costs = {
         f"{TEXTS} texts, ms": min(best_step(partial(way, given), 1000) for way in ways),
         "one query, ms": best_step(partial(ways[0], [QUERY]), 1000),
     }
+    errors = 1 - (ways[0](PROSE) * onnxruntime_ways("model")[0](PROSE)).sum(axis=1, dtype=float)
+    return costs | {f"{ERROR}mean": errors.mean(), f"{ERROR}most": errors.max()}
 
 
-def with_jitnet() -> Costs:
+def with_jitnet(precision: str) -> Costs:
     import jitnet as jn
 
-    return costs_of(jn.TextModel(MODEL).embed)
+    return costs_of(jn.TextModel(MODEL, precision=precision).embed)
 
 
 def embedder(states_of: Callable[[dict[str, Any]], Any], batch: int) -> Callable[[list[str]], Any]:
@@ -76,25 +81,38 @@ def embedder(states_of: Callable[[dict[str, Any]], Any], batch: int) -> Callable
     return embed
 
 
-def with_onnxruntime() -> Costs:
+def onnxruntime_ways(file: str) -> list[Callable[[list[str]], Any]]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores()
-    run = onnxruntime.InferenceSession(onnx_file(), options).run
-    return costs_of(*(embedder(lambda feed: run(None, feed)[0], batch) for batch in BATCHES))
+    run = onnxruntime.InferenceSession(onnx_file(file), options).run
+    return [embedder(lambda feed: run(None, feed)[0], batch) for batch in BATCHES]
 
 
-def with_openvino() -> Costs:
+def with_onnxruntime(file: str) -> Costs:
+    return costs_of(*onnxruntime_ways(file))
+
+
+def with_openvino(precision: str) -> Costs:
     import openvino
 
-    settings = {"INFERENCE_NUM_THREADS": cores(), "INFERENCE_PRECISION_HINT": "f32"}
+    settings = {"INFERENCE_NUM_THREADS": cores(), "INFERENCE_PRECISION_HINT": precision}
     request = openvino.Core().compile_model(onnx_file(), "CPU", settings).create_infer_request()
     infer = partial(request.infer, share_inputs=True, share_outputs=True)
     return costs_of(*(embedder(lambda feed: infer(feed)[0], batch) for batch in BATCHES))
 
 
 def report(rounds: int = 3) -> dict[str, float]:
-    peers = {"onnxruntime": with_onnxruntime, "openvino": with_openvino}
-    installed = {name: peer for name, peer in peers.items() if find_spec(name)}
-    return race_costs(installed | {"jitnet": with_jitnet}, rounds)
+    contenders = {
+        "ONNX Runtime": partial(with_onnxruntime, "model"),
+        "ONNX Runtime, int8": partial(with_onnxruntime, "model_quantized"),
+    }
+    if find_spec("openvino"):
+        import openvino
+
+        contenders["OpenVINO"] = partial(with_openvino, "f32")
+        if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            contenders["OpenVINO, bfloat16"] = partial(with_openvino, "bf16")
+    ours = {"jitnet": partial(with_jitnet, "float32"), "jitnet, int8": partial(with_jitnet, "int8")}
+    return race_costs(contenders | ours, rounds)

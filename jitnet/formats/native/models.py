@@ -1,4 +1,4 @@
-"""Nets and Trainers as a description and named tensors, and back."""
+"""Nets, Predictors and Trainers as a description and named tensors, and back."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,53 +15,58 @@ from jitnet.layers.blocks import as_layers, depth_of
 from jitnet.layers.tracing import Use, first_uses
 from jitnet.layers.values import Input
 from jitnet.net import Net
+from jitnet.net.answers import Answering
 from jitnet.net.blueprint import Blueprint
 from jitnet.net.wiring import Wiring, named, row_wiring
 from jitnet.schedules import MOST_STEPS
-from jitnet.support import arguments
+from jitnet.support import Shape, arguments
 from jitnet.training.learner import StepSettings
 from jitnet.training.trainer import Trainer
-from jitnet.weights import Supply
+from jitnet.weights import Supply, portable
+from jitnet.weights.store import views_of
 
 MOMENTS = "optimizer.moments"
 MOST_DEPTH = (MOST_NESTING - 8) // 4  # each block takes four levels of JSON
 COLUMNS = "columns", "target_columns"
 
 
-def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
+def describe(model: Answering | Trainer) -> tuple[Record, Tensors]:
+    """Describe a Net, a Predictor or a Trainer."""
     net = model.net if isinstance(model, Trainer) else model
-    if (depth := max(map(depth_of, net.layers), default=0)) > MOST_DEPTH:
+    blueprint, wiring, signature = net._blueprint(), net._wiring, net._signature
+    if (depth := max(map(depth_of, wiring.layers), default=0)) > MOST_DEPTH:
         raise ValueError(
             f"its blocks are nested {depth} deep, and a file's limit is {MOST_DEPTH}. Pickle the "
             "net, or build it as a graph, which has no such limit."
         )
     tensors: Tensors = {
-        f"{kind}.{number}.{name}": view
-        for number, layer in enumerate(net.layers)
-        for kind, views in (("params", layer.params), ("state", layer.state))
-        for name, view in views.items()
+        f"{kind}.{number}.{name}": array
+        for number, layer in enumerate(wiring.layers)
+        for kind, own in (("params", _held_params), ("state", _held_state))
+        for name, array in layer._named(own).items()
     }
-    net._wiring.trace(LimitedTracer(net.params.size))  # what breaks the limits could not be read
+    size = sum(array.size for name, array in tensors.items() if name.startswith("params."))
+    wiring.trace(LimitedTracer(size))  # what breaks the limits could not be read
     encode = Encoder(tensors).encode
-    record = {
-        name: encode(getattr(net, name), name)
-        for name in ("layers", "loss", "classes", "seed", *COLUMNS)
+    record = {"layers": encode(wiring.layers, "layers")} | {
+        name: encode(getattr(blueprint, name), name)
+        for name in ("loss", "classes", "seed", *COLUMNS)
     }
-    record["unscaled"] = list(net._unscaled)
-    record["training_passes"] = net._tape.training_passes
-    if net._wiring.is_row and net._array_shape and net.loss_weights in (None, 1):
-        record["input_shape"] = list(net.input_shape)
+    record["unscaled"] = list(blueprint.unscaled)
+    record["training_passes"] = blueprint.training_passes
+    if wiring.is_row and net._array_shape and blueprint.loss_weights in (None, 1):
+        record["input_shape"] = list(net._array_shape)
     else:
         record["graph"] = {
-            "inputs": encode(net.inputs, "inputs"),
-            "calls": encode(net._wiring.calls, "calls"),
-            "outputs": encode(net._signature.for_outputs(net._wiring.outputs), "outputs"),
-            "loss_weights": encode(net.loss_weights, "loss_weights"),
+            "inputs": encode(signature.for_inputs(wiring.inputs), "inputs"),
+            "calls": encode(wiring.calls, "calls"),
+            "outputs": encode(signature.for_outputs(wiring.outputs), "outputs"),
+            "loss_weights": encode(blueprint.loss_weights, "loss_weights"),
         }
-    if net.metadata != {}:
-        if not (isinstance(net.metadata, dict) and is_data(net.metadata)):
+    if (metadata := blueprint.metadata) != {}:
+        if not (isinstance(metadata, dict) and is_data(metadata)):
             raise TypeError("metadata must be a dict of text, numbers, lists, dicts and arrays.")
-        record["metadata"] = encode(net.metadata, "metadata")
+        record["metadata"] = encode(metadata, "metadata")
     description: Record = {"net": record}
     if isinstance(model, Trainer):
         own = model._description()
@@ -70,6 +75,17 @@ def describe(model: Net | Trainer) -> tuple[Record, Tensors]:
         description["trainer"] = {name: encode(value, name) for name, value in own.items()}
         description["trainer"]["missed_steps"] = missed
     return description, tensors
+
+
+def _held_params(layer: Layer) -> Tensors:
+    weights = layer._own_weights
+    plain = {role: each for role, each in weights.arrays.items() if role in weights.shapes.params}
+    packed = portable.packed_arrays(weights).items()
+    return plain | {role + end: array for role, arrays in packed for end, array in arrays.items()}
+
+
+def _held_state(layer: Layer) -> Tensors:
+    return views_of(layer._state, layer._own_weights.shapes.state)
 
 
 def blueprint_of(
@@ -106,18 +122,31 @@ def _supplies(
         for kind, shapes in use.layout.shapes._asdict().items():
             for role, shape in shapes.items():
                 name = f"{kind}.{use.name}.{role}"
-                if (tensor := tensors.get(name)) is None:
+                if name not in tensors:
                     raise ValueError(f"its tensor {name!r} is missing.")
-                if tensor.shape != shape or tensor.dtype != np.float32:
-                    raise ValueError(
-                        f"its tensor {name!r} is {tensor.dtype} of shape {tensor.shape}, "
-                        f"but must be float32 of shape {shape}."
-                    )
-                supplies[use.owners[0]][name.split(".", 2)[2]] = Supply(tensor.read)
-                left.remove(name)
+                supply = _supply(tensors, name, shape, may_be_packed=role == "W")
+                supplies[use.owners[0]][name.split(".", 2)[2]] = supply
+                left -= {name + end for end in (portable.SUFFIXES if supply.blocks else [""])}
     if left:
         raise ValueError(f"its tensor {min(left)!r} belongs to none of its layers.")
     return supplies
+
+
+def _supply(tensors: StoredTensors, name: str, shape: Shape, may_be_packed: bool) -> Supply:
+    dtype = (tensor := tensors[name]).dtype
+    if tensor.shape == shape and dtype == np.float32:
+        return Supply(tensor.read)
+    is_right = tensor.shape == shape and dtype in portable.FORMAT_OF
+    if dtype == np.int8 and len(shape) == 2:
+        found = [tensors[name + end] for end in portable.SUFFIXES if name + end in tensors]
+        is_right = [each.shape for each in found] in portable.block_shapes(*shape)
+        is_right &= all(each.dtype == np.float32 for each in found[1:])
+    if not (is_right and may_be_packed):
+        raise ValueError(
+            f"its tensor {name!r} is {dtype} of shape {tensor.shape}, "
+            f"but must be float32 of shape {shape}, or packed as a Predictor saves it."
+        )
+    return portable.supply_of(dtype, lambda end: tensors[name + end].read())
 
 
 def _graph_wiring(graph: Record, layers: tuple[Layer, ...]) -> Wiring:

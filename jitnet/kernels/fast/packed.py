@@ -82,13 +82,6 @@ class PackedPasses(NamedTuple):
 
 
 @inline
-def find_column(w: Strips, unit: int) -> tuple[int, int]:
-    """Return where a column's first value is, and the step from one to the next."""
-    left = unit - unit % STRIP
-    return left * w.terms + unit - left, min(STRIP, w.units - left)
-
-
-@inline
 def four_vectors(values: Floats, at: int, count: int) -> tuple[Vector, Vector, Vector, Vector]:
     """Read `count` values, and give zeros for the rest."""
     return (
@@ -262,6 +255,20 @@ def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
                                 total = finished(total, epilogue)
                             store(z, z_at + lane, total, count)
 
+    @inline
+    def load_row(w: Strips, term: int, unit: int) -> Vector:
+        left = unit - unit % STRIP
+        at = left * w.terms + term * min(STRIP, w.units - left) + unit - left
+        return load_weights(w.values, at)
+
+    return PackedPasses(packed_product, packed_row_product, *row_passes(name, load_row))
+
+
+def row_passes(
+    name: str, load_row: Callable[[Strips, int, int], Vector]
+) -> tuple[Kernel[...], Kernel[...], Kernel[...]]:
+    """Make the passes that read a few rows. `load_row(w, term, unit)` gives one from there on."""
+
     @njit(parallel=True, variant=name)
     def packed_sparse_product(
         z: Floats,
@@ -277,11 +284,11 @@ def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
             start, stop = span(chunks, chunk, 1)
             for sample in range(start, stop):
                 for unit in range(0, w.units, LANES):
-                    (top, step), count = find_column(w, unit), w.units - unit
+                    count = w.units - unit
                     total = wide(load(b, unit, count)) if b.size else wide(0)
                     for entry in range(starts[sample], starts[sample + 1]):
-                        at = top + row_of(entries[2 * entry], w.terms) * step
-                        total += entries[2 * entry + 1] * load_weights(w.values, at)
+                        row = row_of(entries[2 * entry], w.terms)
+                        total += entries[2 * entry + 1] * load_row(w, row, unit)
                     store(z, sample * w.units + unit, finished(total, epilogue), count)
 
     @njit(parallel=True, variant=name)
@@ -292,9 +299,7 @@ def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
             for sample in range(start, stop):
                 row = row_of(ids[sample], w.terms)
                 for unit in range(0, w.units, LANES):
-                    top, step = find_column(w, unit)
-                    vector = load_weights(w.values, top + row * step)
-                    store(y, sample * w.units + unit, vector, w.units - unit)
+                    store(y, sample * w.units + unit, load_row(w, row, unit), w.units - unit)
 
     @njit(parallel=True, variant=name)
     def packed_columns(y: Floats, ids: Floats, w: Strips, chunks: Chunks) -> None:
@@ -302,13 +307,11 @@ def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
         for chunk in prange(chunks.first, chunks.last):
             start, stop = span(chunks, chunk, 1)
             for sample in range(start, stop):
-                top, step = find_column(w, row_of(ids[sample], w.units))
+                unit = row_of(ids[sample], w.units)
                 for term in range(w.terms):
-                    store(y, sample * w.terms + term, load_weights(w.values, top + term * step), 1)
+                    store(y, sample * w.terms + term, load_row(w, term, unit), 1)
 
-    return PackedPasses(
-        packed_product, packed_row_product, packed_sparse_product, packed_rows, packed_columns
-    )
+    return packed_sparse_product, packed_rows, packed_columns
 
 
 FLOAT32 = _passes("float32", load, 1)

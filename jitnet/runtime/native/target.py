@@ -36,9 +36,22 @@ def instruction_level(cpu: str, features: str) -> tuple[str, str]:
     """Return the CPU and features to make code for, so that one cache serves many models of CPU."""
     enabled = {name[1:] for name in features.split(",") if name.startswith("+")}
     if enabled >= LEVEL_4:
-        return "x86-64-v4", ""
-    return ("x86-64-v3", "") if enabled >= LEVEL_3 and "avx512f" not in enabled else (cpu, features)
+        return "x86-64-v4", "+avx512vnni" if "avx512vnni" in enabled else ""
+    if enabled >= LEVEL_3 and "avx512f" not in enabled:
+        return "x86-64-v3", "+avxvnni" if "avxvnni" in enabled else ""
+    return cpu, features
+
+
+def byte_product(features: str, lanes: int) -> str:
+    """Name the instructions that multiply 8-bit codes. LLVM aborts on any that the CPU lacks."""
+    enabled = set(features.split(","))
+    if {16: "+avx512vnni", 8: "+avxvnni"}.get(lanes) in enabled:
+        return "vnni"
+    if {16: "+avx512bw", 8: "+avx2"}.get(lanes) in enabled:
+        return "pairs"
+    return "sdot" if "+dotprod" in enabled else "portable"
 
 
 _is_chosen = config.CPU_NAME is not None
 CODE_CPU, CODE_FEATURES = (CPU, FEATURES) if _is_chosen else instruction_level(CPU, FEATURES)
+BYTE_PRODUCT = byte_product(FEATURES, LANES)

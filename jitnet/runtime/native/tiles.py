@@ -25,7 +25,7 @@ def _plus(operand: Operand, amount: int) -> ir.Value:
     return operand.builder.add(operand.integer, INT64(amount))
 
 
-def _row_start(builder: ir.IRBuilder, starts: Operand, first: Operand, row: int) -> ir.Value:
+def row_start(builder: ir.IRBuilder, starts: Operand, first: Operand, row: int) -> ir.Value:
     return builder.load(starts.pointer(_plus(first, row)))
 
 
@@ -61,7 +61,7 @@ def add_outer_with(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> 
 def _add_outer(tile: Operand, b_row: list[ir.Value], *column_of_a: Operand) -> ir.Value:
     a, a_rows, first, a_column = column_of_a
     builder, sums = tile.builder, tile.value
-    starts = [_row_start(builder, a_rows, first, row) for row in range(tile.type.height)]
+    starts = [row_start(builder, a_rows, first, row) for row in range(tile.type.height)]
     offset = _not_unrolled(builder, a_column.integer)
     factors = [vectors.splat(builder, builder.load(a.pointer(start, offset))) for start in starts]
     cells = [(row, column) for row in range(len(factors)) for column in range(len(b_row))]
@@ -79,7 +79,7 @@ def store_tile(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> None
     lows, highs, is_added = vectors.as_vector(low), vectors.as_vector(high), add.cast(types.boolean)
 
     def store_row(row: int, adding: bool, last_count: Any) -> None:
-        start = builder.add(_row_start(builder, c_rows, first, row), c_column.integer)
+        start = builder.add(row_start(builder, c_rows, first, row), c_column.integer)
         for column in range(width):
             at = builder.add(start, INT64(column * LANES))
             count = last_count if column == width - 1 else None

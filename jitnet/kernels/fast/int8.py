@@ -1,0 +1,257 @@
+"""The product in 8 bits. Both sides have a scale for each *block* of 32 terms of the sum.
+
+A value is its scale times a *code* from -127 to 127, and a 32-bit *word* holds four terms' codes.
+So a block of a column of W is nine words: eight of codes, and the scale. That matrix of words lies
+in strips, as in `packed`, though here the last strip is padded to full width. After the strips
+comes a *factor* for each term, which was taken out of its row of W, and is put into X instead.
+
+x86 multiplies bytes only if one side is unsigned. Each way to make it so leaves a block's sum wrong
+by an amount that depends on X alone, so a block of X has a tenth word, from which its sums start:
+
+    VNNI    x w = x (w + 128) - 128 x
+    AVX2    x w = |x| ~w + |x|   where x < 0, since flipping w's bits gives ~w = -w - 1
+
+No scale is shared between rows, so a row's result does not depend on the batch.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from jitnet.kernels.epilogue import Epilogue
+from jitnet.kernels.fast.packed import LINE, STRIP, PackedPasses, Strips, row_passes
+from jitnet.kernels.math import MOST_ADDITIONS, clear, copy
+from jitnet.kernels.math.tile import Tile, store_tile, tile_maker
+from jitnet.runtime import Chunks, Floats, Ints, Kernel, ceil_div, inline, njit, prange, share, span
+from jitnet.runtime.native import codes as llvm
+from jitnet.runtime.native.machine import prefetch_to_l2, stack_array
+from jitnet.runtime.native.primitive import primitive
+from jitnet.runtime.native.target import BYTE_PRODUCT, REGISTERS
+from jitnet.runtime.native.tiles import TileType
+from jitnet.runtime.native.vectors import vector_type
+from jitnet.runtime.simd import (
+    LANES,
+    Vector,
+    at_least,
+    lane_max,
+    lane_sum,
+    load,
+    magnitude,
+    splat,
+    store,
+    where,
+)
+
+BLOCK, LARGEST_CODE = 32, 127
+CODE_WORDS = BLOCK // 4
+RAISED_BY, FLIPS_BITS = 128 if BYTE_PRODUCT == "vnni" else 0, BYTE_PRODUCT == "pairs"
+SCALE, START, FLIPS = range(CODE_WORDS, CODE_WORDS + 3)  # where they are in a block
+W_WORDS, X_WORDS = SCALE + 1, FLIPS + CODE_WORDS * FLIPS_BITS
+MOST_TERMS = BLOCK * MOST_ADDITIONS
+# Floats near this one are whole numbers, and their bits count as integers do. So adding it rounds a
+# value to its code, and integer sums that start from it need only lose it to be floats.
+ZERO = 1.5 * 2**23
+SMALLEST_RANGE = 1e-30  # so that its inverse is finite
+HEIGHT = 4 if REGISTERS == 32 else 2
+
+new_table = stack_array(np.int64, HEIGHT)
+new_block = stack_array(np.float32, BLOCK)
+new_row = stack_array(np.float32, STRIP)
+new_edge = stack_array(np.float32, HEIGHT * STRIP)
+
+
+@primitive(types.none, llvm.store_low_bytes)
+def store_low_bytes(array: Floats, at: int, vector: Vector) -> None:
+    """Write the lowest byte of each lane, four to each element of the array."""
+    array[at + np.arange(LANES // 4)] = splat(vector).view(np.int8)[::4].copy().view(np.float32)
+
+
+@primitive(vector_type, llvm.byte_of)
+def byte_of(words: Vector, number: int) -> Vector:
+    """Return one of each lane's four bytes, as a number from 0 to 255."""
+    return splat(words.view(np.uint8)[number::4])
+
+
+def _column_repeater(height: int) -> Callable[[Floats, Ints, int, int], Tile]:
+    tile_type = TileType(height, STRIP // LANES)
+
+    @primitive(tile_type, functools.partial(llvm.repeat_column, tile_type))
+    def repeat_column(a: Floats, a_rows: Ints, first: int, at: int) -> Tile:
+        return np.repeat(a[a_rows[first : first + height, np.newaxis] + at], STRIP, axis=1)
+
+    return repeat_column
+
+
+@primitive(lambda tile, *_: tile, functools.partial(llvm.add_dots, FLIPS))
+def add_dots(
+    tile: Tile, a: Floats, a_rows: Ints, first: int, at: int, w: Floats, w_at: int
+) -> Tile:
+    """Add to each cell's bits the dot product of a word of its row with a word of its column."""
+    words = a_rows[first : first + len(tile), np.newaxis, np.newaxis] + at
+    w_codes = w[w_at + np.arange(STRIP)].view(np.uint8 if RAISED_BY else np.int8).reshape(-1, 4)
+    if FLIPS_BITS:
+        w_codes = w_codes ^ a[words + FLIPS].view(np.int8)
+    dots = (a[words].view(np.int8).astype(np.int32) * w_codes).sum(axis=2, dtype=np.int32)
+    return (tile.view(np.int32) + dots).view(np.float32)
+
+
+@primitive(lambda tile, *_: tile, llvm.add_scaled)
+def add_scaled(
+    tile: Tile,
+    dots: Tile,
+    a: Floats,
+    a_rows: Ints,
+    first: int,
+    at: int,
+    w: Floats,
+    w_at: int,
+    zero: float,
+) -> Tile:
+    """Return the tile plus `dots - zero` times the scales of each cell's row and column."""
+    a_scales = a[a_rows[first : first + len(tile), np.newaxis] + at]
+    return tile + (dots - zero) * a_scales * w[w_at + np.arange(STRIP)]
+
+
+@inline
+def coded_width(terms: int) -> int:
+    """Return how many words a row of X becomes."""
+    return ceil_div(terms, BLOCK) * X_WORDS
+
+
+@inline
+def strips_size(terms: int, units: int) -> int:
+    """Return how many words of W come before its factors."""
+    return ceil_div(terms, BLOCK) * W_WORDS * ceil_div(units, STRIP) * STRIP
+
+
+@njit(parallel=True)
+def quantize_rows(coded: Floats, x: Floats, w: Strips, chunks: Chunks) -> None:
+    """Overwrite `coded` with the blocks of each row of X, for a product with W.
+
+    Parallel over samples.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        start, stop = span(chunks, chunk, 1)
+        for sample in range(start, stop):
+            quantize_row(coded, sample * coded_width(w.terms), x, sample * w.terms, w)
+
+
+@njit()
+def quantize_row(coded: Floats, at: int, x: Floats, x_at: int, w: Strips) -> None:
+    factors, block = strips_size(w.terms, w.units), new_block()
+    for first in range(0, w.terms, BLOCK):
+        sizes, nothing, missing = splat(SMALLEST_RANGE), splat(0), splat(0)
+        for i in range(0, BLOCK, LANES):
+            term, count = first + i, w.terms - first - i
+            values = splat(0)
+            if count > 0:
+                values = splat(load(x, x_at + term, count) * load(w.values, factors + term))
+            store(block, i, values)
+            sizes, nothing = at_least(sizes, magnitude(values)), nothing + 0 * values
+        largest = splat(lane_max(sizes))
+        inverse = LARGEST_CODE / largest
+        for i in range(0, BLOCK, LANES):
+            codes = (splat(load(block, i) * inverse) + ZERO) - ZERO
+            if FLIPS_BITS:
+                store_low_bytes(coded, at + FLIPS + i // 4, where(codes < 0, ZERO - 1, ZERO))
+                codes, missing = magnitude(codes), missing + at_least(-codes, 0)
+            else:
+                missing = missing - RAISED_BY * codes
+            store_low_bytes(coded, at + i // 4, codes + ZERO)
+        # A value that is not finite has made `nothing` NaN, and so spoils the scale.
+        store(coded, at + SCALE, largest * (1 / LARGEST_CODE) + lane_sum(nothing), 1)
+        coded[at + START] = ZERO + lane_sum(missing)
+        at += X_WORDS
+
+
+class Product(NamedTuple):
+    """One strip of Z = finished(X W + bias)."""
+
+    z: Floats
+    coded: Floats
+    w: Strips
+    bias: Floats  # of this strip
+    epilogue: Epilogue
+    column: int
+
+
+def _tile_loop(height: int) -> Kernel[[Product, int, int]]:
+    new_tile, repeat_column = tile_maker(height, STRIP // LANES), _column_repeater(height)
+
+    @njit(variant=str(height))
+    def multiply_codes(product: Product, top: int, bottom: int) -> None:
+        z, coded, (w, terms, units), bias, (low, high), column = product
+        blocks, width = ceil_div(terms, BLOCK), min(STRIP, units - column)
+        x_rows, z_rows, edge = new_table(), new_table(), new_edge()
+        # Between them, the tiles fetch the next strip.
+        coming, step = (column + STRIP) * blocks * W_WORDS, 0
+        if bottom - top > height:
+            step = ceil_div(W_WORDS * STRIP, CODE_WORDS * (bottom - top) // height)
+        for row in range(top, bottom, height):
+            for i in range(height):
+                x_rows[i] = (row + i) * blocks * X_WORDS
+                z_rows[i] = (row + i) * units + column if width == STRIP else i * STRIP
+            tile, at = new_tile(bias), column * blocks * W_WORDS
+            for x_at in range(0, blocks * X_WORDS, X_WORDS):
+                dots = repeat_column(coded, x_rows, 0, x_at + START)
+                for word in range(CODE_WORDS):
+                    dots = add_dots(dots, coded, x_rows, 0, x_at + word, w, at)
+                    for line in range(0, STRIP // 2 if height > 1 else 0, LINE):
+                        prefetch_to_l2(w, coming + line)
+                    at, coming = at + STRIP, coming + step
+                tile = add_scaled(tile, dots, coded, x_rows, 0, x_at + SCALE, w, at, ZERO)
+                at += STRIP
+            store_tile(
+                tile, z if width == STRIP else edge, z_rows, 0, height, 0, STRIP, False, low, high
+            )
+            for i in range(height if width < STRIP else 0):
+                copy(z, (row + i) * units + column, edge, i * STRIP, width)
+
+    return multiply_codes
+
+
+multiply_rows, multiply_lone_rows = _tile_loop(HEIGHT), _tile_loop(1)
+
+
+@njit()
+def multiply_strip_of_codes(product: Product, top: int, bottom: int) -> None:
+    z, coded, w, b, epilogue, column = product
+    bias, lone = new_row(), bottom - (bottom - top) % HEIGHT
+    clear(bias, 0, STRIP)
+    copy(bias, 0, b, column, min(STRIP, b.size - column))
+    multiply_rows(Product(z, coded, w, bias, epilogue, column), top, lone)
+    multiply_lone_rows(Product(z, coded, w, bias, epilogue, column), lone, bottom)
+
+
+@njit(parallel=True)
+def int8_product(
+    z: Floats, coded: Floats, w: Strips, b: Floats, epilogue: Epilogue, across: int, chunks: Chunks
+) -> None:
+    """Z = finished(X W + b), from what `quantize_rows` made of X.
+
+    Parallel over samples and, in parts, over a grid that is `across` parts wide.
+    """
+    for chunk in prange(chunks.first, chunks.last):
+        (start, stop), part = span(chunks, chunk, 1), chunk % chunks.parts
+        top, bottom = share(stop - start, HEIGHT, part // across, chunks.parts // across)
+        left, right = share(w.units, STRIP, part % across, across)
+        for column in range(left, right, STRIP):
+            product = Product(z, coded, w, b, epilogue, column)
+            multiply_strip_of_codes(product, start + top, start + bottom)
+
+
+@inline
+def load_row(w: Strips, term: int, unit: int) -> Vector:
+    """Return the weights that a row's codes stand for, from one unit on."""
+    strip, lane = unit // STRIP, unit % STRIP
+    at = (strip * ceil_div(w.terms, BLOCK) + term // BLOCK) * W_WORDS * STRIP + lane
+    codes = byte_of(load(w.values, at + term % BLOCK // 4 * STRIP), term % 4) - RAISED_BY
+    codes = where(codes > LARGEST_CODE, codes - 256, codes)
+    factor = w.values[strips_size(w.terms, w.units) + term]
+    return splat(codes * load(w.values, at + SCALE * STRIP) * factor)
+
+
+INT8 = PackedPasses(int8_product, int8_product, *row_passes("int8", load_row))
