@@ -9,6 +9,7 @@ import pytest
 import jitnet as jn
 from jitnet.net.adapters import without_adapters
 from tests.engine.plans import calls_of, plan_of
+from tests.formats.nets import rewrite
 from tests.nets import blobs
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -200,6 +201,21 @@ def test_only_adapters_learn(copied, tmp_path):
     expected, net = joined(first.predict(IDS)), copied(first, tmp_path)
     np.testing.assert_array_equal(joined(net.predict(IDS)), expected)
     assert changed_by_fit(net) == {name for name in named(net) if ".adapter." in name}
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda parts: parts.pop(), "describes 9 parts of a layer that has 10"),
+        (lambda parts: parts[1].update(parts[3]), "LayerNorm has an adapter"),
+        (lambda parts: parts[3]["adapter"].update(rank=10**9), "the limit|more than the file"),
+    ],
+)
+def test_a_damaged_description_of_adapters_is_refused(damage, message, tmp_path):
+    jn.save(jn.lora(writer()), path := tmp_path / "net.safetensors")
+    rewrite(path, lambda description, _: damage(description["net"]["layers"][1]["parts"]))
+    with pytest.raises(jn.FormatError, match=message):
+        jn.load(path)
 
 
 def test_trainable_decides_for_adapters_too():

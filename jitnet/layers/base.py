@@ -331,7 +331,7 @@ class Layer(Configured):
             yield from child._walk()
 
     def _named(self, own: Any) -> Views:
-        views = {}
+        views: dict[str, Floats] = {}
         for path, child in self._children().items():
             views |= {f"{path}.{name}": view for name, view in child._named(own).items()}
         return Views(views | own(self))  # in the order of a net's buffer
