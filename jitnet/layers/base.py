@@ -24,6 +24,7 @@ from jitnet.support.arrays import require_ids
 from jitnet.support.configured import built_in_kind
 from jitnet.vol import Vol
 from jitnet.weights import NO_WEIGHTS, Shapes, Weights
+from jitnet.weights.memory import idle_zeros
 from jitnet.weights.store import views_of
 
 LayerT = TypeVar("LayerT", bound="Layer")
@@ -294,7 +295,7 @@ class Layer(Configured):
     def _restore(self, described: Mapping[str, Any]) -> None:
         self._specs = tuple(Spec(**fields) for fields in described["specs"])
         params, state, grads = (described[name] for name in ("params", "state", "grads"))
-        arrays = params, state, np.zeros(params.size, np.float32) if grads is None else grads
+        arrays = params, state, idle_zeros(params.size) if grads is None else grads
         # joblib and Ray hand over arrays on read-only memory, and kernels write regardless.
         params, state, grads = (np.require(each, np.float32, ["C", "A", "W"]) for each in arrays)
         self._own_weights = Weights(Shapes(*described["shapes"]), params, state, grads)

@@ -1,6 +1,7 @@
 """Asking for memory."""
 
 import functools
+import mmap
 from collections.abc import Callable
 
 import numpy as np
@@ -10,6 +11,7 @@ from jitnet.runtime.native import host
 from jitnet.runtime.native.words import address
 
 LINE_FLOATS = 16
+FEWEST_MAPPED = 1 << 14
 
 physical_bytes = functools.cache(host.memory_bytes)
 
@@ -35,3 +37,10 @@ def aligned(size: int, make: Callable[..., Floats]) -> Floats:
 def zeros(size: int) -> Floats:
     """The system gives their pages only as they are written, so unused ones cost nothing."""
     return aligned(size, np.zeros)
+
+
+def idle_zeros(size: int) -> Floats:
+    """For zeros that are seldom used. Up to 32 MiB, `calloc` may clear pages, and so take them."""
+    if size < FEWEST_MAPPED:
+        return np.zeros(size, np.float32)
+    return np.frombuffer(mmap.mmap(-1, 4 * size, access=mmap.ACCESS_COPY), np.float32)
