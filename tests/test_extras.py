@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,3 +22,9 @@ def test_a_broken_module_keeps_its_own_error(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(ImportError, match="its_missing_dependency"):
         require("half_installed", "plot")
+
+
+def test_the_rewritten_tokenizers_is_refused_with_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tokenizers", SimpleNamespace(__version__="1.0.1"))
+    with pytest.raises(ImportError, match=r'tokenizers 1\.0\.1.*pip install "tokenizers<1"'):
+        require("tokenizers", "text")

@@ -3,14 +3,14 @@
 import importlib
 from types import ModuleType
 
-_PACKAGE_OF_MODULE = {"PIL": "pillow", "sklearn": "scikit-learn"}
+_PACKAGE_OF_MODULE = {"PIL": "pillow", "sklearn": "scikit-learn", "tokenizers": '"tokenizers<1"'}
 
 
 def require(module_name: str, extra: str) -> ModuleType:
     """Import `module_name`, or raise an ImportError that says how to install it."""
     top_level = module_name.partition(".")[0]
     try:
-        return importlib.import_module(module_name)
+        module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if error.name not in (top_level, module_name):
             raise  # It is installed but broken, and its own error says more than ours would.
@@ -20,3 +20,9 @@ def require(module_name: str, extra: str) -> ModuleType:
             f'or `pip install ".[{extra}]"` in a checkout of jitnet.',
             name=top_level,
         ) from error
+    if module_name == "tokenizers" and not module.__version__.startswith("0."):
+        raise ImportError(
+            f"tokenizers {module.__version__} has another API than jitnet and transformers use. "
+            f"Run `pip install {_PACKAGE_OF_MODULE[module_name]}`."
+        )
+    return module
