@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-_PACKAGE_OF_MODULE = {"PIL": "pillow", "sklearn": "scikit-learn", "tokenizers": '"tokenizers<1"'}
+_PACKAGE_OF_MODULE = {"PIL": "pillow", "sklearn": "scikit-learn"}
+_PINNED = {"tokenizers": '"tokenizers<1"'}
 
 
 def require(module_name: str, extra: str) -> ModuleType:
@@ -16,13 +17,14 @@ def require(module_name: str, extra: str) -> ModuleType:
             raise  # It is installed but broken, and its own error says more than ours would.
         package = _PACKAGE_OF_MODULE.get(top_level, top_level)
         raise ModuleNotFoundError(
-            f"This needs {package}, from jitnet's '{extra}' extra. Run `pip install {package}`, "
+            f"This needs {package}, from jitnet's '{extra}' extra. "
+            f"Run `pip install {_PINNED.get(package, package)}`, "
             f'or `pip install ".[{extra}]"` in a checkout of jitnet.',
             name=top_level,
         ) from error
-    if module_name == "tokenizers" and not module.__version__.startswith("0."):
+    if module_name in _PINNED and not module.__version__.startswith("0."):
         raise ImportError(
-            f"tokenizers {module.__version__} has another API than jitnet and transformers use. "
-            f"Run `pip install {_PACKAGE_OF_MODULE[module_name]}`."
+            f"{module_name} {module.__version__} has another API than the one that jitnet uses. "
+            f"Run `pip install {_PINNED[module_name]}`."
         )
     return module
