@@ -11,7 +11,6 @@ from jitnet.kernels.fast.int8 import BLOCK, LARGEST_CODE, RAISED_BY, SCALE, W_WO
 from jitnet.kernels.fast.packed import STRIP, PackedPasses
 from jitnet.runtime import Floats, ceil_div
 from jitnet.weights.formats import Packed
-from jitnet.weights.memory import LINE_FLOATS
 from jitnet.weights.store import Supply
 
 INT8 = "int8"
@@ -103,7 +102,7 @@ def _in_blocks(rows: NDArray[Any], multiple: int = 1) -> NDArray[Any]:
 
 def floats_for(terms: int, units: int) -> int:
     """Return how much memory a packed matrix takes, in whole cache lines."""
-    return strips_size(terms, units) + ceil_div(terms, LINE_FLOATS) * LINE_FLOATS
+    return strips_size(terms, units) + ceil_div(terms, BLOCK) * BLOCK
 
 
 class PackedBlocks(Packed):

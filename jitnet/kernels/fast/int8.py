@@ -27,34 +27,34 @@ from jitnet.kernels.math import MOST_ADDITIONS, clear, copy
 from jitnet.kernels.math.tile import Tile, store_tile, tile_maker
 from jitnet.runtime import Chunks, Floats, Ints, Kernel, ceil_div, inline, njit, prange, share, span
 from jitnet.runtime.native import codes as llvm
+from jitnet.runtime.native.codes import (
+    BLOCK,
+    CODE_WORDS,
+    FLIPS,
+    FLIPS_BITS,
+    RAISED_BY,
+    SCALE,
+    START,
+    ZERO,
+)
 from jitnet.runtime.native.machine import prefetch_to_l2, stack_array
 from jitnet.runtime.native.primitive import primitive
-from jitnet.runtime.native.target import BYTE_PRODUCT, REGISTERS
+from jitnet.runtime.native.target import REGISTERS
 from jitnet.runtime.native.tiles import TileType
 from jitnet.runtime.native.vectors import vector_type
 from jitnet.runtime.simd import (
     LANES,
     Vector,
-    at_least,
-    lane_max,
-    lane_sum,
     load,
-    magnitude,
     splat,
     store,
     where,
 )
 
-BLOCK, LARGEST_CODE = 32, 127
-CODE_WORDS = BLOCK // 4
-RAISED_BY, FLIPS_BITS = 128 if BYTE_PRODUCT == "vnni" else 0, BYTE_PRODUCT == "pairs"
-SCALE, START, FLIPS = range(CODE_WORDS, CODE_WORDS + 3)  # where they are in a block
+LARGEST_CODE = np.float32(127)
+STEP, SMALLEST_RANGE = np.float32(1 / 127), np.float32(1e-30)  # whose inverse is finite
 W_WORDS, X_WORDS = SCALE + 1, FLIPS + CODE_WORDS * FLIPS_BITS
 MOST_TERMS = BLOCK * MOST_ADDITIONS
-# Floats near this one are whole numbers, and their bits count as integers do. So adding it rounds a
-# value to its code, and integer sums that start from it need only lose it to be floats.
-ZERO = 1.5 * 2**23
-SMALLEST_RANGE = 1e-30  # so that its inverse is finite
 HEIGHT = 4 if REGISTERS == 32 else 2
 
 new_table = stack_array(np.int64, HEIGHT)
@@ -63,10 +63,22 @@ new_row = stack_array(np.float32, STRIP)
 new_edge = stack_array(np.float32, HEIGHT * STRIP)
 
 
-@primitive(types.none, llvm.store_low_bytes)
-def store_low_bytes(array: Floats, at: int, vector: Vector) -> None:
-    """Write the lowest byte of each lane, four to each element of the array."""
-    array[at + np.arange(LANES // 4)] = splat(vector).view(np.int8)[::4].copy().view(np.float32)
+@primitive(types.float32, llvm.largest_magnitude)
+def largest_magnitude(block: Floats) -> float:
+    """It is found among the values' bits, in which a NaN is larger than infinity."""
+    return np.abs(block).view(np.int32).max().view(np.float32)  # type: ignore[no-any-return]
+
+
+@primitive(types.none, llvm.store_codes)
+def store_codes(coded: Floats, at: int, block: Floats, inverse_scale: float) -> None:
+    """Round a block of X, and write its codes as this CPU's instruction wants them."""
+    codes = np.rint(block * np.float32(inverse_scale)).astype(np.int8)
+    missing = -RAISED_BY * codes.sum()
+    if FLIPS_BITS:
+        coded[at + FLIPS : at + X_WORDS].view(np.int8)[:] = np.where(codes < 0, -1, 0)
+        codes, missing = np.abs(codes), -codes[codes < 0].sum()
+    coded[at : at + CODE_WORDS].view(np.int8)[:] = codes
+    coded[at + START] = ZERO + missing
 
 
 @primitive(vector_type, llvm.byte_of)
@@ -85,7 +97,7 @@ def _column_repeater(height: int) -> Callable[[Floats, Ints, int, int], Tile]:
     return repeat_column
 
 
-@primitive(lambda tile, *_: tile, functools.partial(llvm.add_dots, FLIPS))
+@primitive(lambda tile, *_: tile, llvm.add_dots)
 def add_dots(
     tile: Tile, a: Floats, a_rows: Ints, first: int, at: int, w: Floats, w_at: int
 ) -> Tile:
@@ -143,27 +155,13 @@ def quantize_rows(coded: Floats, x: Floats, w: Strips, chunks: Chunks) -> None:
 def quantize_row(coded: Floats, at: int, x: Floats, x_at: int, w: Strips) -> None:
     factors, block = strips_size(w.terms, w.units), new_block()
     for first in range(0, w.terms, BLOCK):
-        sizes, nothing, missing = splat(SMALLEST_RANGE), splat(0), splat(0)
         for i in range(0, BLOCK, LANES):
             term, count = first + i, w.terms - first - i
-            values = splat(0)
-            if count > 0:
-                values = splat(load(x, x_at + term, count) * load(w.values, factors + term))
-            store(block, i, values)
-            sizes, nothing = at_least(sizes, magnitude(values)), nothing + 0 * values
-        largest = splat(lane_max(sizes))
-        inverse = LARGEST_CODE / largest
-        for i in range(0, BLOCK, LANES):
-            codes = (splat(load(block, i) * inverse) + ZERO) - ZERO
-            if FLIPS_BITS:
-                store_low_bytes(coded, at + FLIPS + i // 4, where(codes < 0, ZERO - 1, ZERO))
-                codes, missing = magnitude(codes), missing + at_least(-codes, 0)
-            else:
-                missing = missing - RAISED_BY * codes
-            store_low_bytes(coded, at + i // 4, codes + ZERO)
-        # A value that is not finite has made `nothing` NaN, and so spoils the scale.
-        store(coded, at + SCALE, largest * (1 / LARGEST_CODE) + lane_sum(nothing), 1)
-        coded[at + START] = ZERO + lane_sum(missing)
+            values = load(x, x_at + term, count) if count > 0 else splat(0)
+            store(block, i, values * load(w.values, factors + term))
+        largest = largest_magnitude(block) + SMALLEST_RANGE
+        store_codes(coded, at, block, LARGEST_CODE / largest)
+        coded[at + SCALE] = largest * STEP + (largest - largest)  # NaN, unless it is finite
         at += X_WORDS
 
 

@@ -6,11 +6,19 @@ Each CPU multiplies them in its own way, and all give the same sums.
 from llvmlite import ir
 
 from jitnet.runtime.native import vectors
-from jitnet.runtime.native.primitive import INT32, INT64, Operand, call_named
+from jitnet.runtime.native.primitive import FLOAT, INT32, INT64, Operand, call_named
 from jitnet.runtime.native.target import BYTE_PRODUCT, LANES
 from jitnet.runtime.native.tiles import TileType, row_start
 from jitnet.runtime.native.vectors import FLOATS, INTS
 
+BLOCK, CODE_WORDS = 32, 8  # a block's terms, and the words that their codes fill
+SCALE, START, FLIPS = range(CODE_WORDS, CODE_WORDS + 3)  # the words that follow those
+RAISED_BY, FLIPS_BITS = 128 if BYTE_PRODUCT == "vnni" else 0, BYTE_PRODUCT == "pairs"
+# Floats near this one are whole numbers, and their bits count as integers do. So adding it rounds a
+# value to its code, and integer sums that start from it need only lose it to be floats.
+ZERO = 1.5 * 2**23
+
+VALUES, BITS, CODES = (ir.VectorType(each, BLOCK) for each in (FLOAT, INT32, ir.IntType(8)))
 BYTES, SHORTS = ir.VectorType(ir.IntType(8), 4 * LANES), ir.VectorType(ir.IntType(16), 2 * LANES)
 
 
@@ -71,14 +79,14 @@ def repeat_column(type_: TileType, builder: ir.IRBuilder, *place: Operand) -> ir
     return tile
 
 
-def add_dots(flips_at: int, builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Value:
+def add_dots(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Value:
     def as_ints(words: list[ir.Value]) -> list[ir.Value]:
         return [builder.bitcast(each, INTS) for each in words]
 
     sums, height, (a, a_rows, first, at, w, w_at) = tile.value, tile.type.height, operands
     a_column, flips = as_ints(_column(height, a, a_rows, first, at)), [INTS(None)] * height
-    if BYTE_PRODUCT == "pairs":
-        flips = as_ints(_column(height, a, a_rows, first, at, flips_at))
+    if FLIPS_BITS:
+        flips = as_ints(_column(height, a, a_rows, first, at, FLIPS))
     for column, w_codes in enumerate(as_ints(_row(tile.type.width, w, w_at))):
         for row, a_codes in enumerate(a_column):
             before = builder.bitcast(builder.extract_value(sums, [row, column]), INTS)
@@ -99,13 +107,43 @@ def add_scaled(builder: ir.IRBuilder, tile: Operand, dots: Operand, *operands: O
     return sums
 
 
-def store_low_bytes(builder: ir.IRBuilder, array: Operand, at: Operand, vector: Operand) -> None:
-    codes = ir.VectorType(ir.IntType(8), LANES)
-    pointer = builder.bitcast(
-        array.pointer(at.integer, reach=INT64(LANES // 4)), codes.as_pointer()
+def _place(array: Operand, type_: ir.Type, *offsets: ir.Value, words: int = 1) -> ir.Value:
+    return array.builder.bitcast(array.pointer(*offsets, reach=INT64(words)), type_.as_pointer())
+
+
+def largest_magnitude(builder: ir.IRBuilder, block: Operand) -> ir.Value:
+    bits = builder.load(_place(block, BITS, words=BLOCK), align=4)
+    sizes = builder.and_(bits, BITS([0x7FFFFFFF] * BLOCK))
+    largest = call_named(builder, f"llvm.vector.reduce.smax.v{BLOCK}i32", INT32, sizes)
+    return builder.bitcast(largest, FLOAT)
+
+
+def store_codes(
+    builder: ir.IRBuilder, coded: Operand, at: Operand, block: Operand, factor: Operand
+) -> None:
+    def total(unsigned: ir.Value) -> ir.Value:
+        name = f"llvm.vector.reduce.add.v{BLOCK}i32"
+        return call_named(builder, name, INT32, builder.zext(unsigned, BITS))
+
+    def write(value: ir.Value, word: int, words: int = CODE_WORDS) -> None:
+        place = _place(coded, value.type, at.integer, INT64(word), words=words)
+        builder.store(value, place, align=4)
+
+    factors = vectors.pick_lanes(builder, *[vectors.as_vector(factor)] * 2, [0] * BLOCK)
+    scaled = builder.fmul(builder.load(_place(block, VALUES, words=BLOCK), align=4), factors)
+    codes = builder.trunc(
+        builder.bitcast(builder.fadd(scaled, VALUES([ZERO] * BLOCK)), BITS), CODES
     )
-    lanes = builder.bitcast(vectors.as_vector(vector), INTS)
-    builder.store(builder.trunc(lanes, codes), pointer, align=4)
+    if FLIPS_BITS:
+        flips = builder.ashr(codes, CODES([7] * BLOCK))
+        codes = builder.sub(builder.xor(codes, flips), flips)
+        missing = total(builder.and_(codes, flips))
+        write(flips, FLIPS)
+    else:
+        raised = total(builder.xor(codes, CODES([-128] * BLOCK)))
+        missing = builder.mul(builder.sub(INT32(128 * BLOCK), raised), INT32(RAISED_BY))
+    write(codes, 0)
+    write(builder.add(builder.bitcast(FLOAT(ZERO), INT32), missing), START, 1)
 
 
 def byte_of(builder: ir.IRBuilder, vector: Operand, number: Operand) -> ir.Value:
