@@ -59,6 +59,12 @@ class Family(NamedTuple):
     has_types: bool = False
     places_follow_pad: bool = False  # the first place is the pad id plus 1
 
+    def drawn(self, config: Config, name: str, shape: Shape, rng: np.random.Generator) -> Floats:
+        """Return a tensor as transformers starts it. A weight that is a vector is a norm's gain."""
+        if len(shape) == 1:
+            return np.full(shape, name.endswith("weight"), np.float32)
+        return self.draw(config, name, shape, rng).astype(np.float32)
+
 
 class Model:
     """A model so far. `names` says where a folder keeps each weight of each of its layers.
@@ -87,12 +93,6 @@ class Model:
             width = y.shape[-1]
             self.unheld |= {"pooler.dense.weight": (width, width), "pooler.dense.bias": (width,)}
         return self.builder.blueprint(inputs if self.types else by_key[IDS], y)
-
-    def drawn(self, name: str, shape: Shape, rng: np.random.Generator) -> Floats:
-        """Return a tensor as transformers starts it. A weight that is a vector is a norm's gain."""
-        if len(shape) == 1:
-            return np.full(shape, name.endswith("weight"), np.float32)
-        return self.family.draw(self.config, name, shape, rng).astype(np.float32)
 
     def add_stored(self, layer: Layer, x: Value, stored: Callable[[str], Stored]) -> Value:
         y = self.builder.add(layer, x)

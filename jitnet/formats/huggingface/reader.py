@@ -103,7 +103,7 @@ def opened(
 
         def supply(stored: Stored, shape: Shape) -> Supply:
             if classes and _is_new(stored.name, family, tensors):
-                return Drawn.of(model.drawn(stored.name, shape, rng))
+                return Drawn.of(family.drawn(config, stored.name, shape, rng))
             return tensors.supply(stored, shape)
 
         model = Model(family, config, supply)

@@ -112,7 +112,7 @@ def _tensors(model: Model, theirs: Wiring, ours: Blueprint, origin: Origin) -> d
     """Return every tensor by its name, without the family's prefix."""
     rng = np.random.default_rng(0)
     unheld = {
-        name: origin[name] if name in origin else model.drawn(name, shape, rng)
+        name: origin[name] if name in origin else model.family.drawn(model.config, name, shape, rng)
         for name, shape in model.unheld.items()
     }
     tensors: dict[str, Tensor] = {name: (each.shape, each.copy) for name, each in unheld.items()}

@@ -1,9 +1,11 @@
 """Tiny folders, against the float64 statement of their architectures."""
 
+import gc
 import json
 import os
 import shutil
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -414,3 +416,13 @@ def test_a_masked_lm_stays_tied_through_training_and_saving(tmp_path, path):
     assert again.mean_loss(ROWS, ROWS) == net.mean_loss(ROWS, ROWS) < before / 1.2
     assert again.params.size == net.params.size
     assert (again.layers[-2].params["W"] != bias).all()
+
+
+def test_a_loaded_net_is_freed_without_the_garbage_collector(tmp_path):
+    folder = Tiny("bert", "Model").write(tmp_path)
+    gc.disable()
+    try:
+        layer = weakref.ref(jn.load(folder).layers[0])
+        assert layer() is None
+    finally:
+        gc.enable()
