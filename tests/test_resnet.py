@@ -65,7 +65,13 @@ def resnet18(weights, image_shape):
 
 
 def pytorch_features(torch, weights, images):
-    F, own = torch.nn.functional, {k: torch.tensor(v).double() for k, v in weights.items()}
+    own = {k: torch.tensor(v).double() for k, v in weights.items()}
+    x = torch.tensor((images / 255 - MEAN) / STD).permute(0, 3, 1, 2)
+    return features_of(torch, own, x).numpy()
+
+
+def features_of(torch, own, x):
+    F = torch.nn.functional
 
     def unit(x, conv, norm, stride):
         kernel = own[f"{conv}.weight"]
@@ -74,14 +80,13 @@ def pytorch_features(torch, weights, images):
         )
         return F.batch_norm(F.conv2d(x, kernel, None, stride, kernel.shape[-1] // 2), *arrays)
 
-    x = torch.tensor((images / 255 - MEAN) / STD).permute(0, 3, 1, 2)
     x = F.max_pool2d(unit(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
     for name, _, stride in BLOCKS:
         main = unit(x, f"{name}.conv1", f"{name}.bn1", stride).relu()
         main = unit(main, f"{name}.conv2", f"{name}.bn2", 1)
         side = unit(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if stride > 1 else x
         x = (main + side).relu()
-    return x.mean((2, 3)).numpy()
+    return x.mean((2, 3))
 
 
 def test_one_image_needs_under_20_mb_of_buffers():

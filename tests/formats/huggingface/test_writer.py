@@ -159,7 +159,8 @@ def test_adapters_are_merged_and_a_new_head_learns_with_them(tmp_path, out, rng,
         for name in (name for name in layer.params if name.endswith("adapter.B")):
             layer.params[name] = rng.normal(size=layer.params[name].shape)
     net.layers[-1].params["W"] *= 50
-    jn.save(net, out)
+    jn.save(net, path := tmp_path / "net.safetensors")
+    jn.save(jn.load(path), out)
     x = {"input_ids": tiny.ROWS}
     np.testing.assert_allclose(jn.load(out).predict(x), net.predict(x), rtol=0, atol=1e-5)
 
