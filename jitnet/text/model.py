@@ -211,7 +211,8 @@ class TextModel(Guarded):
         tokenizer = self._model.tokenizer
         if isinstance(prompt, str):
             return tokenizer.rows([prompt])[0]
-        text = self._chat_text(prompt, not (is_example and prompt[-1].get("role") == "assistant"))
+        is_answered = is_chat(prompt[-1:]) and prompt[-1].get("role") == "assistant"
+        text = self._chat_text(prompt, not (is_example and is_answered))
         return tokenizer.rows([text], framed=False)[0]  # the template writes the start id itself
 
     def _chat_text(self, chat: Any, wants_answer: bool) -> str:

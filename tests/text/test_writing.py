@@ -64,7 +64,12 @@ def test_a_template_that_drops_old_answers_gives_an_example_for_each(tmp_path):
 
 @pytest.mark.parametrize(
     ("chat", "message"),
-    [(CHAT, "nothing to learn"), ("", "nothing to learn"), (turns("a", "b" * 30), "at most 30")],
+    [
+        (CHAT, "nothing to learn"),
+        ([*CHAT, "b"], "Message 1 must be a dict"),
+        ("", "nothing to learn"),
+        (turns("a", "b" * 30), "at most 30"),
+    ],
 )
 def test_a_bad_example_is_named(tmp_path, chat, message):
     with pytest.raises(ValueError, match=rf"chats\[1\]: .*{message}"):
