@@ -55,8 +55,6 @@ from jitnet.support.configured import Guarded
 from jitnet.support.terminal import html_table, text_table
 from jitnet.vol import Vol
 
-__all__ = ["Net"]
-
 OWN_ATTRIBUTES = frozenset(
     """metadata _alert _grads _graph _inference _lent _may_have_learned _numbers _parameters _params
     _parts _array_shape _seed _signature _single _state _store _tape _training_lock _unscaled _uses

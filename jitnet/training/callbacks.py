@@ -19,8 +19,6 @@ from jitnet.training.learner import Learner, weight_views
 if TYPE_CHECKING:
     from jitnet.training.trainer import Trainer
 
-__all__ = ["CSVLogger", "Callback", "EarlyStopping", "ReduceOnPlateau"]
-
 Logs = dict[str, float]
 State = dict[str, Any]
 HIGHER_IS_BETTER = set("accuracy acc f1 precision recall auc r2 mcc iou dice".split())  # noqa: SIM905

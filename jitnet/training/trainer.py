@@ -28,8 +28,6 @@ from jitnet.training.validation import as_metrics
 if TYPE_CHECKING:
     from jitnet.training.ranks import Ranks
 
-__all__ = ["Trainer"]
-
 T = TypeVar("T")
 
 
