@@ -103,13 +103,13 @@ class Layer(Configured):
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
         return Cost(max(spec.size for spec in (y, *xs)))
 
-    def _expand(self, tracer: Tracer, *xs: int) -> int:
+    def _expand(self, tracer: Tracer, *xs: Any, **sizes: Any) -> int:
         """Add this layer's nodes to a graph, and return its output."""
         if type(self)._wire is Layer._wire and not self._traits.is_view:
             raise TypeError("a layer of your own must subclass CustomLayer, not Layer.")
-        return tracer.node(self, *xs)
+        return tracer.node(self, *xs, **sizes)
 
-    def _children(self) -> dict[str, "Layer"]:
+    def _children(self) -> Mapping[str, "Layer"]:
         return {}
 
     def _ties(self) -> tuple["Layer", ...]:

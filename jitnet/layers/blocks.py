@@ -1,7 +1,6 @@
 """Layers as a Net holds them, and layers that are made of others."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jitnet.layers.activation import activated, checked_activation
@@ -69,9 +68,10 @@ class Container(Fixed, Layer):
     """A layer that contains others, and owns them."""
 
     _given: Sequence[Layer] = ()
+    _contents: Mapping[str, Layer] = {}  # in the order in which they run, and have their parameters
 
-    def _adopt(self, *rows: Sequence[Layer]) -> list[tuple[Layer, ...]]:
-        self._given = [layer for row in rows for layer in row]
+    def _adopt(self, contents: Mapping[str, Layer]) -> None:
+        self._given = list(contents.values())
         if (depth := 1 + max(map(depth_of, self._given), default=0)) > MOST_DEPTH:
             raise ValueError(
                 f"{type(self).__name__}: blocks are nested {depth} deep here, and the limit is "
@@ -79,11 +79,19 @@ class Container(Fixed, Layer):
                 "jn.Add(), and use Net.from_graph."
             )
         require_distinct(self._given, type(self).__name__)
-        own = adopted(self._given)
-        for layer in own:
+        self._contents = dict(zip(contents, adopted(self._given), strict=True))
+        for layer in self._contents.values():
             layer._take_ownership()
-        ends = itertools.accumulate(map(len, rows), initial=0)
-        return [own[start:stop] for start, stop in itertools.pairwise(ends)]
+
+    def _children(self) -> Mapping[str, Layer]:
+        return self._contents
+
+    def _row(self, name: str) -> list[Layer]:
+        return [layer for path, layer in self._contents.items() if path.startswith(f"{name}.")]
+
+
+def numbered(name: str, row: Iterable[Layer]) -> dict[str, Layer]:
+    return {f"{name}.{number}": layer for number, layer in enumerate(row)}
 
 
 def wants_fresh_weights(layers: Sequence[Layer], weights: str | None) -> bool:
@@ -113,22 +121,19 @@ class Block(Container):
     """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
-        (self._main,) = self._adopt(as_layers(layers, "Block: layers"))
+        self._adopt(numbered("layers", as_layers(layers, "Block: layers")))
 
     @property
     def layers(self) -> list[Layer]:
         """The layers that it contains, in order."""
-        return list(self._main)
+        return self._row("layers")
 
     @property
     def _input_counts(self) -> tuple[int, float]:  # type: ignore[override]
-        return self._main[0]._input_counts if self._main else (1, 1)
-
-    def _children(self) -> dict[str, Layer]:
-        return {f"layers.{i}": layer for i, layer in enumerate(self._main)}
+        return self.layers[0]._input_counts if self._contents else (1, 1)
 
     def _expand(self, tracer: Tracer, *xs: int) -> int:
-        return tracer.row(self._main, *xs)
+        return tracer.row(self.layers, *xs)
 
 
 class Residual(Container):
@@ -152,29 +157,25 @@ class Residual(Container):
         main = as_layers(layers, "Residual: layers")
         side = [] if shortcut is None else as_layers(shortcut, "Residual: shortcut")
         self.activation = checked_activation(activation, "Residual")
-        self._main, self._side = self._adopt(main, side)
+        self._adopt(numbered("layers", main) | numbered("shortcut", side))
 
     @property
     def layers(self) -> list[Layer]:
         """The layers of the main path, in order."""
-        return list(self._main)
+        return self._row("layers")
 
     @property
     def shortcut(self) -> list[Layer]:
         """The layers of the shortcut, in order. There are none if x itself is added."""
-        return list(self._side)
+        return self._row("shortcut")
 
     def config(self) -> dict[str, Any]:
         return super().config() | {"shortcut": self.shortcut or None}
 
-    def _children(self) -> dict[str, Layer]:
-        rows = {"layers": self._main, "shortcut": self._side}
-        return {f"{name}.{i}": layer for name, row in rows.items() for i, layer in enumerate(row)}
-
     def _expand(self, tracer: Tracer, *xs: int) -> int:
-        main = tracer.row(self._main, *xs)
+        main = tracer.row(self.layers, *xs)
         with tracer.naming("shortcut"):
-            side = tracer.row(self._side, *xs)
+            side = tracer.row(self.shortcut, *xs)
         if tracer.spec(main).described() != tracer.spec(side).described():
             raise ValueError(
                 f"its layers give {tracer.spec(main).described()} but its shortcut gives "

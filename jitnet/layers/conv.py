@@ -1,6 +1,5 @@
 """Convolution of images, and its transpose."""
 
-import functools
 import math
 
 from jitnet.engine import Cost, NodePlan, Signal
@@ -13,8 +12,7 @@ from jitnet.engine.routes.conv import (
 from jitnet.engine.routes.fast_conv import Route
 from jitnet.graph import Spec
 from jitnet.kernels.window import Window
-from jitnet.layers import initializers
-from jitnet.layers.arrays import Declared, Layout
+from jitnet.layers.arrays import Layout
 from jitnet.layers.initializers import Init
 from jitnet.layers.resize import (
     NO_MARGINS,
@@ -117,7 +115,7 @@ class ConvTranspose(Weighted):
         pad: Padding = 0,
         output_pad: Pair = 0,
         activation: str | None = None,
-        init: initializers.Init = None,
+        init: Init = None,
         bias: bool = True,
     ) -> None:
         self.filters = arguments.whole(filters, "ConvTranspose: filters")
@@ -142,9 +140,7 @@ class ConvTranspose(Weighted):
         # An output is under only size / stride windows along each axis.
         overlap = math.prod(max(a / b, 1) for a, b in zip(self.size, self.stride, strict=True))
         fans = overlap * x.depth, math.prod(self.size) * self.filters
-        draw = functools.partial(initializers.draw, self.init, self.activation, 1, fans=fans)
-        weights = Declared((*self.size, self.filters, x.depth), draw, penalised=True)
-        return Layout(y, {"W": weights} | ({"b": Declared((self.filters,))} if self.bias else {}))
+        return self._weighted_layout(y, (*self.size, self.filters, x.depth), fans=fans)
 
     def _cost(self, y: Spec, *xs: Spec) -> Cost:
         return super()._cost(y, *xs)._replace(pixels=xs[0].pixels)

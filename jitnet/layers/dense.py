@@ -82,9 +82,6 @@ class Adapter(Fixed, Layer):
     def scale(self) -> float:
         return self.alpha / self.rank
 
-    def _expand(self, tracer: Tracer, *xs: int, **sizes: Any) -> int:
-        return tracer.node(self, *xs, **sizes)
-
     def _layout(self, x: Spec, units: int = 0) -> Layout:
         uniform = partial(draw, "lecun_uniform", None, 1, fans=(3 * x.size, self.rank))
         a = Declared((x.size, self.rank), uniform, penalised=True)

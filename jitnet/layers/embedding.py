@@ -81,9 +81,7 @@ class Unembedding(Fixed, Layer):
         return (self.embedding,)
 
     def _expand(self, tracer: Tracer, *xs: int) -> int:
-        use = next((use for use in tracer.uses if use.layer is self.embedding), None)
-        if use is None:
-            raise ValueError("its embedding must be among the layers before it.")
+        use = tracer.earlier_use(self.embedding, "embedding")
         return tracer.node(TableProduct(self.embedding, use.specs[0]), *xs, tied_to=use)
 
 

@@ -11,7 +11,7 @@ from jitnet.kernels.bins import bins_backward, bins_forward
 from jitnet.kernels.math.spans import clear_all
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
-from jitnet.layers.blocks import Container
+from jitnet.layers.blocks import Container, numbered
 from jitnet.layers.channels import Gather, Slice, sliced
 from jitnet.layers.embedding import Embedding
 from jitnet.layers.merge import Concat
@@ -100,7 +100,7 @@ class TableEmbedding(Container):
             arguments.whole(sum(self.slots), "the sum of stacked slots", most=MOST_IDS)
         widths = [_width_for(count) for count in self.slots]
         widths = sorted(set(widths)) if self.stacked else widths
-        (self._embeddings,) = self._adopt([Embedding(width) for width in widths])
+        self._adopt(numbered("columns", map(Embedding, widths)))
 
     def __repr__(self) -> str:
         bins = f", <{len(self.bins)} bins>" if len(self.bins) else ""
@@ -110,14 +110,11 @@ class TableEmbedding(Container):
         sizes_match = (self.numbers, self.slots) == (other.numbers, other.slots)
         return sizes_match and np.array_equal(self.bins, other.bins)
 
-    def _children(self) -> dict[str, Layer]:
-        return {f"columns.{i}": layer for i, layer in enumerate(self._embeddings)}
-
     def _expand(self, tracer: Tracer, *xs: int) -> int:
         if tracer.spec(xs[0]).shape != (self.numbers + len(self.slots),):
             raise ValueError("its input must be the Table that it was made for.")
         parts = [tracer.node(Slice(0, self.numbers), *xs)] if self.numbers else []
-        for i, embedding in enumerate(self._embeddings):
+        for i, embedding in enumerate(self._row("columns")):
             if self.stacked:
                 assert isinstance(embedding, Embedding)
                 parts.append(self._stack(tracer, embedding, *xs))

@@ -92,6 +92,13 @@ class Tracer:
         self.uses.append(Use(layer, xs, y, specs, self.spec(y), layout, owners, label, name))
         return y
 
+    def earlier_use(self, layer: Any, called: str) -> Use:
+        """Find the layer to whose weights an op is tied."""
+        for use in self.uses:
+            if use.layer is layer:
+                return use
+        raise ValueError(f"its {called} must be among the layers before it.")
+
     def _name(self, layer: Any, name: str) -> None:
         self._names[id(layer)] = name
         for path, child in layer._children().items():

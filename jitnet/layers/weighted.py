@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 from jitnet.engine import Cost, Traits
 from jitnet.graph import Spec
@@ -22,9 +23,11 @@ class Weighted(Fixed, Layer):
         self.init = initializers.checked(init, f"{kind}: init")
         self.bias = arguments.flag(bias, f"{kind}: bias")
 
-    def _weighted_layout(self, output: Spec, shape: Shape, groups: int = 1) -> Layout:
-        draw = functools.partial(initializers.draw, self.init, self.activation, groups)
-        bias = {"b": Declared(shape[-1:])} if self.bias else {}
+    def _weighted_layout(
+        self, output: Spec, shape: Shape, groups: int = 1, **options: Any
+    ) -> Layout:
+        draw = functools.partial(initializers.draw, self.init, self.activation, groups, **options)
+        bias = {"b": Declared((output.depth,))} if self.bias else {}
         return Layout(output, {"W": Declared(shape, draw, penalised=True), **bias})
 
     @staticmethod

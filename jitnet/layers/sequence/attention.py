@@ -47,9 +47,6 @@ class Projection(Dense):
 class HeadNorm(RMSNorm):
     """An RMSNorm of each head by itself, with one scale for all. Its owner gives their width."""
 
-    def _expand(self, tracer: Tracer, *xs: int, **sizes: Any) -> int:
-        return tracer.node(self, *xs, **sizes)
-
     def _layout(self, x: Spec, width: int = 0) -> Layout:
         return Layout(x, {"gamma": Declared((width,), 1.0)})
 
@@ -109,15 +106,8 @@ class Mixing(Fixed, Layer):
     def _ties(self) -> tuple[Layer, ...]:
         return (self.relative,) if self.relative else ()
 
-    def _expand(self, tracer: Tracer, *xs: int) -> int:
-        return self.add_node(tracer, *xs)
-
-    def add_node(self, tracer: Tracer, *qkv: int) -> int:
-        if self.relative is None:
-            return tracer.node(self, *qkv)
-        use = next((use for use in tracer.uses if use.layer is self.relative), None)
-        if use is None:
-            raise ValueError("its RelativePositions must be among the layers before it.")
+    def _expand(self, tracer: Tracer, *qkv: int) -> int:
+        use = tracer.earlier_use(self.relative, "RelativePositions") if self.relative else None
         return tracer.node(self, *qkv, tied_to=use)
 
     def _layout(self, q: Spec, k: Spec, v: Spec) -> Layout:
@@ -226,10 +216,7 @@ class Attention(Container):
         if head_norm_eps:
             parts |= {name: HeadNorm(eps=head_norm_eps) for name in ("query_norm", "key_norm")}
         parts["output"] = Projection(bias=bias if output_bias is None else output_bias)
-        self._parts = dict(zip(parts, *self._adopt(list(parts.values())), strict=True))
-
-    def _children(self) -> dict[str, Layer]:
-        return dict(self._parts)
+        self._adopt(parts)
 
     def _ties(self) -> tuple[Layer, ...]:
         return (self.relative,) if self.relative else ()
@@ -241,7 +228,7 @@ class Attention(Container):
             raise ValueError(
                 f"{self._mixing.of_one_sequence} is for a sequence that attends to itself."
             )
-        parts, width = self._parts, self._width_of_a_head(tracer.spec(xs[0]))
+        parts, width = self._contents, self._width_of_a_head(tracer.spec(xs[0]))
         heads, kv_heads = self.heads, self.kv_heads or self.heads
         q = tracer.call(parts["query"], xs[0], units=heads * width)
         k, v = (tracer.call(parts[n], xs[-1], units=kv_heads * width) for n in ("key", "value"))
@@ -251,7 +238,7 @@ class Attention(Container):
         if self.rotary:
             turning = partial(Rotation, base=self.rotary_base, scaling=self.rotary_scaling)
             q, k = tracer.node(turning(heads), q), tracer.node(turning(kv_heads), k)
-        mixed = self._mixing.add_node(tracer, q, k, v)
+        mixed = self._mixing._expand(tracer, q, k, v)
         return tracer.call(parts["output"], mixed, units=tracer.spec(xs[0]).depth)
 
     def _width_of_a_head(self, x: Spec) -> int:
@@ -287,14 +274,13 @@ class GatedDense(Container):
         self.activation = checked_activation(activation, "GatedDense")
         self.dropout = arguments.real(dropout, "GatedDense: dropout", least=0, below=1)
         self.bias = arguments.flag(bias, "GatedDense: bias")
-        parts = [Projection(activation=each, bias=bias) for each in (activation, None, None)]
-        (self._parts,) = self._adopt(parts)
+        gate = Projection(activation=activation, bias=bias)
+        self._adopt(
+            {"gate": gate, "hidden": Projection(bias=bias), "output": Projection(bias=bias)}
+        )
 
-    def _children(self) -> dict[str, Layer]:
-        return dict(zip(("gate", "hidden", "output"), self._parts, strict=True))
-
-    def _expand(self, tracer: Tracer, *xs: int) -> int:
-        (x,), (*both, output) = xs, self._parts
+    def _expand(self, tracer: Tracer, x: int) -> int:
+        *both, output = self._contents.values()
         y = tracer.node(Multiply(), *(tracer.call(part, x, units=self.hidden) for part in both))
         y = tracer.node(Dropout(self.dropout), y) if self.dropout else y
         return tracer.call(output, y, units=tracer.spec(x).size)
@@ -343,27 +329,27 @@ class TransformerBlock(Container):
             self.eps = arguments.real(eps, "eps", above=0)
             rate = self._rates[0]
             inner = Attention(heads, causal=causal, rotary=rotary, dropout=rate, bias=bias)
-            self.hidden = None if hidden is None else arguments.whole(hidden, "hidden")
+            self.hidden = _optional(hidden, "hidden")
             self.norm_first = arguments.flag(norm_first, "norm_first")
         self.activation = checked_activation(activation, "TransformerBlock")
         self.heads, self.causal, self.rotary = inner.heads, inner.causal, inner.rotary
         self.bias = inner.bias
-        dense = Projection(activation=activation, bias=bias), Projection(bias=bias)
-        norms = LayerNorm(eps=eps, bias=bias), LayerNorm(eps=eps, bias=bias)
-        parts: list[Layer] = [norms[0], inner, norms[1], *dense]
-        (self._parts,) = self._adopt(parts if norm_first else [inner, norms[0], *dense, norms[1]])
+        parts: dict[str, Layer] = {
+            "norm1": LayerNorm(eps=eps, bias=bias),
+            "attention": inner,
+            "norm2": LayerNorm(eps=eps, bias=bias),
+            "hidden": Projection(activation=activation, bias=bias),
+            "output": Projection(bias=bias),
+        }
+        norms_last = "attention", "norm1", "hidden", "output", "norm2"
+        self._adopt(parts if norm_first else {name: parts[name] for name in norms_last})
 
     @property
     def _rates(self) -> tuple[float, ...]:
         return self.dropout if isinstance(self.dropout, tuple) else (self.dropout,) * 4
 
-    def _children(self) -> dict[str, Layer]:
-        """They are in the order in which they run, which is that of their parameters."""
-        before, after = "norm1 attention norm2 hidden output", "attention norm1 hidden output norm2"
-        return dict(zip((before if self.norm_first else after).split(), self._parts, strict=True))
-
-    def _expand(self, tracer: Tracer, *xs: int) -> int:
-        parts, (x,) = self._children(), xs
+    def _expand(self, tracer: Tracer, x: int) -> int:
+        parts = self._contents
         require_sequence(tracer.spec(x))
         width, (_, after_attention, after_hidden, after_output) = tracer.spec(x).depth, self._rates
 

@@ -228,32 +228,33 @@ class AsSequence(Fixed, Layer):
 
 
 class Ends(Fixed, Layer):
+    _crops = False
+
     def __init__(self, steps: Pair) -> None:
         self.steps = arguments.pair(steps, f"{type(self).__name__}: steps", least=0)
 
     @property
     def _slide(self) -> Slide:
         """A window that has as many places as the output has steps."""
-        raise NotImplementedError
-
-    @property
-    def _shift(self) -> int:
-        """How much later each step comes in the output."""
-        raise NotImplementedError
+        size, pad = (1 + sum(self.steps), (0, 0)) if self._crops else (1, self.steps)
+        return Slide(size, 1, 1, *pad)
 
     @property
     def _traits(self) -> Traits:
         return Traits(backward_reads="", is_view=self.steps == (0, 0))
 
     def _layout(self, x: Spec) -> Layout:
+        if self._crops and 0 < x.steps <= sum(self.steps):
+            raise ValueError(f"cropping {self.steps} leaves nothing of its {x.steps} steps.")
         return Layout(slid(x, self._slide, x.depth))
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         old, new = plan.starts_of(x.spec), plan.starts_of(y.spec)
+        delay = -self.steps[0] if self._crops else self.steps[0]
         sizes = x.depth, plan.batch.samples
-        plan.forward(shift_steps.bind(y.w, x.w, new, old, self._shift, *sizes))
+        plan.forward(shift_steps.bind(y.w, x.w, new, old, delay, *sizes))
         if x.dw is not None:
-            plan.backward(shift_steps.bind(x.dw, y.gradient, old, new, -self._shift, *sizes))
+            plan.backward(shift_steps.bind(x.dw, y.gradient, old, new, -delay, *sizes))
 
 
 class Pad1D(Ends):
@@ -265,14 +266,6 @@ class Pad1D(Ends):
     (100, 3)
     """
 
-    @property
-    def _slide(self) -> Slide:
-        return Slide(1, 1, 1, *self.steps)
-
-    @property
-    def _shift(self) -> int:
-        return self.steps[0]
-
 
 class Crop1D(Ends):
     """Cuts real steps off each end of a sequence, (steps, features).
@@ -283,18 +276,7 @@ class Crop1D(Ends):
     (80, 3)
     """
 
-    @property
-    def _slide(self) -> Slide:
-        return Slide(1 + sum(self.steps), 1, 1, 0, 0)
-
-    @property
-    def _shift(self) -> int:
-        return -self.steps[0]
-
-    def _layout(self, x: Spec) -> Layout:
-        if 0 < x.steps <= sum(self.steps):
-            raise ValueError(f"cropping {self.steps} leaves nothing of its {x.steps} steps.")
-        return super()._layout(x)
+    _crops = True
 
 
 class Reverse(Fixed, Layer):
