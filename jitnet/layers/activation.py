@@ -4,27 +4,12 @@ import math
 
 from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
-from jitnet.kernels.activations import (
-    ACTIVATIONS,
-    maxout_backward,
-    maxout_forward,
-    prelu_backward,
-    prelu_forward,
-)
-from jitnet.kernels.epilogue import (
-    Epilogue,
-    clip_backward,
-    clip_forward,
-)
+from jitnet.kernels import activations, softmax
+from jitnet.kernels.activations import ACTIVATIONS
+from jitnet.kernels.epilogue import Epilogue, clip_backward, clip_forward
 from jitnet.kernels.fast import few_classes
 from jitnet.kernels.noise import dropout
 from jitnet.kernels.sequence.steps import dropout_steps
-from jitnet.kernels.softmax import (
-    log_softmax_backward,
-    log_softmax_forward,
-    softmax_backward,
-    softmax_forward,
-)
 from jitnet.layers.arrays import Declared, Layout
 from jitnet.layers.base import Layer
 from jitnet.layers.norm import gradient_buffers
@@ -33,8 +18,8 @@ from jitnet.runtime import Kernel
 from jitnet.support import Fixed, arguments
 
 OVER_CHANNELS = {
-    "softmax": (softmax_forward, softmax_backward),
-    "log_softmax": (log_softmax_forward, log_softmax_backward),
+    "softmax": (softmax.softmax_forward, softmax.softmax_backward),
+    "log_softmax": (softmax.log_softmax_forward, softmax.log_softmax_backward),
 }
 NAMES = [*ACTIVATIONS, *OVER_CHANNELS]
 
@@ -135,10 +120,10 @@ class PReLU(Fixed, Layer):
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         shared = x.w, plan.weights.params, x.pixels, plan.samples
-        plan.forward(prelu_forward.bind(y.w, *shared))
+        plan.forward(activations.prelu_forward.bind(y.w, *shared))
         if y.dw is not None:
             dx, partials, sums = gradient_buffers(plan, x)
-            plan.backward(prelu_backward.bind(dx, partials, sums, y.gradient, *shared))
+            plan.backward(activations.prelu_backward.bind(dx, partials, sums, y.gradient, *shared))
 
 
 class Maxout(Fixed, Layer):
@@ -162,9 +147,9 @@ class Maxout(Fixed, Layer):
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         winners, sizes = plan.per_row(y.size), (x.pixels, x.depth, self.group, plan.samples)
-        plan.forward(maxout_forward.bind(y.w, winners, x.w, *sizes))
+        plan.forward(activations.maxout_forward.bind(y.w, winners, x.w, *sizes))
         if x.dw is not None:
-            plan.backward(maxout_backward.bind(x.gradient, y.gradient, winners, *sizes))
+            plan.backward(activations.maxout_backward.bind(x.gradient, y.gradient, winners, *sizes))
 
 
 class Dropout(Fixed, Layer):

@@ -3,30 +3,14 @@
 import math
 
 from jitnet.engine import Cost, NodePlan, Signal
-from jitnet.engine.routes.conv import (
-    Convolution,
-    is_depthwise,
-    transposed_backward,
-    transposed_forward,
-)
+from jitnet.engine.routes import conv as routes
 from jitnet.engine.routes.fast_conv import Route
 from jitnet.graph import Spec
 from jitnet.kernels.window import Window
+from jitnet.layers import resize
 from jitnet.layers.arrays import Layout
 from jitnet.layers.initializers import Init
-from jitnet.layers.resize import (
-    NO_MARGINS,
-    Padding,
-    canvas_shape,
-    checked_padding,
-    negated,
-    output_shape,
-    padded,
-    padded_shape,
-    reframed,
-    slide,
-    spread,
-)
+from jitnet.layers.resize import NO_MARGINS, Padding
 from jitnet.layers.weighted import Weighted
 from jitnet.support import Margins, Pair, Shape, arguments
 
@@ -62,34 +46,34 @@ class Conv(Weighted):
         self.filters = arguments.whole(filters, "Conv: filters")
         self.size = arguments.pair(size, "Conv: size")
         self.stride = arguments.pair(stride, "Conv: stride")
-        self.pad = checked_padding(pad, "Conv: pad")
+        self.pad = resize.checked_padding(pad, "Conv: pad")
         self.dilation = arguments.pair(dilation, "Conv: dilation")
         self.groups = arguments.whole(groups, "Conv: groups")
         super().__init__(activation, init, bias)
 
     def _slide(self, shape: Shape) -> tuple[Window, Margins]:
         geometry = self.size, self.stride, self.pad
-        return slide(shape, *geometry, self.filters, self.dilation, self.groups)
+        return resize.slide(shape, *geometry, self.filters, self.dilation, self.groups)
 
     def _layout(self, x: Spec) -> Layout:
         window, _ = self._slide(x.shape)
         shape = self._grouped(x, self.size, self.filters, self.groups)
-        return self._weighted_layout(x.shaped(*output_shape(window)), shape, self.groups)
+        return self._weighted_layout(x.shaped(*resize.output_shape(window)), shape, self.groups)
 
     def _route(self, plan: NodePlan, x: Signal, pool: Window | None = None) -> Route:
         window, margins = self._slide(x.shape)
-        if is_depthwise(window):  # its passes leave the padding out by themselves
+        if routes.is_depthwise(window):  # its passes leave the padding out by themselves
             margins = NO_MARGINS
         else:
-            height, width, _ = padded_shape(x.shape, margins)
+            height, width, _ = resize.padded_shape(x.shape, margins)
             window = window._replace(height=height, width=width, pad_top=0, pad_left=0)
         w, b = plan.weights.flat("W", "b")
-        job = Convolution(window, w, b, plan.grads)
+        job = routes.Convolution(window, w, b, plan.grads)
         return Route(job, margins, plan, x, pool)
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         route = self._route(plan, x)
-        route.wire(padded(plan, x, route.margins), y)
+        route.wire(resize.padded(plan, x, route.margins), y)
 
 
 class ConvTranspose(Weighted):
@@ -121,7 +105,7 @@ class ConvTranspose(Weighted):
         self.filters = arguments.whole(filters, "ConvTranspose: filters")
         self.size = arguments.pair(size, "ConvTranspose: size")
         self.stride = arguments.pair(stride, "ConvTranspose: stride")
-        self.pad = checked_padding(pad, "ConvTranspose: pad")
+        self.pad = resize.checked_padding(pad, "ConvTranspose: pad")
         self.output_pad = arguments.pair(output_pad, "ConvTranspose: output_pad", least=0)
         if any(extra >= step for extra, step in zip(self.output_pad, self.stride, strict=True)):
             raise ValueError(
@@ -132,11 +116,11 @@ class ConvTranspose(Weighted):
         super().__init__(activation, init, bias)
 
     def _spread(self, shape: Shape) -> tuple[Window, Margins]:
-        return spread(shape, self.size, self.stride, self.pad, self.output_pad, self.filters)
+        return resize.spread(shape, self.size, self.stride, self.pad, self.output_pad, self.filters)
 
     def _layout(self, x: Spec) -> Layout:
         window, margins = self._spread(x.shape)
-        y = x.shaped(*padded_shape(canvas_shape(window), negated(margins)))
+        y = x.shaped(*resize.padded_shape(resize.canvas_shape(window), resize.negated(margins)))
         # An output is under only size / stride windows along each axis.
         overlap = math.prod(max(a / b, 1) for a, b in zip(self.size, self.stride, strict=True))
         fans = overlap * x.depth, math.prod(self.size) * self.filters
@@ -148,12 +132,12 @@ class ConvTranspose(Weighted):
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         window, margins = self._spread(x.shape)
         w, b = plan.weights.flat("W", "b")
-        job, canvas = Convolution(window, w, b, plan.grads), y
+        job, canvas = routes.Convolution(window, w, b, plan.grads), y
         if margins != NO_MARGINS:
-            spec = y.spec.shaped(*canvas_shape(window))
+            spec = y.spec.shaped(*resize.canvas_shape(window))
             canvas = plan.signal(spec, y.dw is not None)._replace(epilogue=y.epilogue)
-        transposed_forward(job, plan, x, canvas)
+        routes.transposed_forward(job, plan, x, canvas)
         if y.dw is not None:
-            transposed_backward(job, plan, x, canvas)
+            routes.transposed_backward(job, plan, x, canvas)
         if canvas is not y:
-            reframed(plan, y, canvas, negated(margins))
+            resize.reframed(plan, y, canvas, resize.negated(margins))

@@ -5,18 +5,8 @@ import math
 
 from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
+from jitnet.kernels import merge as kernels
 from jitnet.kernels.channels import Move, move_channels, spread_backward, spread_forward
-from jitnet.kernels.merge import (
-    add_backward,
-    add_forward,
-    divide_elements,
-    divisor_backward,
-    dot_backward,
-    dot_forward,
-    maximum_backward,
-    maximum_forward,
-    multiply_elements,
-)
 from jitnet.kernels.sequence.pool import SUM, Pooling, pool_steps_backward, pool_steps_forward
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -97,10 +87,10 @@ class Add(Merge):
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
-        plan.forward(add_forward.bind(y.w, a.w, b.w, self._sign, y.epilogue, *sizes))
+        plan.forward(kernels.add_forward.bind(y.w, a.w, b.w, self._sign, y.epilogue, *sizes))
         for x, sign in ((a, 1.0), (b, self._sign)):
             if x.dw is not None and x.dw is not y.dw:
-                plan.backward(add_backward.bind(x.dw, y.gradient, sign, *sizes))
+                plan.backward(kernels.add_backward.bind(x.dw, y.gradient, sign, *sizes))
 
 
 class Subtract(Add):
@@ -127,10 +117,10 @@ class Multiply(Merge):
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
-        plan.forward(multiply_elements.bind(y.w, a.w, b.w, *sizes))
+        plan.forward(kernels.multiply_elements.bind(y.w, a.w, b.w, *sizes))
         for x, other in ((a, b), (b, a)):
             if x.dw is not None:
-                plan.backward(multiply_elements.bind(x.dw, y.gradient, other.w, *sizes))
+                plan.backward(kernels.multiply_elements.bind(x.dw, y.gradient, other.w, *sizes))
 
 
 class Divide(Merge):
@@ -145,11 +135,11 @@ class Divide(Merge):
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         shared = b.w, y.size, plan.samples
-        plan.forward(divide_elements.bind(y.w, a.w, *shared))
+        plan.forward(kernels.divide_elements.bind(y.w, a.w, *shared))
         if a.dw is not None:
-            plan.backward(divide_elements.bind(a.dw, y.gradient, *shared))
+            plan.backward(kernels.divide_elements.bind(a.dw, y.gradient, *shared))
         if b.dw is not None:
-            plan.backward(divisor_backward.bind(b.dw, y.gradient, a.w, *shared))
+            plan.backward(kernels.divisor_backward.bind(b.dw, y.gradient, a.w, *shared))
 
 
 class Maximum(Merge):
@@ -166,10 +156,12 @@ class Maximum(Merge):
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
-        plan.forward(maximum_forward.bind(y.w, a.w, b.w, *sizes))
+        plan.forward(kernels.maximum_forward.bind(y.w, a.w, b.w, *sizes))
         for x, is_second in ((a, False), (b, True)):
             if x.dw is not None:
-                plan.backward(maximum_backward.bind(x.dw, y.gradient, a.w, b.w, is_second, *sizes))
+                plan.backward(
+                    kernels.maximum_backward.bind(x.dw, y.gradient, a.w, b.w, is_second, *sizes)
+                )
 
 
 class Dot(Merge):
@@ -196,10 +188,10 @@ class Dot(Merge):
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = a.pixels, a.depth, plan.samples
-        plan.forward(dot_forward.bind(y.w, a.w, b.w, *sizes))
+        plan.forward(kernels.dot_forward.bind(y.w, a.w, b.w, *sizes))
         for x, other in ((a, b), (b, a)):
             if x.dw is not None:
-                plan.backward(dot_backward.bind(x.dw, y.gradient, other.w, *sizes))
+                plan.backward(kernels.dot_backward.bind(x.dw, y.gradient, other.w, *sizes))
 
 
 class Concat(Merge):

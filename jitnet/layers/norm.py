@@ -5,14 +5,9 @@ import numpy as np
 from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import batch_norm as bn
+from jitnet.kernels import layer_norm as ln
 from jitnet.kernels.batch_norm import Norm, affine_backward, affine_forward, coefficients_size
 from jitnet.kernels.group_norm import group_norm_backward, group_norm_forward
-from jitnet.kernels.layer_norm import (
-    layer_norm_backward,
-    layer_norm_forward,
-    rms_norm_backward,
-    rms_norm_forward,
-)
 from jitnet.kernels.lrn import Response, lrn_backward, lrn_forward
 from jitnet.kernels.merge import add_backward
 from jitnet.layers.arrays import Declared, Layout
@@ -121,10 +116,10 @@ class LayerNorm(Fixed, Layer):
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         moments, samples = plan.per_row(2 * x.pixels), plan.samples
         shared = plan.weights.params, Norm(x.pixels, x.depth, self.eps, 0.0), samples
-        plan.forward(layer_norm_forward.bind(y.w, moments, x.w, *shared))
+        plan.forward(ln.layer_norm_forward.bind(y.w, moments, x.w, *shared))
         if y.dw is not None:
             outputs = gradient_buffers(plan, x)
-            plan.backward(layer_norm_backward.bind(*outputs, y.gradient, x.w, moments, *shared))
+            plan.backward(ln.layer_norm_backward.bind(*outputs, y.gradient, x.w, moments, *shared))
 
 
 class RMSNorm(Fixed, Layer):
@@ -148,10 +143,10 @@ class RMSNorm(Fixed, Layer):
         gamma = plan.weights.params  # which may be for one head of each step's several
         shrinks = plan.per_row(count := x.size // gamma.size)
         shared = gamma, Norm(count, gamma.size, self.eps, 0.0), plan.samples
-        plan.forward(rms_norm_forward.bind(y.w, shrinks, x.w, *shared))
+        plan.forward(ln.rms_norm_forward.bind(y.w, shrinks, x.w, *shared))
         if y.dw is not None:
             outputs = gradient_buffers(plan, x)
-            plan.backward(rms_norm_backward.bind(*outputs, y.dw, x.w, shrinks, *shared))
+            plan.backward(ln.rms_norm_backward.bind(*outputs, y.dw, x.w, shrinks, *shared))
 
 
 class GroupNorm(Fixed, Layer):

@@ -4,24 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from jitnet import layers
 from jitnet.data import Array, Batch, Head, Signature
 from jitnet.data.inputs import input_batch
 from jitnet.data.samples import as_samples
 from jitnet.data.targets import as_labels
 from jitnet.errors import DivergenceError
 from jitnet.graph.timing import form_of
-from jitnet.layers import (
-    Activation,
-    Add,
-    Concat,
-    Dense,
-    Dropout,
-    Layer,
-    Rescale,
-    Slice,
-    Unembedding,
-)
-from jitnet.layers.channels import Gather
 from jitnet.layers.values import Input
 from jitnet.net import scoring
 from jitnet.net.blueprint import Blueprint
@@ -29,14 +18,14 @@ from jitnet.net.inference import Inference
 from jitnet.net.wiring import Wiring
 
 LOWEST_SCORE = -1e18  # its square is finite in float32, so a mask's 0 still takes it out
-KEEPING_SCORES = Add, Concat, Dropout, Gather, Rescale, Slice
-
-
-def output_filler(wiring: Wiring, name: str, head: Head) -> float:
-    """No probability is below 0, and hidden states are added up. Scores may be negative."""
-    if head.link:
-        return 0.0
-    return LOWEST_SCORE if head.loss or _are_scores(wiring, wiring.outputs[name]) else 0.0
+KEEPING_SCORES = (
+    layers.Add,
+    layers.Concat,
+    layers.Dropout,
+    layers.Gather,
+    layers.Rescale,
+    layers.Slice,
+)
 
 
 def _are_scores(wiring: Wiring, value: int) -> bool:
@@ -55,14 +44,12 @@ def _are_scores(wiring: Wiring, value: int) -> bool:
     return True
 
 
-def _reads_out(layer: Layer) -> bool:
-    if isinstance(layer, Dense):
+def _reads_out(layer: layers.Layer) -> bool:
+    if isinstance(layer, layers.Dense):
         return layer.activation in (None, "log_softmax")
-    return (
-        layer.name == "log_softmax"
-        if isinstance(layer, Activation)
-        else isinstance(layer, Unembedding)
-    )
+    if isinstance(layer, layers.Activation):
+        return layer.name == "log_softmax"
+    return isinstance(layer, layers.Unembedding)
 
 
 def with_label_filler(labels: Array, head: Head) -> tuple[Array, Any]:
@@ -161,9 +148,11 @@ class Answering:
     def _filler(self, name: str, are_logits: bool = False) -> float:
         """Return what an output for each step, or its logits, has at the padding."""
         head = self._signature.heads[name]
-        if self._fills_with_zeros(head):
-            return 0.0
-        return LOWEST_SCORE if are_logits else output_filler(self._wiring, name, head)
+        if self._fills_with_zeros(head) or (head.link and not are_logits):
+            return 0.0  # no probability is below it
+        # Scores may be negative, and hidden states are added up.
+        are_scores = head.loss or _are_scores(self._wiring, self._wiring.outputs[name])
+        return LOWEST_SCORE if are_scores else 0.0
 
     def _fills_with_zeros(self, head: Head) -> bool:
         """Only a pretrained model's scores are compared along steps, as for an answer's start."""
