@@ -30,20 +30,6 @@ def as_given(given: Any, ends: Collection[str], what: str) -> dict[str, Names]:
     return {end: tuple(map(str, names)) for end, names in given.items() if names is not None}
 
 
-def renamed(
-    old: Signature, new: Signature, inputs: Mapping[str, str], outputs: Mapping[str, str]
-) -> Signature:
-    """Give a part of a net the whole's columns. The mappings lead from its names to the whole's."""
-
-    def moved(columns: Mapping[str, Names], was: Mapping[str, str]) -> dict[str, Names]:
-        return {name: columns[former] for name, former in was.items() if former in columns}
-
-    return new._replace(
-        input_columns={**new.input_columns, **moved(old.input_columns, inputs)},
-        target_columns={**new.target_columns, **moved(old.target_columns, outputs)},
-    )
-
-
 def _keeps_columns(node: Node) -> bool:
     return len(node.inputs) == 1 and (node.op._traits.elementwise or node.op._traits.is_view)
 

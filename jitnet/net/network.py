@@ -40,7 +40,7 @@ from jitnet.net.blueprint import Blueprint, Drawn, with_classes
 from jitnet.net.inference import Inference
 from jitnet.net.rewrites import rewritten, scored_output
 from jitnet.net.summary import summary_table
-from jitnet.net.wiring import Wiring, graph_wiring, named, row_wiring
+from jitnet.net.wiring import graph_wiring, named, row_wiring
 from jitnet.runtime import Floats
 from jitnet.runtime.clock import new_clock
 from jitnet.support import Shape, arguments, as_numeric, blaming, pickles, require_finite
@@ -103,7 +103,7 @@ class Net(Answering, Guarded):
         wiring = row_wiring(
             as_input(input_shape, "input_shape"), blocks.as_layers(layers, "layers")
         )
-        self._build(wiring, loss, None, classes, seed, weights, scale_targets)
+        self._build(Blueprint(wiring, {}, loss, None, classes, seed), weights, scale_targets)
 
     @classmethod
     def from_graph(
@@ -133,7 +133,7 @@ class Net(Answering, Guarded):
         """
         wiring, numbers = graph_wiring(inputs, outputs)
         net = cls.__new__(cls)
-        net._build(wiring, loss, loss_weights, classes, seed, weights, scale_targets)
+        net._build(Blueprint(wiring, {}, loss, loss_weights, classes, seed), weights, scale_targets)
         net._numbers.update(numbers)
         return net
 
@@ -158,7 +158,8 @@ class Net(Answering, Guarded):
         self._take_layers(Parameters(uses, None, supplies), blueprint.training_passes)
         _note_drawn(new)
         columns.leave_with_layers(self._graph, self._signature)
-        self._await_scales(blueprint.unscaled)
+        scored = self._signature.scored
+        self._unscaled = tuple(arguments.choice(n, "An output", scored) for n in blueprint.unscaled)
 
     def _blueprint(self) -> Blueprint:
         """Describe this net, with its very layers."""
@@ -167,18 +168,10 @@ class Net(Answering, Guarded):
         rest = self._unscaled, self._tape.training_passes
         return Blueprint(self._wiring, {}, *heads, self._seed, self.metadata, *frames, *rest)
 
-    def _build(
-        self,
-        wiring: Wiring,
-        loss: Any,
-        loss_weights: Any,
-        classes: Any,
-        seed: int | None,
-        weights: str | None,
-        scale_targets: bool | None,
-    ) -> None:
-        self._seed = arguments.seed(seed, "seed")
-        self.metadata = {}
+    def _build(self, blueprint: Blueprint, weights: str | None, scale_targets: bool | None) -> None:
+        """Build it of a user's layers, which bring their own arrays or are drawn from the seed."""
+        self._seed, self.metadata = arguments.seed(blueprint.seed, "seed"), {}
+        wiring = blueprint.wiring
         blocks.require_distinct(wiring.layers, "Net")
         fresh = blocks.wants_fresh_weights(wiring.layers, weights)
         # The arrays are copied just once, as they move into this net's buffers.
@@ -194,11 +187,11 @@ class Net(Answering, Guarded):
                     part._note_origin(drawn=part._drawn)
             new = [part for part in parts if not part._specs]
             keeps_weights = any(p._specs and p._params.size + p._state.size for p in parts)
-            uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
+            uses = self._trace(blueprint)
             if names := target_scales.wanted(self._graph, self._signature, scale_targets):
                 self._wiring = target_scales.with_own_ends(self._wiring, names)
                 self._unscaled = names
-                uses = self._trace(Blueprint(self._wiring, {}, loss, loss_weights, classes))
+                uses = self._trace(blueprint)
             self._take_layers(Parameters(uses, np.random.default_rng(self._seed)), 0)
         _note_drawn(new)
         if keeps_weights:
@@ -236,10 +229,6 @@ class Net(Answering, Guarded):
         """Set what dropout's masks in `forward` follow from."""
         graph = rewritten(self._graph, PLAIN, self._signature.heads)
         self._seed, self._tape = seed, Tape(graph, self._store, seed, training_passes)
-
-    def _await_scales(self, names: Iterable[str]) -> None:
-        scored = self._signature.scored
-        self._unscaled = tuple(arguments.choice(name, "An output", scored) for name in names)
 
     def _scale_outputs(self, scales: Mapping[str, Any]) -> None:
         """Give each of these outputs its `TargetScale`. Programs made before go on without."""
@@ -487,12 +476,16 @@ class Net(Answering, Guarded):
         options: tuple[Any, Any, Any] = losses, weights, classes
         if not wiring.names_outputs:
             options = losses[OUTPUT], None, classes[OUTPUT]
-        part = type(self).__new__(type(self))
-        part._build(wiring, *options, self._seed, "keep", False)
         own = self._signature
         was = {self._values[number]: name for number, name in enumerate(own.inputs)}
         ins = {name: was.get(value, "") for name, value in named(starts, INPUT, "inputs").items()}
-        part._set_signature(columns.renamed(own, part._signature, ins, outs))
+        blueprint = Blueprint(wiring, {}, *options)._replace(
+            seed=self._seed,
+            columns={name: own.input_columns.get(old) for name, old in ins.items()},
+            target_columns={name: own.target_columns.get(old) for name, old in outs.items()},
+        )
+        part = type(self).__new__(type(self))
+        part._build(blueprint, "keep", False)
         return part
 
     def _output_at(self, given: Any, new_name: str) -> str:

@@ -139,9 +139,8 @@ def centre_and_spread(y: Array, weights: Array) -> tuple[Doubles, Doubles]:
     """Return the mean and deviation of each column of y, under a weight for each row or value."""
     weights = weights.reshape(len(y), -1)
     total = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
-    origin = y[weights.argmax(axis=0), np.arange(y.shape[1])].astype(
-        float
-    )  # keeps a constant exact
+    # Summing about one of the values keeps a constant exact.
+    origin = y[weights.argmax(axis=0), np.arange(y.shape[1])].astype(float)
     centre = origin + ((y - origin) * weights).sum(axis=0) / total
     return centre, np.sqrt(((y - centre) ** 2 * weights).sum(axis=0) / total)
 
