@@ -6,6 +6,7 @@ belong to the Trainer.
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from jitnet.kernels.step import updates
@@ -53,6 +54,7 @@ class Optimizer(Configured):
         raise NotImplementedError
 
 
+@dataclass(repr=False, eq=False)
 class SGD(Optimizer):
     """Gradient descent, with momentum if asked.
 
@@ -66,17 +68,17 @@ class SGD(Optimizer):
     [0.75]
     """
 
+    lr: Rate = 1e-3
+    _: KW_ONLY
+    momentum: float = 0.0
+    weight_decay: float = 0.0
     _rule = updates.SGD
-
-    def __init__(
-        self, lr: Rate = 1e-3, *, momentum: float = 0.0, weight_decay: float = 0.0
-    ) -> None:
-        self.lr, self.momentum, self.weight_decay = lr, momentum, weight_decay
 
     def _hyper(self) -> Hyper:
         return Hyper(self.momentum, 0.0, 0.0, 0.0)
 
 
+@dataclass(repr=False, eq=False)
 class Nesterov(SGD):
     """Momentum that looks ahead: PyTorch's `SGD(nesterov=True)`, and DL4J's `Nesterovs`.
 
@@ -87,14 +89,12 @@ class Nesterov(SGD):
     0.9
     """
 
+    _: KW_ONLY
+    momentum: float = 0.9
     _rule = updates.NESTEROV
 
-    def __init__(
-        self, lr: Rate = 1e-3, *, momentum: float = 0.9, weight_decay: float = 0.0
-    ) -> None:
-        super().__init__(lr, momentum=momentum, weight_decay=weight_decay)
 
-
+@dataclass(repr=False, eq=False)
 class Adam(Optimizer):
     """The usual optimizer: the mean gradient, over the root of the mean squared gradient.
 
@@ -108,22 +108,18 @@ class Adam(Optimizer):
     Adam(lr=0.005)
     """
 
+    lr: Rate = 1e-3
+    _: KW_ONLY
+    betas: Betas = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
     _rule = updates.ADAM
-
-    def __init__(
-        self,
-        lr: Rate = 1e-3,
-        *,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-    ) -> None:
-        self.lr, self.betas, self.eps, self.weight_decay = lr, betas, eps, weight_decay
 
     def _hyper(self) -> Hyper:
         return Hyper(*self.betas, self.eps, 0.0)
 
 
+@dataclass(repr=False, eq=False)
 class AdamW(Adam):
     """Adam, with a weight decay that bypasses the running means.
 
@@ -134,19 +130,12 @@ class AdamW(Adam):
     AdamW(lr=Cosine(0.003, 1000), weight_decay=0.1)
     """
 
+    _: KW_ONLY
+    weight_decay: float = 0.01
     _decoupled = True
 
-    def __init__(
-        self,
-        lr: Rate = 1e-3,
-        *,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.01,
-    ) -> None:
-        super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-
+@dataclass(repr=False, eq=False)
 class Adamax(Adam):
     """Adam, with the largest recent gradient in the place of the root mean square.
 
@@ -157,19 +146,11 @@ class Adamax(Adam):
     0.002
     """
 
+    lr: Rate = 2e-3
     _rule = updates.ADAMAX
 
-    def __init__(
-        self,
-        lr: Rate = 2e-3,
-        *,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-    ) -> None:
-        super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-
+@dataclass(repr=False, eq=False)
 class NAdam(Adam):
     """Adam with Nesterov's momentum.
 
@@ -180,24 +161,16 @@ class NAdam(Adam):
     NAdam(lr=0.01)
     """
 
+    lr: Rate = 2e-3
+    _: KW_ONLY
+    momentum_decay: float = 4e-3
     _rule = updates.NADAM
-
-    def __init__(
-        self,
-        lr: Rate = 2e-3,
-        *,
-        betas: Betas = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-        momentum_decay: float = 4e-3,
-    ) -> None:
-        super().__init__(lr, betas=betas, eps=eps, weight_decay=weight_decay)
-        self.momentum_decay = momentum_decay
 
     def _hyper(self) -> Hyper:
         return Hyper(*self.betas, self.eps, self.momentum_decay)
 
 
+@dataclass(repr=False, eq=False)
 class Adagrad(Optimizer):
     """An optimizer that divides the gradient by the root of the sum of all its squares so far.
 
@@ -208,22 +181,18 @@ class Adagrad(Optimizer):
     Adagrad(lr=0.1)
     """
 
+    lr: Rate = 1e-2
+    _: KW_ONLY
+    lr_decay: float = 0.0
+    eps: float = 1e-10
+    weight_decay: float = 0.0
     _rule = updates.ADAGRAD
-
-    def __init__(
-        self,
-        lr: Rate = 1e-2,
-        *,
-        lr_decay: float = 0.0,
-        eps: float = 1e-10,
-        weight_decay: float = 0.0,
-    ) -> None:
-        self.lr, self.lr_decay, self.eps, self.weight_decay = lr, lr_decay, eps, weight_decay
 
     def _hyper(self) -> Hyper:
         return Hyper(0.0, 0.0, self.eps, self.lr_decay)
 
 
+@dataclass(repr=False, eq=False)
 class Adadelta(Optimizer):
     """An optimizer that scales by the size of recent steps over that of recent gradients.
 
@@ -234,17 +203,18 @@ class Adadelta(Optimizer):
     Adadelta(rho=0.95)
     """
 
+    lr: Rate = 1.0
+    _: KW_ONLY
+    rho: float = 0.9
+    eps: float = 1e-6
+    weight_decay: float = 0.0
     _rule = updates.ADADELTA
-
-    def __init__(
-        self, lr: Rate = 1.0, *, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0.0
-    ) -> None:
-        self.lr, self.rho, self.eps, self.weight_decay = lr, rho, eps, weight_decay
 
     def _hyper(self) -> Hyper:
         return Hyper(0.0, self.rho, self.eps, 0.0)
 
 
+@dataclass(repr=False, eq=False)
 class RMSprop(Optimizer):
     """An optimizer that divides the gradient by the root of its mean square.
 
@@ -255,19 +225,13 @@ class RMSprop(Optimizer):
     RMSprop(lr=0.001)
     """
 
+    lr: Rate = 1e-2
+    _: KW_ONLY
+    alpha: float = 0.99
+    eps: float = 1e-8
+    momentum: float = 0.0
+    weight_decay: float = 0.0
     _rule = updates.RMSPROP
-
-    def __init__(
-        self,
-        lr: Rate = 1e-2,
-        *,
-        alpha: float = 0.99,
-        eps: float = 1e-8,
-        momentum: float = 0.0,
-        weight_decay: float = 0.0,
-    ) -> None:
-        self.lr, self.alpha, self.eps = lr, alpha, eps
-        self.momentum, self.weight_decay = momentum, weight_decay
 
     def _hyper(self) -> Hyper:
         return Hyper(self.momentum, self.alpha, self.eps, 0.0)
