@@ -4,7 +4,6 @@ from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import Spec
 from jitnet.kernels import pool
 from jitnet.kernels.epilogue import NO_EPILOGUE
-from jitnet.kernels.pool import global_max_pool_backward, global_max_pool_forward
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -112,6 +111,6 @@ class GlobalMaxPool(Fixed, Layer):
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         sizes = x.pixels, x.depth, plan.samples
-        plan.forward(global_max_pool_forward.bind(y.w, x.w, *sizes))
+        plan.forward(pool.global_max_pool_forward.bind(y.w, x.w, *sizes))
         if x.dw is not None:
-            plan.backward(global_max_pool_backward.bind(x.dw, y.gradient, x.w, y.w, *sizes))
+            plan.backward(pool.global_max_pool_backward.bind(x.dw, y.gradient, x.w, y.w, *sizes))

@@ -7,7 +7,15 @@ import numpy as np
 
 from jitnet.engine import NodePlan, Signal, Traits
 from jitnet.graph import VARYING, Spec
-from jitnet.kernels import resize as kernels
+from jitnet.kernels.resize import (
+    Frame,
+    Zoom,
+    bilinear_backward,
+    bilinear_forward,
+    reframe,
+    upsample_backward,
+    upsample_forward,
+)
 from jitnet.kernels.window import Window
 from jitnet.layers.arrays import Layout
 from jitnet.layers.base import Layer
@@ -110,12 +118,10 @@ def negated(margins: Margins) -> Margins:
 
 def reframed(plan: NodePlan, y: Signal, x: Signal, margins: Margins) -> None:
     """Add the calls that give x a border of zeros. Negative margins crop."""
-    frame = kernels.Frame(
-        *require_image(x.shape), y.shape[0], y.shape[1], margins[0][0], margins[1][0]
-    )
-    plan.forward(kernels.reframe.bind(y.w, x.w, frame, plan.cuts.image_rows(y.size)))
+    frame = Frame(*require_image(x.shape), y.shape[0], y.shape[1], margins[0][0], margins[1][0])
+    plan.forward(reframe.bind(y.w, x.w, frame, plan.cuts.image_rows(y.size)))
     if x.dw is not None:
-        plan.backward(kernels.reframe.bind(x.dw, y.gradient, frame.inverse(), plan.samples))
+        plan.backward(reframe.bind(x.dw, y.gradient, frame.inverse(), plan.samples))
 
 
 def padded(plan: NodePlan, x: Signal, margins: Margins) -> Signal:
@@ -196,17 +202,17 @@ class Upsample(Fixed, Layer):
         return Layout(x.shaped(height * self.factor[0], width * self.factor[1], depth))
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
-        zoom = kernels.Zoom(*require_image(x.shape), *self.factor)
+        zoom = Zoom(*require_image(x.shape), *self.factor)
         if self.mode == "nearest":
-            plan.forward(kernels.upsample_forward.bind(y.w, x.w, zoom, plan.samples))
+            plan.forward(upsample_forward.bind(y.w, x.w, zoom, plan.samples))
             if x.dw is not None:
-                plan.backward(kernels.upsample_backward.bind(x.dw, y.gradient, zoom, plan.samples))
+                plan.backward(upsample_backward.bind(x.dw, y.gradient, zoom, plan.samples))
             return
         shared = zoom, self.align_corners, plan.samples
-        plan.forward(kernels.bilinear_forward.bind(y.w, x.w, *shared))
+        plan.forward(bilinear_forward.bind(y.w, x.w, *shared))
         if x.dw is not None:
             lines = plan.per_chunk(y.shape[1] * y.depth, plan.samples, np.float64)
-            plan.backward(kernels.bilinear_backward.bind(x.dw, lines, y.gradient, *shared))
+            plan.backward(bilinear_backward.bind(x.dw, lines, y.gradient, *shared))
 
 
 class Reshape(Fixed, Layer):

@@ -20,7 +20,6 @@ from jitnet.engine import PLAIN
 from jitnet.engine.tape import PlainKey, PlainPasses, Tape
 from jitnet.errors import DivergenceError
 from jitnet.graph import INPUT, OUTPUT
-from jitnet.layers import blocks
 from jitnet.layers.arrays import assign
 from jitnet.layers.base import (
     FOREIGN_SETTINGS,
@@ -29,6 +28,13 @@ from jitnet.layers.base import (
     Layer,
     kept_finite,
     restored_on_error,
+)
+from jitnet.layers.blocks import (
+    adopted,
+    as_layers,
+    require_distinct,
+    sharing_arrays,
+    wants_fresh_weights,
 )
 from jitnet.layers.tracing import Parameters, Tracer, Use, first_uses
 from jitnet.layers.values import Input, Value, as_input
@@ -66,7 +72,7 @@ class Net(Answering, Guarded):
     - `seed` drives the first weights, shuffling, dropout and augmentation.
     - `weights` says whether layers that have weights "keep" them or start "fresh". Layers that
       another net has trained need it. Without it, weights that you loaded or set are kept, and
-      the rest come from the seed. A free layer is blocks.adopted; one that another Net owns is copied.
+      the rest come from the seed. A free layer is adopted; one that another Net owns is copied.
     - With `scale_targets`, a net that predicts values learns their centre and spread at its first
       `fit`, and still answers in their units. None means yes if it has a Table or a Standardize.
 
@@ -100,9 +106,7 @@ class Net(Answering, Guarded):
         weights: str | None = None,
         scale_targets: bool | None = None,
     ) -> None:
-        wiring = row_wiring(
-            as_input(input_shape, "input_shape"), blocks.as_layers(layers, "layers")
-        )
+        wiring = row_wiring(as_input(input_shape, "input_shape"), as_layers(layers, "layers"))
         self._build(Blueprint(wiring, {}, loss, None, classes, seed), weights, scale_targets)
 
     @classmethod
@@ -172,12 +176,10 @@ class Net(Answering, Guarded):
         """Build it of a user's layers, which bring their own arrays or are drawn from the seed."""
         self._seed, self.metadata = arguments.seed(blueprint.seed, "seed"), {}
         wiring = blueprint.wiring
-        blocks.require_distinct(wiring.layers, "Net")
-        fresh = blocks.wants_fresh_weights(wiring.layers, weights)
+        require_distinct(wiring.layers, "Net")
+        fresh = wants_fresh_weights(wiring.layers, weights)
         # The arrays are copied just once, as they move into this net's buffers.
-        self._wiring = wiring._replace(
-            layers=blocks.adopted(wiring.layers, blocks.sharing_arrays(wiring.layers))
-        )
+        self._wiring = wiring._replace(layers=adopted(wiring.layers, sharing_arrays(wiring.layers)))
         parts = [part for layer in self.layers for part in layer._walk()]
         with restored_on_error(self.layers):
             for part in parts:
@@ -447,7 +449,7 @@ class Net(Answering, Guarded):
             part._missed or part._checksum() != own._checksum()
             for part, own in zip(parts, self._parts, strict=True)
         ):
-            lent = blocks.adopted(self.layers)
+            lent = adopted(self.layers)
             for part in (part for layer in lent for part in layer._walk()):
                 part._note_origin()  # the call itself says that they are to be kept
             self._lent = tuple(map(weakref.ref, lent))
