@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jitnet.data import Array
 from jitnet.data.inputs import input_batch
+from jitnet.data.targets import class_count, indices_of_members
 from jitnet.evaluation import Evaluation, MultiLabelEvaluation
 from jitnet.layers import Conv, Dense, Layer
 from jitnet.net import Net, diagram
@@ -208,7 +209,7 @@ def decision_boundary(
         )
     resolution = arguments.whole(resolution, "resolution", least=2)
     points = input_batch(net._signature, x, finite=True)[0].arrays[0].reshape(-1, 2).astype(float)
-    classes = net.classes or tuple(range(max(net.output_shape[0], 2)))
+    classes = net.classes or tuple(range(class_count(net.output_shape)))
     truth = _positions(y, classes, len(points))
 
     margin = np.where(np.ptp(points, axis=0) > 0, 0.1 * np.ptp(points, axis=0), 1)
@@ -274,14 +275,7 @@ def _positions(y: ArrayLike, classes: tuple[Hashable, ...], rows: int) -> Array:
         return np.asarray(labels.argmax(axis=1))
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"y has shape {labels.shape}; expected a label for each of {rows} rows.")
-    position = {label: number for number, label in enumerate(classes)}
-    found = np.array([position.get(label, -1) for label in labels.flat])
-    if found.min() < 0:
-        row = int(found.argmin())
-        raise ValueError(
-            f"y: row {row} holds {labels.flat[row]!r}; expected one of {classes[:20]}."
-        )
-    return found
+    return indices_of_members(labels.reshape(rows), classes, y)
 
 
 def _mosaic(tiles: Array, columns: int | None = None) -> np.ma.MaskedArray[Any, Any]:
@@ -301,12 +295,11 @@ def _show(ax: Axes, picture: Array, colormap: str, low: float, high: float) -> N
     ax.set(xticks=[], yticks=[], facecolor="0.6")  # the background shows between the tiles
 
 
-def _axes(ax: Axes | None) -> Axes:
+def _axes(ax: Any) -> Axes:
     if ax is None:
         _, ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")
     _require_kind(ax, require("matplotlib.axes", "plot").Axes, "ax must be one matplotlib Axes")
-    assert ax is not None
-    return ax
+    return cast("Axes", ax)
 
 
 def _literal(text: object) -> str:

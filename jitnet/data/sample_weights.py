@@ -10,7 +10,7 @@ from jitnet.data.samples import serves_for
 from jitnet.data.signature import Head
 from jitnet.data.targets import BLOCK_ROWS, Targets, class_count
 from jitnet.runtime import NOTHING, Ints
-from jitnet.support import Shape, arguments, as_numeric, cell_name, require_finite
+from jitnet.support import Shape, arguments, as_numeric, refuse, require_finite
 from jitnet.support.arrays import is_pandas
 
 
@@ -27,8 +27,7 @@ def as_factors(values: object, name: str, rows: int, single: bool, *shapes: Shap
         raise ValueError(f"{name} has shape {array.shape}; expected {' or '.join(expected)}.")
     require_finite(array, name, source=values)
     if array.min() < 0:
-        cell = cell_name(np.unravel_index(np.argmin(array), array.shape), values)
-        raise ValueError(f"{name}: {cell} holds {array.min()}; expected 0 or more.")
+        refuse(array, array < 0, name, "0 or more", values)
     return array
 
 

@@ -11,8 +11,8 @@ from jitnet.data.batch import Array
 from jitnet.data.samples import require_finite_quickly, serves_for
 from jitnet.losses import SVM, Hinge, Loss
 from jitnet.runtime import NOTHING
-from jitnet.support import Shape, as_numeric, cell_name
-from jitnet.support.arrays import are_indices
+from jitnet.support import Shape, as_numeric, refuse
+from jitnet.support.arrays import are_indices, non_indices
 
 Classes: TypeAlias = tuple[Hashable, ...]
 BLOCK_ROWS = 4096
@@ -81,7 +81,7 @@ def text_classes(y: object, shape: Shape) -> Classes | None:
     kind = str if any(isinstance(label, str) for label in distinct) else bytes
     if not all(isinstance(label, kind) for label in distinct):
         fine = np.vectorize(lambda label: isinstance(label, kind) or _is_missing(label))(labels)
-        _refuse(labels, ~fine, "text, like the other labels", y)
+        refuse(labels, ~fine, "y", "text, like the other labels", y)
     return checked_classes(sorted(distinct), shape)
 
 
@@ -113,7 +113,7 @@ def as_targets(
     if one_per_pixel and classes is not None:
         if mask.size:
             labels = np.where(_masked(labels, mask), np.array(classes[0], object), labels)
-        return Targets(_indices_of_members(labels, classes, y), depth > 1)
+        return Targets(indices_of_members(labels, classes, y), depth > 1)
     if _is_text(labels):
         raise ValueError(
             "y holds text, but the net has no classes for it: give Net(classes=...), or first "
@@ -129,7 +129,8 @@ def as_targets(
         raise ValueError(f"y has shape {labels.shape}; expected {either}shape {(rows, *shape)}.")
     if mask.size and loss is not None and loss._target_range[0] > -np.inf:
         labels = _without_ignored(labels, mask, depth if loss.task == "classes" else 1)
-    if (gaps := _gaps(labels, mask)) is not None:
+    if mask.size and labels.dtype.kind == "f" and (gaps := np.isnan(labels)).any():
+        gaps &= _masked(labels, mask)
         # 1 is in every loss's range, and is safe to divide by and to take the logarithm of.
         one_of_k = loss is not None and loss.task == "classes"
         labels = _completed(labels, gaps, depth) if one_of_k else np.where(gaps, 1, labels)
@@ -147,13 +148,6 @@ def _without_ignored(labels: Array, mask: Array, width: int) -> Array:
     return np.where(counts, labels.reshape(groups), stand_in).reshape(labels.shape)
 
 
-def _gaps(labels: Array, mask: Array) -> Array | None:
-    """Mark each NaN all of whose outputs the mask leaves out, or return None if there is no NaN."""
-    if not mask.size or labels.dtype.kind != "f" or not (missing := np.isnan(labels)).any():
-        return None
-    return np.asarray(missing & _masked(labels, mask))
-
-
 def _masked(labels: Array, mask: Array) -> Array:
     """Mark each label all of whose outputs the mask leaves out."""
     return np.asarray(~mask.reshape(*labels.shape, -1).any(axis=-1))
@@ -165,16 +159,6 @@ def _completed(labels: Array, gaps: Array, depth: int) -> Array:
     short = np.flatnonzero(gaps.any(axis=1))
     rows[short, gaps[short].argmax(axis=1)] = np.clip(1 - np.nansum(rows[short], axis=1), 0, 1)
     return rows.reshape(labels.shape)
-
-
-def _refuse(
-    labels: Array, wrong: Array, expected: str, y: object, first_row: int = 0, verb: str = "holds"
-) -> None:
-    if wrong.any():
-        where = np.unravel_index(np.argmax(wrong), wrong.shape)
-        label = np.asarray(labels[where], labels.dtype).tolist()
-        cell = cell_name(where, y, first_row)
-        raise ValueError(f"y: {cell} {verb} {label!r}; expected {expected}.")
 
 
 def _hint_at_classes(labels: Array, count: int) -> str:
@@ -189,22 +173,20 @@ def _hint_at_classes(labels: Array, count: int) -> str:
 
 
 def _checked_indices(labels: Array, depth: int, y: object) -> Array:
-    if not are_indices(labels, depth):
-        valid = (labels >= 0) & (labels < depth) & (labels == np.floor(labels))
-        if not valid.all():
-            expected = f"a class index from 0 to {depth - 1}, of the net's {depth} classes"
-            _refuse(labels, ~valid, expected + _hint_at_classes(labels, depth), y)
+    if not are_indices(labels, depth) and (wrong := non_indices(labels, depth)).any():
+        expected = f"a class index from 0 to {depth - 1}, of the net's {depth} classes"
+        refuse(labels, wrong, "y", expected + _hint_at_classes(labels, depth), y)
     return labels.astype(np.float32, order="C")
 
 
-def _indices_of_members(labels: Array, classes: Classes, y: object) -> Array:
+def indices_of_members(labels: Array, classes: Classes, y: object) -> Array:
     position = {label: index for index, label in enumerate(classes)}
     indices = np.empty(labels.shape, np.float32)
     for start in range(0, len(labels), BLOCK_ROWS):
         block = labels[start : start + BLOCK_ROWS]
         found = [position.get(label, -1) for label in block.ravel().tolist()]
         indices[start : start + BLOCK_ROWS] = np.reshape(found, block.shape)
-    _refuse(labels, indices < 0, f"one of the net's classes, {classes[:20]}", y)
+    refuse(labels, indices < 0, "y", f"one of the net's classes, {classes[:20]}", y)
     return indices
 
 
@@ -217,13 +199,13 @@ def _check_values(labels: Array, depth: int, loss: Loss, y: object) -> None:
         block = labels[start : start + BLOCK_ROWS]
         if (outside := (block < low) | (block > high)).any():
             hint = _hint_at_classes(labels, 2) if (loss.task, depth) == ("labels", 1) else ""
-            _refuse(block, outside, f"{allowed} under {kind}{hint}", y, start)
+            refuse(block, outside, "y", f"{allowed} under {kind}{hint}", y, start)
         if isinstance(loss, SVM | Hinge):
-            _refuse(block, block % 1 != 0, f"whole numbers under {kind}", y, start)
+            refuse(block, block % 1 != 0, "y", f"whole numbers under {kind}", y, start)
         if loss.task == "classes":
             sums = block.reshape(len(block), -1, depth).sum(axis=2, dtype=np.float64)
             wrong = abs(sums - 1) > 0.02
-            _refuse(sums, wrong, "probabilities that sum to 1", None, start, verb="sums to")
+            refuse(sums, wrong, "y", "probabilities that sum to 1", None, start, verb="sums to")
 
 
 def as_labels(outputs: Array, threshold: float, classes: Classes | None) -> Array:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,26 +63,20 @@ class PrCurve(NamedTuple):
 class ClassificationReport(Report):
     """Precision, recall and F1 from running counts, and curves from the kept scores."""
 
+    _yes_or_no_classes: ClassVar[int]  # how many a yes-or-no problem has. The last means yes.
+
     def __init__(self, classes: Iterable[Hashable], keep_scores: bool | None) -> None:
         self.classes = _distinct_labels(classes)
         self._keep_scores = keep_scores
-        self._truth_batches: list[NDArray[Any]] = []
+        self._truth_batches: list[NDArray[Any]] = []  # each (n,) indices, or (n, k) flags
         self._score_batches: list[NDArray[Any]] = []
 
     @abstractmethod
     def _tally(self) -> Tally: ...
 
-    @abstractmethod
     def _averaged_classes(self) -> NDArray[np.bool_]:
         """Mark the classes that count in a macro average."""
-
-    @abstractmethod
-    def _is_positive(self, truth: NDArray[Any], column: int) -> NDArray[np.bool_]:
-        """Mark the rows of one kept batch that belong to a class."""
-
-    @abstractmethod
-    def _positive_column(self) -> int | None:
-        """The class of interest in a yes-or-no problem, and None in any other."""
+        return np.ones(len(self.classes), bool)
 
     # From counts
 
@@ -205,25 +199,24 @@ class ClassificationReport(Report):
             cause = "curves=False kept none" if self._keep_scores is False else "they were too many"
             raise ValueError(f"Curves need every score, and {cause}; evaluate with curves=True.")
         self._require_rows()
-        return (
-            np.concatenate([self._is_positive(truth, column) for truth in self._truth_batches]),
-            np.concatenate([scores[:, column] for scores in self._score_batches]),
-        )
+        positive = [t == column if t.ndim == 1 else t[:, column] for t in self._truth_batches]
+        scores = [batch[:, column] for batch in self._score_batches]
+        return np.concatenate(positive), np.concatenate(scores)
 
     @cached_property
     def _positions(self) -> dict[Hashable, int]:
         return {label: column for column, label in enumerate(self.classes)}
 
     def _column(self, label: Hashable) -> int:
-        if label is None and (column := self._positive_column()) is not None:
-            return column
+        if label is None and len(self.classes) == self._yes_or_no_classes:
+            return len(self.classes) - 1
         if not isinstance(label, Hashable) or label not in self._positions:
             raise ValueError(f"Expected a label out of {_listed(self.classes)}; got {label!r}.")
         return self._positions[label]
 
     def _columns(self, label: Hashable) -> list[int]:
         self._require_rows()
-        if label is None and self._positive_column() is None:
+        if label is None and len(self.classes) != self._yes_or_no_classes:
             return [int(column) for column in np.flatnonzero(self._averaged_classes())]
         return [self._column(label)]
 
@@ -238,9 +231,8 @@ class ClassificationReport(Report):
         for kind in _AVERAGES:
             values = [f"{value:.4f}" for value in self.average(kind)]
             rows.append([f"{kind} average", *values, tally.support.sum()])
-        parts: list[str | PrintedTable] = [
-            PrintedTable(["class", "precision", "recall", "F1", "support"], rows)
-        ]
+        header = "class", "precision", "recall", "F1", "support"
+        parts: list[str | PrintedTable] = [PrintedTable(header, rows)]
 
         averaged = self._averaged_classes()
         for marked, remark in (

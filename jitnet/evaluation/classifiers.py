@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from jitnet.evaluation.class_metrics import ClassificationReport, Counts, Tally
 from jitnet.evaluation.report import PrintedTable
-from jitnet.support import as_numeric, cell_name, require_finite
+from jitnet.support import as_numeric, refuse, require_finite
+from jitnet.support.arrays import non_indices
 
 _WIDEST_PRINTED_CONFUSION = 20
 _THRESHOLD = 0.5  # above which a label counts as present
@@ -30,6 +31,8 @@ class Evaluation(ClassificationReport):
     >>> evaluation.accuracy, evaluation.roc_auc(), evaluation.confusion.tolist()
     (0.75, 1.0, [[1, 1], [0, 2]])
     """
+
+    _yes_or_no_classes = 2
 
     def __init__(self, classes: Iterable[Hashable], *, curves: bool | None = True) -> None:
         super().__init__(classes, keep_scores=curves)
@@ -52,7 +55,12 @@ class Evaluation(ClassificationReport):
         if scores.ndim != 2 or scores.shape[1] != k:
             raise ValueError(f"Expected scores of shape (n, {k}), got {scores.shape}.")
         require_finite(scores, "scores", first_row=self.count, source=source)
-        truth = self._checked_truth(truth_indices, len(scores))
+        n, truth = len(scores), as_numeric(truth_indices, "truth_indices")
+        if truth.shape not in ((n,), (n, 1)):
+            raise ValueError(f"Expected truth_indices of shape ({n},), got {truth.shape}.")
+        expected = f"a whole number from 0 to {k - 1}"
+        refuse(truth, non_indices(truth, k), "truth_indices", expected, first_row=self.count)
+        truth = truth.reshape(n).astype(np.min_scalar_type(k))
 
         self._cells.update((truth.astype(np.int64) * k + scores.argmax(axis=1)).tolist())
         self._rows_by_rank += np.bincount(_rank_of_truth(truth, scores), minlength=k)
@@ -94,23 +102,6 @@ class Evaluation(ClassificationReport):
         self._cells += other._cells
         self._rows_by_rank += other._rows_by_rank
 
-    def _checked_truth(self, truth_indices: ArrayLike, n: int) -> NDArray[Any]:
-        k = len(self.classes)
-        truth = as_numeric(truth_indices, "truth_indices")
-        if truth.shape not in ((n,), (n, 1)):
-            raise ValueError(f"Expected truth_indices of shape ({n},), got {truth.shape}.")
-        truth = truth.reshape(n)
-        valid = (truth >= 0) & (truth < k)
-        if truth.dtype.kind == "f":
-            valid &= truth == np.floor(truth)
-        if not valid.all():
-            row = int(valid.argmin())
-            raise ValueError(
-                f"truth_indices: row {self.count + row} holds {truth[row]}; "
-                f"expected a whole number from 0 to {k - 1}."
-            )
-        return truth.astype(np.min_scalar_type(k))
-
     def _tally(self) -> Tally:
         k = len(self.classes)
         truth, predicted = np.divmod(np.fromiter(self._cells, np.int64), k)
@@ -121,12 +112,6 @@ class Evaluation(ClassificationReport):
     def _averaged_classes(self) -> NDArray[np.bool_]:
         tally = self._tally()
         return tally.predicted + tally.support > 0
-
-    def _is_positive(self, truth: NDArray[Any], column: int) -> NDArray[np.bool_]:
-        return np.asarray(truth == column)
-
-    def _positive_column(self) -> int | None:
-        return 1 if len(self.classes) == 2 else None
 
     def _headline(self) -> str:
         return f"accuracy {self.accuracy:.4f}, macro F1 {self.f1:.4f}, MCC {self.mcc:.4f}"
@@ -161,6 +146,8 @@ class MultiLabelEvaluation(ClassificationReport):
     >>> evaluation.accuracy, evaluation.per_class.recall.tolist()
     (0.5, [0.5, 1.0])
     """
+
+    _yes_or_no_classes = 1
 
     def __init__(self, labels: Iterable[Hashable], *, curves: bool | None = True) -> None:
         super().__init__(labels, keep_scores=curves)
@@ -208,25 +195,12 @@ class MultiLabelEvaluation(ClassificationReport):
             array = array[:, None]
         if array.ndim != 2 or array.shape[1] != k:
             raise ValueError(f"Expected {name} of shape (n, {k}), got {array.shape}.")
-        valid = (array >= 0) & (array <= 1)
-        if not valid.all():
-            row, column = divmod(int(valid.argmin()), k)
-            cell = cell_name((row, column), values, self.count)
-            raise ValueError(f"{name}: {cell} holds {array[row, column]}; expected 0 to 1.")
+        refuse(array, ~((array >= 0) & (array <= 1)), name, "0 to 1", values, self.count)
         return array
 
     def _tally(self) -> Tally:
         confusion = self._confusion
         return Tally(confusion[:, 1, 1], confusion[:, :, 1].sum(1), confusion[:, 1, :].sum(1))
-
-    def _averaged_classes(self) -> NDArray[np.bool_]:
-        return np.ones(len(self.classes), bool)
-
-    def _is_positive(self, truth: NDArray[Any], column: int) -> NDArray[np.bool_]:
-        return truth[:, column]
-
-    def _positive_column(self) -> int | None:
-        return 0 if len(self.classes) == 1 else None
 
     def _headline(self) -> str:
         return f"accuracy {self.accuracy:.4f} (every label right), macro F1 {self.f1:.4f}"

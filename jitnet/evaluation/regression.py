@@ -110,24 +110,19 @@ class RegressionEvaluation(Report):
         return float(self.per_column.r2.mean())
 
     def _checked(self, targets: ArrayLike, predictions: ArrayLike) -> tuple[Doubles, Doubles]:
-        sources = targets, predictions
-        targets = as_numeric(targets, "targets")
-        predictions = as_numeric(predictions, "predictions")
-        if not _alike(targets.shape, predictions.shape):
+        truth, said = as_numeric(targets, "targets"), as_numeric(predictions, "predictions")
+        if not _alike(truth.shape, said.shape):
             raise ValueError(
                 "Expected targets and predictions of one shape, (n, k); "
-                f"got {targets.shape} and {predictions.shape}."
+                f"got {truth.shape} and {said.shape}."
             )
-        n, k = len(targets), math.prod(targets.shape[1:])
+        n, k = len(truth), math.prod(truth.shape[1:])
         if k == 0 or (self.count and k != len(self._origin)):
             expected = len(self._origin) or "1 or more"
-            raise ValueError(f"Expected {expected} columns, got shape {targets.shape}.")
-        require_finite(targets, "targets", first_row=self.count, source=sources[0])
-        require_finite(predictions, "predictions", first_row=self.count, source=sources[1])
-        return (
-            targets.astype(np.float64).reshape(n, k),
-            predictions.astype(np.float64).reshape(n, k),
-        )
+            raise ValueError(f"Expected {expected} columns, got shape {truth.shape}.")
+        require_finite(truth, "targets", first_row=self.count, source=targets)
+        require_finite(said, "predictions", first_row=self.count, source=predictions)
+        return truth.astype(np.float64).reshape(n, k), said.astype(np.float64).reshape(n, k)
 
     def _headline(self) -> str:
         return f"MSE {self.mse:.5g}, MAE {self.mae:.5g}, RMSE {self.rmse:.5g}, R2 {self.r2:.4f}"
@@ -141,12 +136,9 @@ class RegressionEvaluation(Report):
             [column, f"{mse:.5g}", f"{mae:.5g}", f"{rmse:.5g}", f"{r2:.4f}"]
             for column, (mse, mae, rmse, r2) in enumerate(printed)
         ]
-        parts: list[str | PrintedTable] = [
-            PrintedTable(["column", "MSE", "MAE", "RMSE", "R2"], rows)
-        ]
-        if k > _PRINTED_COLUMNS:
-            parts.append(f"The first {_PRINTED_COLUMNS} of {k:,} columns; per_column has them all.")
-        return parts
+        table = PrintedTable(["column", "MSE", "MAE", "RMSE", "R2"], rows)
+        note = f"The first {_PRINTED_COLUMNS} of {k:,} columns; per_column has them all."
+        return [table, note] if k > _PRINTED_COLUMNS else [table]
 
 
 def _alike(a: tuple[int, ...], b: tuple[int, ...]) -> bool:

@@ -31,7 +31,7 @@ LARGEST_EXACT_INTEGER = 1 << 53  # the same, for float64
 INDEX_NAME = re.compile(r"|Unnamed: 0(\.\d+)*|__index_level_\d+__|\.\.\.1")
 
 
-def as_numeric(x: object, name: str) -> NDArray[Any]:
+def as_numeric(x: Any, name: str) -> NDArray[Any]:
     """Return `x` as an array of booleans, integers or floats, copying only where it must.
 
     The dtype, order and byte order are kept. A missing cell of a nullable DataFrame becomes NaN.
@@ -46,8 +46,7 @@ def as_numeric(x: object, name: str) -> NDArray[Any]:
     if hasattr(type(x), "toarray") or hasattr(type(x), "todense"):
         raise TypeError(f"{name} is sparse; make it dense first, with {name}.toarray().")
     if _is_mixed_numeric_frame(x):
-        frame: Any = x
-        return np.asarray(frame.to_numpy(dtype=np.float64, na_value=np.nan))
+        return np.asarray(x.to_numpy(dtype=np.float64, na_value=np.nan))
     if is_frame(x) and not is_pandas(x):
         _require_no_times(x, name)
 
@@ -72,6 +71,23 @@ def cell_name(where: Sequence[Any], source: Any, first_row: int = 0) -> str:
     columns = list(source.index) if is_row else column_labels(source) or []
     named = len(where) > 1 and where[1] < len(columns)
     return f"row {first_row + where[0]}" + (f", column {columns[where[1]]!r}," if named else "")
+
+
+def refuse(
+    array: NDArray[Any],
+    wrong: NDArray[np.bool_],
+    name: str,
+    expected: str,
+    source: object = None,
+    first_row: int = 0,
+    verb: str = "holds",
+) -> None:
+    """Raise a ValueError at the first value that is marked as `wrong`, if there is one."""
+    if wrong.any():
+        where = np.unravel_index(np.argmax(wrong), wrong.shape)
+        value = np.asarray(array[where], array.dtype).tolist()
+        cell = cell_name(where, source, first_row)
+        raise ValueError(f"{name}: {cell} {verb} {value!r}; expected {expected}.")
 
 
 def is_finite(array: NDArray[Any]) -> bool:
@@ -115,17 +131,15 @@ def are_indices(array: NDArray[Any], count: int) -> bool:
     return bool(unsigned.flat[unsigned.argmax()] < count)
 
 
-def require_ids(array: NDArray[Any], count: int, name: str, *, source: object = None) -> None:
-    """Raise a ValueError at the first value that is not a whole number from 0 to `count - 1`."""
-    if array.size == 0 or are_indices(array, count):
-        return
-    valid = (array >= 0) & (array < np.float64(count)) & (array == np.floor(array))
-    if not valid.all():
-        where = np.unravel_index(np.argmin(valid), valid.shape)
-        raise ValueError(
-            f"{name}: {cell_name(where, source)} holds the id {array[where]}; "
-            f"expected a whole number from 0 to {count - 1}."
-        )
+def non_indices(array: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """Mark each value that is not a whole number from 0 to `count - 1`."""
+    return np.asarray(~((array >= 0) & (array < np.float64(count)) & (array == np.floor(array))))
+
+
+def require_ids(array: NDArray[Any], count: int, name: str) -> None:
+    if array.size and not are_indices(array, count):
+        expected = f"a whole number from 0 to {count - 1}"
+        refuse(array, non_indices(array, count), name, expected, verb="holds the id")
 
 
 def is_sparse(x: object) -> bool:
@@ -167,23 +181,19 @@ def _first_uneven_row(rows: Any) -> str | None:
 
 def _from_objects(array: NDArray[Any], name: str, source: object) -> NDArray[Any]:
     """Convert an array of Python objects, without letting NumPy parse text or read None as NaN."""
-    if array.ndim == 0 and not _is_real(type(array.item())):
+    if array.ndim == 0 and not isinstance(array.item(), _REAL_TYPES):
         raise TypeError(f"{name} is a {type(array.item()).__name__}; expected an array of numbers.")
     types = set(map(type, array.flat))
     if types and types <= {list, tuple, np.ndarray}:
         return as_numeric(array.tolist(), name)  # such as a DataFrame's column of images
-    if not all(map(_is_real, types)):
-        position, value = next((i, v) for i, v in enumerate(array.flat) if not _is_real(type(v)))
+    if odd := {kind for kind in types if not issubclass(kind, _REAL_TYPES)}:
+        position, value = next((i, v) for i, v in enumerate(array.flat) if type(v) in odd)
         cell = cell_name(np.unravel_index(position, array.shape), source)
         raise TypeError(f"{name}: {cell} holds {_describe(value)}; expected a real number.")
     try:
         return array.astype(np.float64)
     except OverflowError:
         raise ValueError(f"{name} holds an integer that is too large for float32.") from None
-
-
-def _is_real(kind: type) -> bool:
-    return issubclass(kind, _REAL_TYPES)
 
 
 def _describe(value: object) -> str:
