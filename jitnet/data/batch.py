@@ -117,7 +117,7 @@ class Batch(NamedTuple):
 
     def is_flat(self) -> bool:
         """Tell whether the kernels can read the arrays as they are."""
-        return all(_is_flat(array, column.dtype) for column, array in self.items())
+        return all(is_flat_memory(array, column.dtype) for column, array in self.items())
 
     def flat(self) -> "Batch":
         return Batch(self.columns, tuple(flat(array, c.dtype) for c, array in self.items()))
@@ -148,17 +148,15 @@ def digest(*arrays: Array) -> int:
     return checksum
 
 
-def is_flat_memory(array: Array, dtype: type[np.generic]) -> bool:
+def is_flat_memory(array: Samples, dtype: type[np.generic]) -> bool:
     """Tell whether a kernel can read the array as it is."""
-    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
-
-
-def _is_flat(array: Samples, dtype: type[np.generic]) -> bool:
-    return isinstance(array, Ragged) or is_flat_memory(array, dtype)
+    return isinstance(array, Ragged) or (
+        array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    )
 
 
 def flat(array: Samples, dtype: type[np.generic]) -> Any:
-    if _is_flat(array, dtype):
+    if is_flat_memory(array, dtype):
         return array
     with np.errstate(over="ignore"):  # to an infinity, at which the program halts
         return np.array(array, dtype, order="C")

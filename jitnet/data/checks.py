@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,15 @@ from jitnet.runtime import NOTHING
 from jitnet.support import Shape, as_numeric
 from jitnet.support.arrays import is_frame
 from jitnet.support.ragged import Ragged, SequenceForm, covered
+
+
+class Given(NamedTuple):
+    """The arguments that go with x, not yet checked: for the whole net, or for one head."""
+
+    y: Any
+    sample_weight: Any = None
+    mask: Any = None
+    class_weight: Any = None
 
 
 def _with_targets(signature: Signature) -> list[str]:
@@ -94,11 +103,7 @@ def with_columns_of(signature: Signature, x: Any, y: object = None) -> Signature
 
 
 def checked_batch(
-    signature: Signature,
-    x: object,
-    y: object,
-    *factors: object,
-    source_shape: SourceShape = None,
+    signature: Signature, x: object, y: object, *factors: object, source_shape: SourceShape = None
 ) -> Batch:
     """`factors` are any `sample_weight`, `mask` and `class_weight`, in that order."""
     inputs, single = input_batch(signature, x, finite=True, source_shape=source_shape)
@@ -128,35 +133,34 @@ def _source_grid(signature: Signature, inputs: Batch) -> Shape:
 
 
 def target_batch(
-    signature: Signature,
-    rows: int,
-    sequences: Mapping[str, Ragged],
-    single: bool,
-    y: object,
-    sample_weight: object = None,
-    mask: object = None,
-    class_weight: object = None,
+    signature: Signature, rows: int, sequences: Mapping[str, Ragged], single: bool, *arguments: Any
 ) -> Batch:
-    """Check every head's targets and their factors. The first arguments say what x was like."""
-    if not (names := _with_targets(signature)):
-        for what, given in ("y", y), ("mask", mask), ("class_weight", class_weight):
-            if given is not None and not (isinstance(given, dict) and not given):
-                raise ValueError(f"{what} must be None, since no loss of this net takes a target.")
-
-    def columns_of(name: str, *given: object) -> dict[Column, Any]:
+    """Check the `arguments` of a `Given` for every head. Those before them say what x was like."""
+    columns: dict[Column, Any] = {}
+    for name, given in _by_head(signature, Given(*arguments)).items():
         head = signature.heads[name]
-        if expected := signature.target_columns.get(name):
-            kept_in, (own_y, _, own_mask, _) = label_of("net.target_columns", name), given
-            require_columns(own_y, expected, label_of("y", name), kept_in)
-            if set(column_names(own_mask) or ()) == set(expected):
-                require_columns(own_mask, expected, label_of("mask", name), kept_in)
-        if head.spec.steps:
-            form = form_of(head.spec, sequences, rows)
-            return _step_target_columns(name, head, form, single, *given)
-        return _target_columns(name, head, rows, single, *given)
+        with blaming_output(name):
+            if expected := signature.target_columns.get(name):
+                kept_in = label_of("net.target_columns", name)
+                require_columns(given.y, expected, label_of("y", name), kept_in)
+                if set(column_names(given.mask) or ()) == set(expected):
+                    require_columns(given.mask, expected, label_of("mask", name), kept_in)
+            if head.spec.steps:
+                form = form_of(head.spec, sequences, rows)
+                columns |= _step_columns(name, head, form, single, given)
+            else:
+                columns |= _sample_columns(name, head, rows, single, given)
+    return batch_of(columns)
 
+
+def _by_head(signature: Signature, given: Given) -> dict[str, Given]:
+    y, sample_weight, mask, class_weight = given
+    if not (names := _with_targets(signature)):
+        for what, value in ("y", y), ("mask", mask), ("class_weight", class_weight):
+            if value is not None and not (isinstance(value, dict) and not value):
+                raise ValueError(f"{what} must be None, since no loss of this net takes a target.")
     if not signature.names_outputs:
-        return batch_of(columns_of(OUTPUT, y, sample_weight, mask, class_weight))
+        return {OUTPUT: given}
     heads = signature.scored or signature.heads
     is_by_name = isinstance(sample_weight, Mapping | None) or (
         is_frame(sample_weight) and not heads.keys().isdisjoint(column_names(sample_weight) or ())
@@ -164,16 +168,12 @@ def target_batch(
     if not is_by_name and len(heads) > 1:
         sample_weight = dict.fromkeys(heads, sample_weight)
     arguments = (
-        by_output(signature, y, names, "y", needs_all=bool(names)),
+        by_output(signature, y, names, "y", needs_all=True),
         by_output(signature, sample_weight, heads, "sample_weight"),
         by_output(signature, mask, names, "mask"),
         by_output(signature, class_weight, names, "class_weight"),
     )
-    columns: dict[Column, Any] = {}
-    for name in heads:
-        with blaming_output(name):
-            columns |= columns_of(name, *[each.get(name) for each in arguments])
-    return batch_of(columns)
+    return {name: Given(*[each.get(name) for each in arguments]) for name in heads}
 
 
 def is_batches(given: object) -> bool:
@@ -205,74 +205,52 @@ def as_parts(batch: Any, number: int) -> tuple[Any, ...]:
 # One head's targets and their factors, by sample or by step
 
 
-def _target_columns(
-    name: str,
-    head: Head,
-    rows: int,
-    single: bool,
-    y: object,
-    sample_weight: object,
-    mask: object,
-    class_weight: object,
+def _sample_columns(
+    name: str, head: Head, rows: int, single: bool, given: Given
 ) -> dict[Column, Any]:
     """`single`: x had no batch axis."""
-    shape, columns = head.target_shape, {}
-    weights = as_factors(sample_weight, "sample_weight", rows, single, (1,))
-    if shape == (0,):
-        columns[Column("y", name, shape)] = np.empty((rows, 0), np.float32)
-    else:
-        counted, by_pixel = as_mask(mask, rows, single, shape)
-        targets = as_targets(y, rows, single, shape, head.loss, head.classes, counted)
-        columns[_column_of(targets, name, shape)] = targets.values
-        if by_pixel:
-            weights = combined(weights, counted[..., 0])
-        elif counted.size:
-            columns[Column("mask", name, shape)] = counted
-        if counted.size:
-            by_target = counted[..., :1] if by_pixel else counted.reshape(rows, *shape)
-            columns |= _kept_column(name, by_target)
-        if class_weight is not None:
-            weights = combined(weights, class_weights(class_weight, targets, counted, head))
-    if weights.size:
-        columns[Column("weights", name, shape[:-1] if weights.size > rows else ())] = weights
-    return columns
+    weights = as_factors(given.sample_weight, "sample_weight", rows, single, (1,))
+    if (shape := head.target_shape) == (0,):
+        return _columns_of(name, head, Targets(np.empty((rows, 0), np.float32), False), weights)
+    mask, by_pixel = as_mask(given.mask, rows, single, shape)
+    targets = as_targets(given.y, rows, single, shape, head.loss, head.classes, mask)
+    return _columns_of(name, head, targets, weights, mask, by_pixel, given.class_weight)
 
 
-def _step_target_columns(
-    name: str,
-    head: Head,
-    form: SequenceForm,
-    single: bool,
-    y: object,
-    sample_weight: object,
-    mask: object,
-    class_weight: object,
+def _step_columns(
+    name: str, head: Head, form: SequenceForm, single: bool, given: Given
 ) -> dict[Column, Any]:
     """For a head that gives a sequence. Its steps are checked as if each were a sample."""
     head, shape = head._replace(spec=Spec(head.spec.shape)), head.target_shape
     rows, columns, weights = len(form.lengths), dict[Column, Any](), NOTHING
-    if _is_by_step(sample_weight, single):
-        weights = _step_factors(sample_weight, "sample_weight", form, single, (1,))
-    elif sample_weight is not None:
-        by_sample = as_factors(sample_weight, "sample_weight", rows, single, (1,))
+    if _is_by_step(given.sample_weight, single):
+        weights = _step_factors(given.sample_weight, "sample_weight", form, single, (1,))
+    elif given.sample_weight is not None:
+        by_sample = as_factors(given.sample_weight, "sample_weight", rows, single, (1,))
         columns[Column("sample_weights", name, ())] = by_sample
     if shape == (0,):
         if weights.size:
             by_step = Ragged.end_to_end(flat(weights, np.float32), form.lengths)
             columns[Column("weights", name, (), is_steps=True)] = by_step
-        return _target_columns(name, head, rows, single, y, None, mask, class_weight) | columns
+        return _sample_columns(name, head, rows, single, Given(None)) | columns
 
-    steps = per_step(y, form, single, as_label_array, "y")
+    steps, class_weight = per_step(given.y, form, single, as_label_array, "y"), given.class_weight
     takes_labels = bool(head.classes) or head.loss is None or head.loss.task != "values"
     _require_step_shape(steps, "y", shape, one_serves=takes_labels)
-    counted = NOTHING if mask is None else _step_factors(mask, "mask", form, single, shape)
-    if weights.size or counted.size or isinstance(class_weight, str | Balanced):
+    mask = NOTHING if given.mask is None else _step_factors(given.mask, "mask", form, single, shape)
+    if weights.size or mask.size or isinstance(class_weight, str | Balanced):
         steps = steps.compact()  # a step that windows share may count differently in each
     if isinstance(class_weight, Balanced):
         own = steps[class_weight.rows]
         class_weight = Balanced(covered(own.spans[:, 0], own.lengths))
+    y, is_whole = steps.values, mask.shape[1:] == (1,)
+    if is_whole:
+        mask = np.broadcast_to(mask, (len(y), y.size // len(y)))
+        if y.dtype.kind == "f":  # a masked NaN gives way to a harmless target
+            y = np.where(mask.reshape(y.shape), y, np.nan)
     with naming_steps(steps, "y"):
-        found = _columns_of_steps(name, head, steps.values, weights, counted, class_weight)
+        targets = as_targets(y, len(y), False, shape, head.loss, head.classes, mask)
+        found = _columns_of(name, head, targets, weights, mask, is_whole, class_weight)
     of_steps = {}
     for column, values in found.items():
         entries = flat(values, np.float32).reshape(len(values), -1)
@@ -280,36 +258,36 @@ def _step_target_columns(
     return of_steps | columns
 
 
-def _columns_of_steps(
-    name: str, head: Head, y: Array, weights: Array, mask: Array, class_weight: object
+def _columns_of(
+    name: str,
+    head: Head,
+    targets: Targets,
+    weights: Array,
+    mask: Array = NOTHING,
+    is_whole: bool = False,
+    class_weight: object = None,
 ) -> dict[Column, Array]:
-    """Each array has a row for each step.
+    """Each array has a row for each sample, or for each step.
 
-    A mask with one value a step becomes a weight, and so is never as wide as a vocabulary.
+    A mask that `is_whole` has one value for all of a pixel or step. It becomes a weight, and so is
+    never as wide as a vocabulary.
     """
-    shape, columns = head.target_shape, _kept_column(name, mask) if mask.size else {}
-    if mask.size and mask.shape[1] > 1:
-        columns[Column("mask", name, shape)] = mask
+    shape, rows = head.target_shape, len(targets.values)
+    column = Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
+    columns = {column: targets.values}
+    if is_whole:
+        weights = combined(weights, mask[..., 0])
     elif mask.size:
-        weights, mask = combined(weights, mask), np.broadcast_to(mask, (len(y), y.size // len(y)))
-        if y.dtype.kind == "f":  # a masked NaN gives way to a harmless target
-            y = np.where(mask.reshape(y.shape), y, np.nan)
-    targets = as_targets(y, len(y), False, shape, head.loss, head.classes, mask)
+        columns[Column("mask", name, shape)] = mask
+    if mask.size:
+        by_target = mask[..., :1] if is_whole else mask.reshape(rows, *shape)
+        if not (kept := np.ascontiguousarray(by_target.any(axis=-1))).all():
+            columns[Column("kept", name, kept.shape[1:], np.uint8)] = kept.view(np.uint8)
     if class_weight is not None:
         weights = combined(weights, class_weights(class_weight, targets, mask, head))
     if weights.size:
-        columns[Column("weights", name, ())] = weights
-    return {_column_of(targets, name, shape): targets.values} | columns
-
-
-def _kept_column(name: str, mask: Array) -> dict[Column, Array]:
-    """Mark each row, or pixel, of which the mask keeps any target, unless that is all of them."""
-    kept = np.ascontiguousarray(mask.any(axis=-1)).view(np.uint8)
-    return {} if kept.all() else {Column("kept", name, kept.shape[1:], np.uint8): kept}
-
-
-def _column_of(targets: Targets, name: str, shape: Shape) -> Column:
-    return Column("labels", name, shape[:-1]) if targets.are_indices else Column("y", name, shape)
+        columns[Column("weights", name, shape[:-1] if weights.size > rows else ())] = weights
+    return columns
 
 
 def _is_by_step(sample_weight: Any, single: bool) -> bool:

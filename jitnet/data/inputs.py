@@ -9,7 +9,6 @@ import numpy as np
 from jitnet.data.batch import Array, Batch, Column, Samples, batch_of
 from jitnet.data.samples import (
     as_samples,
-    as_sequences,
     checked_sequences,
     per_step,
     real_spans,
@@ -17,8 +16,9 @@ from jitnet.data.samples import (
     require_finite_quickly,
     require_rows,
     unpadded,
+    without_pad,
 )
-from jitnet.data.signature import Signature, by_input, label_of
+from jitnet.data.signature import Signature, by_input, label_of, require_keys
 from jitnet.data.table_input import CodedRows, Table
 from jitnet.layers.values import Input, Tokens
 from jitnet.support import Shape, as_numeric
@@ -93,7 +93,9 @@ def _as_input(
     elif input_.tokens:
         samples, single = as_token_ids(x, input_, label)
     elif input_.sequence:
-        samples, single = as_sequences(x, input_, label)
+        samples, single = checked_sequences(x, input_, label)
+        if input_.pad is not None:
+            samples = without_pad(samples, input_.pad, label)
     elif input_.ids:
         samples, single = as_samples(x, shape, label)
         require_ids(samples, input_.ids, label)
@@ -157,10 +159,8 @@ def from_tokenizer(inputs: Mapping[str, Input], x: Any) -> dict[str, Any] | None
         return None
     others = [name for name in inputs if name not in names.values()]
     known = [*ATTRIBUTES, *others]
-    if unknown := [key for key in fields if key not in known and key not in ABOUT_THE_TEXT]:
-        raise ValueError(f"x has the unknown key {unknown[0]!r}; the net takes {known} there.")
-    if missing := [name for name in others if name not in fields]:
-        raise ValueError(f"x lacks {missing[0]!r}; the net takes {known} there.")
+    keys = [key for key in fields if key in known or key not in ABOUT_THE_TEXT]
+    require_keys(keys, known, others, "x")
 
     input_, types = inputs[names[IDS]], fields.get(TYPES)
     ids = as_token_ids(fields[IDS], input_, f"x[{IDS!r}]", fields.get(MASK))
@@ -221,14 +221,12 @@ def as_token_ids(given: Any, input_: Input, label: str, mask: Any = None) -> Seq
     tokens, pad = input_.tokens or Tokens(IDS), input_.pad
     if not len(rows):
         return Sequences(rows, single)
+    spans = rows.spans
     if mask is not None:
         spans = _masked_spans(mask, rows, single)
-    elif pad is None:
-        spans = rows.spans
-    elif tokens.pad_is_text:
+    elif pad is not None and tokens.pad_is_text:
         _require_no_padding(rows, pad, tokens, label)
-        spans = rows.spans
-    else:
+    elif pad is not None:
         spans, _ = real_spans(rows, rows.values != pad, label)
     if tokens.ends_before_pad:
         real = np.append(-1, np.flatnonzero(rows.values != pad))

@@ -14,7 +14,6 @@ import numpy as np
 
 from jitnet.data.batch import Array, flat, is_flat_memory
 from jitnet.engine.program import run_with_helpers
-from jitnet.graph import Spec
 from jitnet.kernels.step.batches import probe_finite
 from jitnet.layers.values import Input
 from jitnet.runtime import cut
@@ -166,14 +165,8 @@ def naming_steps(rows: Ragged, label: str) -> Iterator[None]:
         raise
 
 
-def as_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
-    """Return checked sequences for the kernels, and whether x was one with no batch axis."""
-    rows, single = checked_sequences(x, input_, label)
-    return rows if input_.pad is None else _without_pad(rows, input_.pad, label), single
-
-
 def checked_sequences(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
-    """The same, with any padding still among the steps."""
+    """Return sequences for the kernels, with any padding, and whether x was one and no batch."""
     spec = input_._spec
     rows, single = _rows_of_input(x, input_, label)
     _require_steps(rows, input_.steps, label)
@@ -197,17 +190,13 @@ def _rows_of_input(x: Any, input_: Input, label: str) -> tuple[Ragged, bool]:
             raise _wrong_shape(f"{label}: row 0", (int(rows.lengths[0]), *step), input_)
         return rows, False
     array = _array_of_vol(x, label) if isinstance(x, Vol) else as_numeric(x, label)
-    single = _is_single(array, spec)
+    single = array.ndim < 3
+    if array.ndim == 2 and spec.size == 1:  # (n, steps), unless it is a column of numbers
+        single = array.shape[1] == 1 and not spec.ids and spec.steps != 1
     batch = array[np.newaxis] if single else array
     if batch.ndim < 2 or batch.shape[2:] not in step_shapes:
         raise _wrong_shape(label, array.shape, input_)
     return _rows_of_array(batch), single
-
-
-def _is_single(array: Array, spec: Spec) -> bool:
-    if array.ndim == 2 and spec.size == 1:  # (n, steps), unless it is a column of numbers
-        return array.shape[1] == 1 and not spec.ids and spec.steps != 1
-    return array.ndim < 3
 
 
 def _wrong_shape(label: str, shape: tuple[int, ...], input_: Input) -> ValueError:
@@ -243,7 +232,7 @@ def unpadded(rows: Ragged, spans: Counts) -> Ragged:
     return Ragged(rows.values, spans, padding, rows.is_list) if padding.any() else rows
 
 
-def _without_pad(rows: Ragged, pad: int, label: str) -> Ragged:
+def without_pad(rows: Ragged, pad: int, label: str) -> Ragged:
     if (is_real := rows.values != pad).all():
         return rows
     spans, counts = real_spans(rows, is_real, label)
@@ -262,8 +251,9 @@ def per_step(given: Any, form: SequenceForm, single: bool, convert: Convert, lab
     """Return the real steps of targets or the like, which may be padded as x was, or not at all."""
     if isinstance(given, Vol):
         given = _array_of_vol(given, label)
-    elif single and axes_of(given) and not _is_batch_of_one(given, form):
-        given = [given]
+    elif single and (axes := axes_of(given)):
+        is_batch_of_one = len(given) == 1 and axes > 1 and form.lengths[0] > 1
+        given = given if is_batch_of_one else [given]
     if axes_of(given) < 2:
         convert(given, label)  # which has a better word for what is no array at all
         raise ValueError(
@@ -273,10 +263,6 @@ def per_step(given: Any, form: SequenceForm, single: bool, convert: Convert, lab
     if _is_list(given):
         return real_steps(_rows_of_list(given, convert, label), form, label)
     return real_steps(_rows_of_array(convert(given, label)), form, label)
-
-
-def _is_batch_of_one(given: Any, form: SequenceForm) -> bool:
-    return bool(len(given) == 1 and axes_of(given) > 1 and form.lengths[0] > 1)
 
 
 def real_steps(rows: Ragged, form: SequenceForm, label: str) -> Ragged:

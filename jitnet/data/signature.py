@@ -210,9 +210,7 @@ def column_names(x: object) -> Names | None:
     return _names(column_labels(_parts(x)[0]))
 
 
-def require_columns(
-    x: Any, expected: Names | None, name: str = "x", kept_in: str = "net.columns"
-) -> None:
+def require_columns(x: Any, expected: Names, name: str, kept_in: str) -> None:
     if not expected:
         return
     for part in _parts(x):

@@ -3,7 +3,7 @@
 import math
 import os
 import struct
-from io import BufferedIOBase, BufferedReader
+from io import BufferedIOBase
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,9 @@ def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
     array([5, 0, 4], dtype=uint8)
     """
     name = os.fspath(path)
-    with open(name, "rb") as file:
-        return read_open_idx(file, name)
-
-
-def read_open_idx(file: BufferedReader, name: str) -> NDArray[Any]:
     try:
-        return _read_array(unpacked(file))
+        with open(name, "rb") as file:
+            return _read_array(unpacked(file))
     except GZIP_ERRORS as error:
         raise FormatError(f"{name}: the gzip data is damaged or cut short ({error}).") from None
     except FormatError as error:

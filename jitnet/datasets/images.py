@@ -4,12 +4,11 @@ import os
 import sys
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jitnet.datasets.idx import read_open_idx
+from jitnet.datasets.idx import read_idx
 from jitnet.errors import FormatError
 
 Labelled = tuple[NDArray[np.uint8], NDArray[np.int64]]
@@ -44,7 +43,9 @@ def digits() -> tuple[Labelled, Labelled]:
     ((1438, 8, 8), (359,))
     """
     folder = resources.files("jitnet.datasets")
-    x, y = _read_pair(folder / "digits-images.idx.gz", folder / "digits-labels.idx.gz", side=8)
+    files = [resources.as_file(folder / f"digits-{part}.idx.gz") for part in ("images", "labels")]
+    with files[0] as images, files[1] as labels:  # A zipped package has no paths of its own.
+        x, y = _read_pair(images, labels, side=8)
     held_out = np.zeros(len(y), bool)
     for digit in range(_CLASSES):
         held_out[np.flatnonzero(y == digit)[2::5]] = True  # The middle of five rounds to nearest.
@@ -94,14 +95,8 @@ def _user_cache() -> Path:
     return Path.home() / usual / "jitnet"
 
 
-def _read(path: Any) -> NDArray[Any]:
-    """Read a Path, or the stand-in for one that a zipped package gives."""
-    with path.open("rb") as file:
-        return read_open_idx(file, str(path))
-
-
-def _read_pair(images_path: Any, labels_path: Any, side: int) -> Labelled:
-    images, labels = _read(images_path), _read(labels_path)
+def _read_pair(images_path: Path, labels_path: Path, side: int) -> Labelled:
+    images, labels = read_idx(images_path), read_idx(labels_path)
     if images.dtype != np.uint8 or images.shape[1:] != (side, side):
         raise FormatError(
             f"{images_path}: expected uint8 images of shape (n, {side}, {side}), "

@@ -73,19 +73,15 @@ def _checked_series(series: Any, targets: Any, steps: int) -> list[tuple[Array, 
     """Return the values and the targets of each series."""
     if not _are_several(series, steps):
         return [_checked(series, targets)]
-    if targets is not None and not (
-        isinstance(targets, Collection) and len(targets) == len(series)
-    ):
+    targets = [None] * len(series) if targets is None else targets
+    if not isinstance(targets, Collection) or len(targets) != len(series):
         raise ValueError(f"There are {len(series)} series, so targets must be a list of as many.")
     pairs: list[tuple[Array, Array]] = []
-    for number, pair in enumerate(
-        zip(series, [None] * len(series) if targets is None else targets, strict=True)
-    ):
+    for number, pair in enumerate(zip(series, targets, strict=True)):
         with blaming(f"Series {number}"):
             pairs.append(_checked(*pair))
-            if (own := [a.shape[1:] for a in pairs[-1]]) != (
-                first := [a.shape[1:] for a in pairs[0]]
-            ):
+            own, first = ([array.shape[1:] for array in pairs[at]] for at in (-1, 0))
+            if own != first:
                 raise ValueError(
                     f"its steps and targets have the shapes {own}, but the first's {first}."
                 )

@@ -109,14 +109,8 @@ class Settings:
         width = inputs._embedded.shape[0] if isinstance(inputs, Table) else inputs
         drawn = [] if self.layers is not None else self._first_weights(width, outputs, rng)
         layers = [Standardize()] * standardizes + [*self._hidden_layers(), Dense(outputs)]
-        net = Net(
-            inputs,
-            layers,
-            loss=loss,
-            seed=rng.randint(SEEDS),
-            weights=self.weights,
-            scale_targets=False,
-        )
+        seed = rng.randint(SEEDS)
+        net = Net(inputs, layers, loss=loss, seed=seed, weights=self.weights, scale_targets=False)
         for layer, params in zip(dense_layers(net), drawn, strict=False):
             layer.params.update(params)
         return net

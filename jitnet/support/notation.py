@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
 OTHER_MARK = {".": ",", ",": "."}
+TRUTH_VALUES = {"false": 0, "true": 1}
 
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 _TYPOGRAPHY |= {code + 0xFEE0: code for code in b"0123456789+-.,%$"}  # their full-width forms

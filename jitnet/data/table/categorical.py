@@ -15,13 +15,13 @@ from jitnet.data.table.kinds import GAP_WORDS
 from jitnet.data.table.sources import Cells, Factored, Place, factored, value_of
 from jitnet.support.arguments import LARGEST_FLOAT, flag
 from jitnet.support.arrays import LARGEST_EXACT_INTEGER, MOST_IDS
+from jitnet.support.notation import TRUTH_VALUES
 
 Category: TypeAlias = str | int | float
 
 UNKNOWN = 0  # the slot of the missing, the rare and the unseen
 MAX_SLOTS = MOST_IDS
 
-_TRUTH_VALUES = {"false": 0, "true": 1}
 _NUMERAL = re.compile(r"([+-]?[0-9]{1,100})(\.[0-9]*)?")
 _INTERVAL = re.compile(r"[(\[][-+.\w]+, [-+.\w]+[)\]]")
 
@@ -91,11 +91,8 @@ class CategoricalColumn:
     def _slot_of_stranger(self, category: Category) -> int:
         number = as_number(category)
         if number is None:
-            if (
-                self.had_numbers
-                and not self.had_words
-                and str(category).strip().lower() not in GAP_WORDS
-            ):
+            is_gap = str(category).strip().lower() in GAP_WORDS
+            if self.had_numbers and not (self.had_words or is_gap):
                 raise TypeError("is text, but the column held numbers or booleans in training")
             return UNKNOWN
         if isinstance(category, str):
@@ -125,7 +122,7 @@ def as_number(category: Category) -> float | None:
         return category
     text = category.strip().lower()
     if not (numeral := _NUMERAL.fullmatch(text)):
-        return _TRUTH_VALUES.get(text)
+        return TRUTH_VALUES.get(text)
     whole, fraction = numeral.groups("")
     return _shortest(float(text)) if fraction.strip(".0") else int(whole)
 

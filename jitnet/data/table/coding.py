@@ -133,9 +133,8 @@ class Coding:
         """Return an array `(n, numbers + len(slots))`, and whether `x` was a single row."""
         if isinstance(x, np.ndarray) and not x.dtype.names:
             has_index = x.shape[1:] == (len(self.columns),)
-            x = sources.by_name(
-                x, [c.name for c in self.columns] if has_index else self.names, name
-            )
+            names = [column.name for column in (self.columns if has_index else self.read)]
+            x = sources.by_name(x, names, name)
         row = sources.single_row(x, self.names, name)
         if row is not None:
             return self._encode_row(row, name), True
@@ -191,9 +190,6 @@ class Coding:
         if len({column.name for column in columns}) < len(columns) or not coding.names:
             raise ValueError("A table's description has two columns of one name, or none to read.")
         return coding
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Coding.from_description, (self.description(),)
 
 
 def _chosen_names(categorical: Any, names: tuple[str, ...]) -> set[str]:

@@ -184,9 +184,8 @@ def _number(value: Value, unit: str) -> float:
 def _duration(value: Value, _: str) -> float:
     if isinstance(value, timedelta):
         return value / timedelta(seconds=1)
-    if not (
-        isinstance(value, str) and (match := _DURATION.fullmatch(value) or CLOCK.fullmatch(value))
-    ):
+    match = isinstance(value, str) and (_DURATION.fullmatch(value) or CLOCK.fullmatch(value))
+    if not match:
         raise TypeError("is no duration; give a timedelta, or text such as 'P1DT2H30M'")
     if match.re is CLOCK:
         return clock_seconds(match)

@@ -170,9 +170,8 @@ class NumericColumn:
         gaps, numbers = np.isnan(quantities), []
         for part, mean, deviation, low, high, _, _ in self.scales:
             with np.errstate(all="ignore"):
-                standard = (PARTS[part][0](quantities).clip(low, high) - mean) / (
-                    deviation or np.inf
-                )
+                standard = PARTS[part][0](quantities).clip(low, high) - mean
+                standard /= deviation or np.inf
             standard[gaps] = 0
             if np.abs(standard).max(initial=0) > LARGEST_FLOAT:
                 place.convert(self.encode_cell, factored(cells))  # raises, with the row

@@ -100,10 +100,6 @@ def value_of(cell: Any) -> Value:
         return str.__str__(cell)  # str() would give the name of an enum's member.
     if isinstance(cell, np.bool_):
         return bool(cell)
-    return _value_of_rare_type(cell)
-
-
-def _value_of_rare_type(cell: Any) -> Value:
     if (name := type(cell).__name__) in _GAP_TYPES:
         return None
     # Times come before integers, since NumPy counts a duration as one.
@@ -252,9 +248,7 @@ def cells_of(column: Any) -> Cells:
     """Give plain numbers and times as an array. In all else, no integer is rounded."""
     if isinstance(column, Factored):
         return column
-    if hasattr(column, "factorize") and not isinstance(
-        column.dtype, np.dtype
-    ):  # pandas's own types
+    if hasattr(column, "factorize") and not isinstance(column.dtype, np.dtype):  # pandas's types
         if column.dtype.kind == "f":
             return np.asarray(column.to_numpy(np.float64, na_value=np.nan))
         codes, distinct = column.factorize()
@@ -294,11 +288,8 @@ def is_declared_categorical(column: Any) -> bool:
     """Spot pandas's category dtype and Arrow's dictionary, which may hold numbers."""
     if hasattr(column, "factorize") and not hasattr(column.dtype, "pyarrow_dtype"):
         return bool(column.dtype.name == "category")
-    return (series := _as_series(column)) is not None and _is_category(series.dtype)
-
-
-def _is_category(dtype: Any) -> bool:
-    return type(dtype).__name__ in ("Categorical", "Enum")
+    series = _as_series(column)
+    return series is not None and type(series.dtype).__name__ in ("Categorical", "Enum")
 
 
 def _require_records(records: Any, table: str) -> None:

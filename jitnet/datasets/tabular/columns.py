@@ -18,10 +18,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.datasets.tabular.layout import CsvLayout
-from jitnet.datasets.tabular.text import GAPS, TRUTH_VALUES, CsvRow, folded, is_gap, kind_of
+from jitnet.datasets.tabular.text import GAPS, CsvRow, folded, is_gap, kind_of
 from jitnet.errors import FormatError
 from jitnet.support.arrays import FLOAT32_OVERFLOW, LARGEST_EXACT_INTEGER
-from jitnet.support.notation import ISO_DATE, OTHER_MARK, moments, quantity_of, readings
+from jitnet.support.notation import (
+    ISO_DATE,
+    OTHER_MARK,
+    TRUTH_VALUES,
+    moments,
+    quantity_of,
+    readings,
+)
 
 MAX_LABEL_CHARACTERS = 256
 SEPARATOR = "\0"  # No file that has one gets this far.

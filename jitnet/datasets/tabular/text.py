@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from jitnet.datasets.gzipped import GZIP_ERRORS, unpacked
 from jitnet.errors import FormatError
-from jitnet.support.notation import looks_like_quantity, moments, readings
+from jitnet.support.notation import TRUTH_VALUES, looks_like_quantity, moments, readings
 
 MAX_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 1 << 24
 GAPS = frozenset({"", "?", "#n/a", "n/a", "na", "nan", "null"})
-TRUTH_VALUES = {"false": 0.0, "true": 1.0}
 
 _COMMENT_MARKS = ("# ", "##", "```")  # #1 and #ff0000 may be labels.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
