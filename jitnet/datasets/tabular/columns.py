@@ -57,7 +57,7 @@ class Sheet:
             self.lines.extend(lines)
             by_column = list(zip(*cells, strict=False))
             for column, pieces in self.pieces.items():
-                pieces.append(SEPARATOR.join(map(str.strip, by_column[column])))
+                pieces.append(_joined(by_column[column]))
             if len(self._suspects) < 100:
                 self._suspects += [r for r in block if r.cells[layout.columns.start][-4:] == "otal"]
             last = (last + block)[-4:]
@@ -77,8 +77,9 @@ class Sheet:
 
     def refuse_totals(self, arrays: list[Any], kept: Collection[int], verbatim: list[int]) -> None:
         """Refuse a row that is a total or a note. `arrays` are the columns read."""
-        numeric = [a[a == a] for a in arrays if a.dtype.kind in "if" and a[-1] == a[-1]]  # no NaN
-        sums = [a for a in numeric if math.isclose(a[-1], a[:-1].sum(dtype=float), rel_tol=1e-5)]
+        numeric = [a for a in arrays if a.dtype.kind in "if" and a[-1] == a[-1]]  # no NaN
+        filled = (a[a == a] for a in numeric)
+        sums = (a for a in filled if math.isclose(a[-1], a[:-1].sum(dtype=float), rel_tol=1e-5))
         adds_up = sum(np.count_nonzero(a) > 3 for a in sums) >= max(2, len(numeric) / 2)
         for line, cells in self._suspects:
             (column, cell), *rest = ((c, s) for c, s in enumerate(map(str.strip, cells)) if s)
@@ -110,6 +111,12 @@ class Sheet:
                         cause = f"{reprlib.repr(cell)} is outside columns {start + 1} to {stop}"
                         raise self.error(cause, row.line, column)
             yield row
+
+
+def _joined(cells: tuple[str, ...]) -> str:
+    """Strip the cells one by one only if there is a space among them, which takes one look."""
+    piece = SEPARATOR.join(cells)
+    return piece if piece.split(maxsplit=1) == [piece] else SEPARATOR.join(map(str.strip, cells))
 
 
 class Notation(NamedTuple):

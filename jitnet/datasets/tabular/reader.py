@@ -116,9 +116,8 @@ def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]
     if options.names is not None and len(names) != width:
         raise text.error(f"names= has {len(names)} names, but the table has {width} columns")
     if names or (mixed and not layout.header):
-        layout.names = {
-            c: names[i] if names else f"column_{i}" for i, c in enumerate(layout.columns)
-        }
+        headings = names or [f"column_{index}" for index in range(width)]
+        layout.names = dict(zip(layout.columns, headings, strict=True))
     labels, dropped, verbatim = (positions(layout, some) for some in keys)
     features = features_of(layout, labels, dropped, mixed)
     verbatim += labels if options.text_labels else []
@@ -128,6 +127,7 @@ def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]
         return not any(is_gap(row.cells[column].strip(), missing) for column in labels)
 
     sheet = Sheet(layout, features + labels, has_labels if options.skip_missing_labels else None)
+    text.close()
     numeric = [c for c in features + labels if c in layout.valued and c not in verbatim]
     mark = options.decimal or find_decimal_mark(piece for c in numeric for piece in sheet.pieces[c])
     orders = [order for order in DATE_ORDERS if options.date_order in (None, order)]
@@ -157,9 +157,8 @@ def _read(options: SimpleNamespace, mixed: bool) -> tuple[dict[str, NDArray[Any]
 def _check(options: SimpleNamespace) -> None:
     if options.header is not None and not isinstance(options.header, bool):
         raise TypeError(f"header must be True, False or None, got {options.header!r}.")
-    if (delimiter := options.delimiter) is not None and (
-        len(delimiter) != 1 or delimiter in '"\r\n'
-    ):
+    delimiter = options.delimiter
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ValueError(f"delimiter must be one character, such as ';'; got {delimiter!r}.")
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', got {options.decimal!r}.")

@@ -45,7 +45,7 @@ class CsvRow(NamedTuple):
 
 
 class CsvText:
-    """A file's rows, which can be gone through any number of times. Blank rows are left out."""
+    """A file's rows, which can be gone through again until `close`. Blank rows are left out."""
 
     def __init__(
         self, path: str, encoding: str | None, delimiter: str | None, skipped: Container[int]
@@ -55,13 +55,14 @@ class CsvText:
         self._encoding = encoding or self._find_encoding()
         self._check_text()
         self.delimiter = delimiter or self._find_delimiter()
+        self._has_runs_of_tabs = self.delimiter == "\t" and b"\t\t" in self._data
 
     def error(self, cause: str, line: int | None = None, column: int | None = None) -> FormatError:
         """Make an error that says where. `column` is from 0, and is shown from 1."""
         place = self.path if line is None else f"{self.path}, line {line}"
         if column is not None:
             place += f", column {column + 1}"
-            if self.delimiter == "\t" and b"\t\t" in self._data:
+            if self._has_runs_of_tabs:
                 cause += ". If two tabs in a row only line up the columns, pass delimiter=' '"
         return FormatError(f"{place}: {cause}.")
 
@@ -77,6 +78,10 @@ class CsvText:
         except csv.Error as error:
             cause = f"a quote is unclosed or misplaced, or a cell is too long ({error})"
             raise self.error(cause, line) from None
+
+    def close(self) -> None:
+        """Free the file's bytes. Errors can still be made."""
+        del self._data
 
     def first_rows(self) -> list[CsvRow]:
         """Return enough rows to judge the layout by, with their cells stripped."""
