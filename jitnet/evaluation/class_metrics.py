@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -72,7 +72,8 @@ class ClassificationReport(Report):
         self._score_batches: list[NDArray[Any]] = []
 
     @abstractmethod
-    def _tally(self) -> Tally: ...
+    def _tally(self) -> Tally:
+        """Count the rows by class, or raise if there are none."""
 
     def _averaged_classes(self) -> NDArray[np.bool_]:
         """Mark the classes that count in a macro average."""
@@ -103,7 +104,6 @@ class ClassificationReport(Report):
     @property
     def iou_per_class(self) -> Doubles:
         """Each class's intersection over union, or Jaccard index. 0/0 counts as 0."""
-        self._require_rows()
         hits, predicted, support = self._tally()
         return _ratio(hits, predicted + support - hits)
 
@@ -115,7 +115,6 @@ class ClassificationReport(Report):
     @property
     def per_class(self) -> PerClass:
         """Arrays of precision, recall, F1 and support. 0/0 counts as 0."""
-        self._require_rows()
         tally = self._tally()
         return PerClass(*_precision_recall_f1(*tally), tally.support)
 
@@ -127,7 +126,6 @@ class ClassificationReport(Report):
         """
         if kind not in _AVERAGES:
             raise ValueError(f"Expected an average out of {_AVERAGES}, got {kind!r}.")
-        self._require_rows()
         tally = self._tally()
         if kind == "micro":
             return Averaged(*map(float, _precision_recall_f1(*np.sum(tally, axis=1))))
@@ -222,7 +220,7 @@ class ClassificationReport(Report):
 
     # The report
 
-    def _details(self) -> list[str | PrintedTable]:
+    def _details(self) -> Iterator[str | PrintedTable]:
         tally = self._tally()
         rows: list[list[object]] = [
             [label, *(f"{value:.4f}" for value in values), support]
@@ -231,8 +229,7 @@ class ClassificationReport(Report):
         for kind in _AVERAGES:
             values = [f"{value:.4f}" for value in self.average(kind)]
             rows.append([f"{kind} average", *values, tally.support.sum()])
-        header = "class", "precision", "recall", "F1", "support"
-        parts: list[str | PrintedTable] = [PrintedTable(header, rows)]
+        yield PrintedTable(["class", "precision", "recall", "F1", "support"], rows)
 
         averaged = self._averaged_classes()
         for marked, remark in (
@@ -242,8 +239,7 @@ class ClassificationReport(Report):
         ):
             if labels := [self.classes[column] for column in np.flatnonzero(marked)]:
                 subject = "Class {} was" if len(labels) == 1 else "Classes {} were"
-                parts.append(f"{subject.format(_listed(labels))} {remark}.")
-        return parts
+                yield f"{subject.format(_listed(labels))} {remark}."
 
 
 def _precision_recall_f1(

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -76,13 +76,11 @@ class Evaluation(ClassificationReport):
     @property
     def accuracy(self) -> float:
         """The share of rows predicted rightly."""
-        self._require_rows()
         return int(self._tally().hits.sum()) / self.count
 
     @property
     def mcc(self) -> float:
         """Matthews's correlation of truth and prediction, or 0 if either never varies."""
-        self._require_rows()
         hits, predicted, support = (counts / self.count for counts in self._tally())
         if predicted.max() == 1 or support.max() == 1:
             return 0.0
@@ -103,6 +101,7 @@ class Evaluation(ClassificationReport):
         self._rows_by_rank += other._rows_by_rank
 
     def _tally(self) -> Tally:
+        self._require_rows()
         k = len(self.classes)
         truth, predicted = np.divmod(np.fromiter(self._cells, np.int64), k)
         rows = np.fromiter(self._cells.values(), np.int64)
@@ -116,12 +115,11 @@ class Evaluation(ClassificationReport):
     def _headline(self) -> str:
         return f"accuracy {self.accuracy:.4f}, macro F1 {self.f1:.4f}, MCC {self.mcc:.4f}"
 
-    def _details(self) -> list[str | PrintedTable]:
-        parts = super()._details()
+    def _details(self) -> Iterator[str | PrintedTable]:
+        yield from super()._details()
         if len(self.classes) <= _WIDEST_PRINTED_CONFUSION:
             rows = [[label, *row] for label, row in zip(self.classes, self.confusion, strict=True)]
-            parts.append(PrintedTable(["truth \\ predicted", *self.classes], rows))
-        return parts
+            yield PrintedTable(["truth \\ predicted", *self.classes], rows)
 
 
 def _rank_of_truth(truth: NDArray[Any], scores: NDArray[Any]) -> NDArray[np.intp]:
@@ -199,6 +197,7 @@ class MultiLabelEvaluation(ClassificationReport):
         return array
 
     def _tally(self) -> Tally:
+        self._require_rows()
         confusion = self._confusion
         return Tally(confusion[:, 1, 1], confusion[:, :, 1].sum(1), confusion[:, 1, :].sum(1))
 

@@ -1,6 +1,7 @@
 """Evaluation of real-valued predictions."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -127,18 +128,17 @@ class RegressionEvaluation(Report):
     def _headline(self) -> str:
         return f"MSE {self.mse:.5g}, MAE {self.mae:.5g}, RMSE {self.rmse:.5g}, R2 {self.r2:.4f}"
 
-    def _details(self) -> list[str | PrintedTable]:
-        k = len(self._origin)
-        if k == 1:
-            return []
+    def _details(self) -> Iterator[str | PrintedTable]:
+        if (k := len(self._origin)) == 1:
+            return
         printed = np.transpose(self.per_column)[:_PRINTED_COLUMNS]
         rows = [
             [column, f"{mse:.5g}", f"{mae:.5g}", f"{rmse:.5g}", f"{r2:.4f}"]
             for column, (mse, mae, rmse, r2) in enumerate(printed)
         ]
-        table = PrintedTable(["column", "MSE", "MAE", "RMSE", "R2"], rows)
-        note = f"The first {_PRINTED_COLUMNS} of {k:,} columns; per_column has them all."
-        return [table, note] if k > _PRINTED_COLUMNS else [table]
+        yield PrintedTable(["column", "MSE", "MAE", "RMSE", "R2"], rows)
+        if k > _PRINTED_COLUMNS:
+            yield f"The first {_PRINTED_COLUMNS} of {k:,} columns; per_column has them all."
 
 
 def _alike(a: tuple[int, ...], b: tuple[int, ...]) -> bool:

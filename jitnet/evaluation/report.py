@@ -1,7 +1,7 @@
 """What every evaluation shares: a count of rows, and one report shown as text or HTML."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any, NamedTuple
 
@@ -33,8 +33,8 @@ class Report(ABC):
         """The main figures, on one line."""
 
     @abstractmethod
-    def _details(self) -> list[str | PrintedTable]:
-        """The sentences and tables under the headline."""
+    def _details(self) -> Iterator[str | PrintedTable]:
+        """Yield the sentences and tables under the headline."""
 
     def _require_rows(self) -> None:
         if not self.count:

@@ -167,9 +167,8 @@ def train_together(members: Sequence[Member]) -> None:
             if time.perf_counter() - started > QUIET_SECONDS:
                 epochs = max(member.pace.epochs for member in members)
                 done = sum(epochs if each.is_finished else each.epoch for each in members)
-                progress = progress or stack.enter_context(
-                    progress_bar(None, len(members) * epochs)
-                )
+                if not progress:
+                    progress = stack.enter_context(progress_bar(None, len(members) * epochs))
                 progress.advance(done - shown, done // len(members), epochs)
                 shown = done
 

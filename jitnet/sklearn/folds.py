@@ -40,18 +40,16 @@ class Examples(NamedTuple):
         if not weights.any():
             raise ValueError("The sample weights are all zero.")
         units = [] if groups is None else [factored(cells_of(groups))]
-        kept, weights = _without_copies(
-            [*columns.values(), *y.reshape(len(y), -1).T, *units], weights
-        )
+        compared = [*columns.values(), *y.reshape(len(y), -1).T, *units]
+        kept, weights = _without_copies(compared, weights)
         if len(kept) < len(y):
             columns = {name: cells[kept] for name, cells in columns.items()}
         table = Table(columns, categorical=codes)
         x = coded_rows(table, columns, "X")
         rows = _own_order(x, y[kept])
         given = kept[rows]
-        return cls(
-            table, x, rows, y[given], weights[rows], units[0].codes[given] if units else None
-        )
+        groups = units[0].codes[given] if units else None
+        return cls(table, x, rows, y[given], weights[rows], groups)
 
     def as_rows(self) -> Rows:
         """Put the targets and weights in the order of x."""

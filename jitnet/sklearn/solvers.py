@@ -77,19 +77,16 @@ class Minibatches:
         if self.stale_epochs <= settings.n_iter_no_change:
             return False
         self.stale_epochs = 0
-        if self._schedule(settings) == "adaptive" and self._rate(settings) > SLOWEST_RATE:
+        is_adaptive = settings.solver == "sgd" and settings.learning_rate == "adaptive"
+        if is_adaptive and self._rate(settings) > SLOWEST_RATE:
             self.slowings += 1
             return False
         return True
 
     def _rate(self, settings: Settings) -> float:
-        if self._schedule(settings) == "invscaling":
+        if settings.solver == "sgd" and settings.learning_rate == "invscaling":
             return settings.learning_rate_init / math.pow(self.rows_seen + 1, settings.power_t)
         return settings.learning_rate_init / math.pow(SLOWING, self.slowings)
-
-    @staticmethod
-    def _schedule(settings: Settings) -> str:
-        return settings.learning_rate if settings.solver == "sgd" else "constant"
 
 
 class Point(NamedTuple):

@@ -84,9 +84,8 @@ class Ragged:
         lengths = self.lengths
         if self.padding is None:
             return SequenceForm(lengths, np.zeros_like(lengths), lengths, self.is_list)
-        return SequenceForm(
-            lengths, self.padding[:, 0], lengths + self.padding.sum(axis=1), self.is_list
-        )
+        totals = lengths + self.padding.sum(axis=1)
+        return SequenceForm(lengths, self.padding[:, 0], totals, self.is_list)
 
     def over(self, values: NDArray[Any]) -> "Ragged":
         """Return the same rows of other values."""
