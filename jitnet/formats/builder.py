@@ -28,19 +28,14 @@ class Builder:
         self.weights: dict[Layer, dict[str, Any]] = {}
         self.specs: dict[Value, Spec] = {}  # unlike a value's own, these know their timelines
         self.shapes: dict[Layer, dict[str, Shape]] = {}  # of the weights that each layer needs
-        self._tracer, self._numbers = LimitedTracer(stored), dict[Value, int]()
-
-    @property
-    def sample_size(self) -> int:
-        """How many numbers all the values so far have for one sample."""
-        return self._tracer.sample_size
+        self.tracer, self._numbers = LimitedTracer(stored), dict[Value, int]()
 
     def input(self, name: str, input_: Input) -> Value:
-        return self._known(input_, self._tracer.input(name, input_._spec))
+        return self._known(input_, self.tracer.input(name, input_._spec))
 
     def add(self, layer: Layer, *xs: Value, weights: dict[str, Any] | None = None) -> Value:
         """Call a layer. Its `weights` may also be put into `self.weights[layer]` afterwards."""
-        tracer, first = self._tracer, len(self._tracer.uses)
+        tracer, first = self.tracer, len(self.tracer.uses)
         number = tracer.call(layer, *(self._numbers[x] for x in xs))
         self.weights.setdefault(layer, weights or {})
         self.shapes[layer] = {
@@ -51,7 +46,7 @@ class Builder:
         return self._known(Value(tracer.spec(number), layer, xs), number)
 
     def _known(self, value: Value, number: int) -> Value:
-        self._numbers[value], self.specs[value] = number, self._tracer.spec(number)
+        self._numbers[value], self.specs[value] = number, self.tracer.spec(number)
         return value
 
     def blueprint(self, inputs: Any, outputs: Any, **settings: Any) -> Blueprint:

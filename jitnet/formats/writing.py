@@ -1,4 +1,4 @@
-"""What writers share: files that are whole or not there, and what `predict` adds to the layers."""
+"""What writers share: files that are whole or not there, and a net's layers and labels."""
 
 import errno
 import os
@@ -106,10 +106,6 @@ def _remove_drafts(scratch: str) -> None:
         shutil.rmtree(scratch)
 
 
-def predicting_graph(net: Net) -> Graph:
-    return net._inference.graph
-
-
 def entries_for(
     graph: Graph, table: Mapping[type, Callable[..., None]], form: str
 ) -> dict[int, tuple[Node, Callable[..., None]]]:
@@ -130,8 +126,3 @@ def plain_classes(net: Net) -> Any:
     """Return the net's classes if JSON can hold them as they are."""
     labels = [label for head in net._signature.heads.values() for label in head.classes or ()]
     return net.classes if all(type(label) in (str, int, float, bool) for label in labels) else None
-
-
-def padding_value(net: Net, output: str) -> float:
-    """Return what `predict` gives at the padding of this output."""
-    return net._filler(output)

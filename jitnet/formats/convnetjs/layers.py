@@ -26,26 +26,28 @@ TINY_K = 1e-30  # stands in for an LRN's k of 0, with which ConvNetJS gives NaN 
 class Row:
     """Layers in a row, each called on the one before it. The file has `stored` weights at most."""
 
-    def __init__(self, input_shape: Shape, stored: int) -> None:
+    def __init__(self, sy: int, sx: int, depth: int, stored: int) -> None:
+        shape = arguments.shape(depth if (sy, sx) == (1, 1) else (sy, sx, depth), "its size")
         self.builder = Builder(stored)
-        self.first = self.last = self.builder.input(INPUT, Input(input_shape))
+        self.first = self.last = self.builder.input(INPUT, Input(shape))
 
     @property
     def shape(self) -> Shape:
         return self.last.shape
 
-    def add(self, layer: Layer) -> Arrays:
-        """Add a layer, and return the dict in which to put its weights."""
+    def add(self, layer: Layer) -> None:
         self.last = self.builder.add(layer, self.last)
+
+    def add_weighted(self, layer: Conv | Dense, spec: Record) -> Arrays:
+        """Add a layer with its penalty, and return the dict in which to put its weights."""
+        multiplier = field(spec, "l2_decay_mul", float, 1.0)
+        layer.penalty_multiplier = arguments.real(multiplier, "l2_decay_mul", least=0)
+        self.add(layer)
         return self.builder.weights[layer]
 
     def reshape(self, shape: Shape) -> None:
         if shape != self.shape:
             self.add(Reshape(shape))
-
-
-def input_shape(sy: int, sx: int, depth: int) -> Shape:
-    return arguments.shape(depth if (sy, sx) == (1, 1) else (sy, sx, depth), "its size")
 
 
 def window(kind: str, spec: Record) -> tuple[tuple[int, int], int, int]:
@@ -54,16 +56,6 @@ def window(kind: str, spec: Record) -> tuple[tuple[int, int], int, int]:
     size = arguments.pair((field(spec, "sy", int, sx), sx), "sx and sy")
     stride = arguments.whole(field(spec, "stride", int, DEFAULT_STRIDES[kind]), "stride")
     return size, stride, arguments.whole(field(spec, "pad", int, 0), "pad", least=0)
-
-
-def make_image(row: Row) -> None:
-    """To ConvNetJS a flat signal is an image of one pixel."""
-    row.reshape(as_image(row.shape))
-
-
-def set_penalty(layer: Conv | Dense, spec: Record) -> None:
-    multiplier = field(spec, "l2_decay_mul", float, 1.0)
-    layer.penalty_multiplier = arguments.real(multiplier, "l2_decay_mul", least=0)
 
 
 def add_plain(row: Row, kind: str, spec: Record, is_last: bool) -> None:
@@ -115,7 +107,7 @@ def from_defs(defs: Iterable[Mapping[str, Any]], *, seed: int | None = None) -> 
     with blaming("definition 0"):
         if not given or given[0].get("type") != "input":
             raise ValueError('the first definition must have the type "input".')
-        row = Row(_input_shape(given[0]), sys.maxsize)
+        row = _empty_row(given[0])
     for number, definition in enumerate(given):
         with blaming(f"definition {number} ({definition.get('type')})"):
             specs = list(_expanded(definition))
@@ -138,16 +130,13 @@ def _as_records(defs: Any) -> list[Record]:
     ]
 
 
-def _input_shape(definition: Record) -> Shape:
+def _empty_row(definition: Record) -> Row:
     def side(names: list[str], default: Any = REQUIRED) -> Any:
         name = next((name for name in reversed(names) if name in definition), names[0])
         return field(definition, name, int, default)
 
-    return input_shape(
-        side(["out_sy", "sy", "height"], 1),
-        side(["out_sx", "sx", "width"], 1),
-        side(["out_depth", "depth"]),
-    )
+    sy, sx = side(["out_sy", "sy", "height"], 1), side(["out_sx", "sx", "width"], 1)
+    return Row(sy, sx, side(["out_depth", "depth"]), sys.maxsize)
 
 
 def _expanded(definition: Record) -> Iterator[Record]:
@@ -174,7 +163,7 @@ def _add(row: Row, spec: Record, is_last: bool) -> None:
         _add_weighted(row, Dense(field(spec, count, int), init="lecun"), spec)
     elif kind in ("conv", "pool"):
         size, stride, pad = window(kind, spec)
-        make_image(row)
+        row.reshape(as_image(row.shape))  # to ConvNetJS a flat signal is an image of one pixel
         if kind == "pool":
             row.add(MaxPool(size, stride=stride, pad=pad))
         else:
@@ -188,6 +177,5 @@ def _add(row: Row, spec: Record, is_last: bool) -> None:
 
 def _add_weighted(row: Row, layer: Conv | Dense, spec: Record) -> None:
     bias = field(spec, "bias_pref", float, RELU_BIAS if spec.get("activation") == "relu" else 0.0)
-    set_penalty(layer, spec)
-    weights = row.add(layer)
+    weights = row.add_weighted(layer, spec)
     weights["b"] = np.full(row.shape[-1], arguments.real(bias, "bias_pref"))

@@ -90,8 +90,8 @@ class Reader:
             if not specs or field(specs[0], "layer_type", str) != "input":
                 raise ValueError('the first layer must be of the type "input".')
             sy, sx = (field(specs[0], name, int, 1) for name in OUTPUT_SIDES[:2])
-            shape = layers.input_shape(sy, sx, field(specs[0], "out_depth", int))
-            self._row = layers.Row(shape, self._most_weights)
+            depth = field(specs[0], "out_depth", int)
+            row = self._row = layers.Row(sy, sx, depth, self._most_weights)
         self._centred = _has_centred_windows(specs)
         if self._centred:
             self._notes.append(
@@ -103,11 +103,10 @@ class Reader:
                 kind = field(spec, "layer_type", str)
             with blaming(f"layer {number} ({kind:.40})"):
                 self._add(kind, spec, is_last=number == len(specs) - 1)
-        self._cells += self._row.builder.sample_size
+        self._cells += row.builder.tracer.sample_size
         limits.require_at_most(self._cells, limits.MOST_CELLS, "cells for each sample")
-        loss = layers.loss_of(specs[-1]["layer_type"], self._row.shape)
+        loss = layers.loss_of(specs[-1]["layer_type"], row.shape)
         classes = field(field(record, "jitnet", dict, {}), "classes", list, None)
-        row = self._row
         return row.builder.blueprint(row.first, row.last, loss=loss, classes=classes, seed=0)
 
     def note_nulls(self) -> None:
@@ -144,7 +143,7 @@ class Reader:
 
     def _add_sliding(self, kind: str, spec: Record) -> None:
         row = self._row
-        layers.make_image(row)
+        row.reshape(as_image(row.shape))
         size, stride, pad = layers.window(kind, spec)
         margins, outputs = [], []
         for name, side, reach in zip(OUTPUT_SIDES, row.shape, size, strict=False):
@@ -168,8 +167,7 @@ class Reader:
             row.add(Crop(((0, below), (0, beside))))
 
     def _add_weighted(self, layer: Conv | Dense, spec: Record, filter_shape: Shape) -> None:
-        layers.set_penalty(layer, spec)
-        weights, filters = self._row.add(layer), []
+        weights, filters = self._row.add_weighted(layer, spec), []
         for number, vol in enumerate(spec["filters"]):
             with blaming(f"filter {number}"):
                 filters.append(self._values(vol, filter_shape))

@@ -21,7 +21,7 @@ from jitnet.formats import limits
 from jitnet.formats.convnetjs.layers import ACTIVATIONS
 from jitnet.formats.convnetjs.reader import OUTPUT_SIDES, is_known_output
 from jitnet.formats.reading import Record, as_weights
-from jitnet.formats.writing import entries_for, mean_and_std, plain_classes, predicting_graph
+from jitnet.formats.writing import entries_for, mean_and_std, plain_classes
 from jitnet.graph import as_image
 from jitnet.layers import Layer
 from jitnet.layers.preprocessing import TargetScale
@@ -44,8 +44,7 @@ def write(net: Net) -> bytes:
     if not net._wiring.is_row or net.inputs.ids:
         raise ValueError("ConvNetJS has only layers in a row, on one input of numbers.")
     net = without_adapters(net)
-    row = Writer(net)
-    graph = predicting_graph(net)
+    row, graph = Writer(net), net._inference.graph
     # No entry has two inputs, so a graph whose nodes all have one is a row.
     for node, write_layer in entries_for(graph, LAYERS, "ConvNetJS").values():
         row.input_shape, row.output_shape = graph.specs_into(node)[0].shape, node.spec.shape
@@ -238,7 +237,7 @@ def _add_conv(
     require_few(int(tall) * int(wide) * weights[0, 0].size - weights.size)
     fields = {"stride": _one_stride(row, stride), "pad": pad} | _penalties(layer)
     filters = np.pad(weights, [*borders, (0, 0), (0, 0)])
-    _add_spatial(row, Entry("conv", as_image(row.output_shape), fields, filters, bias))
+    _add_spatial(row, "conv", fields, filters, bias)
 
 
 def _weights_and_bias(layer: layers.Dense | layers.Conv) -> tuple[Doubles, Doubles]:
@@ -260,20 +259,18 @@ def _max_pool(row: Writer, layer: layers.MaxPool) -> None:
     if pad != left or not all(is_known_output(*sizes, stride, pad) for sizes in sides):
         raise ValueError(f"ConvNetJS pads all sides alike, and this pad is {margins}.")
     fields = {"sy": layer.size[0], "sx": layer.size[1], "stride": stride, "pad": pad}
-    depth = {"in_depth": row.input_shape[2]}
-    _add_spatial(row, Entry("pool", as_image(row.output_shape), fields | depth))
+    _add_spatial(row, "pool", fields | {"in_depth": row.input_shape[2]})
 
 
 def _maxout(row: Writer, layer: layers.Maxout) -> None:
-    entry = Entry("maxout", as_image(row.output_shape), {"group_size": layer.group})
-    _add_spatial(row, entry)
+    _add_spatial(row, "maxout", {"group_size": layer.group})
 
 
 def _lrn(row: Writer, layer: layers.LRN) -> None:
     if layer.size % 2 == 0:
         raise ValueError(f"ConvNetJS cannot express an even size, {layer.size}.")
     fields = {"n": layer.size, "k": layer.k, "alpha": layer.alpha, "beta": layer.beta}
-    _add_spatial(row, Entry("lrn", as_image(row.output_shape), fields))
+    _add_spatial(row, "lrn", fields)
 
 
 def _activation(row: Writer, layer: layers.Activation) -> None:
@@ -293,12 +290,12 @@ def _add_flat(row: Writer, kind: str) -> None:
     row.add(Entry(kind, (1, 1, cells), {"num_inputs": cells}))
 
 
-def _add_spatial(row: Writer, entry: Entry) -> None:
+def _add_spatial(row: Writer, kind: str, fields: Record, *arrays: Doubles) -> None:
     if not row.is_by_channel():
         row.settle()
     if row.shape != as_image(row.input_shape):
         raise ValueError(f"ConvNetJS cannot express the Reshape to {row.input_shape} before it.")
-    row.add(entry)
+    row.add(Entry(kind, as_image(row.output_shape), fields, *arrays))
 
 
 def _one_stride(row: Writer, stride: tuple[int, int]) -> int:

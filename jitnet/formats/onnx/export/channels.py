@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,50 +19,34 @@ from jitnet.layers.sequence.attention import HeadNorm, Projection
 # ruff: noqa: SIM905
 # The operators that are an activation of the same name in lower case.
 PLAIN = "Abs Erf Exp HardSwish Log Relu Sigmoid Softplus Softsign Sqrt Tanh".split()
-PLAIN_ACTIVATIONS = {operator.lower(): operator for operator in (*PLAIN, "Identity", "Selu")}
+X = "the activation's input"
+QUADRATIC = ["Mul", X], ["Mul", 2 * GELU_SCALE * GELU_CUBIC], ["Add", 2 * GELU_SCALE]
+# Each step is an operator, and its inputs after the result so far.
+FORMULAS: dict[str, list[Any]] = {
+    **{operator.lower(): [[operator]] for operator in (*PLAIN, "Identity", "Selu")},
+    "relu6": [["Clip", 0, 6]],
+    "hardtanh": [["Clip", -1, 1]],
+    "cube": [["Mul", X], ["Mul", X]],
+    "silu": [["Sigmoid"], ["Mul", X]],
+    "mish": [["Softplus"], ["Tanh"], ["Mul", X]],
+    "gelu": [["Div", math.sqrt(2)], ["Erf"], ["Add", 1], ["Mul", 0.5], ["Mul", X]],
+    "gelu_tanh": [*QUADRATIC, ["Mul", X], ["Sigmoid"], ["Mul", X]],
+}
 
 
 def _activation(writer: OnnxWriter, layer: layers.Activation) -> None:
-    name = layer.name
-    if name in ("leaky_relu", "elu"):
+    name, x = layer.name, writer.x
+    if name in FORMULAS:
+        for operator, *others in FORMULAS[name]:
+            writer.apply(operator, *(x if each is X else writer.constant(each) for each in others))
+    elif name in ("leaky_relu", "elu"):
         alpha = ACTIVATIONS[name].alpha if layer.alpha is None else layer.alpha
         writer.apply("Elu" if name == "elu" else "LeakyRelu", alpha=alpha)
-    elif name in PLAIN_ACTIVATIONS:
-        writer.apply(PLAIN_ACTIVATIONS[name])
-    elif name in ("relu6", "hardtanh"):
-        writer.apply("Clip", *map(writer.constant, (0, 6) if name == "relu6" else (-1, 1)))
     elif name == "hardsigmoid":
         writer.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
     elif name in ("softmax", "log_softmax"):
         writer.channels_last()
         writer.apply("Softmax" if name == "softmax" else "LogSoftmax", axis=-1)
-    else:
-        x = writer.x
-        _gate(writer, name)
-        writer.apply("Mul", x)
-
-
-def _gate(writer: OnnxWriter, name: str) -> None:
-    """Compute g(x), for an activation of the form x * g(x)."""
-    if name == "gelu":
-        writer.apply("Div", writer.constant(math.sqrt(2)))
-        writer.apply("Erf")
-        writer.apply("Add", writer.constant(1))
-        writer.apply("Mul", writer.constant(0.5))
-    elif name == "gelu_tanh":
-        x = writer.x
-        writer.apply("Mul", x)
-        writer.apply("Mul", writer.constant(2 * GELU_SCALE * GELU_CUBIC))
-        writer.apply("Add", writer.constant(2 * GELU_SCALE))
-        writer.apply("Mul", x)
-        writer.apply("Sigmoid")
-    elif name == "silu":
-        writer.apply("Sigmoid")
-    elif name == "mish":
-        writer.apply("Softplus")
-        writer.apply("Tanh")
-    elif name == "cube":
-        writer.apply("Mul", writer.x)
     else:
         raise ValueError(f"ONNX cannot express {name}.")
 
@@ -165,9 +150,8 @@ def _gather(writer: OnnxWriter, layer: layers.Gather) -> None:
 
 
 def _batch_norm(writer: OnnxWriter, layer: layers.BatchNorm) -> None:
-    writer.channels_first()
     arrays = layer.params["gamma"], layer.params["beta"], layer.state["mean"], layer.state["var"]
-    with writer.steps_last():
+    with writer.channels_second():
         writer.apply("BatchNormalization", *writer.weights(layer, *arrays), epsilon=layer.eps)
 
 

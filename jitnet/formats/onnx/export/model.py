@@ -7,9 +7,9 @@ import numpy as np
 
 from jitnet.data.table_input import Table
 from jitnet.formats import limits
-from jitnet.formats.onnx.export import channels, images, sequences
+from jitnet.formats.onnx.export import channels, sequences, windows
 from jitnet.formats.onnx.export.writer import Entries, OnnxWriter, Written
-from jitnet.formats.writing import entries_for, padding_value, plain_classes, predicting_graph
+from jitnet.formats.writing import entries_for, plain_classes
 from jitnet.graph import INPUT, OUTPUT
 from jitnet.net import Net
 from jitnet.net.adapters import without_adapters
@@ -18,13 +18,13 @@ from jitnet.version import VERSION
 
 OPSET, IR_VERSION = 17, 8
 MOST_WEIGHTS = 500_000_000  # a protobuf message ends at 2 GiB
-LAYERS: Entries = channels.LAYERS | images.LAYERS | sequences.LAYERS
+LAYERS: Entries = channels.LAYERS | windows.LAYERS | sequences.LAYERS
 
 
 def write(net: Net) -> bytes:
     onnx, net = extras.require("onnx", "onnx"), without_adapters(net)
     limits.require_at_most(net.params.size, MOST_WEIGHTS, "parameters")
-    writer, graph, values, inputs = OnnxWriter(onnx), predicting_graph(net), {}, []
+    writer, graph, values, inputs = OnnxWriter(onnx), net._inference.graph, {}, []
     starts = net.inputs if isinstance(net.inputs, dict) else {INPUT: net.inputs}
     for name, number in graph.inputs.items():
         if isinstance(given := starts[name], Table):
@@ -42,7 +42,7 @@ def write(net: Net) -> bytes:
     for name in map(str, graph.outputs):
         writer.value, spec = values[graph.outputs[name]], graph.nodes[graph.outputs[name]].spec
         writer.channels_last()
-        filling = padding_value(net, name)
+        filling = net._filler(name)  # what `predict` gives at the padding
         while name in [each.name for each in inputs + outputs]:  # ONNX has one set of names
             name += "_out"
         if spec.ids:  # an input that is also an output, which `predict` gives as numbers

@@ -1,4 +1,4 @@
-"""Layers that look along a sequence: windows, pools, recurrent layers and attention."""
+"""Layers that look along a sequence: pads, crops, pools, recurrent layers and attention."""
 
 import math
 from typing import Any
@@ -7,102 +7,14 @@ import numpy as np
 
 from jitnet import layers
 from jitnet.formats.onnx.export.writer import Entries, OnnxWriter, Written
-from jitnet.graph import VARYING
 from jitnet.kernels.activations import ACTIVATIONS
-from jitnet.kernels.sequence.steps import Slide, padding_before
 from jitnet.layers.sequence.attention import Mixing
 from jitnet.layers.sequence.positions import BUCKETS, Rotation, speeds_of
 from jitnet.layers.sequence.recurrent import Recurrent
-from jitnet.layers.sequence.steps import slide_of
 from jitnet.runtime import Doubles, Floats
 from jitnet.support.arguments import LARGEST_FLOAT
 
 FURTHEST = 2**63 - 1  # a Slice to here, or to its negative, runs to the end
-
-
-def _conv(writer: OnnxWriter, layer: layers.Conv1D) -> None:
-    weights, *bias = layer.params.values()
-    padding = _padding(writer, slide_of(layer.size, layer.stride, layer.dilation, layer.pad))
-    with writer.steps_last():
-        writer.apply(
-            "Conv",
-            *writer.weights(layer, weights.T, *bias),
-            kernel_shape=[layer.size],
-            strides=[layer.stride],
-            dilations=[layer.dilation],
-            group=layer.groups,
-            **padding,
-        )
-
-
-def reach_of(slide: Slide) -> int:
-    return (slide.size - 1) * slide.dilation + 1
-
-
-def _padding(writer: OnnxWriter, slide: Slide) -> dict[str, Any]:
-    """Have zeros beyond the real steps, and return the attributes that say how many."""
-    spec = writer.input_spec
-    if slide.before >= 0:
-        writer.x = writer.steps.masked(writer.x, spec)
-        return {"pads": [slide.before, slide.after]}
-    if spec.steps != VARYING:
-        return {"pads": _same_pads(writer, slide)}
-    # ONNX Runtime refuses auto_pad with a dilation, and crops where a stride skips steps.
-    if not writer.steps.is_padded(spec) and slide.dilation == 1 and slide.size >= slide.stride:
-        return {"auto_pad": "SAME_UPPER"}
-    _pad_by_length(writer, slide.stride, reach_of(slide))
-    return {"pads": [0, 0]}
-
-
-def _same_pads(writer: OnnxWriter, slide: Slide) -> list[int]:
-    """Return what "same" comes to on a fixed length."""
-    steps = writer.input_spec.steps
-    before = padding_before(slide, steps)
-    covered = (writer.output_spec.steps - 1) * slide.stride + reach_of(slide)
-    return [before, max(covered - steps - before, 0)]
-
-
-def _pad_by_length(writer: OnnxWriter, stride: int, reach: int) -> None:
-    """With a stride, the zeros that "same" puts before a sequence depend on its own length."""
-    node, steps, spec = writer.node, writer.steps, writer.input_spec
-
-    def covered(windows: str) -> str:
-        return node("Add", node("Mul", windows, stride), reach - stride)
-
-    zeros = node("Sub", covered(steps.lengths(writer.output_spec)), steps.lengths(spec))
-    before = node("Div", node("Max", zeros, 0), 2)
-    writer.x = steps.shifted(writer.x, spec, before, covered(steps.total(writer.output_spec)))
-
-
-def _pool(writer: OnnxWriter, layer: layers.MaxPool1D | layers.AvgPool1D) -> None:
-    operator = "MaxPool" if isinstance(layer, layers.MaxPool1D) else "AveragePool"
-    slide = slide_of(layer.size, layer.stride or layer.size, 1, layer.pad)
-    padding = _pool_padding(writer, slide, operator)
-    with writer.steps_last():
-        writer.apply(operator, kernel_shape=[slide.size], strides=[slide.stride], **padding)
-
-
-def _pool_padding(writer: OnnxWriter, slide: Slide, operator: str) -> dict[str, Any]:
-    """Return the attributes of a pool's own pad, and keep it from reading beyond the real steps."""
-    spec, is_same = writer.input_spec, slide.before < 0
-    if slide.size == 1 or slide.before == slide.after == 0:
-        return {}  # a window that touches padding gives a padded step, so nothing needs a mask
-    if writer.steps.is_padded(spec) and (is_same or operator != "MaxPool"):
-        raise ValueError(
-            "ONNX cannot express this pool's pad on an input with a pad id. It can for a MaxPool1D "
-            'whose pad is a number or a pair, or "same" at a stride of 1.'
-        )
-    if not is_same:
-        writer.x = writer.steps.masked(writer.x, spec, -np.inf)
-        return {"pads": [slide.before, slide.after]}
-    if spec.steps != VARYING:
-        return {"pads": _same_pads(writer, slide)}
-    if slide.stride > slide.size:  # ONNX Runtime would crop
-        raise ValueError(
-            'ONNX cannot express pad="same" with a stride above the size, unless the length is '
-            "fixed; give pad as numbers."
-        )
-    return {"auto_pad": "SAME_UPPER"}
 
 
 def _sequence_pool(writer: OnnxWriter, layer: layers.SequencePool) -> None:
@@ -310,9 +222,6 @@ LAYERS: Entries = {
     layers.Pad1D: _pad,
     layers.Crop1D: _crop,
     layers.Reverse: _reverse,
-    layers.Conv1D: _conv,
-    layers.MaxPool1D: _pool,
-    layers.AvgPool1D: _pool,
     layers.SequencePool: _sequence_pool,
     Mixing: _mixing,
     layers.Positions: _positions,

@@ -111,10 +111,6 @@ class Steps:
         nodes = self._nodes
         return nodes.node("Where", nodes.unsqueezed(mask, -1), x, nodes.constant(filling))
 
-    def taken(self, x: str, places: str) -> str:
-        """Return each sample's steps at its own row of `places`."""
-        return self._nodes.node("GatherND", x, self._nodes.unsqueezed(places, -1), batch_dims=1)
-
     def shifted(self, x: str, spec: Spec, zeros: str, total: str, filling: float = 0) -> str:
         """Return `total` steps: for each sample so many `zeros`, its real steps, and more zeros."""
         node = self._nodes.node
@@ -122,7 +118,10 @@ class Steps:
         started, unfinished = node("Greater", places, -1), node("Less", places, self.lengths(spec))
         is_real = node("And", started, unfinished)
         places = node("Where", is_real, places, 0)
-        x = self.taken(x, places) if self.is_padded(spec) else node("Gather", x, places, axis=1)
+        if self.is_padded(spec):  # each sample has its own row of places
+            x = node("GatherND", x, self._nodes.unsqueezed(places, -1), batch_dims=1)
+        else:
+            x = node("Gather", x, places, axis=1)
         return self._where(is_real, x, filling)
 
     def as_long_as(self, like: str, wanted: Spec, x: str, spec: Spec) -> str:
@@ -260,8 +259,9 @@ class OnnxWriter(Nodes):
             self.transposed = False
 
     @contextmanager
-    def steps_last(self) -> Iterator[None]:
-        """Within this, a sequence is (batch, features, steps). Other values stay as they are."""
+    def channels_second(self) -> Iterator[None]:
+        """Within this, the channels come right after the batch. An image then stays so."""
+        self.channels_first()
         if self.input_spec.steps:
             self.apply("Transpose", perm=[0, 2, 1])
         yield

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.export.sequences import reach_of
+from jitnet.formats.onnx.export.windows import reach_of
 from jitnet.formats.onnx.reader.arranging import as_sequence, each_number
 from jitnet.formats.onnx.reader.inputs import Unmoved
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, scalar
@@ -47,9 +47,8 @@ def _counts(places: Tracked, total: int) -> bool:
     return places.source is constants.PLACES and places.shape == (total,)
 
 
-IS_NO_PAD = "Cast", ("Not", ("Equal", "ids", "pad"))
-
-
+IS_PAD = "Equal", "ids", "pad"
+IS_NO_PAD = "Cast", ("Not", IS_PAD)
 FIRST_REAL, LAST_REAL = (
     ("ArgMax", IS_NO_PAD, {"axis": 1, "keepdims": 1, "select_last_index": last}) for last in (0, 1)
 )
@@ -60,10 +59,9 @@ def _lengths(ids: Tracked, pad: Tracked) -> Tracked | None:
     return _for_each_sample(ids, steps_of(ids).real) if _is_padded_by(ids, pad) else None
 
 
-@idiom(("ArgMax:first", IS_NO_PAD, {"axis": 1, "keepdims": 1}))
-def _offsets(first: OnnxNode, ids: Tracked, pad: Tracked) -> Tracked | None:
-    fits = _is_padded_by(ids, pad) and not first.attribute("select_last_index")
-    return _for_each_sample(ids, steps_of(ids).offset) if fits else None
+@idiom(FIRST_REAL)
+def _offsets(ids: Tracked, pad: Tracked) -> Tracked | None:
+    return _for_each_sample(ids, steps_of(ids).offset) if _is_padded_by(ids, pad) else None
 
 
 @idiom(("GatherElements", "ids", ("Mod", ("Add", "places", "offsets"), "total"), {"axis": 1}))
@@ -73,9 +71,6 @@ def _padded_last(ids: Tracked, places: Tracked, offsets: Tracked, total: Tracked
     rolls_by_offset = (scalar(offsets), scalar(total)) == (free.offset, free.size)
     fits = rolls_by_offset and _counts(places, free.size)
     return replace(ids, source=ids.source.ids) if fits else None
-
-
-IS_PAD = "Equal", "ids", "pad"
 
 
 @idiom(("Where", IS_PAD, "own", ("Sub", "places", ("CumSum", ("Cast", IS_PAD), 1))))

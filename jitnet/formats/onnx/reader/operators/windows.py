@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jitnet import layers
-from jitnet.formats.onnx.export.sequences import reach_of
-from jitnet.formats.onnx.reader.arranging import arranged, as_sequence
+from jitnet.formats.onnx.export.windows import reach_of
+from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.node import OnnxNode, idiom, operator
 from jitnet.formats.onnx.reader.operators.arithmetic import reduced
 from jitnet.formats.onnx.reader.operators.layout import padded, require_filling
@@ -18,6 +18,10 @@ from jitnet.formats.onnx.reader.tracked import ZERO, Array, Tracked, is_free, re
 from jitnet.kernels.sequence.steps import Slide
 
 AUTO_PADS = "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"
+POOLS: dict[str, tuple[type, type]] = {
+    "MaxPool": (layers.MaxPool1D, layers.MaxPool),
+    "AveragePool": (layers.AvgPool1D, layers.AvgPool),
+}
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:
@@ -56,38 +60,38 @@ def _slides(node: OnnxNode, sizes: Sequence[int]) -> list[Slide]:
     return slides
 
 
-def _pad_of(slide: Slide) -> Any:
-    return "same" if slide.before < 0 else (slide.before, slide.after)
+def _geometry(x: Tracked, slides: list[Slide]) -> dict[str, Any]:
+    """Return a layer's size, stride and pad: one of each along a sequence, or pairs on an image."""
+    sizes, strides, *_ = zip(*slides, strict=True)
+    pads = tuple("same" if slide.before < 0 else (slide.before, slide.after) for slide in slides)
+    if len(slides) == 1:
+        return {"size": sizes[0], "stride": strides[0], "pad": pads[0]}
+    x.require_fixed(2, 3)
+    return {"size": sizes, "stride": strides, "pad": pads}
 
 
-def _require_one_image(x: Tracked) -> None:
-    """Samples must lie along the first axis, and nothing else may."""
+def _by_windows(x: Tracked, layer: Any, **weights: Array) -> Tracked:
+    """x is (batch, channels, height, width) or (batch, channels, steps)."""
+    # Samples must lie along the first axis, and nothing else may.
     x.require_fixed(*(free.axis for free in x.free_axes if free.is_batch and free.axis))
     x.require_fixed(1)
     if x.array.shape[0] > 1 or (x.steps and x.steps.axis == 0):
         raise ValueError(
             "it takes several images or sequences from each sample, and no layer does."
         )
-
-
-def over_image(x: Tracked, layer: layers.Layer, **weights: Array) -> Tracked:
-    """x is (batch, channels, height, width)."""
-    _require_one_image(x)
-    x.require_fixed(2, 3)
-    x = replace(x, channels=1).transposed([0, 2, 3, 1])
-    source = arranged(x.computed, x.array[0]).then(layer, **weights)
-    return x.holding(source, (1, *source.shape)).transposed([0, 3, 1, 2])
-
-
-def along_steps(x: Tracked, slide: Slide, layer: layers.Layer, **weights: Array) -> Tracked:
-    """x is (batch, channels, steps)."""
-    _require_one_image(x)
-    if not x.is_along_steps(2):
-        x.require_fixed(2)
-    x = replace(x, channels=1).transposed([0, 2, 1])
+    if x.rank == 4 or not x.is_along_steps(2):
+        x.require_fixed(*range(2, x.rank))
+    order = [0, *range(2, x.rank), 1]
+    x = replace(x, channels=1).transposed(order)
     source = as_sequence(x, x.array[0]).then(layer, **weights)
-    y = x.holding(source, (1, source.size // source.spec.depth, source.spec.depth))
-    return y.with_steps(x.steps and x.steps.slid(slide)).transposed([0, 2, 1])
+    y = x.holding(source, (1, 1, *source.shape) if source.varies else (1, *source.shape))
+    y = y.with_steps(x.steps and x.steps.slid(layer._slide))
+    return y.transposed(np.argsort(order).tolist())
+
+
+def _filters(w: Array, b: Array | None) -> dict[str, Array]:
+    """Return a convolution's arrays, with the window's axes first."""
+    return {"W": np.moveaxis(w, (0, 1), (-1, -2))} | ({} if b is None else {"b": b})
 
 
 def _steps_side(x: Tracked, slides: list[Slide]) -> int | None:
@@ -108,22 +112,19 @@ def convolved(x: Tracked, slides: list[Slide], groups: int, w: Array, b: Array |
     """w is (filters, channels / groups, *sizes)."""
     if x.shape[1] != w.shape[1] * groups or (b is not None and b.shape != w.shape[:1]):
         raise ValueError("its weights do not fit its input's channels, or its bias its weights.")
-    bias = {} if b is None else {"b": b}
-    options: dict[str, Any] = {"groups": groups, "bias": b is not None}
     if (side := _steps_side(x, slides)) is not None:
         order = [0, 1, 3 - side, 2 + side]
         batch, channels, across, length = (x := x.transposed(order)).shape
         x = x.reshaped([batch, channels * across, length])
         w = w.transpose(order).reshape(len(w), -1, slides[side].size)
         return convolved(x, [slides[side]], groups, w, b).unsqueezed(3 - side)
+    options = _geometry(x, slides)
+    options.update(groups=groups, bias=b is not None)
     if len(slides) == 1:
-        size, stride, dilation, *_ = slides[0]
-        options |= {"stride": stride, "dilation": dilation, "pad": _pad_of(slides[0])}
-        return along_steps(x, slides[0], layers.Conv1D(len(w), size, **options), W=w.T, **bias)
-    x.require_fixed(2, 3)
-    sizes, strides, dilations, *_ = zip(*slides, strict=True)
-    options |= {"stride": strides, "dilation": dilations, "pad": tuple(map(_pad_of, slides))}
-    return over_image(x, layers.Conv(len(w), sizes, **options), W=w.transpose(2, 3, 1, 0), **bias)
+        layer: layers.Layer = layers.Conv1D(len(w), dilation=slides[0].dilation, **options)
+    else:
+        layer = layers.Conv(len(w), dilation=(slides[0].dilation, slides[1].dilation), **options)
+    return _by_windows(x, layer, **_filters(w, b))
 
 
 @operator("Conv")
@@ -168,14 +169,9 @@ def _conv_transpose(node: OnnxNode) -> Tracked:
     if is_sequence := len(slides) == 1:
         x, w = x.unsqueezed(2), w[:, :, None]
         slides, extras = [Slide(1, 1, 1, 0, 0), *slides], [0, *extras]
-    sizes, strides, *_ = zip(*slides, strict=True)
-    options: dict[str, Any] = {
-        "stride": strides,
-        "pad": tuple(map(_pad_of, slides)),
-        "output_pad": tuple(extras),
-    }
-    layer = layers.ConvTranspose(w.shape[1], sizes, **options, bias=b is not None)
-    y = over_image(x, layer, W=w.transpose(2, 3, 1, 0), **{} if b is None else {"b": b})
+    options = _geometry(x, slides)
+    options.update(output_pad=tuple(extras), bias=b is not None)
+    y = _by_windows(x, layers.ConvTranspose(w.shape[1], **options), **_filters(w, b))
     return y.squeezed(2) if is_sequence else y
 
 
@@ -210,14 +206,14 @@ def _is_bare(node: OnnxNode) -> bool:
     return gaps <= {1} and not any(node.attribute("pads", []))
 
 
-@operator("MaxPool", "AveragePool")
+@operator(*POOLS)
 def _pool(node: OnnxNode) -> Tracked:
-    x, sizes, is_max = node[0], node.attribute("kernel_shape"), node.op == "MaxPool"
+    x, sizes, op = node[0], node.attribute("kernel_shape"), node.op
     if sizes[1:] == [1, 1] and _is_bare(node):
         # PyTorch's LocalResponseNorm pools the channels so, as the first of three axes.
         x.require_fixed(2, 3, 4)
         rows = x.reshaped([*x.shape[:3], math.prod(x.shape[3:])])
-        y = _pooled(rows, [Slide(sizes[0], 1, 1, 0, 0), Slide(1, 1, 1, 0, 0)], is_max)
+        y = _pooled(rows, [Slide(sizes[0], 1, 1, 0, 0), Slide(1, 1, 1, 0, 0)], op)
         return y.reshaped([*y.shape[:3], *x.shape[3:]])
     slides = _slides(node, sizes)
     node.ignore("storage_order")
@@ -231,21 +227,16 @@ def _pool(node: OnnxNode) -> Tracked:
         x = _zero_padded(x, slides)
         slides = [slide._replace(before=0, after=0) for slide in slides]
     elif any(slide.after for slide in slides):
-        require_filling(x, -math.inf if is_max else None)
+        require_filling(x, -math.inf if op == "MaxPool" else None)
     slides = [s._replace(after=s.after + more) for s, more in zip(slides, overhangs, strict=True)]
-    return _pooled(x, slides, is_max)
+    return _pooled(x, slides, op)
 
 
-def _pooled(x: Tracked, slides: list[Slide], is_max: bool) -> Tracked:
+def _pooled(x: Tracked, slides: list[Slide], op: str) -> Tracked:
     if (side := _steps_side(x, slides)) is not None and x.shape[3 - side] == 1:
-        return _pooled(x.squeezed(3 - side), [slides[side]], is_max).unsqueezed(3 - side)
-    if len(slides) == 1:
-        kind, (slide,) = layers.MaxPool1D if is_max else layers.AvgPool1D, slides
-        return along_steps(x, slide, kind(slide.size, stride=slide.stride, pad=_pad_of(slide)))
-    x.require_fixed(2, 3)
-    sizes, strides, *_ = zip(*slides, strict=True)
-    pool = layers.MaxPool if is_max else layers.AvgPool
-    return over_image(x, pool(sizes, stride=strides, pad=tuple(map(_pad_of, slides))))
+        return _pooled(x.squeezed(3 - side), [slides[side]], op).unsqueezed(3 - side)
+    of_steps, of_image = POOLS[op]
+    return _by_windows(x, (of_steps if len(slides) == 1 else of_image)(**_geometry(x, slides)))
 
 
 @idiom(("MaxPool:pool", ("Pad:pad", "x", ..., {"mode": "constant"}), {"auto_pad": "NOTSET"}))
@@ -323,7 +314,7 @@ def _resized(
         is_usual = grid in ("half_pixel", "pytorch_half_pixel", "align_corners")
         if mode == "linear" and is_usual and down % 1 == across % 1 == 0:
             factor, aligns = (int(down), int(across)), grid == "align_corners"
-            return over_image(x, layers.Upsample(factor, mode="bilinear", align_corners=aligns))
+            return _by_windows(x, layers.Upsample(factor, mode="bilinear", align_corners=aligns))
     for axis, scale in scales.items():
         side, exact = x.shape[axis], exacts[axis]
         if grid == "align_corners" and exact != int(exact):
