@@ -17,7 +17,7 @@ from jitnet.formats.dl4j import settings
 from jitnet.formats.dl4j.description import Vertex
 from jitnet.formats.reading import Record, field
 from jitnet.graph import VARYING, Spec
-from jitnet.layers.values import Input, Value
+from jitnet.layers.values import Value
 from jitnet.runtime import Floats, Ints
 from jitnet.support import Shape, arguments
 
@@ -57,10 +57,6 @@ class Conversion:
     def __init__(self, weights: Floats, notes: list[str], before_1_0: bool, is_row: bool) -> None:
         self.builder, self.notes, self.unused = Builder(weights.size), notes, weights
         self.before_1_0, self.is_row = before_1_0, is_row
-
-    def input(self, name: str, input_: Input, channels_last: bool) -> Activations:
-        value = self.builder.input(name, input_)
-        return Activations(value, self.builder.specs[value], channels_last)
 
     def add(self, layer: layers.Layer, x: Activations, *others: Activations) -> Activations:
         """Call a layer. DL4J is taken to hold the result as it holds x."""

@@ -179,25 +179,22 @@ def _way(vertex: Vertex, *known: str) -> str:
     return WAYS[kind]
 
 
-def _counts_padding(c: Conversion, vertex: Vertex, way: str) -> bool:
-    """Our pools ignore their padding.
+def _pool_settings(c: Conversion, vertex: Vertex, dilation: tuple[int, int]) -> tuple[str, bool]:
+    """Return a pool's way, and whether it counts its padding, which our pools ignore.
 
     DL4J's took it for zeros: its maximum before 1.0, and its average unless a file says otherwise.
     """
-    counted: bool = field(vertex.spec, "avgPoolIncludePadInDivisor", bool, True)
-    return counted if way == "mean" else c.before_1_0
-
-
-def _undilated(window: settings.WindowSettings) -> settings.WindowSettings:
-    if window.dilation != (1, 1):
-        raise ValueError(f"jitnet's pools have no dilation, and this one's is {window.dilation}.")
-    return window
+    if dilation != (1, 1):
+        raise ValueError(f"jitnet's pools have no dilation, and this one's is {dilation}.")
+    way = _way(vertex, "MAX", "AVG")
+    counted = field(vertex.spec, "avgPoolIncludePadInDivisor", bool, True)
+    return way, counted if way == "mean" else c.before_1_0
 
 
 def pool(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    size, stride, _, pad = _undilated(settings.window(vertex.spec))
-    way = _way(vertex, "MAX", "AVG")
-    if _counts_padding(c, vertex, way):
+    size, stride, dilation, pad = settings.window(vertex.spec)
+    way, counts_padding = _pool_settings(c, vertex, dilation)
+    if counts_padding:
         _, margins = slide(x.spec.shape, size, stride, pad)
         pad = (0, 0), (0, 0)
         if margins != pad:
@@ -207,10 +204,10 @@ def pool(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
 
 
 def pool_1d(c: Conversion, vertex: Vertex, x: Activations) -> Activations:
-    window, way = _undilated(settings.window_of_steps(vertex.spec)), _way(vertex, "MAX", "AVG")
-    size, stride = window.size[0], window.stride[0]
-    pad = window.pad if isinstance(window.pad, str) else window.pad[0]
-    if _counts_padding(c, vertex, way):
+    (size, _), (stride, _), dilation, margins = settings.window_of_steps(vertex.spec)
+    way, counts_padding = _pool_settings(c, vertex, dilation)
+    pad = margins if isinstance(margins, str) else margins[0]
+    if counts_padding:
         ends = _same_ends(x, size, stride) if isinstance(pad, str) else pad
         x, pad = c.add(layers.Pad1D(ends), x) if any(ends) else x, (0, 0)
     kind = layers.AvgPool1D if way == "mean" else layers.MaxPool1D
@@ -343,15 +340,7 @@ OPERATIONS: dict[str, type[layers.Layer]] = {
 }
 
 
-def _require_alike(x: Activations, others: tuple[Activations, ...]) -> None:
-    for other in others:
-        other.require(x.form, x.channels_last)
-        if other.folded != x.folded:
-            raise ValueError("it joins rows that are steps with rows that are samples.")
-
-
 def merge(c: Conversion, vertex: Vertex, x: Activations, *others: Activations) -> Activations:
-    _require_alike(x, others)
     axis = field(vertex.spec, "mergeAxis", int, 1)
     if x.form != "flat" and axis not in ((len(x.value.shape), -1) if x.channels_last else (1,)):
         raise ValueError(f"jitnet joins only along the channels, not along axis {axis}.")
@@ -361,7 +350,6 @@ def merge(c: Conversion, vertex: Vertex, x: Activations, *others: Activations) -
 def element_wise(
     c: Conversion, vertex: Vertex, x: Activations, *others: Activations
 ) -> Activations:
-    _require_alike(x, others)
     operation = arguments.choice(field(vertex.spec, "op", str), "op", OPERATIONS)
     if not others:
         return x
@@ -371,7 +359,6 @@ def element_wise(
 
 def distance(c: Conversion, vertex: Vertex, x: Activations, *others: Activations) -> Activations:
     """A vector's length is its dot product with its own direction."""
-    _require_alike(x, others)
     difference = flattened(c, c.add(layers.Subtract(), x, *others))._replace(order=None)
     return c.add(layers.Dot(), difference, c.add(layers.Normalize(), difference))
 

@@ -194,12 +194,8 @@ def _unwrapped(value: Any) -> list[Vertex]:
 
 def _both_directions(spec: Record) -> Vertex:
     def essence(vertex: Vertex) -> list[Any]:
-        return [
-            vertex.kind,
-            vertex.frozen,
-            vertex.last_step,
-            *map(vertex.spec.get, SHARED_BY_DIRECTIONS),
-        ]
+        shared = map(vertex.spec.get, SHARED_BY_DIRECTIONS)
+        return [vertex.kind, vertex.frozen, vertex.last_step, *shared]
 
     (forward, *more), (backward, *_) = (
         _unwrapped(field(spec, key, dict)) for key in ("fwd", "bwd")

@@ -6,9 +6,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from jitnet.formats.dl4j import settings
-from jitnet.formats.dl4j.conversion import (
-    flat_order,
-)
+from jitnet.formats.dl4j.conversion import flat_order
 from jitnet.formats.dl4j.converters import FORMS
 from jitnet.formats.dl4j.description import DENSE, FOLD, UNFOLD, Vertex
 from jitnet.formats.reading import field

@@ -50,8 +50,9 @@ def _inputs(
     given, inputs = shapes_by_name(shapes, names), {}
     for name in names:
         argument = "{}" if len(names) == 1 else f"{{{name!r}: {{}}, ...}}"
-        value = input_for(needs[name], given.get(name), f"pass input_shape={argument}.")
-        inputs[name] = c.input(name, value, needs[name].channels_last)
+        input_ = input_for(needs[name], given.get(name), f"pass input_shape={argument}.")
+        value = c.builder.input(name, input_)
+        inputs[name] = Activations(value, c.builder.specs[value], needs[name].channels_last)
     return inputs
 
 
@@ -65,6 +66,10 @@ def _converted(c: Conversion, vertex: Vertex, xs: list[Activations], need: Need)
         return converters.RESHAPES[vertex.kind](c, vertex, *xs, need.channels_last)
     if vertex.kind not in converters.OF_ANY_ORDER:
         xs = list(map(c.in_order, xs))
+    for other in xs[1:]:
+        other.require(xs[0].form, xs[0].channels_last)
+        if other.folded != xs[0].folded:
+            raise ValueError("it joins rows that are steps with rows that are samples.")
     y = converters.CONVERTERS[vertex.kind](c, vertex, *xs)
     for layer in itertools.islice(reversed(c.builder.weights), len(c.builder.weights) - known):
         layer.trainable = not vertex.frozen

@@ -208,3 +208,9 @@ def test_a_changed_model_is_refused_or_agrees_with_onnx_runtime(path, sample, co
             assert max(errors.values()) < 1e-3, (trial, errors)
             agreed += 1
     assert agreed > count / 30
+
+
+def test_a_norm_that_onnx_does_not_define_is_not_taken_for_another(tmp_path):
+    text = "(float[N, 2] x) => (float[] y) { y = LpNormalization<p=3>(x) }"
+    with pytest.raises(jn.FormatError, match="its p is 3"):
+        jn.load(peer.written(tmp_path / "m.onnx", text))

@@ -62,7 +62,9 @@ def read(
     names_outputs = len(ends) > 1 or (file.is_ours and OUTPUT not in ends)
     names_inputs |= "named_inputs" in file.properties  # by the name that a lone one gets anyway
     names_outputs |= "named_outputs" in file.properties
-    for_outputs = (ends, outputs.losses, outputs.classes)
+    # A softmax gives classes. A loss that implies it changes no prediction.
+    losses = {name: "cross_entropy" for name, y in outputs.sources.items() if _is_softmax(y)}
+    for_outputs = (ends, losses, outputs.classes)
     y, loss, classes = (_as_given(each, names_outputs) for each in for_outputs)
     settings = {"loss": loss, "classes": classes} | {
         key: parse_json(file.properties[key], limits.MOST_DESCRIPTION_BYTES)
@@ -119,21 +121,17 @@ class Outputs:
                 if not isinstance(y, Tracked) or y.is_constant:
                     raise ValueError("it must be an array that depends on the input.")
                 if isinstance(y.source, Likeliest):
-                    self.classes[_scored_by(y.source, operands)] = y.source.labels
+                    self.classes[_scored_by(y.source.scores, operands)] = y.source.labels
                     continue
                 y = _by_sample(y)
                 self.layouts[name] = layout = _layout(y, inputs)
                 self.sources[name] = _delivered(y, layout, f"the output {name!r}", notes)
 
-    @property
-    def losses(self) -> dict[str, str]:
-        """A softmax gives classes. A loss that implies it changes no prediction."""
-        return {name: "cross_entropy" for name, y in self.sources.items() if _is_softmax(y)}
 
-
-def _scored_by(label: Likeliest, operands: dict[str, Any]) -> str:
+def _scored_by(scores: Tracked, operands: dict[str, Any]) -> str:
     for name, y in operands.items():
-        if isinstance(y, Tracked) and label.is_of(y):
+        is_alike = isinstance(y, Tracked) and y.source is scores.source
+        if is_alike and np.array_equal(y.array, scores.array):
             return name
     raise ValueError(
         "it is the number of the largest score, and a net gives the scores themselves. Export "

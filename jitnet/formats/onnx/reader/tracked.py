@@ -309,9 +309,8 @@ def aligned(*operands: Tracked) -> list[Tracked]:
 
 def _runs_over(operand: Tracked, axis: int) -> Any:
     """What an axis runs over. That two sequences are equally long is checked when the net runs."""
-    return operand.array.shape[axis], [
-        (free.is_batch, free.inside) for free in operand.free_at(axis)
-    ]
+    kinds = [(free.is_batch, free.inside) for free in operand.free_at(axis)]
+    return operand.array.shape[axis], kinds
 
 
 def broadcast(*operands: Tracked) -> list[Tracked]:

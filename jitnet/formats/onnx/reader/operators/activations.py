@@ -107,17 +107,10 @@ def _dropout(node: OnnxNode) -> Tracked:
 
 
 @operator("Softmax", "LogSoftmax")
-def _softmax_of_all_later_axes(node: OnnxNode) -> Tracked:
-    return _softmax(node, list(range(node[0].axis(node.attribute("axis")), node[0].rank)))
-
-
-@operator("Softmax", "LogSoftmax", since=13)
-def _softmax_of_one_axis(node: OnnxNode) -> Tracked:
-    return _softmax(node, [node[0].axis(node.attribute("axis"))])
-
-
-def _softmax(node: OnnxNode, axes: list[int]) -> Tracked:
-    x = node[0]
+def _softmax(node: OnnxNode) -> Tracked:
+    """Before opset 13, it is over all the later axes too."""
+    x, axis = node[0], node[0].axis(node.attribute("axis"))
+    axes = [axis] if node.opset >= 13 else list(range(axis, x.rank))
     if not any(map(x.is_along_steps, axes)):
         name = "softmax" if node.op == "Softmax" else "log_softmax"
         return by_rows(x, axes, layers.Activation(name))

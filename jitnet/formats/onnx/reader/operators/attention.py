@@ -11,6 +11,7 @@ from jitnet import layers
 from jitnet.formats.onnx.reader.arranging import as_sequence
 from jitnet.formats.onnx.reader.node import Either, OnnxNode, Pattern, idiom, operator, scalar
 from jitnet.formats.onnx.reader.operators import constants
+from jitnet.formats.onnx.reader.operators.constants import DISTANCES
 from jitnet.formats.onnx.reader.operators.padding import IsReal
 from jitnet.formats.onnx.reader.source import ROWS, Source
 from jitnet.formats.onnx.reader.tracked import ZERO, Array, Tracked, broadcast
@@ -94,7 +95,7 @@ class ScoreRule:
     """What is done to Q Kᵀ before the softmax. `seen` has a flag for each of the `DISTANCES`."""
 
     scale: float = 1.0
-    seen: Array = field(default_factory=lambda: np.ones(len(constants.DISTANCES), bool))
+    seen: Array = field(default_factory=lambda: np.ones(len(DISTANCES), bool))
     real_keys: int | None = None
 
     def see_only(self, mask: Any, is_seen: Any) -> bool:
@@ -117,11 +118,9 @@ class ScoreRule:
 
     def options(self) -> dict[str, Any] | None:
         """Return the arguments of the `Mixing` that sees just these keys, if there is one."""
-        causal = not self.seen[constants.DISTANCES < 0].any()
-        window = None if self.seen[-1] else int(constants.DISTANCES[self.seen].max(initial=0)) + 1
-        wanted = (np.abs(constants.DISTANCES) < (window or np.inf)) & (
-            (constants.DISTANCES >= 0) | (not causal)
-        )
+        causal = not self.seen[DISTANCES < 0].any()
+        window = None if self.seen[-1] else int(DISTANCES[self.seen].max(initial=0)) + 1
+        wanted = (np.abs(DISTANCES) < (window or np.inf)) & ((DISTANCES >= 0) | (not causal))
         options = {"causal": causal} | ({"window": window} if window else {})
         ends_in_sight = self.seen[-1] == self.seen[-2]
         return options if ends_in_sight and np.array_equal(self.seen, wanted) else None
@@ -184,12 +183,8 @@ def _without_copies(sources: list[Source]) -> list[Source]:
     if not all(isinstance(each.maker, layers.Slice) for each in sources):
         return sources
     packed, *others = {each.inputs[0] for each in sources}
-    if (
-        others
-        or packed.owner
-        or ROWS in packed.weights
-        or not isinstance(packed.maker, layers.Dense)
-    ):
+    is_product = isinstance(packed.maker, layers.Dense) and ROWS not in packed.weights
+    if others or packed.owner or not is_product:
         return sources
     columns = [(slice(x.maker.start, x.maker.stop), x.spec.depth) for x in sources]
     return [
@@ -248,7 +243,7 @@ def _attention(node: OnnxNode) -> Tracked:
             for x, count in zip((q, k, v), heads, strict=True)
         )
     scale = node.attribute("scale", q.shape[-1] ** -0.5)
-    rule = ScoreRule(scale, (constants.DISTANCES >= 0) | (not node.attribute("is_causal")))
+    rule = ScoreRule(scale, (DISTANCES >= 0) | (not node.attribute("is_causal")))
     node.ignore("softmax_precision", "qk_matmul_output_mode")
     mask = node.optional(3)
     if mask and node.opset >= 24 and mask.shape[-1:] != k.shape[-2:-1]:

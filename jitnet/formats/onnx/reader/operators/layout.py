@@ -28,6 +28,7 @@ from jitnet.formats.onnx.reader.tracked import (
 from jitnet.kernels.sequence.steps import Slide
 
 PAD_MODES = "constant", "edge", "reflect", "wrap"
+ENDLESS = 2**31 - 1  # exporters write at least this for a slice that runs to the end
 
 
 @operator("Identity")
@@ -195,9 +196,6 @@ def _blocks(node: OnnxNode) -> Tracked:
         order = (0, 1, 3, 5, 2, 4) if is_by_channel else (0, 3, 5, 1, 2, 4)
         x = x.reshaped([n, x.shape[1], height, block, width, block])
     return replace(x.transposed(order).reshaped([n, depth, height, width]), channels=1)
-
-
-ENDLESS = 2**31 - 1  # exporters write at least this for a slice that runs to the end
 
 
 def steps_of(x: Tracked) -> FreeAxis:

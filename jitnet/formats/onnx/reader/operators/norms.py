@@ -107,7 +107,9 @@ def _lrn(node: OnnxNode) -> Tracked:
 def _lp_norm(node: OnnxNode) -> Tracked:
     """A length of 0 gives zeros."""
     x, axes = node[0], [node[0].axis(node.attribute("axis"))]
-    length = arithmetic.REDUCTIONS["ReduceL1" if node.attribute("p") == 1 else "ReduceL2"](x, axes)
+    if (p := node.attribute("p")) not in (1, 2):
+        raise ValueError(f"its p is {p}, and ONNX defines it only for 1 and 2.")
+    length = arithmetic.REDUCTIONS[f"ReduceL{p}"](x, axes)
     return arithmetic.divided(x, arithmetic.clipped(length, SMALLEST_FLOAT, None))
 
 
@@ -142,9 +144,8 @@ def _spelled_rms_norm(x: Tracked, eps: Tracked, squares: OnnxNode) -> Tracked | 
 
 @idiom(("LayerNormalization:norm", _centred("x", "mean"), ..., {"axis": -1}))
 def _layer_norm_of_centred(norm: OnnxNode, x: Tracked, mean: OnnxNode) -> Tracked | None:
-    is_usual = arithmetic.axes_of(mean, x) == [x.rank - 1] and all(
-        isinstance(t, Tracked) for t in norm.inputs
-    )
+    are_known = all(isinstance(each, Tracked) for each in norm.inputs)
+    is_usual = arithmetic.axes_of(mean, x) == [x.rank - 1] and are_known
     return _layer_norm(norm, x) if is_usual else None
 
 

@@ -171,8 +171,7 @@ def _as_layer(
     if not sequences:
         return [None, replace(last, source=source)]
     y = replace(x.unsqueezed(1), channels=3).holding(source, (x.array.shape[0], ways, 1, units))
-    ends = [_end(sliced(y, 1, way, way + 1), "first" if way else "last") for way in range(ways)]
-    return [y, joined(ends, 1).squeezed(0)]
+    return [y, joined([_last(y, way) for way in range(ways)], 1).squeezed(0)]
 
 
 def _start(state: Tracked, like: Tracked, sequence: Source) -> Source:
@@ -185,10 +184,12 @@ def _start(state: Tracked, like: Tracked, sequence: Source) -> Source:
     return arranged(state.computed, state.array.ravel())
 
 
-def _end(y: Tracked, which: str) -> Tracked:
+def _last(y: Tracked, way: int) -> Tracked:
+    """Return a direction's last state, which for the backward one is at the first step."""
+    y = sliced(y, 1, way, way + 1)
     if y.is_along_steps(0):
-        return pooled_steps(y, which)
-    return sliced(y, 0, *((0, 1) if which == "first" else (-1, None)))
+        return pooled_steps(y, "first" if way else "last")
+    return sliced(y, 0, *((0, 1) if way else (-1, None)))
 
 
 def _unrolled(x: Tracked, rule: StepRule, states: list[Tracked | None]) -> list[Tracked]:

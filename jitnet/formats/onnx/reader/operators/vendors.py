@@ -29,9 +29,6 @@ class Likeliest(NamedTuple):
     labels: Any = None
     what: str = "the number of the largest score"
 
-    def is_of(self, y: Tracked) -> bool:
-        return y.source is self.scores.source and np.array_equal(y.array, self.scores.array)
-
 
 @operator("ArgMax")
 def _likeliest(node: OnnxNode) -> Tracked:
