@@ -14,6 +14,7 @@ from jitnet.layers.embedding import TableProduct
 from jitnet.layers.sequence.recurrent import Recurrent
 from jitnet.layers.table import Bins
 from jitnet.runtime import Floats
+from jitnet.runtime.native.codes import BLOCK
 from jitnet.support import Shape
 from jitnet.weights import Shapes, Supplies, Supply, Weights, int8
 from jitnet.weights.formats import Packed, pack, packed_size
@@ -120,7 +121,7 @@ def _gaining_from_int8(graph: Graph, readers: Mapping[str, list[Node]]) -> dict[
     for name, nodes in readers.items():
         if all(isinstance(n.op, Embedding) and n.spec.timeline in timelines for n in nodes):
             ids, width = graph.nodes[nodes[0].inputs[0]].spec.ids, nodes[0].spec.size
-            if ids >= int8.BLOCK and packed.suits(min(ids, L1_FLOATS), width):
+            if ids >= BLOCK and packed.suits(min(ids, L1_FLOATS), width):
                 chosen[name] = ""
     return chosen
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.kernels.fast import int8
-from jitnet.kernels.fast.int8 import BLOCK, LARGEST_CODE, RAISED_BY, SCALE, W_WORDS, strips_size
+from jitnet.kernels.fast.int8 import LARGEST_CODE, W_WORDS, strips_size
 from jitnet.kernels.fast.packed import STRIP, PackedPasses
 from jitnet.runtime import Floats, ceil_div
+from jitnet.runtime.native.codes import BLOCK, RAISED_BY, SCALE
 from jitnet.weights.formats import Packed
 from jitnet.weights.store import Supply
 
@@ -47,10 +48,10 @@ class Blocks(NamedTuple):
 
     @property
     def is_transpose(self) -> bool:
-        return self.factors.shape[1] > 1
+        return self.factors.size > len(self.factors)
 
     def transposed(self, wanted: bool = True) -> "Blocks":
-        return Blocks(*(array.T for array in self)) if wanted else self
+        return Blocks(self.codes.T, self.scales.T, self.factors.T) if wanted else self
 
     def fill(self, out: Floats) -> None:
         """Overwrite an array with the weights that these stand for."""
@@ -75,7 +76,7 @@ def _factors(matrix: Floats, largest: Floats, gains: Floats | None) -> Floats:
     shares = (np.abs(matrix[rows]) / np.maximum(largest, TINY) for rows, _ in _pieces(matrix))
     sizes = _over_median(np.concatenate([each.mean(axis=1) for each in shares]))
     kept = np.clip(sizes, 1 / USUAL_RATIO, USUAL_RATIO) ** (0.5 / (1 + np.log(sizes).var()))
-    factors = sizes / kept
+    factors: Floats = sizes / kept
     if gains is not None:
         factors /= np.maximum(_over_median(np.abs(gains)), 1) ** 0.75
     return factors[:, np.newaxis]
@@ -122,12 +123,10 @@ class PackedBlocks(Packed):
         return packed
 
     def blocks(self) -> Blocks:
-        codes, scales, factors = self._views()
-        codes = (codes.reshape(BLOCK * len(codes), -1) ^ RAISED_BY).view(np.int8)
-        scales = scales.reshape(len(scales), -1)[:, : self.units]
-        return Blocks(codes[: self.terms, : self.units], scales, factors).transposed(
-            self.is_transpose
-        )
+        raised, scales, factors = self._views()
+        codes = (raised.reshape(BLOCK * len(raised), -1) ^ RAISED_BY).view(np.int8)
+        own = codes[: self.terms, : self.units], scales.reshape(len(scales), -1)[:, : self.units]
+        return Blocks(*own, factors).transposed(self.is_transpose)
 
     def _views(self) -> tuple[NDArray[np.uint8], Floats, Floats]:
         """Return the codes, (blocks, 8, 4, strips, STRIP), the scales, and the factors."""

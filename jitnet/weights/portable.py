@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.runtime import ceil_div
+from jitnet.runtime.native.codes import BLOCK
 from jitnet.support import Shape
 from jitnet.weights import int8
 from jitnet.weights.formats import FORMATS
-from jitnet.weights.int8 import BLOCK, Blocks
+from jitnet.weights.int8 import Blocks
 from jitnet.weights.store import Supply, Weights
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]

@@ -107,3 +107,14 @@ def test_ids_are_x_for_a_net_of_the_model(tmp_path):
     before = net.mean_loss(x, LABELS)
     jn.Trainer(net, jn.Adam(0.01)).fit(x, LABELS, epochs=20)
     assert net.mean_loss(x, LABELS) < before
+
+
+def test_a_new_head_is_served_with_the_default_prompt_that_it_was_trained_with(tmp_path):
+    (old := tmp_path / "old").mkdir()
+    encoder(old)
+    add_modules(old, ("Pooling", {"pooling_mode": "mean"}))
+    write_json(old / SETTINGS, {"prompts": {"q": "query: "}, "default_prompt_name": "q"})
+    jn.save(net := jn.load(old, classes=["a", "b"], seed=0), tmp_path / "new")
+    right = net.predict(jn.TextModel(old).ids(TEXTS))
+    assert jn.TextModel(tmp_path / "new").ids("dog") == jn.TextModel(old).ids("dog")
+    assert_close(jn.TextModel(tmp_path / "new").predict(TEXTS), right)

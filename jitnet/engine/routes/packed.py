@@ -7,6 +7,7 @@ from jitnet.kernels.fast.packed import MOST_TERMS, STRIP
 from jitnet.kernels.math.matmul import L1_FLOATS, WIDEST_PANEL
 from jitnet.kernels.window import Window
 from jitnet.runtime import Chunks, Floats, ceil_div
+from jitnet.runtime.native.codes import BLOCK
 from jitnet.runtime.native.target import BYTE_PRODUCT
 from jitnet.runtime.native.words import address
 from jitnet.weights.formats import Packed, pack
@@ -25,7 +26,7 @@ def suits(terms: int, units: int) -> bool:
 def int8_gains(terms: int, units: int) -> bool:
     """Whether a product is quicker in 8 bits on this CPU, with its blocks and strips padded."""
     columns = ceil_div(units, STRIP) * STRIP + QUANTIZING_UNITS
-    work = ceil_div(terms, int8.BLOCK) * int8.BLOCK * columns
+    work = ceil_div(terms, BLOCK) * BLOCK * columns
     fits = suits(terms, units) and terms <= int8.MOST_TERMS
     return fits and work < INT8_SPEEDS[BYTE_PRODUCT] * terms * units
 

@@ -46,6 +46,9 @@ def origin_of(folder: str, model: Model, tensors: Tensors, *, is_whole: bool) ->
             places |= {f"{m.path}/{name}": folder for m in modules[1:] for name in MODULE_FILES}
             own, *further = files.read_json(folder, files.MODULES)
             records[files.MODULES] = [own | {"path": ""}, *further]
+    elif (settings := files.read_object(folder, files.MODEL_SETTINGS)).get("default_prompt_name"):
+        # A new head is trained on texts that begin with it.
+        records[files.MODEL_SETTINGS] = {key: settings[key] for key in settings if "prompt" in key}
     origin: dict[str, NDArray[Any]] = {
         name: np.fromfile(os.path.join(place, name), np.uint8)
         for name, place in places.items()

@@ -64,15 +64,15 @@ new_edge = stack_array(np.float32, HEIGHT * STRIP)
 
 
 @primitive(types.float32, llvm.largest_magnitude)
-def largest_magnitude(block: Floats) -> float:
+def largest_magnitude(block: Floats) -> np.float32:
     """It is found among the values' bits, in which a NaN is larger than infinity."""
-    return np.abs(block).view(np.int32).max().view(np.float32)  # type: ignore[no-any-return]
+    return np.float32(np.abs(block).view(np.int32).max().view(np.float32))
 
 
 @primitive(types.none, llvm.store_codes)
-def store_codes(coded: Floats, at: int, block: Floats, inverse_scale: float) -> None:
+def store_codes(coded: Floats, at: int, block: Floats, inverse_scale: np.float32) -> None:
     """Round a block of X, and write its codes as this CPU's instruction wants them."""
-    codes = np.rint(block * np.float32(inverse_scale)).astype(np.int8)
+    codes = np.rint(block * inverse_scale).astype(np.int8)
     missing = -RAISED_BY * codes.sum()
     if FLIPS_BITS:
         coded[at + FLIPS : at + X_WORDS].view(np.int8)[:] = np.where(codes < 0, -1, 0)

@@ -3,6 +3,8 @@
 Each CPU multiplies them in its own way, and all give the same sums.
 """
 
+from collections.abc import Sequence
+
 from llvmlite import ir
 
 from jitnet.runtime.native import vectors
@@ -58,13 +60,11 @@ _add_dot = {"vnni": _by_vnni, "sdot": _by_sdot, "pairs": _by_pairs, "portable": 
 ]
 
 
-def _column(
-    height: int, a: Operand, a_rows: Operand, first: Operand, at: Operand, beyond: int = 0
-) -> list[ir.Value]:
-    builder = a.builder
-    starts = (row_start(builder, a_rows, first, row) for row in range(height))
-    word = builder.add(at.integer, INT64(beyond))
-    return [vectors.splat(builder, builder.load(a.pointer(start, word))) for start in starts]
+def _column(height: int, place: Sequence[Operand], beyond: int = 0) -> list[ir.Value]:
+    a, a_rows, first, at = place
+    starts = (row_start(a.builder, a_rows, first, row) for row in range(height))
+    word = a.builder.add(at.integer, INT64(beyond))
+    return [vectors.splat(a.builder, a.builder.load(a.pointer(start, word))) for start in starts]
 
 
 def _row(width: int, b: Operand, at: Operand) -> list[ir.Value]:
@@ -73,7 +73,7 @@ def _row(width: int, b: Operand, at: Operand) -> list[ir.Value]:
 
 def repeat_column(type_: TileType, builder: ir.IRBuilder, *place: Operand) -> ir.Value:
     tile = type_.llvm_type(None)
-    for row, vector in enumerate(_column(type_.height, *place)):
+    for row, vector in enumerate(_column(type_.height, place)):
         for column in range(type_.width):
             tile = builder.insert_value(tile, vector, [row, column])
     return tile
@@ -83,10 +83,10 @@ def add_dots(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Val
     def as_ints(words: list[ir.Value]) -> list[ir.Value]:
         return [builder.bitcast(each, INTS) for each in words]
 
-    sums, height, (a, a_rows, first, at, w, w_at) = tile.value, tile.type.height, operands
-    a_column, flips = as_ints(_column(height, a, a_rows, first, at)), [INTS(None)] * height
+    sums, height, (*place, w, w_at) = tile.value, tile.type.height, operands
+    a_column, flips = as_ints(_column(height, place)), [INTS(None)] * height
     if FLIPS_BITS:
-        flips = as_ints(_column(height, a, a_rows, first, at, FLIPS))
+        flips = as_ints(_column(height, place, FLIPS))
     for column, w_codes in enumerate(as_ints(_row(tile.type.width, w, w_at))):
         for row, a_codes in enumerate(a_column):
             before = builder.bitcast(builder.extract_value(sums, [row, column]), INTS)
@@ -98,7 +98,7 @@ def add_dots(builder: ir.IRBuilder, tile: Operand, *operands: Operand) -> ir.Val
 def add_scaled(builder: ir.IRBuilder, tile: Operand, dots: Operand, *operands: Operand) -> ir.Value:
     sums, zero = tile.value, vectors.as_vector(operands[6])
     w_scales = _row(tile.type.width, *operands[4:6])
-    for row, a_scale in enumerate(_column(tile.type.height, *operands[:4])):
+    for row, a_scale in enumerate(_column(tile.type.height, operands[:4])):
         for column, w_scale in enumerate(w_scales):
             dot = builder.fsub(builder.extract_value(dots.value, [row, column]), zero)
             before = builder.extract_value(sums, [row, column])
@@ -129,7 +129,8 @@ def store_codes(
         place = _place(coded, value.type, at.integer, INT64(word), words=words)
         builder.store(value, place, align=4)
 
-    factors = vectors.pick_lanes(builder, *[vectors.as_vector(factor)] * 2, [0] * BLOCK)
+    lanes = vectors.as_vector(factor)
+    factors = vectors.pick_lanes(builder, lanes, lanes, [0] * BLOCK)
     scaled = builder.fmul(builder.load(_place(block, VALUES, words=BLOCK), align=4), factors)
     codes = builder.trunc(
         builder.bitcast(builder.fadd(scaled, VALUES([ZERO] * BLOCK)), BITS), CODES
