@@ -331,3 +331,19 @@ def test_every_other_frame_has_its_column_named_too():
     ):
         with pytest.raises(ValueError, match="column 'b', holds"):
             use()
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (11,), (3000,)])
+def test_arrays_in_the_inputs_own_shapes_give_what_lists_do(batch, rng):
+    series, state = jn.Input(3, steps=9), jn.Input(4)
+    steps = jn.Conv1D(5, 3, stride=2)(jn.Concat()(series, state))
+    outputs = {"steps": steps, "last": jn.GRU(2)(steps)}
+    net = jn.Net.from_graph({"series": series, "state": state}, outputs, seed=0)
+    x = {"state": rng.normal(size=(*batch, 4)), "series": rng.normal(size=(*batch, 9, 3))}
+    expected = net.predict({name: array.tolist() for name, array in x.items()})
+    for name, result in net.predict(x).items():
+        assert result.shape == (*batch, *net.output_shape[name])
+        np.testing.assert_allclose(result, expected[name], atol=1e-6)
+    x["series"][..., 7, 1] = np.nan
+    with pytest.raises(ValueError, match=r"series.*row 0, step 7"):
+        net.predict(x)

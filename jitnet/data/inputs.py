@@ -52,6 +52,27 @@ def input_batch(
     return named_batch(signature, xs, finite, source_shape)
 
 
+def ready_arrays(signature: Signature, x: Any) -> tuple[list[Array], bool] | None:
+    """If x is arrays of floats in just the inputs' shapes, return them as `input_batch` would.
+
+    The kernels check their values, so they need nothing more, even if they are sequences.
+    """
+    xs = x if signature.names_inputs else dict.fromkeys(signature.inputs, x)
+    if type(xs) is not dict or len(xs) != len(signature.inputs):
+        return None
+    arrays, batch_axes = [], set()
+    for name, input_ in signature.inputs.items():
+        array, shape = xs.get(name), input_.shape
+        if type(array) is not np.ndarray or type(input_) is not Input or input_.ids:
+            return None
+        is_single = array.shape == shape and shape[0] > 1
+        if array.dtype.kind != "f" or not (is_single or array.shape[1:] == shape):
+            return None
+        arrays.append(array[np.newaxis] if is_single else array)
+        batch_axes.add(None if is_single else len(array))
+    return (arrays, None in batch_axes) if len(batch_axes) == 1 else None
+
+
 def named_batch(
     signature: Signature, xs: Mapping[str, Any], finite: bool, source_shape: SourceShape = None
 ) -> tuple[Batch, bool]:

@@ -1,12 +1,13 @@
 """`predict` and `classify`, which a Net and a Predictor share."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from jitnet import layers
 from jitnet.data import Array, Batch, Head, Signature
-from jitnet.data.inputs import input_batch
+from jitnet.data.inputs import input_batch, ready_arrays
 from jitnet.data.samples import as_samples
 from jitnet.data.targets import as_labels
 from jitnet.errors import DivergenceError
@@ -94,6 +95,13 @@ class Answering:
             samples, single = as_samples(x, self._array_shape)
             (outputs,) = self._inference.predict(samples)
             return outputs[0] if single else outputs
+        ready = ready_arrays(self._signature, x)
+        if ready and 0 < len(ready[0][0]) <= self._inference.most_at_once:
+            with suppress(ValueError):  # the full checks have better words for a bad value
+                ys = [y[0] if ready[1] else y for y in self._inference.predict(*ready[0])]
+                return self._signature.for_outputs(
+                    dict(zip(self._signature.heads, ys, strict=True))
+                )
         batch, single = input_batch(self._signature, x, finite=False)
         by_name = self._inference.outputs_of(batch).items()
         return self._signature.for_outputs(

@@ -57,6 +57,10 @@ class Feed:
             self._find_starts(column, starts, column.capacity, 0)
             entries = self._gathered_ragged(column, starts, column.capacity)
             return Signal(spec, entries, None, sparse=starts)
+        if spec.steps:  # they are all equally long, and come as a plain array
+            starts, _ = self._steps_of(spec)
+            starts[:] = spec.steps * np.arange(starts.size)
+            return Signal(spec, self._gathered(column), None)
         return Signal(spec._replace(shape=column.shape), self._gathered(column), None)
 
     def loss_inputs(self, name: str, head: Head) -> LossInputs:

@@ -106,6 +106,11 @@ class InferenceProgram:
         # A sequence has a row for each step.
         ys = [signals[name] for name in model.graph.outputs]
         self.outputs = [plan.node(y.spec).expose(y.w, y.shape) for y in ys]
+        self.by_sample = [
+            values.reshape(-1, *y.spec.described())
+            for y, values in zip(ys, self.outputs, strict=True)
+            if y.spec.steps != VARYING
+        ]
 
         self._program = Program(plan.forward_actions, plan, block)
         self.own_floats = self._program.own_floats
@@ -156,8 +161,10 @@ class Inference:
             Column("x", name, spec.shape, is_steps=bool(spec.steps)) for name, spec in specs.items()
         )
         self._most = MicrobatchSize.of(self._inputs, costs_of(graph))
-        # Where no length varies, each output has a fixed number of rows for each sample.
-        self._rows_each = [max(graph.nodes[n].spec.steps, 1) for n in graph.outputs.values()]
+        # Where no length varies, a few samples are plain arrays, even if they are sequences.
+        self._arrays = tuple(Column("x", name, spec.described()) for name, spec in specs.items())
+        steps = sum(max(spec.steps, 0) for spec in specs.values())
+        self.most_at_once = min(self._most.rows, self._most.steps // steps if steps else MOST_ROWS)
         # A workspace for each caller at a time. One that an exception has left in an unknown state
         # never comes back. Taking from and adding to a list is atomic, so there is no lock.
         self._idle: list[Workspace[InferenceProgram]] = []
@@ -166,7 +173,7 @@ class Inference:
         self, key: tuple[int, tuple[Column, ...], int], block: MemoryBlock
     ) -> InferenceProgram:
         rows, columns, session_steps = key
-        rows, columns = max(rows, self._fewest_rows), columns or self._inputs
+        rows, columns = max(rows, self._fewest_rows), columns or self._arrays
         return InferenceProgram(self._model, rows, columns, block, session_steps)
 
     def _take(
@@ -230,17 +237,16 @@ class Inference:
     def predict(self, *xs: Array) -> list[Floats]:
         """Return the outputs for the inputs, both in the graph's order."""
         rows = len(xs[0])
-        if 0 < rows <= self._most.rows:  # serving: every microsecond of Python shows
+        if 0 < rows <= self.most_at_once:  # serving: every microsecond of Python shows
             workspace, program = self._take(rows)
             program.run(xs, 0)
-            pairs = zip(program.outputs, self._rows_each, strict=False)
-            results = [values[: rows * each].copy() for values, each in pairs]
+            results = [values[:rows].copy() for values in program.by_sample]
             self._idle.append(workspace)
             return results
         return list(self.outputs_of(Batch(self._inputs, xs)).values())
 
     def _is_dense_and_small(self, batch: Batch) -> bool:
-        return 0 < batch.rows <= self._most.rows and not any(c.is_ragged for c in batch.columns)
+        return 0 < batch.rows <= self.most_at_once and not any(c.is_ragged for c in batch.columns)
 
     def outputs_by_microbatch(self, batch: Batch) -> Iterator[dict[Hashable, Floats]]:
         """Yield the outputs of one or more microbatches. Each is good until the next."""
@@ -255,7 +261,8 @@ class Inference:
     def outputs_of(self, batch: Batch) -> dict[Hashable, Floats]:
         graph = self.graph
         if self._is_dense_and_small(batch):
-            return dict(zip(graph.outputs, self.predict(*batch.arrays), strict=True))
+            pairs = zip(graph.outputs.items(), self.predict(*batch.arrays), strict=True)
+            return {name: y.reshape(-1, *graph.nodes[n].spec.shape) for (name, n), y in pairs}
         results = {
             name: np.empty((self._rows_in(name, batch), *graph.nodes[n].spec.shape), np.float32)
             for name, n in graph.outputs.items()
@@ -287,6 +294,8 @@ class Inference:
             if rows in (1, 4) or capacity in (0, 1 << (rows - 1).bit_length()):
                 columns = tuple(c._replace(capacity=capacity) if c.is_steps else c for c in columns)
                 self._new_program((rows, columns, session_steps), MemoryBlock())
+        if not session_steps and all(None not in column.shape for column in self._arrays):
+            self._new_program((1, (), 0), MemoryBlock())
         build_team_kernels()
 
     def _may_be_sparse(self, column: Column) -> bool:
