@@ -3,6 +3,7 @@
 Work is counted in floating-point operations. A core does about 100,000 in a microsecond.
 """
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from jitnet.graph import Spec
 from jitnet.kernels.sequence.steps import Slide
 from jitnet.runtime import Chunks, Floats, Ints, LiveChunks, ceil_div, cut
+from jitnet.support import Shape
 from jitnet.weights.memory import LINE_FLOATS
 
 SERIAL_WORK = 2.5e6  # a prediction below this is not worth a second thread
@@ -22,6 +24,7 @@ CACHED_FLOATS = 48 * 1024  # a chunk's signal of this size stays in the L2 cache
 ELEMENT_WORK = 24  # what one element costs a pass that is bound by memory
 SPAN_FLOATS = 16 * 1024
 PARTIAL_STEPS, PARTIAL_FLOATS = 512, 1 << 19
+FEWEST_BANDED_PIXELS, BAND_PIXELS = 96, 192
 
 
 class Cost(NamedTuple):
@@ -60,6 +63,12 @@ def _even_size(total: int, blocks: int) -> int:
     return ceil_div(total, min(blocks, total))
 
 
+class Bands(Chunks):
+    """Parts of some images that are just the chunks of `lines`, whose passes may go on from it."""
+
+    lines: Chunks
+
+
 class Cuts:
     """The cuts of one batch. Passes that share `samples` take each chunk through all of them.
 
@@ -89,6 +98,8 @@ class Cuts:
             if heaviest.weights:
                 blocks = min(blocks, power_of_two(rows * heaviest.pixels / PRODUCT_ROWS))
         self.samples = self.evenly(blocks)
+        self.by_lines: dict[Shape, Cuts] = {}
+        self._has_bands = not (gradients or serial) and self.samples.last == 1
 
     def evenly(self, blocks: int, parts: int = 1) -> Chunks:
         chunks = cut(self.rows, _even_size(self.rows, blocks), parts)
@@ -98,8 +109,28 @@ class Cuts:
         least = TASK_WORK / 4 if self.samples.last > 1 else TASK_WORK / 8
         return self.serial or cost.work(self.rows) < least
 
-    def image_rows(self, floats: int) -> Chunks:
-        """Cut a pass over images. A lone one is shared too, among the cores that made it."""
+    def of_lines(self, shape: Shape) -> "Cuts | None":
+        """With too few images to share out, return cuts whose rows are their lines of pixels.
+
+        A thread then takes a *band* of lines through several layers, while it is in its cache.
+        """
+        if not self._has_bands or len(shape) < 3:
+            return None
+        lines, pixels = self.rows * shape[0], self.rows * shape[0] * shape[1]
+        if lines < 2 or pixels < FEWEST_BANDED_PIXELS:
+            return None
+        if shape[:2] not in self.by_lines:
+            most = min(power_of_two(pixels / BAND_PIXELS), USUAL_TASKS)
+            own = self.by_lines[shape[:2]] = Cuts(lines, [], gradients=False, serial=False)
+            own.samples, own._has_bands = own.evenly(max(math.gcd(lines, most), 2)), False
+        return self.by_lines[shape[:2]]
+
+    def image_rows(self, shape: Shape, floats: int) -> Chunks:
+        """Cut a pass that gives images of this shape by their lines, and reads so many floats."""
+        if (own := self.of_lines(shape)) and own.rows % own.samples.last == 0:
+            bands = Bands(*self.evenly(1, own.samples.last))
+            bands.lines = own.samples
+            return bands
         if self.serial or self.samples.last > 1 or self.rows * floats < SPAN_FLOATS / 4:
             return self.samples
         return self.evenly(1, self.parts(self.rows * floats / SPAN_FLOATS, 1))

@@ -24,6 +24,7 @@ class Traits(NamedTuple):
 
     backward_reads: str = "xy"  # which of its inputs, x, and its output, y, must be kept for it
     elementwise: bool = False  # y may overwrite the first x, and that one's gradient may be dy
+    by_pixel: bool = False  # out of training, each pixel of y follows from that pixel of each x
     takes_epilogue: bool = False  # it applies `y.epilogue`, and its backward pass reads no y
     is_view: bool = False  # y is x as it lies in memory, so there is nothing to run
     only_trains: bool = False  # out of training, it is a view
@@ -90,12 +91,19 @@ def lower(
         weights = store[node.weights] if node.weights else NO_WEIGHTS
         own = plan.node(node.spec, weights, node.is_frozen)
         y = _output(own, node, xs, x_is_spare)
-        node.op._wire(own, y._replace(epilogue=node.epilogue), *xs)
+        signals = [y._replace(epilogue=node.epilogue), *xs]
+        if traits.by_pixel and (lines := own.cuts.of_lines(y.shape)):
+            own, signals = own.under(lines), list(map(_one_line, signals))
+        node.op._wire(own, *signals)
         has_epilogue = node.epilogue != NO_EPILOGUE
         if has_epilogue and y.dw is not None:
             own.backward(epilogue_backward.bind(y.dw, y.w, node.epilogue, y.size, own.samples))
         offer(number, y, y.dw is not None and (has_epilogue or "y" in traits.backward_reads))
     return {name: unread[number].pop(0) for name, number in graph.outputs.items()}
+
+
+def _one_line(image: Signal) -> Signal:
+    return image._replace(spec=image.spec.shaped(1, *image.shape[1:]))
 
 
 def _may_stay_sparse(graph: Graph, number: int) -> bool:
@@ -115,6 +123,8 @@ def _output(plan: NodePlan, node: Node, xs: list[Signal], x_is_spare: bool) -> S
     has_gradient = (learns or any(x.dw is not None for x in xs)) and not node.spec.ids
     shares = plan.fast and traits.elementwise and x.spec == node.spec
     in_place = shares and x_is_spare and not (has_gradient and "x" in traits.backward_reads)
+    if lines := plan.cuts.of_lines(node.spec.shape):  # so that a band may live in a thread's frame
+        plan, size = plan.under(lines), size // node.spec.shape[0]
     w = x.w if in_place else plan.per_row(size)
     if shares and x.dw is not None:
         return Signal(node.spec, w, x.dw)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from jitnet.engine.buffers import Buffer, buffer_of
+from jitnet.engine.cuts import Bands
 from jitnet.engine.plan import Action
 from jitnet.runtime import Call, Chunks, ceil_div
 from jitnet.weights.memory import LINE_FLOATS
@@ -31,13 +32,18 @@ def calls_in(action: Action) -> list[Call]:
     return [action] if isinstance(action, Call) else action if isinstance(action, list) else []
 
 
+def _rows_written(call: Call) -> Chunks | None:
+    chunks = call.arguments.get("chunks")
+    return chunks.lines if isinstance(chunks, Bands) else chunks
+
+
 def stages_of(actions: Sequence[Any], *aligned: Chunks) -> list[Stage]:
     """Passes under an `aligned` cut touch only their own rows, so need not wait for others."""
 
     def continues(before: Stage, stage: Stage) -> bool:
         if len(before) > 1 or len(stage) > 1:
             return False
-        last = before[0].calls[-1].arguments.get("chunks")
+        last = _rows_written(before[0].calls[-1])
         first = stage[0].calls[0].arguments.get("chunks")
         by_sample = last is first and any(first is chunks for chunks in aligned)
         return by_sample or before[0].chunks == stage[0].chunks == 1
@@ -64,6 +70,7 @@ def stages_of(actions: Sequence[Any], *aligned: Chunks) -> list[Stage]:
 K = TypeVar("K", bound=Hashable)
 # This much stays in the caches anyway, and taking turns would only pass lines between cores.
 UNSHARED_FLOATS = 1 << 19
+LAST_CACHE_FLOATS = 8 << 20
 PAGE_FLOATS, STAGGER_FLOATS = 1024, 21 * LINE_FLOATS
 
 
@@ -104,15 +111,31 @@ def packed(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
     return offsets, total
 
 
-def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Location], int]:
-    """Return each transient buffer's place, and the block's size, for up to `members` threads."""
+def packed_by_size(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
+    """The same, but only those of one size take turns, if the caches can then hold them all."""
+    offsets, total = {}, 0
+    for size in sorted({life.size for life in lives.values()}):
+        own, room = packed({key: life for key, life in lives.items() if life.size == size})
+        offsets |= {key: total + offset for key, offset in own.items()}
+        total += room
+    return (offsets, total) if total <= LAST_CACHE_FLOATS else packed(lives)
+
+
+def place(
+    stages: Sequence[Stage], members: int, *, in_bands: bool = False
+) -> tuple[dict[Buffer, Location], int]:
+    """Return each transient buffer's place, and the block's size, for up to `members` threads.
+
+    If they work `in_bands`, each keeps to its own addresses: to write where another core has just
+    been takes longer than a light pass itself.
+    """
     uses: dict[Buffer, list[tuple[int, int, bool]]] = defaultdict(list)
     for number, stage in enumerate(stages):
         for chain in stage:
             for turn, call in enumerate(chain.calls):
                 for buffer in map(buffer_of, call.arguments.values()):
                     if buffer and buffer.chunks:
-                        by_slot = chain.chunks == 1 or call.arguments["chunks"] is buffer.chunks
+                        by_slot = chain.chunks == 1 or _rows_written(call) is buffer.chunks
                         uses[buffer].append((number, turn, by_slot and len(stage) == 1))
 
     lives: dict[Buffer | int, Life] = {}
@@ -126,11 +149,15 @@ def place(stages: Sequence[Stage], members: int) -> tuple[dict[Buffer, Location]
             lives[buffer] = Life(numbers[0], numbers[-1], buffer.size)
 
     inside = {number: packed(frame) for number, frame in frames.items()}
+    if in_bands:
+        widest = max((size for _, size in inside.values()), default=0)
+        inside = {number: (within, widest) for number, (within, _) in inside.items()}
     for number, (_, size) in inside.items():
-        lives[number] = Life(number, number, size * min(members, stages[number][0].chunks))
+        sharers = members if in_bands else min(members, stages[number][0].chunks)
+        lives[number] = Life(number, number, size * sharers)
     if sum(life.size for life in lives.values()) <= UNSHARED_FLOATS:
         lives = {key: Life(0, 0, life.size) for key, life in lives.items()}
-    offsets, total = packed(lives)
+    offsets, total = (packed_by_size if in_bands else packed)(lives)
     places = {key: Location(offset) for key, offset in offsets.items() if isinstance(key, Buffer)}
     for number, (within, size) in inside.items():
         for buffer, offset in within.items():

@@ -195,7 +195,8 @@ class Plan:
     @property
     def aligned_cuts(self) -> list[Chunks]:
         """Those under which a pass touches nothing but its own rows."""
-        return [self.batch.samples, *(each.cuts.samples for each in self._timelines.values())]
+        steps = (each.cuts for each in self._timelines.values())
+        return [cuts.samples for cuts in (self.batch, *self.batch.by_lines.values(), *steps)]
 
     @property
     def preparation(self) -> Action:
@@ -228,7 +229,10 @@ class NodePlan:
 
     def along(self, spec: Spec) -> "NodePlan":
         """Return the same node's plan, with a row for each step of this sequence."""
-        other, cuts = copy.copy(self), self.timeline(spec).cuts
+        return self.under(self.timeline(spec).cuts)
+
+    def under(self, cuts: Cuts) -> "NodePlan":
+        other = copy.copy(self)
         other.cuts, other.rows, other.samples = cuts, cuts.rows, cuts.samples
         return other
 

@@ -144,7 +144,8 @@ class Program:
             [] if callable(group[0]) else stages_of(group, *plan.aligned_cuts) for group in groups
         ]
         members = 1 if plan.batch.serial else thread_count.most()
-        places, size = place(list(itertools.chain(*staged)), members)
+        in_bands = bool(plan.batch.by_lines) and members > 1
+        places, size = place(list(itertools.chain(*staged)), members, in_bands=in_bands)
         self._block.reserve(size)
         for group, stages in zip(groups, staged, strict=True):
             if stages:

@@ -155,7 +155,7 @@ def hardsigmoid(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
 
 @activation()
 def hardswish(x: Vector, y: Vector, alpha: float) -> ValueAndSlope:
-    gate = fn.clip(x + 3, 0, 6) / 6
+    gate = splat(fn.clip(x + 3, 0, 6) * (1 / 6))  # a division would take most of the time
     return x * gate, where(magnitude(x) < 3, gate + x * (1 / 6), gate)
 
 

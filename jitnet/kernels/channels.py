@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.kernels.math import add_to, clear, copy, sum_rows
-from jitnet.runtime import Chunks, Doubles, Floats, Ints, njit, prange, span
+from jitnet.runtime import Chunks, Doubles, Floats, Ints, njit, own_span, prange, span
 from jitnet.runtime.simd import LANES, load
 
 # Passes that move channels: joining, slicing, and giving every pixel the same ones.
@@ -46,10 +46,9 @@ def move_channels(y: Floats, x: Floats, move: Move, clears: bool, chunks: Chunks
 def spread_forward(y: Floats, x: Floats, pixels: int, depth: int, chunks: Chunks) -> None:
     """y[sample, pixel] = x[sample], overwritten. x: (n, depth).  y: (n, pixels, depth)."""
     for chunk in prange(chunks.first, chunks.last):
-        start, stop = span(chunks, chunk, 1)
-        for sample in range(start, stop):
-            for pixel in range(sample * pixels, (sample + 1) * pixels):
-                copy(y, pixel * depth, x, sample * depth, depth)
+        start, stop = own_span(chunks, chunk, pixels)
+        for pixel in range(start, stop):
+            copy(y, pixel * depth, x, pixel // pixels * depth, depth)
 
 
 @njit(parallel=True)

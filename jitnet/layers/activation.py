@@ -51,7 +51,7 @@ class Activation(Fixed, Layer):
         if self.name == "log_softmax":  # it reads x again after it has written to y
             return Traits("y")
         from_output = self.name == "softmax" or ACTIVATIONS[self.name].in_place
-        return Traits("y" if from_output else "x", elementwise=True)
+        return Traits("y" if from_output else "x", elementwise=True, by_pixel=True)
 
     def _wire(self, plan: NodePlan, y: Signal, x: Signal) -> None:
         if self.name in OVER_CHANNELS:
@@ -66,7 +66,7 @@ class Activation(Fixed, Layer):
             return
         passes = ACTIVATIONS[self.name]
         shared = (passes.alpha or 0.0) if self.alpha is None else self.alpha, x.size
-        plan.forward(passes.forward.bind(y.w, x.w, *shared, plan.cuts.image_rows(x.size)))
+        plan.forward(passes.forward.bind(y.w, x.w, *shared, plan.cuts.image_rows(y.shape, y.size)))
         if x.dw is not None:
             kept = y.w if passes.in_place else x.w  # the slope reads one, so the other is free
             plan.backward(passes.backward.bind(x.dw, y.gradient, kept, kept, *shared, plan.samples))
@@ -86,7 +86,7 @@ class Clip(Fixed, Layer):
     [0.  0.5 1. ]
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True)
+    _traits = Traits(backward_reads="x", elementwise=True, by_pixel=True)
 
     def __init__(self, low: float | None, high: float | None) -> None:
         self.low = None if low is None else arguments.real(low, "Clip: low")
@@ -113,7 +113,7 @@ class PReLU(Fixed, Layer):
     [0.25 0.25 0.25]
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True)
+    _traits = Traits(backward_reads="x", elementwise=True, by_pixel=True)
 
     def _layout(self, x: Spec) -> Layout:
         return Layout(x, {"slope": Declared((x.depth,), 0.25)})

@@ -2,7 +2,7 @@
 
 import math
 
-from jitnet.engine import Cost, NodePlan, Signal
+from jitnet.engine import Cost, NodePlan, Signal, Traits
 from jitnet.engine.routes import conv as routes
 from jitnet.engine.routes.fast_conv import Route
 from jitnet.graph import Spec
@@ -50,6 +50,11 @@ class Conv(Weighted):
         self.dilation = arguments.pair(dilation, "Conv: dilation")
         self.groups = arguments.whole(groups, "Conv: groups")
         super().__init__(activation, init, bias)
+
+    @property
+    def _traits(self) -> Traits:  # type: ignore[override]
+        by_pixel = self.size == self.stride == (1, 1) and self.pad in ("same", resize.NO_MARGINS)
+        return Weighted._traits._replace(by_pixel=by_pixel)
 
     def _slide(self, shape: Shape) -> tuple[Window, Margins]:
         geometry = self.size, self.stride, self.pad

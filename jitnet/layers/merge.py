@@ -35,10 +35,10 @@ class Spread(Layer):
             if x.dw is not None:
                 plan.backward(pool_steps_forward.bind(x.dw, NOTHING, y.gradient, *summing))
             return
-        sizes = y.pixels, x.depth, plan.samples
-        plan.forward(spread_forward.bind(y.w, x.w, *sizes))
+        sizes = y.pixels, x.depth
+        plan.forward(spread_forward.bind(y.w, x.w, *sizes, plan.cuts.image_rows(y.shape, 0)))
         if x.dw is not None:
-            plan.backward(spread_backward.bind(x.dw, y.gradient, *sizes))
+            plan.backward(spread_backward.bind(x.dw, y.gradient, *sizes, plan.samples))
 
 
 class Merge(Fixed, Layer):
@@ -82,7 +82,7 @@ class Add(Merge):
     (16,)
     """
 
-    _traits = Traits(backward_reads="", elementwise=True, takes_epilogue=True)
+    _traits = Traits(backward_reads="", elementwise=True, by_pixel=True, takes_epilogue=True)
     _sign = 1.0
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
@@ -113,7 +113,7 @@ class Multiply(Merge):
     (8, 8, 16)
     """
 
-    _traits = Traits(backward_reads="x")
+    _traits = Traits(backward_reads="x", by_pixel=True)
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
@@ -131,7 +131,7 @@ class Divide(Merge):
     (8, 8, 3)
     """
 
-    _input_counts, _traits = (2, 2), Traits(backward_reads="x")
+    _input_counts, _traits = (2, 2), Traits(backward_reads="x", by_pixel=True)
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         shared = b.w, y.size, plan.samples
@@ -152,7 +152,7 @@ class Maximum(Merge):
     (4,)
     """
 
-    _traits = Traits(backward_reads="x")
+    _traits = Traits(backward_reads="x", by_pixel=True)
 
     def _wire(self, plan: NodePlan, y: Signal, a: Signal, b: Signal) -> None:
         sizes = y.size, plan.samples
@@ -203,7 +203,7 @@ class Concat(Merge):
     (8, 8, 9)
     """
 
-    _input_counts, _traits = (1, math.inf), Traits(backward_reads="")
+    _input_counts, _traits = (1, math.inf), Traits(backward_reads="", by_pixel=True)
 
     def _layout(self, *xs: Spec) -> Layout:
         return Layout(xs[0].shaped(*xs[0].shape[:-1], sum(x.depth for x in xs)))

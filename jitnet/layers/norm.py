@@ -45,7 +45,7 @@ class BatchNorm(Fixed, Layer):
     (['gamma', 'beta'], ['mean', 'var'], (16,))
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True, takes_epilogue=True)
+    _traits = Traits(backward_reads="x", elementwise=True, by_pixel=True, takes_epilogue=True)
 
     def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5) -> None:
         self.momentum = arguments.real(momentum, "BatchNorm: momentum", least=0, most=1)
@@ -103,7 +103,7 @@ class LayerNorm(Fixed, Layer):
     (64,)
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True)
+    _traits = Traits(backward_reads="x", elementwise=True, by_pixel=True)
 
     def __init__(self, *, eps: float = 1e-5, bias: bool = True) -> None:
         self.eps = arguments.real(eps, "LayerNorm: eps", above=0)
@@ -131,7 +131,7 @@ class RMSNorm(Fixed, Layer):
     [1. 1. 1. 1.]
     """
 
-    _traits = Traits(backward_reads="x", elementwise=True)
+    _traits = Traits(backward_reads="x", elementwise=True, by_pixel=True)
 
     def __init__(self, *, eps: float = 2**-23) -> None:
         self.eps = arguments.real(eps, "RMSNorm: eps", above=0)

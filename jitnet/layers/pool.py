@@ -35,7 +35,7 @@ class Pool(Fixed, Layer):
 def max_pool(plan: NodePlan, y: Signal, x: Signal, window: Window) -> Floats:
     """Add the calls of a max pool, and return the buffer of the winning cells."""
     winners = NOTHING if y.dw is None else plan.per_row(y.size)
-    chunks, samples = plan.cuts.image_rows(x.size), plan.samples
+    chunks, samples = plan.cuts.image_rows(y.shape, x.size), plan.samples
     plan.forward(pool.max_pool_forward.bind(y.w, winners, x.w, y.epilogue, window, chunks))
     if x.dw is not None:
         plan.backward(

@@ -34,7 +34,7 @@ def _for_depth(values: PerChannel, name: str, depth: int) -> Floats:
     return np.broadcast_to(np.asarray(values, np.float32), depth)
 
 
-SCALING = Traits(backward_reads="", elementwise=True, takes_epilogue=True)
+SCALING = Traits(backward_reads="", elementwise=True, by_pixel=True, takes_epilogue=True)
 
 
 def _scale(plan: NodePlan, y: Signal, x: Signal, table: Floats) -> None:

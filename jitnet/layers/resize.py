@@ -119,7 +119,7 @@ def negated(margins: Margins) -> Margins:
 def reframed(plan: NodePlan, y: Signal, x: Signal, margins: Margins) -> None:
     """Add the calls that give x a border of zeros. Negative margins crop."""
     frame = Frame(*require_image(x.shape), y.shape[0], y.shape[1], margins[0][0], margins[1][0])
-    plan.forward(reframe.bind(y.w, x.w, frame, plan.cuts.image_rows(y.size)))
+    plan.forward(reframe.bind(y.w, x.w, frame, plan.cuts.image_rows(y.shape, y.size)))
     if x.dw is not None:
         plan.backward(reframe.bind(x.dw, y.gradient, frame.inverse(), plan.samples))
 

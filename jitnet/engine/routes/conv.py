@@ -54,7 +54,7 @@ def is_depthwise(window: Window) -> bool:
 def direct_forward(job: Convolution, plan: NodePlan, x: Signal, z: Signal) -> None:
     kernel, chunks = conv.conv_forward, plan.cuts.product(job.cost)
     if is_depthwise(job.window):
-        kernel, chunks = depthwise.depthwise_forward, plan.cuts.image_rows(4 * z.size)
+        kernel, chunks = depthwise.depthwise_forward, plan.cuts.image_rows(z.shape, 4 * z.size)
     w, filters = job.w, job.window.out_depth
     may_pack = plan.prepared.fixed and job.window.groups == 1 and not isinstance(w, Packed)
     if may_pack and packed.suits(w.size // filters, filters):
