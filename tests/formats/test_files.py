@@ -67,7 +67,7 @@ def test_bad_arguments(path, tmp_path):
     net = nets.small()
     with pytest.raises(ValueError, match=r"model\.h5: its suffix must be"):
         jn.save(net, tmp_path / "model.h5")
-    with pytest.raises(TypeError, match="a Net or a Trainer, then a path"):
+    with pytest.raises(TypeError, match="a Net, a Trainer or a Predictor, then a path"):
         jn.save(path, net)
     with pytest.raises(FileNotFoundError, match=r"nowhere.*model\.json"):
         jn.save(net, tmp_path / "nowhere" / "model.json")

@@ -154,7 +154,7 @@ def test_class_weights_multiply_sample_weights(rng, class_weight, by_class, one_
     ("options", "message"),
     [
         ({"sample_weight": np.ones(23)}, r"sample_weight has shape \(23,\); expected \(24,\)"),
-        ({"sample_weight": 5 - np.arange(24)}, "sample_weight: row 23 holds -18"),
+        ({"sample_weight": 5 - np.arange(24)}, "sample_weight: row 6 holds -1;"),
         ({"sample_weight": np.full(24, np.nan)}, "sample_weight: row 0 holds NaN"),
         ({"mask": np.ones(24)}, r"mask has shape \(24,\); expected \(24, 3\)"),
         ({"class_weight": {3: 1}}, "class_weight names 3"),
