@@ -157,8 +157,8 @@ def lane_max(vector: Vector) -> Any:
 
 @primitive(vector_type, lanewise(llvm.power_of_two))
 def power_of_two(exponent: Vector) -> Vector:
-    """Return 2 to the power of whole numbers from -126 to 127."""
-    return np.exp2(exponent)
+    """Return 2 to the power of whole numbers from -126 to 127, and 0 for -127."""
+    return np.exp2(exponent) * (exponent != -127)
 
 
 @primitive(vector_type, lanewise(llvm.exponent_of))

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -93,3 +95,15 @@ def test_softmax(seed, chunks, pixels, depth, spread):
     bench.run(softmax_backward, dx, bench.input(dy), y, pixels, depth, chunks)
     assert_close(y, expected, 1e-6)
     assert_close(dx, backward(dy), 2e-6, scale=1)
+
+
+def test_the_normal_density_is_right_far_into_its_tails():
+    bench, x = Bench(0, parallel=False), np.linspace(-14, -5, 1001, dtype=np.float32)
+    dx, passes = bench.output(x.size), ACTIVATIONS["gelu"]
+    ones, given = bench.input(np.ones(x.size)), bench.input(x)
+    bench.run(passes.backward, dx, ones, given, given, 0.0, x.size, cut(1, 1))
+    slope = [
+        math.erfc(-v / 2**0.5) / 2 + v * math.exp(-v * v / 2) / math.tau**0.5 for v in x.tolist()
+    ]
+    np.testing.assert_allclose(dx, slope, rtol=2e-3, atol=1e-36)
+    assert dx[0] == 0

@@ -24,6 +24,7 @@ LOG_2_HIGH = 355 / 512  # few enough bits that its multiples are exact
 LOG_2_LOW = LOG_2 - LOG_2_HIGH
 ROUNDER = 1.5 * 2**23  # adding and subtracting it rounds to a whole number
 LOWEST_POWER, HIGHEST_POWER = -87.0, 88.0
+LOG2_OF_ROOT_2_PI = math.log2(2 * math.pi) / 2
 ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 
 
@@ -41,6 +42,18 @@ def exp_parts(x: Vector) -> tuple[Vector, Vector]:
 def exp(x: Vector) -> Vector:
     scale, rest = exp_parts(x)
     return where(x > HIGHEST_POWER, np.inf, where(x < LOWEST_POWER, 0, scale + scale * rest))
+
+
+@inline
+def exp2_of_negative(x: Vector) -> Vector:
+    """2**x, by a polynomial fitted within ±0.5. It is 0 below -126.5, and quicker than `exp`."""
+    x = at_least(x, -127)
+    k = (x + ROUNDER) - ROUNDER
+    r, scale = x - k, power_of_two(k)
+    square = splat(r * r)
+    high = 0.00961808256 + r * 0.00133908634 + square * 0.000154531629
+    rest = r * 0.693147188 + square * (0.240226508 + r * 0.0555035711 + square * high)
+    return scale + scale * rest
 
 
 @inline
@@ -99,7 +112,7 @@ def cos_of_half_turn(share: Vector) -> Vector:
 
 @inline
 def normal_pdf(x: Vector) -> Vector:
-    return exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+    return exp2_of_negative(x * x * (-0.5 / LOG_2) - LOG2_OF_ROOT_2_PI)
 
 
 @inline

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitnet.kernels.math import Matrix, adding, clear, multiply, overwriting, row_major, transposed
-from jitnet.kernels.math.functions import exp
+from jitnet.kernels.math.functions import LOG_2, exp2_of_negative
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, inline, njit, prange, span
 from jitnet.runtime.clock import FIRST_ROW, scramble, stream_key
 from jitnet.runtime.native.machine import prefetch_to_l2
@@ -141,19 +141,21 @@ def weigh_keys(
     else:
         multiply(weights_in(p, tile), queries, transposed(keys), overwriting(p), 0, 1)
     scale = heads.scale
-    for row in range(tile.rows):
+    for row in range(tile.rows if tile.keys else 0):
         start = row * line_size(tile.keys)
         stop = start + min(tile.place + row + heads.after + 1, tile.keys)
         for key in range(tile.keys if biases.size else 0):
             p[start + key] += biases[place_of_bias(buckets, tile, row, key, heads)] / scale
         for key in range(tile.place + row - heads.before):  # fewer than a block's queries
             p[start + key] = -np.inf
+        last = stop - 1 - (stop - 1 - start) % LANES
+        store(p, last, where(first_lanes(stop - last), load(p, last), -np.inf))
         tops, sums = splat(-np.inf), wide(0)
         for at in range(start, stop, LANES):
-            tops = at_least(tops, where(first_lanes(stop - at), load(p, at), -np.inf))
+            tops = at_least(tops, load(p, at))
         top = lane_max(tops)
         for at in range(start, stop, LANES):
-            power = where(first_lanes(stop - at), exp(splat((load(p, at) - top) * scale)), 0)
+            power = exp2_of_negative((load(p, at) - top) * (scale / LOG_2))
             store(p, at, power)
             sums += power
         shrink = splat(1 / lane_sum(sums))
