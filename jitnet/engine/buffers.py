@@ -75,13 +75,22 @@ class SessionState:
         kept = self._kept.values()
         if not arrays:
             arrays += [np.zeros((len(fed), 1, size), dtype) for size, dtype, _ in kept]
-        steps = max([rounded_up(steps), *(array.shape[1] for array in arrays)])
-        for number, (size, dtype, by_step) in enumerate(kept):
-            if by_step and (old := arrays[number]).shape[1] < steps:
-                arrays[number] = np.zeros((len(fed), steps, size), dtype)
-                arrays[number][:, : old.shape[1]] = old
+        growing = [number for number, (*_, by_step) in enumerate(kept) if by_step]
+        if growing and arrays[growing[0]].shape[1] < steps:
+            _grow(arrays, growing, rounded_up(steps))
+        steps = arrays[growing[0]].shape[1] if growing else steps
         self.fed[: len(fed)], self.fed[len(fed) :], self.cache_steps[0] = fed, 0, steps
         return dict(zip(self._kept, arrays, strict=True))
+
+
+def _grow(caches: list[Floats], numbers: list[int], steps: int) -> None:
+    """They share one block, which gets huge pages. Without those, keys take long to find."""
+    block = zeros(sum(caches[n][:, 0].size for n in numbers) * steps)
+    for number in numbers:
+        streams, known, width = (old := caches[number]).shape
+        own, block = np.split(block, [streams * steps * width])
+        caches[number] = own.reshape(streams, steps, width)
+        caches[number][:, :known] = old
 
 
 # What one caller keeps between calls: its programs, and one block of memory that they share.

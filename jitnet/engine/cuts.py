@@ -127,12 +127,12 @@ class Cuts:
 
     def image_rows(self, shape: Shape, floats: int) -> Chunks:
         """Cut a pass that gives images of this shape by their lines, and reads so many floats."""
+        if self.serial or self.samples.last > 1 or self.rows * floats < SPAN_FLOATS / 4:
+            return self.samples
         if (own := self.of_lines(shape)) and own.rows % own.samples.last == 0:
             bands = Bands(*self.evenly(1, own.samples.last))
             bands.lines = own.samples
             return bands
-        if self.serial or self.samples.last > 1 or self.rows * floats < SPAN_FLOATS / 4:
-            return self.samples
         return self.evenly(1, self.parts(self.rows * floats / SPAN_FLOATS, 1))
 
     def product(self, cost: Cost) -> Chunks:

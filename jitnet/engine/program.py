@@ -1,6 +1,7 @@
 """A program: a plan's calls, turned into the tables that the compiled driver runs."""
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -129,6 +130,7 @@ class Program:
     def __init__(self, actions: Sequence[Action], plan: Plan, block: MemoryBlock) -> None:
         self._clock, self._block, self._block_address = plan.clock, block, 0
         self._connected: dict[Buffer, NDArray[Any]] = {}
+        self._last_connected: dict[Buffer, weakref.ref[NDArray[Any]]] = {}
         self._parts: list[CompiledStages | Callable[[], None]] = []
         if target.JIT_DISABLED:
             self._parts.append(lambda: self._interpret(actions))
@@ -155,9 +157,14 @@ class Program:
 
     def connect(self, buffer: Buffer, data: NDArray[Any]) -> None:
         """Have the calls that were bound to all of a lasting buffer read `data` in its place."""
+        self._connected[buffer] = data
+        if (
+            last := self._last_connected.get(buffer)
+        ) and last() is data:  # as for a session's cache
+            return
         if not (data.flags.c_contiguous and data.flags.aligned):
             raise TypeError("a kernel needs a contiguous array here")
-        self._connected[buffer], start = data, address(data) if data.size else 0
+        self._last_connected[buffer], start = weakref.ref(data), address(data) if data.size else 0
         for part in self._compiled:
             for word in part.lasting.get(buffer, ()):
                 part.words[word, 0], part.words[word + 1, 0] = start, data.size

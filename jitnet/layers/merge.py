@@ -36,7 +36,7 @@ class Spread(Layer):
                 plan.backward(pool_steps_forward.bind(x.dw, NOTHING, y.gradient, *summing))
             return
         sizes = y.pixels, x.depth
-        plan.forward(spread_forward.bind(y.w, x.w, *sizes, plan.cuts.image_rows(y.shape, 0)))
+        plan.forward(spread_forward.bind(y.w, x.w, *sizes, plan.cuts.image_rows(y.shape, y.size)))
         if x.dw is not None:
             plan.backward(spread_backward.bind(x.dw, y.gradient, *sizes, plan.samples))
 

@@ -1,5 +1,7 @@
 """Against sentence-transformers and transformers: folders that they save, and real models."""
 
+from pydoc_data.topics import topics
+
 import numpy as np
 import pytest
 
@@ -139,3 +141,26 @@ def test_real_writers(torch, transformers, name, prompts):
         right.append(tokenizer.decode(written, skip_special_tokens=True))
     assert ours.generate(prompts, 40) == right
     assert "".join(ours.stream(prompts[1], 40)) == right[1]
+
+
+PROSE = [" ".join(each.split()) for each in topics["types"].split("\n\n")][:60]
+
+
+def test_embeddings_in_int8_are_close_and_do_not_depend_on_their_batch(peer):
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", TEXTS + PROSE
+    ours = (model := jn.TextModel(name, precision="int8")).embed(texts)
+    cosines = (ours * peer.SentenceTransformer(name).encode(texts)).sum(axis=1)
+    assert cosines.mean() > 0.999 and cosines.min() > 0.995
+    assert np.array([model.embed(text) for text in texts]).tobytes() == ours.tobytes()
+
+
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_language_models_in_int8_are_close_and_small(torch, transformers, name, tmp_path):
+    folder = jn.TextModel(name).folder
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(" ".join(PROSE[:9])).input_ids[:200]
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    exact = softmax(theirs(torch.tensor([ids])).logits[0].detach().double().numpy())
+    jn.save(jn.Predictor(folder, precision="int8"), path := tmp_path / "small.safetensors")
+    ours = jn.Predictor(path).predict([ids])[0].astype(np.float64)
+    assert (exact * np.log(exact / ours)).sum(axis=1).mean() < 0.01
+    assert path.stat().st_size < 0.3 * 4 * theirs.num_parameters()

@@ -184,7 +184,8 @@ def padded(x: Tracked, axis: int, before: int, after: int, mode: str = "constant
 
 @operator("DepthToSpace", "SpaceToDepth")
 def _blocks(node: OnnxNode) -> Tracked:
-    x, block, is_by_channel = node[0], node.attribute("blocksize"), node.attribute("mode") == "CRD"
+    x, block = node[0], node.attribute("blocksize")
+    is_by_channel = node.attribute("mode") and node.choice("mode", ("DCR", "CRD")) == "CRD"
     n, depth, height, width = x.shape
     if node.op == "DepthToSpace":
         depth //= block * block
