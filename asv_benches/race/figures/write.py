@@ -43,7 +43,8 @@ def with_jitnet(folder: Path, precision: str) -> Costs:
 
     writer = jn.Predictor(folder_of(MODEL), precision=precision)
     costs = costs_of(partial(jn.generate, writer, PROMPT, temperature=0, stop=()))
-    return costs | error_of(lambda ids: writer.predict([ids])[0], folder)
+    tiny = np.finfo(np.float32).tiny
+    return costs | error_of(lambda ids: np.log(writer.predict([ids])[0] + tiny), folder)
 
 
 def convert(folder: Path) -> None:
