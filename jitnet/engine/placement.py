@@ -113,7 +113,8 @@ def packed(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
 
 def packed_by_size(lives: Mapping[K, Life]) -> tuple[dict[K, int], int]:
     """The same, but only those of one size take turns, if the caches can then hold them all."""
-    offsets, total = {}, 0
+    offsets: dict[K, int] = {}
+    total = 0
     for size in sorted({life.size for life in lives.values()}):
         own, room = packed({key: life for key, life in lives.items() if life.size == size})
         offsets |= {key: total + offset for key, offset in own.items()}
