@@ -481,6 +481,7 @@ def test_the_summary_says_what_each_call_reads():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shares", [False, True])
 def test_a_graph_of_two_thousand_calls(shares, tmp_path):
     x, step = jn.Input(1), jn.Dense(1, init=0.001)

@@ -77,6 +77,7 @@ def test_has_every_parameter_of_its_peer_with_the_same_default(ours, theirs):
     assert theirs().get_params().items() <= ours().get_params().items()
 
 
+@pytest.mark.slow
 def test_grid_search_over_a_pipeline_in_two_processes():
     x, y = datasets.load_wine(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), small(max_iter=30))

@@ -281,6 +281,7 @@ def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
         read(gzip.compress(b"1,2\n" * 1000))
 
 
+@pytest.mark.slow
 def test_a_row_costs_its_bytes_and_no_python_objects(read):
     def peak(rows):
         content = b"0.125,2.5,-3.75,cat\n" * rows

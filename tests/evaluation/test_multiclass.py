@@ -168,6 +168,7 @@ def test_bad_arguments():
     assert str(Evaluation(range(3))) == "no rows yet"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("curves", "limit"), [(True, 27e6), (False, 1e6)])
 def test_memory_on_600_000_rows(curves, limit):
     truth, scores = problem(10, n=1000)

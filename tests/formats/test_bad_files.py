@@ -341,13 +341,14 @@ def test_a_good_file_is_not_blamed_for_a_lack_of_memory(path, monkeypatch, sampl
 
 
 @pytest.mark.parametrize("sample", SAMPLES)
-def test_changed_fields(path, sample):
+@pytest.mark.parametrize("count", [150, pytest.param(500, marks=pytest.mark.slow)])
+def test_changed_fields(path, sample, count):
     (document, write), load, chance = sample(), SAMPLES[sample], random.Random(0)
     assert outcome(path, write(document), load)
     results = [
-        outcome(path, write(with_a_changed_field(document, chance)), load) for _ in range(500)
+        outcome(path, write(with_a_changed_field(document, chance)), load) for _ in range(count)
     ]
-    assert 100 < results.count(None) < 500
+    assert count / 5 < results.count(None) < count
 
 
 def test_a_rewired_graph_is_refused_or_runs(path):

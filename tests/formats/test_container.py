@@ -110,6 +110,7 @@ def large_trainer():
     return trainer
 
 
+@pytest.mark.slow
 def test_saving_holds_no_copy_of_the_model(path):
     trainer = large_trainer()
     assert peak_bytes(lambda: jn.save(trainer, path)) < 2 << 20

@@ -114,6 +114,7 @@ def exit_on_rank_0(status):
     print("rank 1 has finished")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("status", "code"), [("no data", 1), (3, 3), (0, 0)])
 def test_under_mpi4pys_runner_only_a_failing_exit_ends_the_other_ranks(status, code):
     done = job(2, call_of(exit_on_rank_0, status), options=["-m", "mpi4py"])
@@ -139,6 +140,7 @@ def resume(path):
     return trainer.net.params
 
 
+@pytest.mark.slow
 def test_a_killed_job_resumes_from_rank_0s_checkpoint_on_more_ranks(tmp_path):
     alone = new_trainer(None)
     alone.fit(X, Y, epochs=5)

@@ -13,6 +13,7 @@ from tests.robustness.random_nets import SEEDS, has_gradient, well_conditioned_c
 STEP = 1e-7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed % 2 == 0])
 def test_gradients_are_the_slopes_of_the_loss(seed, rng):
     case = well_conditioned_case(seed, "noise")

@@ -152,12 +152,14 @@ def test_a_folder_that_denies_writes_is_asked_once(monkeypatch, tmp_path, capsys
     assert (len(asked), list(tmp_path.iterdir())) == (2, [])
 
 
+@pytest.mark.slow
 def test_four_cold_processes_at_once_and_then_a_warm_one(install):
     cold = [install.start(NUMBA_NUM_THREADS=1 + number % 2) for number in range(4)]
     assert [outcome(process)[0] for process in cold] == [4] * 4
     assert install.run(NUMBA_NUM_THREADS=2) == CACHED
 
 
+@pytest.mark.slow
 def test_warm_with_one_thread_and_run_with_two(install):
     assert install.run() == COMPILED
     assert install.run(NUMBA_NUM_THREADS=2) == COMPILED  # the parallel build is another entry

@@ -75,6 +75,7 @@ def test_the_mean_of_a_huge_even_image(side):
         assert_close(jn.Net(x.shape[1:], [pool]).predict(x).ravel(), [GREY], CLOSE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layers",
     [

@@ -104,6 +104,7 @@ def under_joblib(backend):
     return own, Parallel(2, backend=backend, max_nbytes=1)(map(delayed(train_on), trainers))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("joblib"), reason="needs joblib")
 @pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
 def test_a_trainer_sent_through_joblib(backend, expected):
@@ -122,12 +123,14 @@ def beside_torch():
     return results, torch.get_num_threads()
 
 
+@pytest.mark.slow
 @needs_torch
 @pytest.mark.parametrize("first", ["torch", "jitnet"])
 def test_beside_pytorch_in_either_import_order(first, env, expected):
     assert in_new_process(beside_torch, before=f"import {first}", env=env) == ([expected] * 2, 3)
 
 
+@pytest.mark.slow
 @needs_torch
 @posix_only
 def test_importing_in_the_forked_child_of_a_parent_that_used_only_pytorch(expected):

@@ -33,6 +33,7 @@ def test_large_inputs_large_means_and_outliers(seed, inputs, tmp_path):
     check(seed, tmp_path, inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inputs", ["noise", "offset", "outliers"])
 def test_the_screen_gives_up_few_nets(inputs):
     assert sum(well_conditioned_case(seed, inputs).given_up > 0 for seed in range(0, 40, 2)) <= 5

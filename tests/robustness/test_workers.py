@@ -76,6 +76,7 @@ def in_a_frozen_app():
     return results()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hindrance", [without_processes, with_workers_that_die, in_a_frozen_app])
 def test_the_process_compiles_for_itself_if_it_must(cold, hindrance):
     assert in_new_process(hindrance, env=cold) == ([6, 6], 2)
@@ -101,6 +102,7 @@ def with_the_cache_spoiled(how):
     return results(), list(cache.folder().glob("draft*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["deleted", "damaged"])
 def test_what_the_cache_loses_during_a_compile_is_compiled_again(cold, how):
     assert in_new_process(with_the_cache_spoiled, how, env=cold) == (([6, 6], 2), [])
@@ -133,6 +135,7 @@ def forked_beside_a_worker():
     return found, worker.status() != psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_forked_child_has_workers_of_its_own(cold):
     before = "from jitnet.runtime.native import workers; workers.IDLE_SECONDS = 999"
@@ -148,6 +151,7 @@ def moving_between_compiles(folder):
     return results(), os.listdir()
 
 
+@pytest.mark.slow
 def test_a_relative_cache_folder_stays_where_the_workers_write(cold, tmp_path):
     env = cold | {"NUMBA_CACHE_DIR": "cache", "PYTHONPATH": ROOT}
     assert in_new_process(moving_between_compiles, str(tmp_path), env=env) == (([6, 6], 0), [])
@@ -161,6 +165,7 @@ def without_threads():
     return results(), children()
 
 
+@pytest.mark.slow
 def test_workers_end_at_once_if_no_thread_can_wait_to_end_them(cold):
     assert in_new_process(without_threads, env=cold) == (([6, 6], 0), [])
 
@@ -199,6 +204,7 @@ def after_an_idle_worker_was_killed():
     return results()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "waitid"), reason="needs SIGPIPE and waitid")
 def test_a_worker_that_died_while_idle_is_given_nothing(cold):
     assert in_new_process(after_an_idle_worker_was_killed, env=cold) == ([6, 6], 1)

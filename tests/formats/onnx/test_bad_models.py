@@ -185,10 +185,10 @@ def change(graph, chance):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", SAMPLES)
-@pytest.mark.parametrize("count", [60, pytest.param(1200, marks=pytest.mark.slow)])
-def test_a_changed_model_is_refused_or_agrees_with_onnx_runtime(path, sample, count):
-    (make, data), chance, agreed = SAMPLES[sample], random.Random(0), 0
+def test_a_changed_model_is_refused_or_agrees_with_onnx_runtime(path, sample):
+    (make, data), chance, agreed, count = SAMPLES[sample], random.Random(0), 0, 1200
     content, feeds = jn.formats.onnx.write(net := make()), data(net)
     for trial in range(count):
         change((model := onnx.load_from_string(content)).graph, chance)

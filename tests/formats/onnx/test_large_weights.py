@@ -123,6 +123,7 @@ def resident_bytes(name):
     return 1024 * int(re.search(rf"{name}:\s*(\d+)", STATUS.read_text())[1])
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize("way", ["inside", "one file"])
 @pytest.mark.parametrize("reader", [jn.load, jn.Predictor])

@@ -76,6 +76,7 @@ def test_scikit_learns_labels_become_classes(fixtures):
     assert net.classify(x).tolist() == expected["output_label"].tolist()
 
 
+@pytest.mark.slow
 def test_a_loaded_model_learns_under_a_new_head(fixtures):
     (x, y), _ = jn.datasets.digits()
     x = np.pad(x[:1200].repeat(3, 1).repeat(3, 2), [(0, 0), (2, 2), (2, 2)]) / 16
