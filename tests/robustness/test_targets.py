@@ -16,6 +16,7 @@ from llvmlite import ir
 from jitnet.kernels.fast import int8
 from jitnet.runtime import jit, simd
 from jitnet.runtime.native import backend, codes, linking, target
+from jitnet.runtime.native.primitive import call_named
 from jitnet.weights.formats import FORMATS
 from tests.kernels import test_int8, test_packed
 from tests.robustness.processes import in_new_process
@@ -33,6 +34,7 @@ target.TRIPLE, target.FEATURES = {triple!r}, {features!r}
 target.IS_X86 = target.IS_X86 and target.TRIPLE.startswith("x86")
 target.LANES, target.REGISTERS = target.vector_registers(target.TRIPLE, target.FEATURES)
 target.BYTE_PRODUCT = target.byte_product(target.FEATURES, target.LANES)
+import tests.conftest  # for its settings of hypothesis
 """
 
 
@@ -99,6 +101,8 @@ def imitated_instruction(builder, name, result, *operands):
         parts = (picks(list(range(i, count, run))) for i in range(run))
         return reduce(builder.add, (builder.shuffle_vector(products, products, p) for p in parts))
 
+    if name.startswith("llvm.vector."):  # every CPU has these
+        return call_named(builder, name, result, *operands)
     if "pmaddubs" in name:  # a sum past 16 bits would saturate; here it is wrong in another way
         return builder.trunc(sums(*operands, 8, 2, first_is_signed=False), result)
     if "pmaddw" in name:
@@ -112,6 +116,7 @@ def imitate_and_cross_compile_int8(triple, cpu, _):
         test_int8.test_the_product_of_lopsided_values()
         test_int8.test_rows_and_columns_are_looked_up()
     sources = []
+    backend.leave_numba_only_the_ir()  # this CPU could not load it
     backend.machine_code = lambda module: sources.append(str(module))
     for kernel in int8.multiply_rows, int8.multiply_lone_rows:
         types = list(kernel.parameters.values())

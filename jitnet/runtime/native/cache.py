@@ -53,7 +53,8 @@ def _code_of(spec: Any) -> bytes:
 def _fingerprint() -> str:
     settings = (
         (sys.version, numba.__version__, llvmlite.__version__, int(numba.config.OPT)),
-        (target.TRIPLE, target.CODE_CPU, target.CODE_FEATURES, target.LANES, target.BOUNDS_CHECKED),
+        (target.TRIPLE, target.CODE_CPU, target.CODE_FEATURES, target.BOUNDS_CHECKED),
+        (target.LANES, target.BYTE_PRODUCT),
     )
     digest = hashlib.sha256(repr(settings).encode())
     specs = modules()
