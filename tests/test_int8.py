@@ -3,7 +3,6 @@
 import copy
 import pickle
 
-import numba
 import numpy as np
 import pytest
 
@@ -12,6 +11,7 @@ from jitnet.engine.routes import packed
 from jitnet.formats.native import models
 from tests import reference
 from tests.formats import nets
+from tests.robustness.random_nets import one_thread
 from tests.test_packing import formats_of, served
 
 WIDE = 256
@@ -112,13 +112,10 @@ def test_a_text_gives_the_same_bits_in_any_batch_and_on_any_threads(tied, rng):
     texts = [rng.integers(1000, size=length) for length in (1, 40, 7, 90, 33)]
     together = predictor.predict(texts)
     assert error_of(np.concatenate(together), np.concatenate(net.predict(texts))) < 0.03
-    numba.set_num_threads(1)
-    try:
+    with one_thread():
         for text, expected, again in zip(texts, together, predictor.predict(texts), strict=True):
             assert again.tobytes() == expected.tobytes()
             assert predictor.predict([text])[0].tobytes() == expected.tobytes()
-    finally:
-        numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
     session = predictor.session()
     steps = np.concatenate([session.feed(texts[2][i : i + 1]) for i in range(7)])
     assert error_of(steps, together[2]) < 0.01

@@ -1,5 +1,6 @@
 """A race in which each contender reports several costs, such as times and memory."""
 
+import re
 from collections.abc import Callable, Mapping
 
 from tabulate import tabulate
@@ -8,6 +9,12 @@ from .processes import in_fresh_process
 
 Costs = dict[str, float]
 ERROR = "error: "  # starts the name of a figure of accuracy
+
+
+def peak_memory(status: str) -> Costs:
+    """`status` holds what a process has read from /proc/self/status."""
+    (kibibytes,) = re.findall(r"VmHWM:\s+(\d+) kB", status)
+    return {"peak memory, MiB": int(kibibytes) / 1024}
 
 
 def race_costs(contenders: Mapping[str, Callable[[], Costs]], rounds: int) -> dict[str, float]:

@@ -158,9 +158,8 @@ class Program:
     def connect(self, buffer: Buffer, data: NDArray[Any]) -> None:
         """Have the calls that were bound to all of a lasting buffer read `data` in its place."""
         self._connected[buffer] = data
-        if (
-            last := self._last_connected.get(buffer)
-        ) and last() is data:  # as for a session's cache
+        last = self._last_connected.get(buffer)
+        if last and last() is data:  # as for a session's cache
             return
         if not (data.flags.c_contiguous and data.flags.aligned):
             raise TypeError("a kernel needs a contiguous array here")

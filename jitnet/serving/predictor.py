@@ -25,11 +25,12 @@ from jitnet.support import arguments
 from jitnet.support.configured import Guarded
 from jitnet.support.terminal import text_table
 from jitnet.weights import Store, Supplies, Supply, portable
+from jitnet.weights.int8 import INT8
 
 __all__ = ["Predictor"]
 
 EXACT = "float32"
-PRECISIONS = EXACT, "int8"
+PRECISIONS = EXACT, INT8
 
 
 class Predictor(Answering, Guarded):

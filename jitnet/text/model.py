@@ -211,8 +211,7 @@ class TextModel(Guarded):
         tokenizer = self._model.tokenizer
         if isinstance(prompt, str):
             return tokenizer.rows([prompt])[0]
-        is_answered = is_chat(prompt[-1:]) and prompt[-1].get("role") == "assistant"
-        text = self._chat_text(prompt, not (is_example and is_answered))
+        text = self._chat_text(prompt, not (is_example and _is_answered(prompt)))
         return tokenizer.rows([text], framed=False)[0]  # the template writes the start id itself
 
     def _chat_text(self, chat: Any, wants_answer: bool) -> str:
@@ -222,15 +221,28 @@ class TextModel(Guarded):
         return chat_as_text(template, chat, special, wants_answer=wants_answer)
 
     def _lessons(self, chat: Any) -> list[tuple[list[int], list[int]]]:
-        """Return ids, with a 1 for each that is to be learned.
-
-        Each answer follows the very ids that would ask for it. So if the template rewrites earlier
-        answers, as to drop their reasoning, a chat takes several rows.
-        """
-        ids, lessons = self._prompt_row(chat, is_example=True)[IDS], []
+        """Return ids, with a 1 for each that is to be learned."""
         if isinstance(chat, str):
+            ids = self._prompt_row(chat)[IDS]
             lessons = [(ids, [1] * len(ids))] if len(ids) > 1 else []
-        for at in range(1, len(chat)) if is_chat(chat) else ():
+        else:
+            lessons = self._answer_lessons(chat)
+        if not lessons:
+            raise ValueError(
+                "it has nothing to learn: no answer with the role 'assistant' follows a message, "
+                "or it is a text of less than two ids."
+            )
+        return lessons
+
+    def _answer_lessons(self, chat: Any) -> list[tuple[list[int], list[int]]]:
+        """Each answer follows the very ids that would ask for it.
+
+        So if the template rewrites earlier answers, as to drop their reasoning, a chat takes
+        several rows.
+        """
+        self._chat_text(chat, not _is_answered(chat))  # which checks every message
+        lessons: list[tuple[list[int], list[int]]] = []
+        for at in range(1, len(chat)):
             if chat[at]["role"] == "assistant":
                 asked = self._prompt_row(chat[:at])[IDS]
                 told = self._chat_text(chat[: at + 1], False).rstrip()
@@ -240,11 +252,6 @@ class TextModel(Guarded):
                 counts = lessons.pop()[1] if goes_on else []
                 counts += [int(place >= start) for place in range(len(counts), len(ids))]
                 lessons.append((ids, counts))
-        if not lessons:
-            raise ValueError(
-                "it has nothing to learn: no answer with the role 'assistant' follows a message, "
-                "or it is a text of less than two ids."
-            )
         return lessons
 
     def _write(
@@ -270,6 +277,10 @@ class TextModel(Guarded):
         ]
         rooms = [min(steps, model.limit + 1 - len(ids)) for ids in rows]  # the last is never fed
         return transcripts, stream_ids(model.predictor, rows, rooms, **options)
+
+
+def _is_answered(chat: Any) -> bool:
+    return is_chat(chat[-1:]) and chat[-1].get("role") == "assistant"
 
 
 def _as_inputs(texts: Any, pairs: Any, prompt: str) -> tuple[list[Any], bool]:

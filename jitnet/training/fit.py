@@ -24,7 +24,7 @@ from jitnet.support import blaming
 from jitnet.training.augment import center_crops
 from jitnet.training.callbacks import Callback, CallbackList
 from jitnet.training.history import EpochLogs, History, Progress, progress_bar
-from jitnet.training.holdout import split_of
+from jitnet.training.holdout import Split, legacy_split_of, split_of
 from jitnet.training.iterables import KeptBatches, copies_of, read_ahead
 from jitnet.training.learner import Learner
 from jitnet.training.validation import Validation, logs_of, losses_of, require_distinct_logs
@@ -62,8 +62,7 @@ class Fit:
         checked = functools.partial(learner.checked, *arrays, signature=signature)
         if isinstance(validation, Real):
             data = checked()
-            legacy_seed = net.seed if learner.has_legacy_rules else None
-            kept, held_out = split_of(data, validation, shuffle, legacy_seed)
+            kept, held_out = self._split(data, validation, shuffle)
             validation = data.take(held_out)
             if class_weight is not None:  # class weights are for training alone
                 data = checked(balanced_on(kept, class_weight))
@@ -154,6 +153,11 @@ class Fit:
         if (signature := with_columns_of(net._signature, x, y)) != net._signature:
             self._set_validation(validation, signature)  # its frames must have these columns too
             net._set_signature(signature)
+
+    def _split(self, data: Batch, fraction: Real, shuffle: bool) -> Split:
+        if self.learner.has_legacy_rules:
+            return legacy_split_of(data, fraction, shuffle, self.net.seed)
+        return split_of(data, fraction, shuffle)
 
     def _set_validation(self, given: Any, signature: Signature) -> None:
         def checked(*parts: object) -> Batch:

@@ -39,18 +39,12 @@ class Overlaps(NamedTuple):
     horizon: int | None  # how many rows later a row's target becomes an input, if it is seen to
 
 
-def split_of(data: Batch, fraction: float | Real, shuffle: bool, seed: int | None = None) -> Split:
-    """A `seed` picks the rows as the first two releases did, whose runs trained on all others."""
-    rows = data.rows
-    count = round(arguments.real(fraction, "validation", above=0, below=1) * rows)
-    if not 0 < count < rows:
-        raise ValueError(f"validation={fraction} of {rows} rows leaves one of the parts empty.")
-    if seed is None and (overlaps := overlaps_of(data)):
-        return _by_time(overlaps, rows, count)
+def split_of(data: Batch, fraction: float | Real, shuffle: bool) -> Split:
+    count = _count(data.rows, fraction)
+    if overlaps := overlaps_of(data):
+        return _by_time(overlaps, data.rows, count)
     if not shuffle:
         return slice(-count), slice(-count, None)
-    if seed is not None:
-        return _cut(np.random.default_rng([seed, 2]).permutation(rows), count)
     if are_shuffled_windows(data):
         raise ValueError(
             f"validation={fraction}: the rows of x are overlapping windows, but not in the order "
@@ -58,6 +52,20 @@ def split_of(data: Batch, fraction: float | Real, shuffle: bool, seed: int | Non
             "in order (fit shuffles them), or give validation=(x, y) from a later stretch of time."
         )
     return _cut(_stratified(_classes(data), count), count)
+
+
+def legacy_split_of(data: Batch, fraction: float | Real, shuffle: bool, seed: int) -> Split:
+    """A run from the first two releases has trained on all rows but these."""
+    count = _count(data.rows, fraction)
+    order = np.random.default_rng([seed, 2]).permutation(data.rows)
+    return _cut(order, count) if shuffle else (slice(-count), slice(-count, None))
+
+
+def _count(rows: int, fraction: float | Real) -> int:
+    count = round(arguments.real(fraction, "validation", above=0, below=1) * rows)
+    if not 0 < count < rows:
+        raise ValueError(f"validation={fraction} of {rows} rows leaves one of the parts empty.")
+    return count
 
 
 def _cut(order: Ints, count: int) -> Split:

@@ -1,12 +1,12 @@
 """A lone image is shared among threads in bands of its lines."""
 
-import numba
 import numpy as np
 import pytest
 
 import jitnet as jn
 from tests import reference
 from tests.reference import assert_close
+from tests.robustness.random_nets import one_thread
 
 
 def mobile_net(height, width):
@@ -37,11 +37,8 @@ def test_it_gives_the_references_result_on_any_threads(rows, height, width, rng)
     expected, predictor = reference.run(net, x).prediction, jn.Predictor(net)
     assert_close(net.predict(x), expected)
     assert_close(shared := predictor.predict(x), expected)
-    numba.set_num_threads(1)
-    try:
+    with one_thread():
         assert jn.Predictor(net).predict(x).tobytes() == shared.tobytes()
-    finally:
-        numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
 
 
 def test_threads_meet_only_before_a_pass_that_reads_other_lines():

@@ -5,14 +5,13 @@ whose account of a process's peak memory leaves out that of its parent.
 """
 
 import compileall
-import re
 import subprocess
 import sys
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..costs import Costs, race_costs
+from ..costs import Costs, peak_memory, race_costs
 from ..timing import best_step
 from .embed import MODEL, QUERY, onnx_file
 from .language import folder_of
@@ -41,8 +40,7 @@ STATUS = "print(open('/proc/self/status').read())"
 def costs_of(script: str) -> Costs:
     run = partial(subprocess.check_output, [sys.executable, "-c", script + STATUS], text=True)
     milliseconds = best_step(run, 1000)
-    (kibibytes,) = re.findall(r"VmHWM:\s+(\d+) kB", run())
-    return {"time, ms": milliseconds, "peak memory, MiB": int(kibibytes) / 1024}
+    return {"time, ms": milliseconds} | peak_memory(run())
 
 
 def report(rounds: int = 3) -> dict[str, float]:

@@ -4,14 +4,13 @@ It downloads the model, and needs `transformers`, `peft` and Linux. All 16 texts
 PyTorch spends no time on padding. Both adapt the queries and values at rank 8, and train a head.
 """
 
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ..costs import Costs, race_costs
+from ..costs import Costs, peak_memory, race_costs
 from ..timing import best_step
 from .language import folder_of
 
@@ -21,8 +20,7 @@ IDS, LABELS = np.random.default_rng(0).integers(1000, 30_000, (16, 64)), np.aran
 
 def costs_of(step: Callable[[], object]) -> Costs:
     milliseconds = best_step(step, 1000)
-    (kibibytes,) = re.findall(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())
-    return {"a step, ms": milliseconds, "peak memory, MiB": int(kibibytes) / 1024}
+    return {"a step, ms": milliseconds} | peak_memory(Path("/proc/self/status").read_text())
 
 
 def with_jitnet(adapts: bool) -> Costs:
