@@ -3,6 +3,7 @@ import pytest
 
 from jitnet.kernels.sequence.attention import (
     ALL,
+    KEY_RUN,
     QUERIES,
     Heads,
     attention_backward,
@@ -12,6 +13,7 @@ from jitnet.kernels.sequence.attention import (
 )
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.clock import FIRST_ROW, new_clock
+from jitnet.runtime.native.target import JIT_DISABLED
 from tests.kernels.harness import Bench
 from tests.kernels.test_sequence_steps import starts_of
 from tests.reference import assert_close
@@ -29,12 +31,12 @@ class Passes:
         self.biases, self.samples = more.get("biases", np.zeros(0)), len(queries)
         self.clock[FIRST_ROW] = more.get("first_row", 0)
 
-    def run(self, kernel, shapes, inputs, parts=1):
+    def run(self, kernel, shapes, inputs, parts=1, size=2):
         (_, count, width), key_heads = inputs[0].shape, inputs[-1].shape[1]
         sizes = count, count // key_heads, width, self.scale or width**-0.5
         bench, heads = Bench(0), Heads(*sizes, *self.reach, *self.options)
         is_backward, (starts, key_starts) = kernel is attention_backward, self.starts
-        chunks = cut(self.samples * (key_heads if is_backward else count), 2, parts)
+        chunks = cut(self.samples * (key_heads if is_backward else count), size, parts)
         outputs = [bench.output(*shape) for shape in shapes]
         self.dbiases = np.full(self.samples * self.biases.size, np.nan)
         scratch = bench.output((1 + is_backward) * chunks.last * block_size(heads))
@@ -43,8 +45,8 @@ class Passes:
         bench.run(kernel, *outputs, *[self.dbiases] * is_backward, scratch, *given)
         return [each.reshape(shape) for each, shape in zip(outputs, shapes, strict=True)]
 
-    def forward(self, q, k, v, parts=1):
-        return self.run(attention_forward, [q.shape], (q, k, v), parts)[0]
+    def forward(self, q, k, v, parts=1, size=2):
+        return self.run(attention_forward, [q.shape], (q, k, v), parts, size)[0]
 
     def backward(self, dy, *qkv):
         return self.run(attention_backward, [each.shape for each in qkv], (dy, *qkv))
@@ -86,6 +88,7 @@ LONG = [3 * QUERIES + 5, 0, 2, QUERIES]
         (LONG, LONG, 2, 1, 3, {"window": QUERIES + 3}),
         (LONG, LONG, 1, 1, 2, {"window": 1}),
         ([1, 3], [50, 18], 2, 1, 8, {"causal": True, "window": 4, "biases": True}),
+        ([1, 1], [3 * KEY_RUN + 1, KEY_RUN], 6, 2, 19, {"window": 2 * KEY_RUN + 3, "biases": True}),
         (LONG, LONG, 3, 3, 2, {"biases": True, "scale": 2.0}),
     ],
 )
@@ -105,6 +108,20 @@ def test_outputs_and_gradients(rng, queries, keys, heads, key_heads, width, opti
         sum_bias_gradients(total := np.empty(4 * heads, np.float32), passes.dbiases, len(queries))
         assert_close(total, dbiases.sum(axis=0).ravel())
     np.testing.assert_array_equal(passes.forward(q, k, v, parts=2), found[0])
+
+
+@pytest.mark.parametrize("size", [1, 5, 100])
+def test_lone_queries_with_more_heads_than_a_block_has_rows(rng, size):
+    q, k, v = rng.normal(size=(3, 4, QUERIES + 3, 2))
+    passes = Passes([1, 1], [3, 1])
+    y = passes.forward(q[:2], k, v, size=size)
+    assert_close(y, np.concatenate([reference(q[:1], q[:1], k[:3], v[:3])[0], v[3:]]))
+    np.testing.assert_array_equal(y, passes.forward(q[:2], k, v, parts=2))
+
+
+def test_a_lone_query_sums_very_many_like_values_accurately():
+    v = np.full((100 if JIT_DISABLED else 500_000, 1, 1), 0.7)
+    assert Passes([1], [len(v)]).forward(v[:1], v, v) == pytest.approx(0.7, 2e-5)
 
 
 def test_heads_of_keys_repeat_and_do_not_tile():

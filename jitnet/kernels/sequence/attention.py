@@ -16,11 +16,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitnet.kernels.math import Matrix, adding, clear, multiply, overwriting, row_major, transposed
+from jitnet.kernels.math import (
+    MOST_ADDITIONS,
+    Matrix,
+    add_to,
+    adding,
+    clear,
+    multiply,
+    overwriting,
+    row_major,
+    transposed,
+)
 from jitnet.kernels.math.functions import LOG_2, exp2_of_negative
 from jitnet.runtime import Chunks, Doubles, Floats, Ints, ceil_div, inline, njit, prange, span
 from jitnet.runtime.clock import FIRST_ROW, scramble, stream_key
-from jitnet.runtime.native.machine import prefetch_to_l2
+from jitnet.runtime.native.machine import prefetch
 from jitnet.runtime.simd import (
     LANES,
     Vector,
@@ -37,6 +47,7 @@ from jitnet.runtime.simd import (
 )
 
 QUERIES = 32  # in a block
+KEY_RUN = 16  # that a lone query takes at a time
 ALL = 1 << 40  # as a number of keys
 
 
@@ -106,40 +117,9 @@ def place_of_bias(buckets: Ints, tile: Tile, row: int, key: int, heads: Heads) -
     return int(buckets[distance] * heads.count + tile.head)
 
 
-@inline
-def score_one_query(p: Floats, query: Matrix, keys: Matrix, width: int) -> None:
-    """q Kᵀ, as when a text is written. For one row, a product's packing of Kᵀ would not pay."""
-    for key in range(keys.rows.count):
-        at, total = keys.at + key * keys.rows.step, splat(0)
-        for i in range(0, width, LANES):
-            own = load(query.values, query.at + i, width - i)
-            total = total + own * load(keys.values, at + i, width - i)
-        p[key] = lane_sum(total)
-
-
-@inline
-def fetch(rows: Matrix) -> None:
-    """Ask for a head's keys or values, which lie too far apart for the CPU to foresee."""
-    for row in range(rows.rows.count):
-        for i in range(0, rows.columns.count, 16):
-            prefetch_to_l2(rows.values, rows.at + row * rows.rows.step + i)
-
-
 @njit()
-def weigh_keys(
-    p: Floats,
-    queries: Matrix,
-    keys: Matrix,
-    biases: Floats,
-    buckets: Ints,
-    tile: Tile,
-    heads: Heads,
-) -> None:
-    """P = softmax(scale Q Kᵀ + B), for a block of queries. Keys that one may not see get 0."""
-    if tile.rows == 1:
-        score_one_query(p, queries, keys, heads.width)
-    else:
-        multiply(weights_in(p, tile), queries, transposed(keys), overwriting(p), 0, 1)
+def weigh_keys(p: Floats, biases: Floats, buckets: Ints, tile: Tile, heads: Heads) -> None:
+    """Turn a block's Q Kᵀ into P = softmax(scale Q Kᵀ + B). Keys that a query may not see get 0."""
     scale = heads.scale
     for row in range(tile.rows if tile.keys else 0):
         start = row * line_size(tile.keys)
@@ -161,6 +141,73 @@ def weigh_keys(
         shrink = splat(1 / lane_sum(sums))
         for at in range(start, start + tile.keys, LANES):
             store(p, at, load(p, at) * shrink if at < stop else splat(0))
+
+
+# A lone query, as when a text is written, spends its time waiting for the keys and values. So it
+# takes a run of them through all its heads, in the order of memory, and fetches the next run.
+
+
+@inline
+def score_run(p: Floats, p_at: int, query: Matrix, keys: Matrix) -> None:
+    """p = q Kᵀ."""
+    width, step = keys.columns.count, keys.rows.step
+    whole = width - width % LANES
+    for key in range(keys.rows.count):
+        at, total = keys.at + key * step, splat(0)
+        for i in range(0, whole, LANES):
+            total = total + load(query.values, query.at + i) * load(keys.values, at + i)
+            prefetch(keys.values, at + KEY_RUN * step + i)
+        if whole < width:
+            rest = load(query.values, query.at + whole, width - whole)
+            total = total + rest * load(keys.values, at + whole, width - whole)
+        p[p_at + key] = lane_sum(total)
+
+
+@inline
+def mix_run(y: Matrix, p: Floats, p_at: int, values: Matrix) -> None:
+    """y += p V."""
+    width, step = values.columns.count, values.rows.step
+    for i in range(0, width, LANES):
+        total = splat(0)
+        for key in range(values.rows.count):
+            at = values.at + key * step + i
+            total = total + splat(p[p_at + key]) * load(values.values, at, width - i)
+            prefetch(values.values, at + KEY_RUN * step)
+        add_to(y.values, y.at + i, total, width - i)
+
+
+@njit()
+def attend_alone(
+    y: Floats,
+    p: Floats,
+    q: Floats,
+    k: Floats,
+    v: Floats,
+    biases: Floats,
+    buckets: Ints,
+    step: int,
+    key_start: int,
+    tile: Tile,
+    count: int,
+    heads: Heads,
+) -> None:
+    """Y = P V for the query at `step`, in `count` heads from the tile's on. Each has a row of p."""
+    head, _, first_key, keys, place = tile
+    line, run = line_size(keys), max(KEY_RUN, ceil_div(keys, MOST_ADDITIONS))
+    for first in range(0, keys, run):
+        for i in range(count):
+            own = Tile(head + i, 1, first_key + first, min(run, keys - first), place - first)
+            K = keys_of(k, key_start, own, heads)
+            score_run(p, i * line + first, queries_of(q, step, own, heads), K)
+    for i in range(count):
+        weigh_keys(p[i * line :], biases, buckets, Tile(head + i, 1, first_key, keys, place), heads)
+    at = queries_of(y, step, tile, heads).at
+    clear(y, at, at + count * heads.width)
+    for first in range(0, keys, run):
+        for i in range(count):
+            own = Tile(head + i, 1, first_key + first, min(run, keys - first), place - first)
+            V = keys_of(v, key_start, own, heads)
+            mix_run(queries_of(y, step, own, heads), p, i * line + first, V)
 
 
 @inline
@@ -203,12 +250,17 @@ def attention_forward(
             key_start, keys = key_starts[sample], key_stops[sample] - key_starts[sample]
             for first in range(chunk % chunks.parts * QUERIES, steps, chunks.parts * QUERIES):
                 tile = tile_of(heads, head, first, steps, keys)
+                if steps == 1 and not heads.rate:
+                    count = min(last_item - item, heads.count - head, QUERIES - head % QUERIES)
+                    if item == first_item or head % QUERIES == 0:
+                        attend_alone(
+                            y, p, q, k, v, biases, buckets, start, key_start, tile, count, heads
+                        )
+                    continue
                 Q, K = queries_of(q, start + first, tile, heads), keys_of(k, key_start, tile, heads)
                 Y, V = queries_of(y, start + first, tile, heads), keys_of(v, key_start, tile, heads)
-                if steps == 1 and (item == first_item or head % heads.group == 0):
-                    fetch(K)
-                    fetch(V)
-                weigh_keys(p, Q, K, biases, buckets, tile, heads)
+                multiply(weights_in(p, tile), Q, transposed(K), overwriting(p), 0, 1)
+                weigh_keys(p, biases, buckets, tile, heads)
                 for row in range(tile.rows if heads.rate else 0):
                     key = key_of_query(clock, heads, item, first + row)
                     line = row * line_size(tile.keys)
@@ -278,7 +330,8 @@ def attention_backward(
                 dY = queries_of(dy, start + first, tile, heads)
                 P, dS = weights_in(p, tile), weights_in(dp, tile)
                 V = keys_of(v, key_start, tile, heads)
-                weigh_keys(p, Q, K, biases, buckets, tile, heads)
+                multiply(weights_in(p, tile), Q, transposed(K), overwriting(p), 0, 1)
+                weigh_keys(p, biases, buckets, tile, heads)
                 multiply(dS, dY, transposed(V), overwriting(dp), 0, 1)
                 for row in range(tile.rows):
                     key = key_of_query(clock, heads, item, first + row) if heads.rate else 0
