@@ -9,6 +9,7 @@ import pytest
 import jitnet as jn
 from jitnet.engine.routes import packed
 from jitnet.formats.native import models
+from jitnet.kernels.fast.int8 import STAGGER
 from tests import reference
 from tests.formats import nets
 from tests.robustness.random_nets import one_thread
@@ -145,9 +146,9 @@ def test_what_would_not_gain_stays_as_it_is(monkeypatch):
 def test_the_summary_says_which_is_which_and_the_bytes():
     lines = rounded(jn.Net(WIDE, [jn.Dense(WIDE), jn.Dropout(0.1), jn.Dense(3)])).summary()
     assert [line.split() for line in lines.splitlines()[2:]] == [
-        ["0", "Dense(256)", "int8", f"{WIDE * WIDE * 9 // 8 + 8 * WIDE:,}"],
+        ["0", "Dense(256)", "int8", f"{WIDE * WIDE * 9 // 8 + 8 * WIDE + 9 * 4 * STAGGER:,}"],
         ["2", "Dense(3)", "float32", "3,084"],
-        ["total", "78,860"],
+        ["total", "83,468"],
     ]
 
 

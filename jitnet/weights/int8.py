@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitnet.kernels.fast import int8
-from jitnet.kernels.fast.int8 import LARGEST_CODE, W_WORDS, strips_size
+from jitnet.kernels.fast.int8 import LARGEST_CODE, W_WORDS, plane_size
 from jitnet.kernels.fast.packed import STRIP, PackedPasses
 from jitnet.runtime import Floats, ceil_div
 from jitnet.runtime.native.codes import BLOCK, RAISED_BY, SCALE
@@ -103,7 +103,7 @@ def _in_blocks(rows: NDArray[Any], multiple: int = 1) -> NDArray[Any]:
 
 def floats_for(terms: int, units: int) -> int:
     """Return how much memory a packed matrix takes, in whole cache lines."""
-    return strips_size(terms, units) + ceil_div(terms, BLOCK) * BLOCK
+    return W_WORDS * plane_size(terms, units) + ceil_div(terms, BLOCK) * BLOCK
 
 
 class PackedBlocks(Packed):
@@ -130,11 +130,12 @@ class PackedBlocks(Packed):
 
     def _views(self) -> tuple[NDArray[np.uint8], Floats, Floats]:
         """Return the codes, (blocks, 8, 4, strips, STRIP), the scales, and the factors."""
-        size = strips_size(self.terms, self.units)
-        words = self.values[:size].reshape(-1, ceil_div(self.terms, BLOCK), W_WORDS, STRIP)
-        codes = words[:, :, :SCALE, :, np.newaxis].view(np.uint8).transpose(1, 2, 4, 0, 3)
+        size = W_WORDS * plane_size(self.terms, self.units)
+        shape = ceil_div(self.units, STRIP), ceil_div(self.terms, BLOCK), STRIP
+        words = self.values[:size].reshape(W_WORDS, -1)[:, : np.prod(shape)].reshape(-1, *shape)
+        codes = words[:SCALE, ..., np.newaxis].view(np.uint8).transpose(2, 0, 4, 1, 3)
         factors = self.values[size : size + self.terms, np.newaxis]
-        return codes, words[:, :, SCALE].swapaxes(0, 1), factors
+        return codes, words[SCALE].swapaxes(0, 1), factors
 
     @property
     def passes(self) -> PackedPasses:

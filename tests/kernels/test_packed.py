@@ -22,7 +22,7 @@ each_format = pytest.mark.parametrize("format", FORMATS)
 # Whole strips, and a last one for each width of tile.
 widths = st.builds(
     lambda strips, rest: strips * STRIP + rest,
-    st.integers(0, 1 if JIT_DISABLED else 3),
+    st.integers(0, 3 if JIT_DISABLED else 7),
     st.sampled_from([1, LANES, LANES + 3, 3 * LANES, 3 * LANES + 1, STRIP - 1, STRIP]),
 )
 

@@ -1,8 +1,9 @@
 """The product in 8 bits. Both sides have a scale for each *block* of 32 terms of the sum.
 
 A value is its scale times a *code* from -127 to 127, and a 32-bit *word* holds four terms' codes.
-So a block of a column of W is nine words: eight of codes, and the scale. That matrix of words lies
-in strips, as in `packed`, though here the last strip is padded to full width. After the strips
+So a block of a column of W is nine words: eight of codes, and the scale. Each of the nine has its
+own *plane* of (blocks, units) words, since memory gives several streams faster than one. A plane
+lies in strips, as in `packed`, though here the last strip is padded to full width. After the planes
 comes a *factor* for each term, which was taken out of its row of W, and is put into X instead.
 
 x86 multiplies bytes only if one side is unsigned. Each way to make it so leaves a block's sum wrong
@@ -22,7 +23,7 @@ import numpy as np
 from numba.core import types
 
 from jitnet.kernels.epilogue import Epilogue
-from jitnet.kernels.fast.packed import LINE, STRIP, PackedPasses, Strips, row_passes
+from jitnet.kernels.fast.packed import STRIP, PackedPasses, Strips, fetch_half_row, row_passes
 from jitnet.kernels.math import MOST_ADDITIONS, clear, copy
 from jitnet.kernels.math.tile import Tile, store_tile, tile_maker
 from jitnet.runtime import Chunks, Floats, Ints, Kernel, ceil_div, inline, njit, prange, share, span
@@ -37,7 +38,7 @@ from jitnet.runtime.native.codes import (
     START,
     ZERO,
 )
-from jitnet.runtime.native.machine import prefetch_to_l2, stack_array
+from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.native.primitive import primitive
 from jitnet.runtime.native.target import REGISTERS
 from jitnet.runtime.native.tiles import TileType
@@ -55,6 +56,7 @@ LARGEST_CODE = np.float32(127)
 STEP, SMALLEST_RANGE = np.float32(1 / 127), np.float32(1e-30)  # whose inverse is finite
 W_WORDS, X_WORDS = SCALE + 1, FLIPS + CODE_WORDS * FLIPS_BITS
 MOST_TERMS = BLOCK * MOST_ADDITIONS
+STAGGER = 128  # words, which cover an eighth of the L1 cache's sets
 HEIGHT = 4 if REGISTERS == 32 else 2
 
 new_table = stack_array(np.int64, HEIGHT)
@@ -134,9 +136,10 @@ def coded_width(terms: int) -> int:
 
 
 @inline
-def strips_size(terms: int, units: int) -> int:
-    """Return how many words of W come before its factors."""
-    return ceil_div(terms, BLOCK) * W_WORDS * ceil_div(units, STRIP) * STRIP
+def plane_size(terms: int, units: int) -> int:
+    """Return an odd number of `STAGGER`s, so that the planes do not evict each other."""
+    words = ceil_div(terms, BLOCK) * ceil_div(units, STRIP) * STRIP
+    return (ceil_div(words, STAGGER) | 1) * STAGGER
 
 
 @njit(parallel=True)
@@ -153,7 +156,7 @@ def quantize_rows(coded: Floats, x: Floats, w: Strips, chunks: Chunks) -> None:
 
 @njit()
 def quantize_row(coded: Floats, at: int, x: Floats, x_at: int, w: Strips) -> None:
-    factors, block = strips_size(w.terms, w.units), new_block()
+    factors, block = W_WORDS * plane_size(w.terms, w.units), new_block()
     for first in range(0, w.terms, BLOCK):
         for i in range(0, BLOCK, LANES):
             term, count = first + i, w.terms - first - i
@@ -184,24 +187,23 @@ def _tile_loop(height: int) -> Kernel[[Product, int, int]]:
         z, coded, (w, terms, units), bias, (low, high), column = product
         blocks, width = ceil_div(terms, BLOCK), min(STRIP, units - column)
         x_rows, z_rows, edge = new_table(), new_table(), new_edge()
+        plane, tiles = plane_size(terms, units), (bottom - top) // height
         # Between them, the tiles fetch the next strip.
-        coming, step = (column + STRIP) * blocks * W_WORDS, 0
-        if bottom - top > height:
-            step = ceil_div(W_WORDS * STRIP, CODE_WORDS * (bottom - top) // height)
+        coming, step = (column + STRIP) * blocks, ceil_div(STRIP, tiles) if tiles > 1 else 0
         for row in range(top, bottom, height):
             for i in range(height):
                 x_rows[i] = (row + i) * blocks * X_WORDS
                 z_rows[i] = (row + i) * units + column if width == STRIP else i * STRIP
-            tile, at = new_tile(bias), column * blocks * W_WORDS
+            tile, at = new_tile(bias), column * blocks
             for x_at in range(0, blocks * X_WORDS, X_WORDS):
                 dots = repeat_column(coded, x_rows, 0, x_at + START)
                 for word in range(CODE_WORDS):
-                    dots = add_dots(dots, coded, x_rows, 0, x_at + word, w, at)
-                    for line in range(0, STRIP // 2 if height > 1 else 0, LINE):
-                        prefetch_to_l2(w, coming + line)
-                    at, coming = at + STRIP, coming + step
-                tile = add_scaled(tile, dots, coded, x_rows, 0, x_at + SCALE, w, at, ZERO)
-                at += STRIP
+                    dots = add_dots(dots, coded, x_rows, 0, x_at + word, w, at + word * plane)
+                    if height > 1:
+                        fetch_half_row(w, coming + word * plane)
+                scales = at + SCALE * plane
+                tile = add_scaled(tile, dots, coded, x_rows, 0, x_at + SCALE, w, scales, ZERO)
+                at, coming = at + STRIP, coming + step
             store_tile(
                 tile, z if width == STRIP else edge, z_rows, 0, height, 0, STRIP, False, low, high
             )
@@ -244,12 +246,12 @@ def int8_product(
 @inline
 def load_row(w: Strips, term: int, unit: int) -> Vector:
     """Return the weights that a row's codes stand for, from one unit on."""
-    strip, lane = unit // STRIP, unit % STRIP
-    at = (strip * ceil_div(w.terms, BLOCK) + term // BLOCK) * W_WORDS * STRIP + lane
-    codes = byte_of(load(w.values, at + term % BLOCK // 4 * STRIP), term % 4) - RAISED_BY
+    plane = plane_size(w.terms, w.units)
+    at = (unit // STRIP * ceil_div(w.terms, BLOCK) + term // BLOCK) * STRIP + unit % STRIP
+    codes = byte_of(load(w.values, at + term % BLOCK // 4 * plane), term % 4) - RAISED_BY
     codes = where(codes > LARGEST_CODE, codes - 256, codes)
-    factor = w.values[strips_size(w.terms, w.units) + term]
-    return splat(codes * load(w.values, at + SCALE * STRIP) * factor)
+    factor = w.values[W_WORDS * plane + term]
+    return splat(codes * load(w.values, at + SCALE * plane) * factor)
 
 
 INT8 = PackedPasses(int8_product, int8_product, *row_passes("int8", load_row))

@@ -48,6 +48,7 @@ TALL, SHORT = (6, 4) if REGISTERS == 32 else (3, 2)  # the rows of a strip's two
 PANEL_TERMS = 512  # the rows of a strip that are summed in registers
 MOST_TERMS = 512 * PANEL_TERMS  # so that no sum takes more than MOST_ADDITIONS
 FEW_ROWS = 6 * SHORT  # up to this many, each tile widens the weights for itself
+ABREAST = 3  # strips that a lone row reads side by side, as memory then gives them faster
 LINE = 16  # the floats in a cache line
 
 Loader = Callable[[Floats, int], Vector]
@@ -82,14 +83,9 @@ class PackedPasses(NamedTuple):
 
 
 @inline
-def four_vectors(values: Floats, at: int, count: int) -> tuple[Vector, Vector, Vector, Vector]:
-    """Read `count` values, and give zeros for the rest."""
-    return (
-        load(values, at, count) if count > 0 else splat(0),
-        load(values, at + LANES, count - LANES) if count > LANES else splat(0),
-        load(values, at + 2 * LANES, count - 2 * LANES) if count > 2 * LANES else splat(0),
-        load(values, at + 3 * LANES, count - 3 * LANES) if count > 3 * LANES else splat(0),
-    )
+def fetch_half_row(values: Floats, at: int) -> None:
+    for line in range(0, STRIP // 2, LINE):
+        prefetch_to_l2(values, at + line)
 
 
 def _tile_loop(
@@ -118,8 +114,7 @@ def _tile_loop(
                     load_weights(b, at + 3 * LANES),
                 )
                 tile = add_outer_with(tile, a, a_rows, row, a_columns[term], b_row)
-                for line in range(0, STRIP // 2, LINE):
-                    prefetch_to_l2(ahead.values, coming + line)
+                fetch_half_row(ahead.values, coming)
                 at, coming = at + b_step, coming + ahead.step
             store_tile(tile, c, c_rows, row, rows, column, width, add, low, high)
 
@@ -127,6 +122,44 @@ def _tile_loop(
 
 
 multiply_tall = _tile_loop(TALL, "float32", load)
+
+
+def _row_loop(
+    strips: int, name: str, load_weights: Loader
+) -> Kernel[[Floats, Floats, Strips, Floats, Epilogue, int, int]]:
+    size, new_sums = strips * STRIP, stack_array(np.float32, strips * STRIP)
+
+    @njit(variant=f"{strips}.{name}")
+    def multiply_row(
+        z: Floats, x: Floats, w: Strips, b: Floats, epilogue: Epilogue, left: int, right: int
+    ) -> None:
+        """Columns `left` to `right` of z = finished(x W + b). The sums stay in registers."""
+        (values, terms, units), sums = w, new_sums()
+        block_terms = even_blocks(terms, PANEL_TERMS, LANES)
+        for column in range(left, right, size):
+            width, at = min(STRIP, units - column), column * terms
+            for first in range(0, terms, block_terms):
+                last = min(first + block_terms, terms)
+                for lane in range(0, size, LANES):
+                    count = 0 if first else b.size - column - lane
+                    store(sums, lane, load(b, column + lane, count) if count > 0 else splat(0))
+                for term in range(first, last):
+                    factor = splat(x[term])
+                    for strip in range(0, size, STRIP):
+                        for lane in range(0, STRIP, LANES):
+                            weights = load_weights(values, at + strip * terms + lane)
+                            store(sums, strip + lane, load(sums, strip + lane) + factor * weights)
+                    at += width
+                for lane in range(0, size, LANES):
+                    total, count = load(sums, lane), units - column - lane
+                    if count > 0:
+                        if first:
+                            total = total + load(z, column + lane, count)
+                        if last == terms:
+                            total = finished(total, epilogue)
+                        store(z, column + lane, total, count)
+
+    return multiply_row
 
 
 @inline
@@ -139,6 +172,7 @@ def count_tall_tiles(rows: int) -> int:
 def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
     """`load_weights` reads one vector, and `per_float` values take the room of one float32."""
     multiply_short = _tile_loop(SHORT, name, load_weights)
+    multiply_abreast, multiply_singly = (_row_loop(n, name, load_weights) for n in (ABREAST, 1))
 
     @njit(variant=name)
     def multiply_strips(
@@ -226,34 +260,15 @@ def _passes(name: str, load_weights: Loader, per_float: int) -> PackedPasses:
     def packed_row_product(
         z: Floats, x: Floats, w: Strips, b: Floats, epilogue: Epilogue, chunks: Chunks
     ) -> None:
-        """`dense_forward` with a tile of one row. Parallel over samples and, in parts, strips."""
+        """`dense_forward`, a row at a time. Parallel over samples and, in parts, over strips."""
         for chunk in prange(chunks.first, chunks.last):
             start, stop = span(chunks, chunk, 1)
-            values, terms, units = w
-            left, right = share(units, STRIP, chunk % chunks.parts, chunks.parts)
-            block_terms = even_blocks(terms, PANEL_TERMS, LANES)
-            for column in range(left, right, STRIP):
-                width = min(STRIP, units - column)
-                for sample in range(start, stop):
-                    at, z_at = column * terms, sample * units + column
-                    for first in range(0, terms, block_terms):
-                        last = min(first + block_terms, terms)
-                        i, j, k, m = four_vectors(b, column, width if b.size and not first else 0)
-                        for term in range(sample * terms + first, sample * terms + last):
-                            factor = splat(x[term])
-                            i = i + factor * load_weights(values, at)
-                            j = j + factor * load_weights(values, at + LANES)
-                            k = k + factor * load_weights(values, at + 2 * LANES)
-                            m = m + factor * load_weights(values, at + 3 * LANES)
-                            at += width
-                        sums = i, j, k, m
-                        for lane in range(0, width, LANES):
-                            total, count = sums[lane // LANES], width - lane
-                            if first:
-                                total = total + load(z, z_at + lane, count)
-                            if last == terms:
-                                total = finished(total, epilogue)
-                            store(z, z_at + lane, total, count)
+            left, right = share(w.units, STRIP, chunk % chunks.parts, chunks.parts)
+            rest = right - (right - left) % (ABREAST * STRIP)
+            for sample in range(start, stop):
+                own_z, own_x = z[sample * w.units :], x[sample * w.terms :]
+                multiply_abreast(own_z, own_x, w, b, epilogue, left, rest)
+                multiply_singly(own_z, own_x, w, b, epilogue, rest, right)
 
     @inline
     def load_row(w: Strips, term: int, unit: int) -> Vector:
