@@ -494,8 +494,8 @@ class Generator:
                 self.scored(x)
             else:
                 self.head(x, "mse")
-        grown = [x for x in self.numbers if x not in self.inputs.values()]
-        self.scored(self.pick(*grown))
+        if grown := [x for x in self.numbers if x not in self.inputs.values()]:
+            self.scored(self.pick(*grown))
         # Heads without a loss come last and draw nothing, so all routes number their streams alike.
         if self.chance():
             self.head(self.pick(*self.numbers), None)
