@@ -4,7 +4,8 @@ x: (n, height, width, depth).  z: (n, out_height, out_width, depth).  w: (size_y
 b: (depth,), or empty. Taps that fall in the padding are left out, so x needs no border of zeros.
 
 The three passes take the same walk. It cuts a row of outputs into *runs* of pixels that have the
-same taps, and goes along a run with a *band* of up to nine taps in the CPU's registers.
+same taps, and goes along a run with a *band* of up to nine taps in the CPU's registers. The usual
+filter has a quicker walk, in `fast.sliding`.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jitnet.kernels.epilogue import NO_EPILOGUE, Epilogue, finished
+from jitnet.kernels.fast.sliding import longest_run, slide_filter, slide_gradient, slides
 from jitnet.kernels.math import add_to, clear, copy, sum_rows
 from jitnet.kernels.window import Window, input_at, output_at
 from jitnet.runtime import (
@@ -32,7 +34,6 @@ from jitnet.runtime.native.machine import stack_array
 from jitnet.runtime.simd import LANES, load, splat, store
 
 BAND = 9
-RUN_FLOATS = 1024  # in each row under a run, which the L1 cache then keeps for all the channels
 new_offsets = stack_array(np.int64, BAND)
 new_registers = stack_array(np.float32, (BAND + 1) * LANES)
 
@@ -97,7 +98,7 @@ def row_walk(at_pixel: AtPixel) -> Kernel[[Arrays, Window, int]]:
     def depthwise_row(arrays: Arrays, window: Window, out_row: int) -> None:
         (sample, out_y), depth = divmod(out_row, window.out_height), window.depth
         x_at, w_at, out_x = new_offsets(), new_offsets(), 0
-        longest = max(RUN_FLOATS // depth, 16)
+        longest = longest_run(depth)
         top = out_y * window.stride_y - window.pad_top
         first_row, last_row = taps_inside(top, window.size_y, window.dilation_y, window.height)
         while out_x < window.out_width:
@@ -162,7 +163,10 @@ def depthwise_forward(
     for chunk in prange(chunks.first, chunks.last):
         first_row, last_row = own_span(chunks, chunk, window.out_height)
         for row in range(first_row, last_row):
-            to_output(Arrays(z, x, w, b, epilogue), window, row)
+            if slides(window):
+                slide_filter(z, x, w, b, epilogue, window, row, False)
+            else:
+                to_output(Arrays(z, x, w, b, epilogue), window, row)
 
 
 @njit(parallel=True)
@@ -173,6 +177,9 @@ def depthwise_backward_input(
     for chunk in prange(chunks.first, chunks.last):
         first_row, last_row = span(chunks, chunk, window.out_height)
         for row in range(first_row, last_row):
+            if slides(window):
+                slide_filter(dx, dz, w, w[:0], NO_EPILOGUE, window, row, True)
+                continue
             if row % window.out_height == 0:
                 sample = row // window.out_height
                 clear(dx, input_at(window, sample, 0, 0), input_at(window, sample + 1, 0, 0))
@@ -201,7 +208,10 @@ def depthwise_backward_weights(
         first_row, last_row = span(chunks, chunk, window.out_height)
         for row in range(first_row, last_row):
             clear(dw, 0, weights)
-            to_weights(Arrays(dz, x, dw, dw[:0], NO_EPILOGUE), window, row)
+            if slides(window):
+                slide_gradient(dw, dz, x, window, row)
+            else:
+                to_weights(Arrays(dz, x, dw, dw[:0], NO_EPILOGUE), window, row)
             for i in range(0, weights, LANES):
                 add_to(sums, at + i, load(dw, i, weights - i), weights - i)
         copy(dw, 0, sums, at, weights)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -7,6 +8,7 @@ from jitnet.kernels.epilogue import NO_EPILOGUE
 from jitnet.kernels.window import Window
 from jitnet.runtime.chunks import cut
 from jitnet.runtime.native.target import JIT_DISABLED
+from jitnet.runtime.simd import LANES
 from tests.kernels.harness import CLAMP, Bench, blocks, cuts, depths, seeds, sides, summed
 from tests.reference import assert_close, layers
 
@@ -86,3 +88,10 @@ def test_conv(seed, chunks, geometry, groups, channels, filters, bias, clamped):
 @example(0, cut(1, 1), ((2, 5), (1, 1), (1, 1), (0, 40)), 67, True, True, ((1, 0), (2, 2)))
 def test_depthwise(seed, chunks, geometry, depth, bias, clamped, pad):
     check("depthwise", seed, chunks, geometry, depth, 1, 1, bias, clamped, pad)
+
+
+@pytest.mark.parametrize(("height", "width"), [(1, 1), (1, 2), (2, 1), (4, 7), (3, 70)])
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_usual_depthwise_filter(height, width, bias):
+    geometry, depth = ((3, 3), (1, 1), (1, 1), (height - 3, width - 3)), 2 * LANES
+    check("depthwise", 0, cut(3, 2), geometry, depth, 1, 1, bias, bias, ((1, 1), (1, 1)))
