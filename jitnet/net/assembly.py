@@ -16,6 +16,7 @@ from jitnet.runtime import NOTHING, Floats, Ints
 from jitnet.support.ragged import Ragged
 from jitnet.weights import Store
 
+SHARED_FLOATS = 1 << 16  # a sample so large is worth gathering on two threads
 COPIED_FLOATS = 1 << 14  # copying this much is quicker than pointing the kernels at it
 
 
@@ -100,10 +101,12 @@ class Feed:
     def _gathered(self, column: Column | None) -> Floats:
         if column is None or not column.width:
             return NOTHING
-        plan, order = self._plan, _as_ints(self._order)
+        plan, order, chunks = self._plan, _as_ints(self._order), self._plan.samples
         gather = batches.gather_bytes if column.dtype is np.uint8 else batches.gather_floats
+        if gather is batches.gather_floats and chunks.last == 1 and column.width > SHARED_FLOATS:
+            chunks = plan.cuts.evenly(1, 2)
         rows, source = plan.per_row(column.width), self._source(column)
-        plan.forward(gather.bind(rows, source, order, plan.clock, column.width, plan.samples))
+        plan.forward(gather.bind(rows, source, order, plan.clock, column.width, chunks))
         return rows
 
     def _places(self, column: Column) -> tuple[Ints, Ints, Ints]:

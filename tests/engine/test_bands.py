@@ -41,6 +41,15 @@ def test_it_gives_the_references_result_on_any_threads(rows, height, width, rng)
         assert jn.Predictor(net).predict(x).tobytes() == shared.tobytes()
 
 
+def test_a_large_image_is_gathered_and_checked_whole(rng):
+    predictor = jn.Predictor(jn.Net((151, 149, 3), [jn.Rescale(2)]))
+    x = rng.normal(size=(1, 151, 149, 3)).astype(np.float32)
+    np.testing.assert_array_equal(predictor.predict(x), 2 * x)
+    x[0, -1, -1, -1] = np.nan
+    with pytest.raises(ValueError, match=r"(?i)nan"):
+        predictor.predict(x)
+
+
 def test_threads_meet_only_before_a_pass_that_reads_other_lines():
     block = [jn.Conv(96, 1, activation="hardswish"), jn.Conv(96, 3, pad=1, groups=96)]
     layers = [jn.Residual([*block, jn.Rescale(2), jn.Conv(16, 1)]), jn.Conv(16, 1)]

@@ -12,7 +12,7 @@ from tests.reference import assert_close
 ROWS, IN_TURN = 9, np.zeros(0, np.int64)
 
 
-@given(seeds, cuts(), depths, st.integers(0, 4), st.booleans())
+@given(seeds, cuts(parts=3), depths, st.integers(0, 4), st.booleans())
 def test_gathering(seed, chunks, depth, cursor, shuffled):
     bench, clock = Bench(seed), new_clock()
     clock[CURSOR], order = cursor, bench.rng.permutation(ROWS) if shuffled else IN_TURN

@@ -4,7 +4,7 @@ Row i of the batch is row `order[cursor + i]` of the data. With an empty `order`
 and the last one repeats if the data runs out.
 """
 
-from jitnet.runtime import Bytes, Chunks, Floats, Ints, inline, njit, prange, span
+from jitnet.runtime import Bytes, Chunks, Floats, Ints, inline, njit, prange, share, span
 from jitnet.runtime.clock import CURSOR, halt
 from jitnet.runtime.native.machine import prefetch
 from jitnet.runtime.simd import LANES, lane_sum, load, load_bytes, splat, store
@@ -22,22 +22,23 @@ def source_at(order: Ints, clock: Ints, sample: int, width: int, size: int) -> i
 def gather_floats(
     batch: Floats, data: Floats, order: Ints, clock: Ints, width: int, chunks: Chunks
 ) -> None:
-    """Copy rows of `width` values, and halt the program if any is not finite."""
+    """Copy rows of `width` values, and halt the program if any is not finite. It takes parts."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
         in_one_piece = not order.size and (clock[CURSOR] + stop) * width <= data.size
         rows = stop - start if in_one_piece else 1
+        left, right = share(rows * width, LANES, chunk % chunks.parts, chunks.parts)
         even, odd = splat(0), splat(0)
         for sample in range(start, stop, rows):
-            origin, count = source_at(order, clock, sample, width, data.size), rows * width
+            origin = source_at(order, clock, sample, width, data.size)
             if clock[CURSOR] + sample + ROWS_AHEAD < order.size:  # shuffled rows cannot be foreseen
                 ahead = source_at(order, clock, sample + ROWS_AHEAD, width, data.size)
                 prefetch(data, ahead)
                 prefetch(data, ahead + width // 2)
                 prefetch(data, ahead + width - 1)
-            for i in range(0, count, LANES):
-                values = load(data, origin + i, count - i)
-                store(batch, sample * width + i, values, count - i)
+            for i in range(left, right, LANES):
+                values = load(data, origin + i, right - i)
+                store(batch, sample * width + i, values, right - i)
                 even, odd = odd, even + values * 0  # NaN for a NaN or an infinity
         if lane_sum(even + odd) != 0:
             halt(clock)
