@@ -1,7 +1,7 @@
 """Changes to a graph that leave its results as they are, to rounding. `rewritten` makes them."""
 
 import math
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping, Set
 from typing import NamedTuple
 
 from jitnet.data import Head
@@ -12,10 +12,12 @@ from jitnet.layers import (
     Activation,
     Add,
     AsSequence,
+    AvgPool1D,
     Concat,
     Conv,
     Dense,
     Dropout,
+    Layer,
     LayerNorm,
     MaxPool,
     Multiply,
@@ -26,14 +28,16 @@ from jitnet.layers import (
     Slice,
 )
 from jitnet.layers.activation import Clip, limits_of
+from jitnet.layers.dense import Adapter
 from jitnet.layers.embedding import TableProduct
 from jitnet.layers.fused import BinnedDense, ConvPool
 from jitnet.layers.table import Bins
 
 CLAMPS = {"relu": Epilogue(0, math.inf), "relu6": Epilogue(0, 6), "hardtanh": Epilogue(-1, 1)}
-# Ops that take each step by itself, and that a language model may end in.
+# Ops that take each step by itself.
 STEPWISE = (
     Activation,
+    Adapter,
     Add,
     Dense,
     Dropout,
@@ -61,6 +65,7 @@ def rewritten(graph: Graph, mode: Mode, scored: Mapping[str, Head]) -> Graph:
     if mode.gradients:  # nothing but the losses reads a step's outputs
         names = [scored_output(graph.outputs, name) for name in scored]
         graph = graph.giving({name: graph.outputs[name] for name in names})
+    graph = _with_first_steps_alone(graph)
     graph = _with_bins_fused(graph)
     graph = _with_relus_after_pools(graph)
     graph = _with_pools_fused(graph)
@@ -108,32 +113,59 @@ def with_link(graph: Graph, name: Hashable, link: str | None) -> Graph:
 
 
 def at_last_step(graph: Graph) -> Graph:
-    """Give only each sequence's last step, and drop the others as early as nothing needs them."""
-    late: set[int] = set()
+    """Give only each sequence's last step."""
+    return _with_steps_picked_early(graph, {None}, SequencePool("last"))
+
+
+def _is_first_step(node: Node) -> bool:
+    return isinstance(node.op, SequencePool) and node.op.how == "first"
+
+
+def _with_first_steps_alone(graph: Graph) -> Graph:
+    """Where only a first step is pooled, as in BERT's classifier, compute no others for it.
+
+    It is picked as a sequence of one step, for which dropout draws the same mask.
+    """
+    pools = {n for n, node in graph.steps if _is_first_step(node)}
+    return _with_steps_picked_early(graph, pools, AvgPool1D(1, stride=1 << 30)) if pools else graph
+
+
+def _with_steps_picked_early(graph: Graph, readers: Set[int | None], picker: Layer) -> Graph:
+    """These readers want only what `picker` picks. Put it before the stepwise nodes that feed them.
+
+    Values get new numbers.
+    """
+    late = set(readers)
     for number, node in reversed(graph.steps):
         reads_steps = all(spec.steps for spec in (node.spec, *graph.specs_into(node)))
-        others = set(graph.readers[number]) - late - {None}
-        if isinstance(node.op, STEPWISE) and reads_steps and not others:
+        if isinstance(node.op, STEPWISE) and reads_steps and late >= set(graph.readers[number]):
             late.add(number)
-    nodes, moved = list(graph.nodes), dict[int, int]()
+    nodes, whole, picked = list[Node](), dict[int, int](), dict[int, int]()
 
-    def last_step_of(number: int) -> int:
+    def added(node: Node) -> int:
+        nodes.append(node)
+        return len(nodes) - 1
+
+    def narrowed(spec: Spec) -> Spec:
+        return picker._layout(spec).output._replace(shape=spec.shape)
+
+    def read(source: int, reader: int | None) -> int:
+        spec = graph.nodes[source].spec
+        if reader not in late or not spec.steps:
+            return whole[source]
+        if source not in picked:
+            picked[source] = added(Node(picker, (whole[source],), narrowed(spec)))
+        return picked[source]
+
+    for number in sorted({*graph.inputs.values(), *graph.readers}):
         node = graph.nodes[number]
-        if node.spec.steps and number not in moved:
-            one_step = Spec(node.spec.shape)
-            if number in late:
-                nodes.append(
-                    node._replace(inputs=tuple(map(last_step_of, node.inputs)), spec=one_step)
-                )
-            else:
-                nodes.append(Node(SequencePool("last"), (number,), one_step))
-            moved[number] = len(nodes) - 1
-        return moved.get(number, number)
-
-    for number in sorted(late):  # in order, so that no recursion is deep
-        last_step_of(number)
-    outputs = {name: last_step_of(number) for name, number in graph.outputs.items()}
-    return Graph(tuple(nodes), graph.inputs, outputs)
+        node = node._replace(inputs=tuple(read(source, number) for source in node.inputs))
+        if number in late and number not in readers:
+            picked[number] = added(node._replace(spec=narrowed(node.spec)))
+        else:
+            whole[number] = added(node)
+    outputs = {name: read(number, None) for name, number in graph.outputs.items()}
+    return Graph(tuple(nodes), {name: whole[n] for name, n in graph.inputs.items()}, outputs)
 
 
 def _with_relus_after_pools(graph: Graph) -> Graph:

@@ -2,13 +2,16 @@
 
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import jitnet as jn
 from jitnet.graph import OUTPUT
 from jitnet.net.rewrites import before_link, with_link
 from jitnet.runtime.jit import Call
+from tests import reference
 from tests.engine.plans import as_run
+from tests.reference import assert_close
 
 ENCODE = Call.encode
 
@@ -99,3 +102,30 @@ def test_training_and_serving_use_the_rewrites():
         jn.Trainer(net, jn.SGD()).step(x, y)
     assert "winners_backward" in bound
     assert not [name for name in bound if "softmax" in name]
+
+
+def classifier(**length):
+    block = jn.TransformerBlock(2, norm_first=False, dropout=0.2)
+    layers = [jn.Embedding(6), block, jn.SequencePool("first"), jn.Dense(3)]
+    net = jn.Net(jn.Input(ids=9, **length), layers, loss="cross_entropy", seed=0)
+    net.params[:] += np.random.default_rng(0).normal(0, 0.3, net.params.size)
+    return net
+
+
+def test_after_the_last_attention_only_a_first_step_is_computed():
+    graph = classifier(steps=5)._graph
+    products = [node for _, node in as_run(graph).steps if isinstance(node.op, jn.Dense)]
+    assert [node.spec.steps for node in products] == [5, 5, 5, 1, 1, 1, 0]
+    pool = next(node for _, node in graph.steps if isinstance(node.op, jn.SequencePool))
+    kept = as_run(also_giving(graph, pool.inputs[0])).steps
+    assert [node.spec.steps for _, node in kept if isinstance(node.op, jn.Dense)] == [5] * 6 + [0]
+
+
+def test_that_changes_neither_a_padded_sample_nor_what_dropout_draws():
+    net, twin = (classifier(sequence=True, pad=0) for _ in range(2))
+    x, y = np.array([[3, 1, 4, 1], [0, 0, 0, 7], [5, 2, 0, 0]]), np.arange(3)
+    assert_close(net.predict(x), reference.run(net, x).prediction)
+    jn.Trainer(net, jn.SGD(1.0)).step(x, y)
+    twin.forward(x, train=True)
+    twin.backward(y)
+    assert_close(net.params, twin.params - twin.grads)
