@@ -15,6 +15,7 @@ from jitnet.weights.int8 import PackedBlocks
 
 MOST_LONE_ROWS = 2  # with more, a taller tile is quicker, even if it has a row to spare
 INT8_SPEEDS = {"vnni": 3, "sdot": 2, "pairs": 1.4, "portable": 0.5}  # over float32's, on many rows
+TILE_TERMS = 16  # starting and storing a tile takes as long as adding so many terms
 QUANTIZING_UNITS = 40  # quantising a row takes as long as multiplying it by so many columns
 
 
@@ -26,7 +27,7 @@ def suits(terms: int, units: int) -> bool:
 def int8_gains(terms: int, units: int) -> bool:
     """Whether a product is quicker in 8 bits on this CPU, with its blocks and strips padded."""
     columns = ceil_div(units, STRIP) * STRIP + QUANTIZING_UNITS
-    work = ceil_div(terms, BLOCK) * BLOCK * columns
+    work = (ceil_div(terms, BLOCK) * BLOCK + TILE_TERMS) * columns
     fits = suits(terms, units) and terms <= int8.MOST_TERMS
     return fits and work < INT8_SPEEDS[BYTE_PRODUCT] * terms * units
 
