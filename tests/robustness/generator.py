@@ -267,6 +267,8 @@ class Generator:
             lengths = self.lengths_of(y) if is_sequence(y) else np.ones(1)
             if lengths.min() < 1 or lengths.max() * y._spec.size > largest:
                 return False
+            if self.huge and y.shape[-1] > LARGEST_SIGNAL:  # a square matrix may come next
+                return False
             if isinstance(layer, jn.AsSequence) and lengths.sum() > MOST_CUT_STEPS:
                 return False
             if self.is_stream and is_sequence(x) != is_sequence(y):
