@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-import onnxruntime
 
 import jitnet as jn
 from tests import reference
@@ -265,6 +264,8 @@ def by_session(case):
 
 
 def by_onnx_runtime(case, path):
+    import onnxruntime  # which the checks under Wine do without
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, names = 1, list(case.predictions)
     session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
