@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,18 @@ def in_new_process(function, *args, before="", time_limit=TIME_LIMIT, **options)
         keep = f"import pickle\nwith open({str(path)!r}, 'wb') as file: pickle.dump(result, file)"
         output_of(start("\n".join([before, call_of(function, *args), keep]), **options), time_limit)
         return pickle.loads(path.read_bytes())
+
+
+def compile_timers():
+    """On a cold cache, a timer outlives each compile by some seconds, to end the idle workers."""
+    return [thread for thread in threading.enumerate() if isinstance(thread, threading.Timer)]
+
+
+def listed_threads():
+    """Count the threads that a program sees, which helpers are not among."""
+    return len(set(threading.enumerate()) - set(compile_timers()))
+
+
+def running_threads():
+    """Count the threads that Python has started, helpers too."""
+    return len(sys._current_frames().keys() - {timer.ident for timer in compile_timers()})

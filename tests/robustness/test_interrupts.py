@@ -13,7 +13,7 @@ import pytest
 from jitnet.kernels.math.spans import sum_partials
 from jitnet.runtime.chunks import cut
 from tests.robustness.models import BATCH, X, Y, bits_of, new_trainer
-from tests.robustness.processes import in_new_process, posix_only
+from tests.robustness.processes import in_new_process, listed_threads, posix_only
 
 FOR_EVER = 10**9
 
@@ -35,7 +35,7 @@ def interrupted_by_a_signal(source):
             timer.start()
             trainer.fit(*data[source], epochs=FOR_EVER, shuffle=False)
         timer.join()
-    threads = [thread.name for thread in threading.enumerate()]
+    threads = listed_threads()
 
     resumed, straight = pickle.loads(pickle.dumps(trainer)), new_trainer()
     resumed.step(x, y)
@@ -49,7 +49,7 @@ def interrupted_by_a_signal(source):
 def test_sigint_ends_fit_and_its_threads_and_training_can_go_on(source):
     resumed, straight, threads = in_new_process(interrupted_by_a_signal, source)
     assert resumed == straight
-    assert threads == ["MainThread"]
+    assert threads == 1
 
 
 def interrupted_at(moment, action):
@@ -86,7 +86,7 @@ def interrupted_everywhere(method):
     actions[method]()
     for moment in itertools.count():
         if not interrupted_at(moment, actions[method]):
-            return moment, threading.active_count()
+            return moment, listed_threads()
         while straight.steps < trainer.steps:
             straight.step(x, y)
         assert bits_of(trainer) == bits_of(straight), f"torn at moment {moment}"

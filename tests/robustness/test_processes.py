@@ -3,7 +3,6 @@
 import importlib
 import multiprocessing
 import random
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ import pytest
 
 import jitnet as jn
 from tests.robustness.models import X, Y, bits_of, new_trainer, train_and_predict
-from tests.robustness.processes import in_new_process, posix_only
+from tests.robustness.processes import in_new_process, listed_threads, posix_only, running_threads
 
 
 def is_installed(layer):
@@ -185,7 +184,7 @@ def global_state_after_use():
         multiprocessing.get_start_method(allow_none=True),
         draws,
         kept_denormal,
-        threading.active_count(),
+        listed_threads(),
     )
 
 
@@ -200,7 +199,7 @@ def train_a_tiny_net():
     jn.Trainer(net, jn.Adam()).fit(X[:, :2], Y % 2, epochs=3)
     with pytest.raises(ValueError, match="not initialized"):
         numba.threading_layer()
-    return len(sys._current_frames())  # one for each thread that Python has started
+    return running_threads()
 
 
 def test_a_tiny_net_starts_no_thread():

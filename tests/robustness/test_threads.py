@@ -1,7 +1,6 @@
 """How many threads run, on which cores and stacks, and when they spin."""
 
 import os
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from jitnet.runtime import driver, jit
 from jitnet.runtime.native import host, threads
 from tests.robustness.models import X, Y, bits_of, new_trainer
-from tests.robustness.processes import in_new_process
+from tests.robustness.processes import compile_timers, in_new_process, running_threads
 
 TWO_THREADS, UNSET = {"NUMBA_NUM_THREADS": 2}, {"NUMBA_NUM_THREADS": None}
 CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
@@ -136,6 +135,7 @@ def cores_of_helpers():
     own = os.sched_getaffinity(0)
     others = set(os.listdir("/proc/self/task"))
     new_trainer().net.predict(X)
+    others |= {str(timer.native_id) for timer in compile_timers()}
     helpers = set(os.listdir("/proc/self/task")) - others
     assert os.sched_getaffinity(0) == own, "the caller stays where OpenMP put it"
     return own, [os.sched_getaffinity(int(helper)) for helper in helpers]
@@ -159,10 +159,7 @@ def train(stack_bytes=None):
         threading.stack_size(stack_bytes)
     trainer = new_trainer()
     trainer.fit(X, Y, epochs=20)
-    # After a compile, a timer waits to end the idle workers.
-    timers = {each.ident for each in threading.enumerate() if isinstance(each, threading.Timer)}
-    running = len(sys._current_frames().keys() - timers)
-    return bits_of(trainer), stack_bytes and (threading.stack_size(), running)
+    return bits_of(trainer), stack_bytes and (threading.stack_size(), running_threads())
 
 
 def test_helpers_have_their_own_stack_size_and_leave_the_programs():
