@@ -103,7 +103,7 @@ class Feed:
             return NOTHING
         plan, order, chunks = self._plan, _as_ints(self._order), self._plan.samples
         gather = batches.gather_bytes if column.dtype is np.uint8 else batches.gather_floats
-        if gather is batches.gather_floats and chunks.last == 1 and column.width > SHARED_FLOATS:
+        if chunks.last == 1 and column.width > SHARED_FLOATS:
             chunks = plan.cuts.evenly(1, 2)
         rows, source = plan.per_row(column.width), self._source(column)
         plan.forward(gather.bind(rows, source, order, plan.clock, column.width, chunks))

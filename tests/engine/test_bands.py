@@ -45,6 +45,8 @@ def test_a_large_image_is_gathered_and_checked_whole(rng):
     predictor = jn.Predictor(jn.Net((151, 149, 3), [jn.Rescale(2)]))
     x = rng.normal(size=(1, 151, 149, 3)).astype(np.float32)
     np.testing.assert_array_equal(predictor.predict(x), 2 * x)
+    pixels = rng.integers(256, size=x.shape, dtype=np.uint8)
+    np.testing.assert_array_equal(predictor.predict(pixels), 2.0 * pixels)
     x[0, -1, -1, -1] = np.nan
     with pytest.raises(ValueError, match=r"(?i)nan"):
         predictor.predict(x)

@@ -48,15 +48,16 @@ def gather_floats(
 def gather_bytes(
     batch: Floats, data: Bytes, order: Ints, clock: Ints, width: int, chunks: Chunks
 ) -> None:
-    """Convert rows of `width` bytes."""
+    """Convert rows of `width` bytes. It takes parts."""
     for chunk in prange(chunks.first, chunks.last):
         start, stop = span(chunks, chunk, 1)
-        whole = width // LANES * LANES
+        left, right = share(width, LANES, chunk % chunks.parts, chunks.parts)
+        whole = right - (right - left) % LANES
         for sample in range(start, stop):
             origin = source_at(order, clock, sample, width, data.size)
-            for i in range(0, whole, LANES):
+            for i in range(left, whole, LANES):
                 store(batch, sample * width + i, load_bytes(data, origin + i))
-            for i in range(whole, width):
+            for i in range(whole, right):
                 batch[sample * width + i] = data[origin + i]
 
 
