@@ -330,7 +330,7 @@ def attention_backward(
                 dY = queries_of(dy, start + first, tile, heads)
                 P, dS = weights_in(p, tile), weights_in(dp, tile)
                 V = keys_of(v, key_start, tile, heads)
-                multiply(weights_in(p, tile), Q, transposed(K), overwriting(p), 0, 1)
+                multiply(P, Q, transposed(K), overwriting(p), 0, 1)
                 weigh_keys(p, biases, buckets, tile, heads)
                 multiply(dS, dY, transposed(V), overwriting(dp), 0, 1)
                 for row in range(tile.rows):
